@@ -5,7 +5,21 @@ import warnings
 
 from benchmarks import harness
 
-AREAS = ["mixture", "kmeans", "markov", "statespace", "bayesnet"]
+AREAS = [
+    "mixture",
+    "kmeans",
+    "markov",
+    "statespace",
+    "bayesnet",
+    "gp",
+    "linear",
+    "classify",
+    "decomposition",
+    "optimize",
+    "neural",
+    "gibbs",
+    "gibbs_networks",
+]
 
 
 def main():

@@ -14,6 +14,7 @@ import numpy as np
 import scipy.sparse
 
 from latently._core.arrays import Array
+from latently._core.devices import as_float64, is_on_device, namespace
 from latently._core.errors import ColumnError, listing
 
 DATE_PROBLEM = "holds dates or times, which are neither measurements nor labels"
@@ -66,15 +67,18 @@ def is_boolean(label: Any) -> bool:
 class Columns:
     """The caller's data, which is never changed. An array's columns are named 0, 1, ..."""
 
-    def __init__(self, data: Any) -> None:
-        self.data = data
-        self.frame = None if isinstance(data, np.ndarray) else _as_frame(data)
-        self.array = _as_array(data) if self.frame is None else None
+    def __init__(self, data: Any, *, may_be_on_device: bool = False) -> None:
+        self.data, self.is_on_device = data, is_on_device(data)
+        if self.is_on_device:
+            self.frame, self.array = None, _as_device_matrix(data, may_be_on_device)
+        else:
+            self.frame = None if isinstance(data, np.ndarray) else _as_frame(data)
+            self.array = _as_array(data) if self.frame is None else None
         self.names: tuple[Hashable, ...]
         if self.frame is not None:
             self.names, self.n_rows = tuple(self.frame.columns), len(self.frame)
         elif self.array is not None:
-            self.names, self.n_rows = tuple(range(self.array.shape[1])), len(self.array)
+            self.names, self.n_rows = tuple(range(self.array.shape[1])), self.array.shape[0]
         if not self.n_rows or not self.names:
             what = "feature(s)" if self.n_rows else "sample(s)"
             shape = (self.n_rows, len(self.names))
@@ -84,13 +88,17 @@ class Columns:
     @property
     def matrix(self) -> Array | None:
         """The data itself, if it is an array of floats already."""
-        if self.array is not None and self.array.dtype in (np.float32, np.float64):
+        if self.is_on_device or (
+            self.array is not None and self.array.dtype in (np.float32, np.float64)
+        ):
             return self.array
         return None
 
     def __getitem__(self, name: Any) -> Column:
         if name in self._labelled:
             return self._labelled[name]
+        if self.is_on_device:
+            raise TypeError("On a device, every column must be modelled, and as a measurement.")
         if self.frame is not None:
             column = _read_series(name, self.frame.get_column(name))
         elif self.array is not None:
@@ -133,6 +141,22 @@ def _as_frame(data: Any) -> nw.DataFrame[Any] | None:
     if isinstance(wrapped, nw.Series):
         return (wrapped if wrapped.name is not None else wrapped.alias("x")).to_frame()
     return wrapped if isinstance(wrapped, nw.DataFrame) else None
+
+
+def _as_device_matrix(data: Any, is_allowed: bool) -> Any:
+    if not is_allowed:
+        raise TypeError(
+            f"X lies on the device {data.device}, but this model, or this method of it, runs on "
+            "the CPU only. Copy X first, with X.get() for CuPy or X.cpu() for PyTorch."
+        )
+    xp = namespace(data)
+    if xp.isdtype(data.dtype, "complex floating"):
+        raise ValueError("Complex data not supported.")
+    if data.ndim not in (1, 2):
+        raise ValueError(f"X must have rows and columns; got the shape {tuple(data.shape)}.")
+    data = data.detach() if hasattr(data, "detach") else data  # or PyTorch would record every step
+    data = data if data.dtype == xp.float32 else as_float64(data)
+    return data[:, None] if data.ndim == 1 else data
 
 
 def _as_array(data: Any) -> Array:

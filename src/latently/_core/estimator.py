@@ -1,7 +1,7 @@
 """What every estimator shares: reading its input, and reporting its columns."""
 
-from collections.abc import Collection, Hashable
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -10,14 +10,17 @@ from sklearn.exceptions import NotFittedError
 from latently._core.arrays import Seed, generator
 from latently._core.checks import one_of
 from latently._core.columns import Columns
+from latently._core.devices import is_on_device, namespace
 from latently._core.schema import Schema
-from latently._core.table import Table, read_weights
+from latently._core.table import Block, Table, read_weights
+from latently._core.workers import Workers
 
 
 class TableEstimator(BaseEstimator):
     """An estimator that is fitted to a table, and matches later tables to it."""
 
     _schema: Schema
+    _runs_on_devices: ClassVar[bool] = False
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_schema" in vars(self)
@@ -37,6 +40,9 @@ class TableEstimator(BaseEstimator):
             getattr(self, "random_state", None) if random_state is None else random_state
         )
 
+    def _columns(self, X: Any) -> Columns:
+        return Columns(X, may_be_on_device=self._runs_on_devices)
+
     def _modelled_columns(self, columns: Columns) -> tuple[Hashable, ...]:
         """The columns that the `ignore` setting leaves."""
         ignored = columns.find(getattr(self, "ignore", None), "ignore")
@@ -51,17 +57,39 @@ class TableEstimator(BaseEstimator):
         columns: Columns,
         sample_weight: Any = None,
         reserved: Collection[Hashable] = (),
+        *,
+        scan: bool = True,
     ) -> Table:
+        """Without `scan`, which costs a pass, call `_scan` if a result comes out not finite."""
         handle_unknown = getattr(self, "handle_unknown", "error")
         lenient = one_of("handle_unknown", handle_unknown, ("error", "missing")) == "missing"
         values = schema.among(columns, reserved).encode(columns, type(self).__name__, lenient)
-        table = Table(schema, values, read_weights(sample_weight, len(values)))
-        if schema.scan(values) and not self.__sklearn_tags__().input_tags.allow_nan:
+        table = Table(schema, values, read_weights(sample_weight, columns.n_rows))
+        if scan:
+            self._scan(table)
+        return table
+
+    def _scan(self, table: Table) -> None:
+        """Name the first cell that is infinite, or missing where the model needs it."""
+        if table.schema.scan(table.values) and not self.__sklearn_tags__().input_tags.allow_nan:
             need = (
                 f"{type(self).__name__} needs every cell. Fill gaps with a mixture's impute first"
             )
             table.refuse_cells(np.isnan, need)
-        return table
+
+    def _gather_rows(self, function: Callable[[Block], Any], blocks: Sequence[Block]) -> Any:
+        """The function's rows for every block, in one array that lies where the blocks do."""
+        with Workers(getattr(self, "n_jobs", None)) as workers:
+            if len(blocks) == 1:
+                return function(blocks[0])
+            first = function(blocks[0])
+            if is_on_device(first):
+                return namespace(first).concat([first, *map(function, blocks[1:])])
+            last = blocks[-1]
+            out = np.empty((last.rows.stop, *first.shape[1:]), first.dtype)
+            out[: len(first)], out[last.rows] = first, function(last)
+            workers.map(lambda block: np.copyto(out[block.rows], function(block)), blocks[1:-1])
+            return out
 
     def _publish(self, schema: Schema, fitted: dict[str, Any]) -> None:
         """Replace the earlier fit, all at once, so that a fit that fails leaves it whole."""

@@ -9,6 +9,7 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.column_types import ColumnType, as_numbers
 from latently._core.columns import Columns, Labelled, as_labelled, is_boolean
+from latently._core.devices import is_on_device, namespace, to_host
 from latently._core.errors import ColumnError, listing
 
 LARGEST_NUMBER = 1e140  # so that sums of squares cannot overflow
@@ -116,6 +117,11 @@ class Schema:
 
     def scan(self, values: Array) -> bool:
         """Whether any cell is missing. Infinite and enormous ones are refused."""
+        if is_on_device(values):
+            xp = namespace(values)
+            if max(-float(xp.min(values)), float(xp.max(values))) <= LARGEST_NUMBER:
+                return False
+            values = to_host(values)  # to find the cell
         if np.einsum("ij,ij->", values, values) < np.float64(LARGEST_NUMBER):
             return False  # the usual case, in one pass
         low, high = values.min(), values.max()

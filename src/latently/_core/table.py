@@ -1,5 +1,6 @@
 """Checked, numeric rows, and the blocks in which models work through them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, overload
@@ -7,21 +8,24 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.devices import as_float64, beside, is_on_device, namespace, to_host
 from latently._core.errors import ColumnError
 from latently._core.schema import Schema
 from latently._core.transpose import fortran_copy
 
 _BLOCK_CELLS = 2**18  # of data and of results a block, so that both stay in cache
+DEVICE_BLOCK_CELLS = 2**26
 _LEAST_BLOCK_ROWS = 256
 _KEPT_CELLS = 2**19  # a table this small keeps its blocks between passes
 
 
 class Block(NamedTuple):
-    """Some consecutive rows."""
+    """Some consecutive rows. If the table lies on a device, so do their arrays."""
 
     X: Array  # (n, d) float64 in Fortran order, so that the row index is innermost
     weights: Array | None
     rows: slice
+    y: Any = None  # the rows' targets
 
     @property
     def row_weights(self) -> Array:
@@ -37,6 +41,7 @@ class Table:
     values: Array  # may be the caller's own array, so it is never written to
     weights: Array | None = None
     places: Sequence[int] | None = None  # the columns of `values` that count, if not all
+    targets: Array | None = None  # of a supervised model, with the row on the first axis
 
     @classmethod
     def empty(cls, schema: Schema) -> "Table":
@@ -44,7 +49,7 @@ class Table:
         return cls(schema, np.empty((0, len(schema.names))))
 
     def __len__(self) -> int:
-        return len(self.values)
+        return self.values.shape[0]
 
     @property
     def total_weight(self) -> float:
@@ -52,8 +57,8 @@ class Table:
         return float(len(self) if self.weights is None else self.weights.sum())
 
     def as_block(self) -> Block:
-        """All the rows at once."""
-        return Block(self.read(), self.weights, slice(0, len(self)))
+        """All the rows at once, on the host."""
+        return Block(self.read(), self.weights, slice(0, len(self)), self.targets)
 
     def select(self, places: Sequence[int]) -> "Table":
         """Some of the columns, without copying."""
@@ -61,9 +66,9 @@ class Table:
         return replace(self, schema=self.schema.select(places), places=chosen)
 
     def take(self, rows: Array) -> "Table":
-        """A copy of some of the rows."""
-        weights = None if self.weights is None else self.weights[rows]
-        return replace(self, values=self.values[rows], weights=weights)
+        """A copy of some of the rows, on the host."""
+        weights, targets = _part(self.weights, rows), _part(self.targets, rows)
+        return replace(self, values=self._on_host(rows), weights=weights, targets=targets)
 
     def without_labels_absent_from(self, other: "Table") -> "Table":
         """A copy with the labels that `other` lacks missing: no fit to it could score them."""
@@ -74,23 +79,45 @@ class Table:
         return Table(self.schema, values, self.weights)
 
     def read(self, rows: slice | Array = slice(None)) -> Array:
-        """A fresh copy of some rows, laid out as in a block."""
-        values = self.values[rows] if self.places is None else self.values[rows][:, self.places]
-        return fortran_copy(values)
+        """A fresh copy of some rows on the host, laid out as in a block."""
+        values = self._on_host(rows)
+        return fortran_copy(values if self.places is None else values[:, self.places])
+
+    def _on_host(self, rows: slice | Array) -> Array:
+        if not is_on_device(self.values):
+            return self.values[rows]
+        if isinstance(rows, slice):
+            return to_host(self.values[slice(*rows.indices(len(self))), :])
+        places = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return to_host(
+            namespace(self.values).take(self.values, beside(self.values, places), axis=0)
+        )
 
     def blocks(self, results_per_row: int = 0) -> Sequence[Block]:
         """The rows in blocks, which depend on the shape of the work and on nothing else."""
         width = len(self.schema.names)
+        if is_on_device(self.values):
+            return _DeviceBlocks.of(self, width + results_per_row)
         blocks = _Blocks(self, row_spans(len(self), width + results_per_row))
         return list(blocks) if len(self) * width <= _KEPT_CELLS else blocks
+
+    def views(self, results_per_row: int = 0, cells: int = _BLOCK_CELLS) -> Sequence[Block]:
+        """Blocks for BLAS, in the table's own layout and precision. They must not be written to."""
+        if is_on_device(self.values) or self.places is not None:
+            return self.blocks(results_per_row)
+        return [
+            Block(self.values[rows], _part(self.weights, rows), rows, _part(self.targets, rows))
+            for rows in row_spans(len(self), len(self.schema.names) + results_per_row, cells)
+        ]
 
     def refuse_cells(self, is_wrong: Callable[[Array], Array], need: str) -> None:
         """Name the first cell for which `is_wrong` holds, and say what is needed instead."""
         for block in self.blocks():
-            wrong = is_wrong(block.X)
+            cells = to_host(block.X)
+            wrong = is_wrong(cells)
             if wrong.any():
                 row, place = np.argwhere(wrong)[0]
-                value, row = block.X[row, place], block.rows.start + row
+                value, row = cells[row, place], block.rows.start + row
                 found = "is missing (NaN)" if np.isnan(value) else f"holds {value:g}"
                 raise ColumnError(self.schema.names[place], f"{found}, but {need}", row=row)
 
@@ -98,7 +125,8 @@ class Table:
         """Name the first column that has no value to learn from."""
         empty = np.ones(len(self.schema.names), dtype=bool)
         for block in self.blocks():
-            empty &= np.isnan(block.X).all(axis=0)
+            xp = namespace(block.X)
+            empty &= to_host(xp.all(xp.isnan(block.X), axis=0))
             if not empty.any():
                 return
         raise ColumnError(self.schema.names[np.argmax(empty)], "has no values", ("ignore",))
@@ -113,6 +141,11 @@ def row_spans(n_rows: int, width: int, cells: int = _BLOCK_CELLS) -> list[slice]
         return [slice(0, n_rows)]
     # An odd multiple of 16: whole vectors, and columns that do not share cache sets.
     length = -(-n_rows // (count + count % 2)) // 32 * 32 + 48
+    return even_spans(n_rows, length)
+
+
+def even_spans(n_rows: int, length: int) -> list[slice]:
+    """Spans of this length that cover the rows. The last may be shorter."""
     return [slice(start, min(start + length, n_rows)) for start in range(0, n_rows, length)]
 
 
@@ -131,9 +164,39 @@ class _Blocks(Sequence[Block]):
     def __getitem__(self, index: slice) -> Sequence[Block]: ...
     def __getitem__(self, index: int | slice) -> Block | Sequence[Block]:
         if isinstance(index, slice):
-            return _Blocks(self._table, self._spans[index])
-        rows, weights = self._spans[index], self._table.weights
-        return Block(self._table.read(rows), None if weights is None else weights[rows], rows)
+            return type(self)(self._table, self._spans[index])
+        rows, table = self._spans[index], self._table
+        return Block(self._read(rows), _part(table.weights, rows), rows, _part(table.targets, rows))
+
+    def _read(self, rows: slice) -> Array:
+        return self._table.read(rows)
+
+
+class _DeviceBlocks(_Blocks):
+    """Few and large, to keep the device busy."""
+
+    @classmethod
+    def of(cls, table: Table, width: int) -> "_DeviceBlocks":
+        weights, targets = (
+            None if part is None else beside(table.values, part)
+            for part in (table.weights, table.targets)
+        )
+        spans = even_spans(len(table), max(DEVICE_BLOCK_CELLS // width, 1))
+        return cls(replace(table, weights=weights, targets=targets), spans)
+
+    def _read(self, rows: slice) -> Array:
+        values, places = self._table.values[rows, :], self._table.places
+        if places is not None:
+            values = namespace(values).take(values, beside(values, places), axis=1)
+        return as_float64(values)
+
+    def fold(self, function: Callable[[Block], Any], merge: Callable[[Any, Any], Any]) -> Any:
+        """On the caller's thread, whose device and stream are the ones meant."""
+        return functools.reduce(merge, map(function, self))
+
+
+def _part(values: Array | None, rows: slice | Array) -> Array | None:
+    return None if values is None else values[rows, ...]
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
@@ -144,7 +207,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
         raise ValueError(
             f"sample_weight takes a number a row, as in X[{sample_weight!r}], not a name."
         )
-    weights = np.array(sample_weight, dtype=np.float64)
+    weights = np.array(to_host(sample_weight), dtype=np.float64)
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
     if weights.shape != (n_rows,):

@@ -93,7 +93,12 @@ class Workers:
         items: Sequence[Item],
         merge: Callable[[Result, Result], Result] = operator.add,
     ) -> Result:
-        """The function's results merged from left to right, each as soon as its turn comes."""
+        """The function's results merged from left to right, each as soon as its turn comes.
+
+        Items that lie elsewhere, such as on a device, bring a `fold` of their own.
+        """
+        if hasattr(items, "fold"):
+            return items.fold(function, merge)
         helpers = min(self.count, len(items)) - 1
         if helpers < 1:
             return functools.reduce(merge, map(function, items))

@@ -26,6 +26,7 @@ from latently.inference.paths import draw_walk
 from latently.inference.settings import diagnostics_of, em_settings, held_values, named_values
 from latently.markov.analysis import matrix_power
 from latently.markov.chain_em import ChainProblem
+from latently.markov.chain_sampling import SampledChain
 from latently.markov.forecast import StateForecast
 from latently.markov.hidden_chain import refuse_impossible
 from latently.markov.layout import Layout
@@ -37,7 +38,7 @@ from latently.markov.tallies import Tables, Tallies
 _MOST_SHOWN = 20  # states in a summary
 
 
-class MarkovChain(SequenceScores, LongRun):
+class MarkovChain(SampledChain, SequenceScores, LongRun):
     """A sequence of labels in which each depends on the last `order`.
 
         P(x[t] = j | x[t - 1] = i) = transmat[i, j]

@@ -27,6 +27,7 @@ from latently.inference.settings import em_settings
 from latently.markov.baum_welch import HiddenMarkovProblem
 from latently.markov.forecast import StateForecast
 from latently.markov.hidden_chain import Chaining, Passes
+from latently.markov.hidden_sampling import SampledHiddenModel
 from latently.markov.long_run import LongRun
 from latently.markov.scores import SequenceScores
 from latently.markov.structure import ahead, count_zeros, pairwise, structured_priors
@@ -36,7 +37,7 @@ _MOST_STATES = 4096
 _HELD_STRETCHES = 4  # a fold
 
 
-class HiddenMarkovModel(SequenceScores, ChosenFamilyModel, LongRun):
+class HiddenMarkovModel(SampledHiddenModel, SequenceScores, ChosenFamilyModel, LongRun):
     """A Markov chain of hidden states, each of which emits a row from its own component.
 
         z[0] ~ startprob,    z[t] ~ transmat[z[t - 1]],    x[t] ~ p(x | z[t])

@@ -20,9 +20,10 @@ from latently.distributions.mixing import Mixing
 from latently.inference.em import MAX_ITER
 from latently.inference.selection import folds
 from latently.inference.settings import em_settings
+from latently.mixture.sampling import SampledMixture
 
 
-class Mixture(DensityModel, ChosenFamilyModel):
+class Mixture(SampledMixture, DensityModel, ChosenFamilyModel):
     """A finite mixture, p(x) = Σ weights[k] p(x | k), fitted by EM.
 
     A step costs one pass over the rows, and memory does not grow with their number.

@@ -15,6 +15,16 @@ _PAINTERS = {
     "StateSpaceModel": ("series", "plot_state_space"),
     "StructuralTimeSeries": ("series", "plot_structural"),
     "NonlinearStateSpaceModel": ("series", "plot_state_space"),
+    "GaussianProcessRegressor": ("gp", "plot_gp"),
+    "GaussianProcessClassifier": ("gp", "plot_gp_classifier"),
+    "Regressor": ("regression", "plot_regression"),
+    "Classifier": ("regions", "plot_regions"),
+    "PCA": ("factors", "plot_factors"),
+    "ProbabilisticPCA": ("factors", "plot_factors"),
+    "FactorAnalysis": ("factors", "plot_factors"),
+    "DirichletProcessMixture": ("posterior", "plot_dirichlet_process"),
+    "Posterior": ("posterior", "plot_posterior"),
+    "OptimizeResult": ("descent", "plot_descent"),
 }
 
 
@@ -30,9 +40,8 @@ def plot(model: Any, X: Any = None, *, ax: Axes | None = None, **options: Any) -
     **options
         As the model's page of the manual gives them, such as `columns` to show.
     """
-    kinds = (
-        kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith("latently")
-    )
+    owners = ("latently", "scipy")
+    kinds = (kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith(owners))
     module, function = next((_PAINTERS[kind] for kind in kinds if kind in _PAINTERS), ("", ""))
     if not module:
         raise TypeError(f"plot has no figure for {type(model).__name__}.")

@@ -18,6 +18,7 @@ from latently.statespace.direct import diagnostics, maximize
 from latently.statespace.freedom import Freedom
 from latently.statespace.learning import LinearProblem
 from latently.statespace.linear import LinearEstimator
+from latently.statespace.model_sampling import SampledStateSpace
 from latently.statespace.parameters import Parameters
 from latently.statespace.reading import Training, given_schema
 from latently.statespace.results import spreads
@@ -27,7 +28,7 @@ _EM_STEPS = 50  # after which a model of modest size is finished by direct searc
 Fit = tuple[Parameters, dict[str, Any]]
 
 
-class StateSpaceModel(LinearEstimator):
+class StateSpaceModel(SampledStateSpace, LinearEstimator):
     """A linear Gaussian state-space model.
 
     ::

@@ -23,6 +23,7 @@ from latently.statespace.linear import LinearEstimator, conditioned
 from latently.statespace.parameters import Parameters
 from latently.statespace.reading import given_schema
 from latently.statespace.starts import Sketch
+from latently.statespace.structural_sampling import SampledStructure
 
 _LONGEST_FULL_SEASON = 60  # a longer one would cost more states than its shape is worth
 _USUAL_HARMONICS = 10
@@ -124,7 +125,7 @@ def _season(
     return block_diag(*waves), readout, np.ones(len(readout))
 
 
-class StructuralTimeSeries(LinearEstimator):
+class StructuralTimeSeries(SampledStructure, LinearEstimator):
     """One series as the sum of a level, seasons and noise, fitted with nothing to tune.
 
     ::

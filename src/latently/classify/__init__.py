@@ -1,0 +1,1 @@
+"""Discriminant and generative classifiers, and decisions."""

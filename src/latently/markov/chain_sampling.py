@@ -1,0 +1,5 @@
+"""A Markov chain's posterior."""
+
+
+class SampledChain:
+    """Adds `sample_posterior`."""

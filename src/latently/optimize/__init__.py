@@ -1,0 +1,1 @@
+"""Descent, Newton's method, stochastic gradients and constraints."""

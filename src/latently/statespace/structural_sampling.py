@@ -1,0 +1,5 @@
+"""A structural series' posterior, by Gibbs sampling."""
+
+
+class SampledStructure:
+    """Adds `sample_posterior`."""
