@@ -1,24 +1,187 @@
-"""The mean and centred scatter of a whole table in one pass, which most linear models need."""
+"""The mean and centred scatter of a whole table in one pass, which most linear models need.
+
+In the loops, `r` is a row, and `i` and `j` are columns.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from latently._core.devices import as_float64, namespace, to_host
+from latently._core import simd
+from latently._core.arrays import Array
+from latently._core.devices import as_float64, is_on_device, namespace, to_host
+from latently._core.jit import compiled, inlined
 from latently._core.moments import Moments
+from latently._core.simd import LANES, VECTOR_BYTES, padded
+from latently._core.table import Table
+from latently._core.workers import Workers
+
+_WORTH_COMPILING = 2**14  # cells
+_WIDEST_COMPILED = 320  # columns, beyond which BLAS is quicker
+_TILE_ROWS = 64
+_CANCELLATION = 8.0  # the most that a sum of squares may exceed its centred value
+_NO_WEIGHTS = np.empty(0)
+
+
+def table_moments(table: Table, workers: Workers, *, with_targets: bool = False) -> Moments:
+    """`block_moments` of all the rows: of the columns, and then of the targets if asked.
+
+    The table need not have been scanned: scan it if the result is not finite.
+    """
+    return workers.fold(
+        lambda block: block_moments(block.X, block.weights, block.y if with_targets else None),
+        table.views(cells=scatter_cells(len(table.schema.names))),
+    )
+
+
+def scatter_cells(width: int) -> int:
+    """The cells in a block that is long enough to be worth merging its scatter matrix."""
+    return max(2**20, min(8 * width**2, 2**22))
 
 
 def block_moments(X: Any, weights: Any = None, y: Any = None) -> Moments:
     """One component's moments of the columns of `X`, then those of `y` (n, m), on any device.
 
-    A cell that is not finite makes its column's moments not finite, without a warning.
+    A constant column gets its own value as its mean, and a scatter of exactly zero. A cell that is
+    not finite makes its column's moments not finite, without a warning.
     """
-    xp = namespace(X)
-    rows = as_float64(X) if y is None else xp.concat([as_float64(X), y], axis=1)
-    total = float(rows.shape[0] if weights is None else xp.sum(weights))
+    xp, n_rows = namespace(X), X.shape[0]
+    total = float(n_rows if weights is None else xp.sum(weights))
+    is_large = not is_on_device(X) and X.size >= _WORTH_COMPILING
     with np.errstate(all="ignore"):
-        sums = xp.sum(rows, axis=0) if weights is None else weights @ rows
-        mean = sums / total if total else sums
-        centred = rows - mean if weights is None else (rows - mean) * xp.sqrt(weights)[:, None]
-        scatter = centred.T @ centred
-    return Moments(np.array([total]), to_host(mean)[None], to_host(scatter)[None])
+        if is_large and total and X.shape[1] <= _WIDEST_COMPILED:
+            mean, scatter = _compiled_moments(X, weights, y, total)
+        else:
+            mean, rows = centred_rows(X, weights, y)
+            scatter = to_host(rows.T @ rows)
+    return Moments(np.array([total]), mean[None], scatter[None])
+
+
+def centred_rows(X: Any, weights: Any = None, y: Any = None) -> tuple[Array, Any]:
+    """The mean of the columns of `X` and `y`, and √weight * (row - mean) as a new array."""
+    xp, n_rows = namespace(X), X.shape[0]
+    rows = xp.astype(X, xp.float64) if y is None else xp.concat([as_float64(X), y], axis=1)
+    # About one of the rows first, so that an offset costs no digits.
+    origin = xp.asarray(rows[0 if weights is None else int(xp.argmax(weights)), :], copy=True)
+    rows -= origin
+    if weights is None:
+        shift = xp.sum(rows, axis=0) / n_rows
+        rows -= shift
+    else:
+        shift = weights @ rows / (float(xp.sum(weights)) or 1.0)
+        rows -= shift
+        rows *= xp.sqrt(weights)[:, None]
+    return to_host(origin + shift), rows
+
+
+def _compiled_moments(
+    X: Array, weights: Array | None, y: Array | None, total: float
+) -> tuple[Array, Array]:
+    """Sums about a guess of the mean, taken again in the rare case that the guess was far off."""
+    y = np.empty((len(X), 0)) if y is None else y
+    some: slice | Array = slice(None, None, len(X) // 32 + 1)
+    if weights is not None:
+        some = np.searchsorted(np.cumsum(weights), np.linspace(0.01, 0.99, 32) * total)
+    mean = centred_rows(X[some], None, y[some])[0]
+    for _ in range(3):
+        sums, products = _sums_about(mean, X, weights, y)
+        shift = sums / total
+        mean, scatter = mean + shift, products - total * np.outer(shift, shift)
+        if not np.any(products.diagonal() > _CANCELLATION * scatter.diagonal()):
+            break
+    return mean, scatter
+
+
+def _sums_about(centre: Array, X: Array, weights: Array | None, y: Array) -> tuple[Array, Array]:
+    """Σ w (row - centre) and Σ w (row - centre)(row - centre)'."""
+    size = len(centre)
+    width = padded(size)
+    by_column = X.strides[0] < X.strides[1] and X.shape[1] > 1
+    x = X.T if by_column else np.ascontiguousarray(X)
+    roots = _NO_WEIGHTS if weights is None else np.sqrt(weights)
+    tile = _aligned_zeros((_TILE_ROWS, width | LANES))  # an odd length spreads over the cache
+    sums, centres = _aligned_zeros((width + 1, width)), np.zeros(width)
+    centres[:size] = centre
+    loop = _sum_columns if by_column else _sum_rows
+    loop(_read_only(x), _read_only(np.ascontiguousarray(y)), roots, centres, tile, sums)
+    lower = np.tril(sums[:size, :size], -1)
+    return sums[width, :size], lower + lower.T + np.diag(sums.diagonal()[:size])
+
+
+def _read_only(values: Array) -> Array:
+    """A view for which one compiled version serves, whether or not the data can be written."""
+    view = values.view()
+    view.flags.writeable = False
+    return view
+
+
+def _aligned_zeros(shape: tuple[int, int]) -> Array:
+    """Zeros whose vectors do not straddle cache lines."""
+    size = shape[0] * shape[1]
+    cells = np.zeros(size + LANES)
+    start = -cells.ctypes.data % VECTOR_BYTES // 8
+    return cells[start : start + size].reshape(shape)
+
+
+@compiled
+def _sum_rows(x: Array, y: Array, roots: Array, centre: Array, tile: Array, sums: Array) -> None:
+    n_rows, n_columns = x.shape
+    for start in range(0, n_rows, len(tile)):
+        length = min(len(tile), n_rows - start)
+        for r in range(length):
+            row, out = x[start + r], tile[r]
+            for j in range(n_columns):
+                out[j] = row[j]
+        _add_tile(n_columns, start, length, y, roots, centre, tile, sums)
+
+
+@compiled
+def _sum_columns(x: Array, y: Array, roots: Array, centre: Array, tile: Array, sums: Array) -> None:
+    n_columns, n_rows = x.shape
+    for start in range(0, n_rows, len(tile)):
+        length = min(len(tile), n_rows - start)
+        for j in range(n_columns):
+            for r in range(length):
+                tile[r, j] = x[j, np.uintp(start + r)]
+        _add_tile(n_columns, start, length, y, roots, centre, tile, sums)
+
+
+@inlined
+def _add_tile(
+    n_columns: int,
+    start: int,
+    length: int,
+    y: Array,
+    roots: Array,
+    centre: Array,
+    tile: Array,
+    sums: Array,
+) -> None:
+    """Add the lower triangle of the tile's products to `sums`, and its sums to the last row."""
+    width, size = len(centre), n_columns + y.shape[1]
+    for j in range(n_columns, size):
+        for r in range(length):
+            tile[r, j] = y[start + r, j - n_columns]
+    for j in range(0, width, LANES):
+        middle, first = simd.load(centre, j), simd.load(sums, (width, j))
+        for r in range(length):
+            root = roots[start + r] if len(roots) else 1.0
+            deviation = (simd.load(tile, (r, j)) - middle) * root
+            simd.store(tile, (r, j), deviation)
+            first += deviation * root
+        simd.store(sums, (width, j), first)
+    for j in range(0, width, LANES):
+        for i in range(j, size, 4):
+            s0, s1 = simd.load(sums, (i, j)), simd.load(sums, (i + 1, j))
+            s2, s3 = simd.load(sums, (i + 2, j)), simd.load(sums, (i + 3, j))
+            u = np.uintp(i)
+            for r in range(length):
+                cells, row = simd.load(tile, (r, j)), tile[r]
+                s0 += cells * row[u]
+                s1 += cells * row[u + np.uintp(1)]
+                s2 += cells * row[u + np.uintp(2)]
+                s3 += cells * row[u + np.uintp(3)]
+            simd.store(sums, (i, j), s0)
+            simd.store(sums, (i + 1, j), s1)
+            simd.store(sums, (i + 2, j), s2)
+            simd.store(sums, (i + 3, j), s3)
