@@ -1,0 +1,1 @@
+from .newton_method import newton as newton

@@ -1,0 +1,189 @@
+"""Newton's method for minima."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.optimize import OptimizeResult
+
+from latently._core.arrays import Array
+from latently._core.checks import not_negative, whole_number
+from latently.optimize.differences import EPSILON
+from latently.optimize.line_search import NOISE, backtrack
+from latently.optimize.objective import Function, Objective, Point
+from latently.optimize.result import Trail, largest
+
+_FLAT_CURVATURE = 1e-8  # taken, as a share of the largest, where rounding hides the true one
+_CLEARLY_NEGATIVE = 1e-7  # as a share of the largest; finite differences are no more exact
+_NEGLIGIBLE_STEP = 1e-6  # as a share of x, once no step gains anything
+
+
+class NewtonStep(NamedTuple):
+    """The way to the minimum of the local quadratic, once its curvature is made positive."""
+
+    direction: Array
+    gain: float  # what that quadratic promises: half the squared Newton decrement
+    scales: Array  # coordinates times these are free of units
+    escape: Array | None  # a direction of negative curvature, if there is one
+
+
+def newton(
+    fun: Function,
+    x0: Any,
+    args: Any = (),
+    *,
+    jac: Any = None,
+    hess: Any = None,
+    hessp: Function | None = None,
+    gtol: float = 0.0,
+    xtol: float = 1e-14,
+    ftol: float = 1e-22,
+    tol: float | None = None,
+    maxiter: int = 500,
+    callback: Callable[..., Any] | None = None,
+    bounds: Any = None,
+    constraints: Any = (),
+    disp: bool = False,
+) -> OptimizeResult:
+    """Minimise by damped Newton steps, x ← x − t inv(H) g, with t from 1 down by backtracking.
+
+    Where H is not positive definite, its eigenvalues are replaced by their sizes, so that every
+    step descends, and a saddle or a maximum is left along its negative curvature. A step costs
+    O(n³), and nothing is evaluated twice at a point. By default it runs to the limit of rounding,
+    whatever the units of x and of the function. Valid as `method=` of `scipy.optimize.minimize`.
+
+    Parameters
+    ----------
+    fun : callable
+        `fun(x, *args)` is a number, and infinite or NaN outside its domain.
+    x0 : array of any shape, with n cells
+    args : tuple
+    jac, hess : callable or True, optional
+        The gradient, and the Hessian (n, n); finite differences by default. With `jac=True`, `fun`
+        returns (value, gradient), and with `hess=True` (value, gradient, Hessian).
+    hessp : callable, optional
+        `hessp(x, v, *args)` is H v. It stands in for `hess`.
+    gtol : float
+        Stop when no cell of the gradient is larger.
+    xtol : float
+        Stop when the next step is at most this share of x.
+    ftol : float
+        Stop when the next step promises at most this share of the value.
+    tol : float, optional
+        SciPy's name for `gtol`.
+    maxiter : int
+    callback : callable, optional
+        Called after each step, as SciPy does. It may raise `StopIteration`.
+    bounds, constraints
+        Refused: see `minimize_convex`.
+    disp : bool
+        Print why it stopped.
+
+    Returns
+    -------
+    scipy.optimize.OptimizeResult
+        With `jac` and `hess` at `x`, `next_step` (not taken), `reason`, and the `path`.
+
+    Examples
+    --------
+    >>> import latently as lt
+    >>> from scipy.optimize import rosen, rosen_der, rosen_hess
+    >>> lt.optimize.newton(rosen, [-1.2, 1], jac=rosen_der, hess=rosen_hess).x.round(12)
+    array([1., 1.])
+    """
+    if bounds is not None or constraints:
+        raise ValueError("newton takes no bounds or constraints. Use minimize_convex.")
+    limits = _Limits(
+        not_negative("gtol", gtol if tol is None else tol),
+        not_negative("xtol", xtol),
+        not_negative("ftol", ftol),
+        whole_number("maxiter", maxiter, 0),
+    )
+    objective = Objective(fun, x0, args, jac, hess, hessp)
+    trail = Trail(objective.shape, callback)
+    with np.errstate(all="ignore"):  # a trial point may lie outside the domain
+        point, step, reason = _descend(objective.first(), limits, trail)
+    result = trail.result(
+        reason,
+        jac=objective.unflatten(point.gradient),
+        hess=point.hessian,
+        next_step=objective.unflatten(step),
+        **objective.counts,
+    )
+    if disp:
+        print(result.message)
+    return result
+
+
+class _Limits(NamedTuple):
+    gtol: float
+    xtol: float
+    ftol: float
+    maxiter: int
+
+
+def _descend(point: Point, limits: _Limits, trail: Trail) -> tuple[Point, Array, str]:
+    last_gain = np.inf
+    while True:
+        trail.visit(point.x, point.value, largest(point.gradient))
+        if not (np.isfinite(point.gradient).all() and np.isfinite(point.hessian).all()):
+            return point, np.zeros_like(point.x), "not finite"
+        step = newton_step(point.gradient, point.hessian)
+        reason = _convergence(point, step, last_gain, limits)
+        if reason and step.escape is None:
+            return point, step.direction, reason
+        if trail.is_interrupted or trail.n_steps >= limits.maxiter:
+            return point, step.direction, "callback" if trail.is_interrupted else "maxiter"
+        following = None if reason else _search(point, step.direction)
+        if following is None and step.escape is not None:
+            following = _search(point, step.escape) or _search(point, -step.escape)
+        if following is None:
+            is_close = _is_short(point, step, _NEGLIGIBLE_STEP) or _is_noise(point, step)
+            return point, step.direction, reason or ("precision" if is_close else "stalled")
+        if following.value == -np.inf or largest(following.x) > 1e150:
+            return point, step.direction, "unbounded"
+        point, last_gain = following, step.gain
+
+
+def _search(point: Point, direction: Array) -> Point | None:
+    found = backtrack(point, lambda length: point.x + length * direction)
+    return found[0] if found else None
+
+
+def _convergence(point: Point, step: NewtonStep, last_gain: float, limits: _Limits) -> str | None:
+    if largest(point.gradient) <= limits.gtol:
+        return "gradient"
+    if step.gain <= limits.ftol * abs(point.value):
+        return "decrease"
+    if _is_short(point, step, limits.xtol):
+        return "step"
+    return "precision" if _is_noise(point, step) and step.gain > 0.9 * last_gain else None
+
+
+def _is_short(point: Point, step: NewtonStep, share: float) -> bool:
+    # The start gives a scale to a minimum at zero.
+    sizes = np.abs(point.x) + EPSILON * np.abs(point.objective.start)
+    return largest(step.scales * step.direction) <= share * largest(step.scales * sizes)
+
+
+def _is_noise(point: Point, step: NewtonStep) -> bool:
+    return step.gain <= NOISE * abs(point.value)
+
+
+def newton_step(gradient: Array, hessian: Array) -> NewtonStep:
+    """A descent direction from any symmetric matrix. The units of x do not affect it."""
+    scales = np.sqrt(np.abs(hessian.diagonal()))
+    scales[scales < 1e-150] = 1.0
+    slopes, curvature = gradient / scales, hessian / scales / scales[:, None]
+    resolution = 16 * len(slopes) * EPSILON
+    factor, failed = lapack.dpotrf(curvature, lower=True)
+    if not failed and lapack.dpocon(factor, 1.0, uplo="L")[0] > resolution:
+        direction = -lapack.dpotrs(factor, slopes, lower=True)[0]
+        return NewtonStep(direction / scales, -float(slopes @ direction) / 2, scales, None)
+    values, vectors = np.linalg.eigh(curvature)
+    sizes, top = np.abs(values), largest(values)
+    sizes[sizes <= resolution * top] = _FLAT_CURVATURE * top or 1.0
+    direction = -vectors @ (slopes @ vectors / sizes)
+    escape = vectors[:, 0] / scales if values[0] < -_CLEARLY_NEGATIVE * top else None
+    return NewtonStep(direction / scales, -float(slopes @ direction) / 2, scales, escape)

@@ -1,0 +1,135 @@
+"""A user's function, with derivatives that are worked out at most once a point."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from latently._core.arrays import Array
+from latently._core.checks import fits_in_memory
+from latently.optimize.differences import BALANCED_STEP, differentiate, least_scales
+
+Function = Callable[..., Any]
+
+
+def finite_array(name: str, value: Any) -> Array:
+    """A float64 copy of an argument, which must hold finite numbers."""
+    array = np.array(value.toarray() if issparse(value) else value, dtype=np.float64)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite; it holds {array[~np.isfinite(array)][0]}.")
+    return array
+
+
+def shaped(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """A copy of what a user's function returned, which may be a buffer that it reuses."""
+    array = np.array(value.toarray() if issparse(value) else value, dtype=np.float64)
+    try:
+        return array.reshape(shape)
+    except ValueError:
+        wanted = f"have shape {shape}" if shape else "be one number"
+        raise ValueError(f"{name} must {wanted}; got shape {array.shape}.") from None
+
+
+class Objective:
+    """Takes SciPy's `fun`, `jac` and `hess`. Points are flat here, and shaped as `x0` for them."""
+
+    def __init__(
+        self,
+        fun: Function,
+        x0: Any,
+        args: Any = (),
+        jac: Any = None,
+        hess: Any = None,
+        hessp: Function | None = None,
+    ) -> None:
+        start = finite_array("x0", x0)
+        if not start.size:
+            raise ValueError("x0 is empty, so there is nothing to solve for.")
+        self.shape, self.start = start.shape, start.ravel()
+        self.fun, self.jac, self.hess, self.hessp = fun, jac, hess, hessp
+        self.args = args if isinstance(args, tuple) else (args,)
+        self.n_returned = 3 if hess is True else 2 if jac is True else 1
+        self.counts = {"nfev": 0, "njev": 0, "nhev": 0}
+
+    def at(self, x: Array) -> "Point":
+        """The function at a point. Nothing is evaluated until it is asked for."""
+        return Point(self, x)
+
+    def first(self, x: Array | None = None) -> "Point":
+        """The start, which must lie in the function's domain."""
+        point = self.at(self.start if x is None else x)
+        if not np.isfinite(point.value):
+            raise ValueError(f"fun is {point.value} at x0. Start where it is finite.")
+        return point
+
+    def unflatten(self, x: Array) -> Any:
+        """A copy in the shape of `x0`: a number, if that was one."""
+        return x.reshape(self.shape).copy()[()]
+
+    def call(self, function: Function, count: str, x: Array, *more: Any) -> Any:
+        """One counted call of the user's function."""
+        self.counts[count] += 1
+        return function(self.unflatten(x), *more, *self.args)
+
+    def steps(self, x: Array, fraction: float = BALANCED_STEP) -> Array:
+        """Steps for finite differences, in each coordinate's own units."""
+        return fraction * np.maximum(np.abs(x), least_scales(self.start))
+
+
+class Point:
+    """A point, with the value, gradient and Hessian there."""
+
+    def __init__(self, objective: Objective, x: Array) -> None:
+        self.objective, self.x = objective, x
+
+    @cached_property
+    def _returned(self) -> Any:
+        objective, count = self.objective, self.objective.n_returned
+        try:
+            returned = objective.call(objective.fun, "nfev", self.x)
+        except OverflowError:  # Python's own floats raise where NumPy's give infinity
+            return (np.inf, np.full(self.x.size, np.nan))
+        if count == 1:
+            return (returned,)
+        if not isinstance(returned, tuple | list) or len(returned) < count:
+            setting, parts = ("hess", ", Hessian") if count == 3 else ("jac", "")
+            raise ValueError(f"With {setting}=True, fun must return (value, gradient{parts}).")
+        objective.counts["njev"] += 1
+        objective.counts["nhev"] += count == 3
+        return returned[0], *(part.copy() if np.ndim(part) else part for part in returned[1:count])
+
+    @cached_property
+    def value(self) -> float:
+        """The function's value."""
+        value = self._returned[0]
+        return float(value if isinstance(value, float) else shaped("fun's value", value, ()))
+
+    @cached_property
+    def gradient(self) -> Array:
+        """The gradient, flat."""
+        objective, x = self.objective, self.x
+        if objective.n_returned > 1:
+            return shaped("The gradient", self._returned[1], x.shape)
+        if callable(objective.jac):
+            return shaped("The gradient", objective.call(objective.jac, "njev", x), x.shape)
+        return differentiate(lambda near: objective.at(near).value, x, objective.steps(x))
+
+    @cached_property
+    def hessian(self) -> Array:
+        """The Hessian, (n, n)."""
+        objective, x, shape = self.objective, self.x, (self.x.size, self.x.size)
+        fits_in_memory(3 * x.size**2, "The Hessian", "Use gradient descent or L-BFGS.")
+        if objective.n_returned > 2:
+            return shaped("The Hessian", self._returned[2], shape)
+        if callable(objective.hess):
+            return shaped("The Hessian", objective.call(objective.hess, "nhev", x), shape)
+        if objective.hessp is not None:
+            axes = map(objective.unflatten, np.eye(x.size))
+            products = [objective.call(objective.hessp, "nhev", x, axis) for axis in axes]
+            return shaped("hessp's products", products, shape)
+        is_exact = objective.n_returned > 1 or callable(objective.jac)
+        steps = objective.steps(x, BALANCED_STEP if is_exact else 20 * BALANCED_STEP)
+        hessian = differentiate(lambda near: objective.at(near).gradient, x, steps)
+        return (hessian + hessian.T) / 2
