@@ -21,7 +21,8 @@ def assert_right(moments, rows, weights=None, tolerance=1e-13):
     scatter = ((centred.T * weights) @ centred).astype(float)
     sizes = np.outer(*[np.sqrt(scatter.diagonal())] * 2)
     assert moments.weight == pytest.approx([weights.sum()])
-    np.testing.assert_allclose(moments.mean[0], (origin + shift).astype(float), 1e-15, 1e-14)
+    mean, spread = (origin + shift).astype(float), np.sqrt(scatter.diagonal() / weights.sum())
+    assert np.all(abs(moments.mean[0] - mean) <= np.spacing(abs(mean)) + 1e-14 * spread)
     assert np.all(abs(moments.scatter[0] - scatter) <= tolerance * sizes)
 
 
