@@ -25,7 +25,10 @@ _MOST_WORK = 2**38  # multiplications; some minutes
 _PIECE_WORK = 2**24  # between two chances for Ctrl-C
 _LONGEST_MAP = 1024
 _PARTNERS = 8
-_ADVICE = 'Observe more variables, ask about fewer, or sample with method="likelihood-weighting".'
+_ADVICE = (
+    'Observe more variables, ask about fewer, or sample with method="gibbs" or '
+    '"likelihood-weighting".'
+)
 
 
 class Factor(NamedTuple):

@@ -132,8 +132,8 @@ def query(
         bool, typer.Option("--most-probable", help="The targets' jointly likeliest states.")
     ] = False,
     method: Annotated[
-        Literal["exact", "likelihood-weighting", "forward"],
-        typer.Option(help="The last two sample, and report their error."),
+        Literal["exact", "gibbs", "likelihood-weighting", "forward"],
+        typer.Option(help="The last three sample, and report their error."),
     ] = "exact",
     draws: Annotated[int, typer.Option(metavar="N", min=1, help="For sampling.")] = 100_000,
     seed: options.Seed = 0,
