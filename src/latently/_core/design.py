@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -33,19 +34,52 @@ class Design:
     def sources(self) -> Array:
         """The place of the column that each feature comes from."""
         categories = self.schema.categories
+        if not categories:
+            return np.arange(len(self.schema.names))
         widths = [
             len(categories[name]) - self.drop_first if name in categories else 1
             for name in self.schema.names
         ]
         return np.repeat(np.arange(len(widths)), widths)
 
-    def expand(self, X: Array) -> Array:
-        """The features of complete rows: the rows themselves, if no column holds labels."""
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return len(self.sources)
+
+    def expand(self, X: Array, usual: Array | None = None) -> Array:
+        """The features of rows: the rows themselves, if no column holds labels.
+
+        A missing label gets its indicators from `usual` (width,), or else NaN.
+        """
         if not self.schema.categories:
             return X
-        features = X[:, self.sources].astype(np.float64, copy=False)
-        for place, name in enumerate(self.schema.names):
-            if name in self.schema.categories:
-                own = np.flatnonzero(self.sources == place)
-                features[:, own] = X[:, [place]] == np.arange(len(own)) + self.drop_first
+        features = np.zeros((len(X), self.width), order="F")
+        for place, (name, own) in enumerate(zip(self.schema.names, self._spans, strict=True)):
+            cells = X[:, place]
+            if name not in self.schema.categories:
+                features[:, own.start] = cells
+                continue
+            rows = np.flatnonzero(cells >= self.drop_first)
+            features[rows, own.start - self.drop_first + cells[rows].astype(np.intp)] = 1.0
+            features[np.isnan(cells), own] = np.nan if usual is None else usual[own]
         return features
+
+    def derive(self, earlier: "Design") -> tuple[Array, Array]:
+        """For rows that `earlier` expanded, which knew fewer labels: features @ matrix + offset."""
+        matrix, offset = np.zeros((earlier.width, self.width)), np.zeros(self.width)
+        for name, old, new in zip(self.schema.names, earlier._spans, self._spans, strict=True):
+            if name not in self.schema.categories:
+                matrix[old, new] = 1.0
+                continue
+            was, now = (design.schema.categories[name].tolist() for design in (earlier, self))
+            indicators = np.eye(len(now))[[now.index(label) for label in was], self.drop_first :]
+            offset[new] = indicators[0] if earlier.drop_first else 0.0
+            matrix[old, new] = indicators[earlier.drop_first :] - offset[new]
+        return matrix, offset
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        """The features of each column."""
+        ends = np.searchsorted(self.sources, np.arange(len(self.schema.names) + 1)).tolist()
+        return [slice(start, stop) for start, stop in pairwise(ends)]

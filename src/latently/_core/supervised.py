@@ -1,13 +1,18 @@
 """Estimators that learn a target: reading it, and the columns that predict it."""
 
-from collections.abc import Hashable, Sequence
+import math
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.exceptions import DataConversionWarning
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, divide
+from latently._core.checks import not_negative, one_of
 from latently._core.column_types import (
     ColumnType,
     as_numbers,
@@ -15,45 +20,82 @@ from latently._core.column_types import (
     refuse_named_ids,
 )
 from latently._core.columns import Columns, Labelled, as_labelled, is_boolean, is_whole
-from latently._core.devices import to_host
-from latently._core.errors import ColumnError
+from latently._core.devices import is_on_device, to_host
+from latently._core.errors import ColumnError, listing
 from latently._core.estimator import TableEstimator
+from latently._core.scatter import centred_rows
 from latently._core.schema import Schema, label_array, sorted_labels
-from latently._core.table import Table
+from latently._core.sparse import SparseColumns, refuse_bad_cells
+from latently._core.table import Table, read_weights
 
 
 class SupervisedEstimator(TableEstimator):
     """`y` is an array, a series or a frame, or the name of a column of `X`.
 
     Numbers are measurements, and booleans are 0 and 1. Text, and the columns in the `categorical`
-    setting, are labels, which `Design` turns into indicators.
+    setting, are labels, which `Design` turns into indicators. Where the estimator's tags allow
+    sparse input, the table's values, and its `views`, may be CSR arrays.
     """
+
+    target_names_: list[Hashable] | None
+
+    def _columns(self, X: Any) -> Columns:
+        if scipy.sparse.issparse(X) and self.__sklearn_tags__().input_tags.sparse:
+            return SparseColumns(X)
+        return super()._columns(X)
 
     def _read_training(
         self, X: Any, y: Any, sample_weight: Any = None, *, scan: bool = True
     ) -> tuple[Table, dict[str, Any]]:
         """The rows with their targets, and the fitted attributes that describe the target."""
+        columns = self._columns(X)
+        targets, fitted = self._find_targets(columns, y)
+        taken = columns.find(y, "y") if isinstance(y, str) else ()
+        names = tuple(name for name in self._modelled_columns(columns) if name not in taken)
+        if not names:
+            raise ValueError("No column is left to predict the target from.")
+        table = self._read(self._learn_schema(columns, names), columns, sample_weight, scan=scan)
+        return replace(table, targets=targets), fitted
+
+    def _read_batch(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        classes: Any = None,
+        new_labels: bool = False,
+        scan: bool = True,
+    ) -> tuple[Table, dict[str, Any]]:
+        """`_read_training` for `partial_fit`: after a fit, columns and target must match its own.
+
+        With `new_labels`, the table's schema gains the labels that its text columns bring.
+        """
+        if not self.__sklearn_is_fitted__():
+            table, fitted = self._read_training(X, y, sample_weight, scan=scan)
+        else:
+            columns = self._columns(X)
+            targets, fitted = self._find_targets(columns, y)
+            schema = _with_labels_of(columns, self._schema) if new_labels else self._schema
+            table = replace(self._read(schema, columns, sample_weight, scan=scan), targets=targets)
+        table, fitted = self._match_targets(table, fitted, classes)
+        return table, fitted | {
+            "target_names_": vars(self).get("target_names_", fitted["target_names_"])
+        }
+
+    def _find_targets(self, columns: Columns, y: Any) -> tuple[Array, dict[str, Any]]:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        columns = self._columns(X)
-        names = self._modelled_columns(columns)
-        target, target_names = _locate_target(columns, y)
-        if target is columns:
-            names = tuple(name for name in names if name not in target_names)
-            if not names:
-                raise ValueError("No column is left to predict the target from.")
-        elif target.n_rows != columns.n_rows:
+        target, names = _locate_target(columns, y)
+        if target.n_rows != columns.n_rows:
             raise ValueError(
                 f"X and y have inconsistent numbers of samples: {columns.n_rows} and "
                 f"{target.n_rows}."
             )
-        targets, fitted = self._read_target(target, target_names, is_flat=_is_flat(y))
-        fitted["target_names_"] = list(target_names) if target.frame is not None else None
-        schema = self._learn_schema(columns, names)
-        table = self._read(schema, columns, sample_weight, scan=scan)
-        return replace(table, targets=targets), fitted
+        targets, fitted = self._read_target(target, names, is_flat=_is_flat(y))
+        return targets, fitted | {"target_names_": None if target.frame is None else list(names)}
 
     def _learn_schema(self, columns: Columns, names: Sequence[Hashable]) -> Schema:
         labelled = columns.find(getattr(self, "categorical", None), "categorical")
@@ -71,9 +113,26 @@ class SupervisedEstimator(TableEstimator):
         self._require_fit()
         return self._read(self._schema, self._columns(X), scan=scan)
 
+    def _scan(self, table: Table) -> None:
+        if scipy.sparse.issparse(table.values):
+            refuse_bad_cells(table, type(self).__name__)
+        else:
+            super()._scan(table)
+
+    def _scored(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, dict[str, Any], Any]:
+        """The targets, what describes them, and the weights, for `score`."""
+        self._require_fit()
+        targets, found = self._find_targets(self._columns(X), y)
+        return targets, found, read_weights(sample_weight, len(targets))
+
     def _read_target(
         self, columns: Columns, names: Sequence[Hashable], is_flat: bool
     ) -> tuple[Array, dict[str, Any]]:
+        raise NotImplementedError
+
+    def _match_targets(
+        self, table: Table, fitted: dict[str, Any], classes: Any
+    ) -> tuple[Table, dict[str, Any]]:
         raise NotImplementedError
 
 
@@ -81,6 +140,17 @@ class Regressor(RegressorMixin, SupervisedEstimator):
     """Targets are floats (n, outputs). `target_shape_` is () for a 1-D `y`, else (outputs,)."""
 
     target_shape_: tuple[int, ...]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the outputs. `y` may name a column of `X`."""
+        targets, found, weights = self._scored(X, y, sample_weight)
+        targets = self._as_fitted(targets, found["target_names_"])
+        errors = targets - to_host(self.predict(X)).reshape(targets.shape)
+        unexplained = np.square(errors).sum(axis=0) if weights is None else weights @ errors**2
+        total = np.square(centred_rows(targets, weights)[1]).sum(axis=0)
+        # A constant target scores 1 if it is met and 0 if not, and one row has no score.
+        scores = 1 - divide(unexplained, total, otherwise=unexplained > 0)
+        return float(scores.mean()) if len(targets) > 1 else np.nan
 
     def _read_target(
         self, columns: Columns, names: Sequence[Hashable], is_flat: bool
@@ -95,17 +165,45 @@ class Regressor(RegressorMixin, SupervisedEstimator):
             _refuse_unusable(called, targets[:, place])
         return targets, {"target_shape_": () if is_flat else (len(names),)}
 
+    def _match_targets(
+        self, table: Table, fitted: dict[str, Any], classes: Any
+    ) -> tuple[Table, dict[str, Any]]:
+        if not self.__sklearn_is_fitted__():
+            return table, fitted
+        assert table.targets is not None
+        targets = self._as_fitted(table.targets, fitted["target_names_"])
+        return replace(table, targets=targets), fitted | {"target_shape_": self.target_shape_}
+
+    def _as_fitted(self, targets: Array, names: Any) -> Array:
+        """The outputs in the order of the fit, by name where the names are the same."""
+        count, known = math.prod(self.target_shape_), self.target_names_
+        if targets.shape[1] != count:
+            raise ValueError(f"y has {targets.shape[1]} outputs, but the fit had {count}.")
+        if count > 1 and names and known and set(names) == set(known):
+            return targets[:, [names.index(name) for name in known]]
+        return targets
+
 
 class Classifier(ClassifierMixin, SupervisedEstimator):
     """Targets are each row's place in `classes_`, as integers (n,)."""
 
     classes_: Array
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are predicted right. `y` may name a column of `X`."""
+        codes, found, weights = self._scored(X, y, sample_weight)
+        return float(
+            np.average(to_host(self.predict(X)) == found["classes_"][codes], None, weights)
+        )
+
     def _read_target(
         self, columns: Columns, names: Sequence[Hashable], is_flat: bool
     ) -> tuple[Array, dict[str, Any]]:
         if len(names) != 1:
             raise ValueError(f"y should be a 1d array of classes; got {len(names)} columns.")
+        if not is_flat and columns.frame is None:
+            message = "A column-vector y was passed when a 1d array was expected."
+            warnings.warn(message, DataConversionWarning, stacklevel=5)
         called, cells = _called(columns, names[0]), columns[names[0]]
         if not isinstance(cells, Labelled):
             _refuse_unusable(called, cells)
@@ -121,12 +219,73 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         codes = np.array([places[label] for label in column.labels], np.intp)[column.codes]
         return codes, {"classes_": classes}
 
+    def _match_targets(
+        self, table: Table, fitted: dict[str, Any], classes: Any
+    ) -> tuple[Table, dict[str, Any]]:
+        known = self.classes_ if self.__sklearn_is_fitted__() else None
+        if classes is not None:
+            listed = _on_host(classes)
+            given = label_array(sorted_labels(as_labelled(listed[listed.names[0]])))
+            if known is not None and given.tolist() != known.tolist():
+                raise ValueError(
+                    f"classes={given.tolist()} is not the same as on the last call: "
+                    f"{known.tolist()}."
+                )
+            known = given
+        if known is None:
+            return table, fitted
+        places = {label: place for place, label in enumerate(known.tolist())}
+        found = fitted["classes_"].tolist()
+        if unseen := [label for label in found if label not in places]:
+            raise ValueError(
+                f"y holds {listing(unseen)}, but the classes are {listing(places)}. Name them all "
+                "with classes= in the first call of partial_fit."
+            )
+        codes = np.array([places[label] for label in found], np.intp)[table.targets]
+        return replace(table, targets=codes), fitted | {"classes_": known}
+
+    def _weigh_classes(self, table: Table, classes: Array) -> Table:
+        """The table with each row's weight times its class's, by the `class_weight` setting."""
+        setting, labels = getattr(self, "class_weight", None), classes.tolist()
+        if setting is None:
+            return table
+        if isinstance(setting, Mapping):
+            unknown = [label for label in setting if label not in labels]
+            if unknown and not set(labels) <= set(setting):  # else the rows merely lack a class
+                raise ValueError(
+                    f"class_weight names {listing(unknown)}, but the classes are {listing(labels)}."
+                )
+            factors = np.array([not_negative("class_weight", setting.get(k, 1.0)) for k in labels])
+        else:
+            one_of("class_weight", setting, ("balanced",))
+            assert table.targets is not None
+            counts = np.bincount(table.targets, table.weights, len(labels))
+            factors = divide(counts.sum() / len(labels), counts)
+        weights = factors[table.targets] * (1.0 if table.weights is None else table.weights)
+        return replace(table, weights=read_weights(weights, len(table)))
+
 
 def _locate_target(columns: Columns, y: Any) -> tuple[Columns, Sequence[Hashable]]:
     if isinstance(y, str):
         return columns, columns.find(y, "y")
-    target = Columns(to_host(y) if hasattr(y, "__dlpack__") else y)
+    target = _on_host(y)
     return target, target.names
+
+
+def _on_host(values: Any) -> Columns:
+    return Columns(to_host(values) if is_on_device(values) else values)
+
+
+def _with_labels_of(columns: Columns, schema: Schema) -> Schema:
+    """The schema with the labels that these columns add to it."""
+    if not schema.categories:
+        return schema
+    sources = dict(zip(schema.names, schema.locate(columns, "the model"), strict=True))
+    categories = {}
+    for name, labels in schema.categories.items():
+        merged = dict.fromkeys(labels.tolist() + as_labelled(columns[sources[name]]).labels)
+        categories[name] = label_array(sorted_labels(Labelled(np.empty(0), list(merged))))
+    return replace(schema, categories=categories)
 
 
 def _is_flat(y: Any) -> bool:
