@@ -1,0 +1,144 @@
+"""The perceptron's rule: stochastic gradient descent on max(0, −margin), a row at a time.
+
+A row of `weights` is a class's weights, then its intercept. In the loops, `k` is such a row, `r`
+a row of data, and `j` a feature.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.jit import compiled, inlined
+
+
+class Rule(NamedTuple):
+    """The settings of a step."""
+
+    rate: float
+    l2: float
+    l1: float
+    intercept: float  # the value of the constant feature: 1, or 0 for no intercept
+    is_joint: bool  # whether classes compete, or each stands against the rest
+    averages: bool
+
+    @property
+    def is_penalised(self) -> bool:
+        """Whether the weights change even at a row that they get right."""
+        return self.l2 > 0 or self.l1 > 0
+
+
+@dataclass
+class Iterate:
+    """The weights (K, d + 1), with the sum of those after each step so far."""
+
+    weights: Array
+    sums: Array
+    n_steps: int = 0
+
+    def learn(self, X: Array, classes: Array, row_weights: Array, rule: Rule, tally: Array) -> None:
+        """Step through the rows, and add to `tally` the number of mistakes and their weight.
+
+        The weight becomes NaN at a cell that is not finite.
+        """
+        scores = np.empty(len(self.weights))
+        _learn(X, classes, row_weights, self.weights, self.sums, scores, tally, *rule)
+        self.n_steps += len(X)
+
+    def coast(self, n_steps: int) -> None:
+        """Take steps that are known to make no mistake."""
+        self.sums += n_steps * self.weights
+        self.n_steps += n_steps
+
+    def estimate(self, rule: Rule) -> Array:
+        """The weights to predict with."""
+        return self.sums / self.n_steps if rule.averages else self.weights.copy()
+
+
+@compiled
+def _learn(
+    X: Array,
+    classes: Array,
+    row_weights: Array,
+    weights: Array,
+    sums: Array,
+    scores: Array,
+    tally: Array,
+    rate: float,
+    l2: float,
+    l1: float,
+    intercept: float,
+    is_joint: bool,
+    averages: bool,
+) -> None:
+    n_uncounted, is_penalised = 0, l2 > 0 or l1 > 0  # weights join the sums only when they change
+    for r in range(len(X)):
+        x, own, step = X[r], classes[r], rate * row_weights[r]
+        for k in range(len(weights)):
+            scores[k] = _score(weights[k], x)
+        rival, margin = _least_margin(scores, own, is_joint)
+        tally[1] += 0.0 * scores[0]
+        if averages and (margin <= 0 or is_penalised):
+            _count(weights, n_uncounted, sums)
+            n_uncounted = 0
+        n_uncounted += 1
+        if is_penalised:
+            _shrink(weights, max(0.0, 1 - rate * l2), rate * l1)
+        if margin <= 0:
+            tally[0] += 1
+            tally[1] += row_weights[r]
+            for k in range(len(weights)):
+                sign = _sign(k, own, len(weights))
+                if (k in (own, rival)) if is_joint else sign * scores[k] <= 0:
+                    _add(weights[k], sign * step, x, intercept)
+    if averages:
+        _count(weights, n_uncounted, sums)
+
+
+@inlined
+def _score(w: Array, x: Array) -> float:
+    total = 0.0
+    for j in range(len(x)):
+        total += w[j] * x[j]
+    return total + w[len(x)]
+
+
+@inlined
+def _sign(k: int, own: int, n_rows: int) -> float:
+    """Whether this row of weights should score the class high. A lone row stands for class 1."""
+    return 1.0 if own == (k if n_rows > 1 else 1) else -1.0
+
+
+@inlined
+def _least_margin(scores: Array, own: int, is_joint: bool) -> tuple[int, float]:
+    rival, least = 0, np.inf
+    for k in range(len(scores)):
+        margin = scores[own] - scores[k] if is_joint else _sign(k, own, len(scores)) * scores[k]
+        if margin < least and not (is_joint and k == own):
+            rival, least = k, margin
+    return rival, least
+
+
+@inlined
+def _add(w: Array, step: float, x: Array, intercept: float) -> None:
+    for j in range(len(x)):
+        w[j] += step * x[j]
+    w[len(x)] += step * intercept
+
+
+@inlined
+def _shrink(weights: Array, factor: float, threshold: float) -> None:
+    for k in range(len(weights)):
+        w = weights[k]
+        for j in range(len(w) - 1):
+            kept = w[j] * factor
+            w[j] = kept - min(max(kept, -threshold), threshold)
+
+
+@inlined
+def _count(weights: Array, times: int, sums: Array) -> None:
+    for k in range(len(weights)):
+        w, total = weights[k], sums[k]
+        for j in range(len(w)):
+            total[j] += times * w[j]

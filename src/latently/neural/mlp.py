@@ -1,0 +1,209 @@
+"""Multilayer networks for classes and for numbers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from scipy.special import log_softmax
+from sklearn.utils.metaestimators import available_if
+
+from latently._core.arrays import Array
+from latently._core.checks import one_of
+from latently._core.softmax import softmax
+from latently._core.supervised import Classifier, Regressor
+from latently._core.table import Table
+from latently.neural.mlp_base import MLP
+from latently.neural.rows import Scaling, moments_by_column
+from latently.neural.training import require_classes
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MLPClassifier(MLP, Classifier):
+    """A network of fully connected layers, a ← f(W'a + b), that ends in class probabilities.
+
+    Backpropagation minimises (Σ weight * −log P(class) + alpha |W|² / 2) / Σ weight over each
+    minibatch. Inputs are standardised inside, and float32 data trains in float32. An epoch costs
+    about 6 n operations a weight.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : sequence of int
+        Any depth. With none, the model is linear.
+    activation : {"relu", "tanh", "logistic", "identity"}
+    solver : {"adam", "sgd", "lbfgs"}
+        L-BFGS uses all the rows at each step, and suits small data.
+    alpha : float
+        Weight decay, which spares the biases.
+    batch_size : int or "auto"
+        "auto" is 200.
+    learning_rate : {"constant", "invscaling", "adaptive"}
+        The schedule of "sgd". It divides the rate by (rows seen + 1) ** `power_t`, or by 5 at each
+        plateau.
+    learning_rate_init : float or "auto"
+        "auto" is 0.001, and up to 0.02 for few rows of few columns.
+    max_iter : int
+        Epochs, or L-BFGS steps. `max_fun` limits the evaluations of L-BFGS.
+    shuffle : bool
+    tol, n_iter_no_change
+        Stop after more than this many epochs that gain less than `tol`. For L-BFGS, `tol` bounds
+        the gradient.
+    warm_start : bool
+        Let `fit` continue from the last fit.
+    momentum, nesterovs_momentum
+        Of "sgd".
+    early_stopping, validation_fraction
+        Hold out this share of the rows, stop when neither their score nor their loss improves,
+        and keep the epoch with the best score. L-BFGS does not use it.
+    beta_1, beta_2, epsilon
+        Of "adam".
+    class_weight : dict or "balanced", optional
+    standardize : bool
+    categorical, numeric, ignore : lists of column names, optional
+        Text columns become indicators by themselves.
+    handle_unknown : {"error", "missing"}
+    random_state : int or Generator, optional
+    n_jobs : int, optional
+        Threads; every core by default.
+    verbose : bool
+        Show a progress bar.
+
+    Attributes
+    ----------
+    coefs_, intercepts_ : lists of ndarray, of shapes (inputs, units) and (units,)
+        The first layer reads (x − `mean_`) / `scale_`. Two classes share one output.
+    mean_, scale_ : ndarray of shape (features,)
+        A constant column has scale 0, and is not used.
+    classes_ : ndarray
+    loss_curve_, validation_scores_ : lists of float
+    loss_ : float
+    n_iter_ : int
+    converged_ : bool
+
+    Examples
+    --------
+    >>> import latently as lt
+    >>> X, y = [[0, 0], [0, 1000], [1, 0], [1, 1000]], ["same", "other", "other", "same"]
+    >>> lt.MLPClassifier(random_state=0).fit(X, y).predict(X).tolist()
+    ['same', 'other', 'other', 'same']
+    """
+
+    class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
+
+    @available_if(MLP._takes_steps)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
+        """One more epoch, on these rows. The first call needs `classes`, unless `y` has all."""
+        return self._partial_fit(X, y, sample_weight, classes)
+
+    def _output(
+        self, table: Table, fitted: dict[str, Any], resumes: bool, is_partial: bool
+    ) -> tuple[Table, dict[str, Any]]:
+        classes = fitted["classes_"]
+        require_classes(classes, is_partial)
+        table = self._weigh_classes(table, classes)
+        if len(classes) > 2:
+            return table, {"out_activation_": "softmax", "n_outputs_": len(classes)}
+        table = replace(table, targets=np.asarray(table.targets, np.float64)[:, None])
+        return table, {"out_activation_": "logistic", "n_outputs_": 1}
+
+    def _strata(self, targets: Array) -> Array | None:
+        return targets.ravel()
+
+    def predict(self, X: Any) -> Array:
+        """Each row's most probable class, (n,)."""
+        places = self._map_scores(X, lambda scores: _every_class(scores).argmax(axis=1))
+        return self.classes_[places]
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each of `classes_`, (n, K)."""
+
+        def normalise(scores: Array) -> Array:
+            scores = _every_class(scores)
+            return softmax(scores, np.zeros(scores.shape[1])).responsibilities
+
+        return self._map_scores(X, normalise)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`, which stays finite where that is zero."""
+        return self._map_scores(X, lambda scores: log_softmax(_every_class(scores), axis=1))
+
+
+def _every_class(scores: Array) -> Array:
+    """A score for each class, where two share one output."""
+    both = scores if scores.shape[1] > 1 else np.array([np.zeros(len(scores)), scores[:, 0]]).T
+    return both.astype(np.float64, copy=False)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MLPRegressor(MLP, Regressor):
+    """A network of fully connected layers, a ← f(W'a + b), that ends in one or more numbers.
+
+    Backpropagation minimises (Σ weight |y − output|² + alpha |W|²) / (2 Σ weight) over each
+    minibatch. Inputs and targets are standardised inside, so their units do not matter.
+
+    Parameters
+    ----------
+    loss : {"squared_error", "poisson"}
+        With "poisson", the output is the logarithm of a rate, and the loss half the deviance.
+    **settings
+        As for `MLPClassifier`, without `class_weight`.
+
+    Attributes
+    ----------
+    target_mean_, target_scale_ : ndarray of shape (outputs,)
+        A prediction is `target_mean_` + `target_scale_` * output, and `loss_` is in the output's
+        units. The other attributes are those of `MLPClassifier`.
+
+    Examples
+    --------
+    >>> import numpy as np, latently as lt
+    >>> x = np.linspace(0, 6000, 200)
+    >>> model = lt.MLPRegressor(solver="lbfgs", max_iter=2000, random_state=0)
+    >>> model.fit(x, np.sin(x / 1000)).predict([1571, 4712]).round(1)
+    array([ 1., -1.])
+    """
+
+    loss: str = "squared_error"
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    @available_if(MLP._takes_steps)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """One more epoch, on these rows."""
+        return self._partial_fit(X, y, sample_weight)
+
+    def _output(
+        self, table: Table, fitted: dict[str, Any], resumes: bool, is_partial: bool
+    ) -> tuple[Table, dict[str, Any]]:
+        is_count = one_of("loss", self.loss, ("squared_error", "poisson")) == "poisson"
+        targets = np.asarray(table.targets)
+        if is_count and targets.min() < 0:
+            raise ValueError(f'loss="poisson" needs y of at least 0; got {targets.min():g}.')
+        moments = self._moments(
+            "target_moments_",
+            lambda: moments_by_column(targets, table.weights),
+            resumes,
+            is_partial,
+        )
+        scaling = Scaling.of(moments) if moments else Scaling.identity(targets.shape[1])
+        if is_count and moments:  # a rate can be rescaled, but not shifted
+            scaling = Scaling(np.zeros_like(scaling.mean), scaling.mean)
+        return replace(table, targets=(targets - scaling.mean) * scaling.factors), {
+            "out_activation_": "exp" if is_count else "identity",
+            "n_outputs_": targets.shape[1],
+            "target_moments_": moments,
+            "target_mean_": scaling.mean,
+            "target_scale_": scaling.scale,
+        }
+
+    def predict(self, X: Any) -> Array:
+        """The outputs, (n,) or (n, outputs) as `y` was."""
+
+        def rescale(scores: Array) -> Array:
+            outputs = np.exp(scores) if self.out_activation_ == "exp" else scores
+            return self.target_mean_ + self.target_scale_ * outputs
+
+        return self._map_scores(X, rescale).reshape(-1, *self.target_shape_)

@@ -1,0 +1,77 @@
+"""The settings of a multilayer network."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
+from typing import Any, Literal
+
+from latently._core.arrays import Seed
+from latently._core.checks import not_negative, one_of, whole_number
+from latently.neural.network import ACTIVATIONS
+from latently.optimize.updates import positive
+
+_USUAL_BATCH = 200
+_LEAST_RATE = 1e-3
+
+
+@dataclass(eq=False, repr=False)
+class MLPSettings:
+    """As `MLPClassifier` describes them."""
+
+    hidden_layer_sizes: int | Sequence[int] = (100,)
+    _: KW_ONLY
+    activation: str = "relu"
+    solver: str = "adam"
+    alpha: float = 1e-4
+    batch_size: int | Literal["auto"] = "auto"
+    learning_rate: str = "constant"
+    learning_rate_init: float | Literal["auto"] = "auto"
+    power_t: float = 0.5
+    max_iter: int = 200
+    shuffle: bool = True
+    tol: float = 1e-4
+    n_iter_no_change: int = 10
+    warm_start: bool = False
+    momentum: float = 0.9
+    nesterovs_momentum: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
+    max_fun: int = 15000
+    standardize: bool = True
+    categorical: Sequence[Hashable] | None = None
+    numeric: Sequence[Hashable] | None = None
+    ignore: Sequence[Hashable] | None = None
+    handle_unknown: str = "error"
+    random_state: Seed = None
+    n_jobs: int | None = None
+    verbose: bool = False
+
+    def _check_settings(self) -> None:
+        one_of("activation", self.activation, ACTIVATIONS)
+        one_of("solver", self.solver, ("adam", "sgd", "lbfgs"))
+        one_of("learning_rate", self.learning_rate, ("constant", "invscaling", "adaptive"))
+        for name in ("alpha", "power_t", "tol"):
+            not_negative(name, getattr(self, name))
+        for name in ("max_iter", "max_fun"):
+            whole_number(name, getattr(self, name))
+        if self.n_iter_no_change != float("inf"):
+            whole_number("n_iter_no_change", self.n_iter_no_change)
+
+    def _hidden_sizes(self) -> list[int]:
+        given: Any = self.hidden_layer_sizes
+        sizes = [given] if isinstance(given, Integral) or not hasattr(given, "__iter__") else given
+        return [whole_number("Each of hidden_layer_sizes", size) for size in sizes]
+
+    def _rows_a_batch(self, n_rows: int) -> int:
+        given = _USUAL_BATCH if self.batch_size == "auto" else self.batch_size
+        return min(whole_number("batch_size", given), n_rows)
+
+    def _first_rate(self, sizes: Sequence[int], n_rows: int) -> float:
+        """Few inputs need longer steps to move a unit as far, and few rows give few steps."""
+        if self.learning_rate_init != "auto":
+            return positive("learning_rate_init", self.learning_rate_init)
+        n_batches = n_rows / self._rows_a_batch(n_rows)
+        return max(min(0.04 / sizes[0] ** 2, 2 / max(sizes), 0.02 / n_batches**0.5), _LEAST_RATE)

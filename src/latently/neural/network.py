@@ -1,0 +1,161 @@
+"""Fully connected layers: the forward pass and backpropagation.
+
+A layer's values are (units, rows), with the row innermost, so that a layer of one unit vectorises
+as well as a wide one. In the loops, `j` is a unit and `r` a row.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.jit import compiled
+from latently.neural.losses import Loss
+
+ACTIVATIONS = ("identity", "relu", "tanh", "logistic")
+_IDENTITY, _RELU, _TANH, _LOGISTIC = range(4)
+
+
+def count_parameters(sizes: Sequence[int]) -> int:
+    """The weights and biases of layers of these sizes, the input first."""
+    return sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes))
+
+
+class Layers:
+    """One flat vector, seen as each layer's weights (inputs, units) and biases. Weights lead."""
+
+    def __init__(self, sizes: Sequence[int], dtype: np.dtype[np.floating]) -> None:
+        shapes = [*pairwise(sizes), *((size,) for size in sizes[1:])]
+        self.flat = np.zeros(count_parameters(sizes), dtype)
+        views, start = [], 0
+        for shape in shapes:
+            views.append(self.flat[start : (start := start + math.prod(shape))].reshape(shape))
+        self.weights, self.biases = views[: len(sizes) - 1], views[len(sizes) - 1 :]
+        self.all_weights = self.flat[: -sum(sizes[1:])]
+
+
+class Network:
+    """a ← f(W'a + b), layer after layer. The last has no f: its values are the scores."""
+
+    def __init__(self, sizes: Sequence[int], activation: str, dtype: np.dtype[np.floating]) -> None:
+        self.sizes, self.dtype = tuple(sizes), dtype
+        self.layers = Layers(sizes, dtype)
+        self._kind = ACTIVATIONS.index(activation)
+
+    def load(self, weights: Sequence[Array], biases: Sequence[Array]) -> None:
+        """Copy parameters in."""
+        owned = self.layers.weights + self.layers.biases
+        for own, given in zip(owned, [*weights, *biases], strict=True):
+            own[...] = given
+
+    def randomize(self, rng: np.random.Generator) -> None:
+        """Glorot's uniform start, which keeps the spread of values and of slopes through layers."""
+        for weights, biases in zip(self.layers.weights, self.layers.biases, strict=True):
+            bound = math.sqrt(6 / sum(weights.shape))
+            weights[:] = rng.uniform(-bound, bound, weights.shape)
+            biases[:] = rng.uniform(-bound, bound, biases.shape)
+
+    def buffers(self, n_rows: int) -> list[Array]:
+        """Room for each layer's values."""
+        return [np.empty((size, n_rows), self.dtype) for size in self.sizes[1:]]
+
+    def forward(self, X: Array, values: list[Array]) -> Array:
+        """The scores (outputs, rows) of the features (rows, inputs). It fills `values`."""
+        below = X.T
+        for weights, biases, own in zip(
+            self.layers.weights, self.layers.biases, values, strict=True
+        ):
+            below = np.dot(weights.T, below, out=own)
+            _activate(own, biases, _IDENTITY if own is values[-1] else self._kind)
+        return below
+
+    def scores(self, X: Array) -> Array:
+        """`forward`, in fresh buffers."""
+        return self.forward(X, self.buffers(len(X)))
+
+    def backward(self, X: Array, values: list[Array], slopes: list[Array], out: Layers) -> None:
+        """The gradient, from `forward`'s values with the loss's slopes in place of the scores."""
+        above = values[-1]
+        np.add.reduce(above, axis=1, out=out.biases[-1])
+        for depth in range(len(values) - 1, 0, -1):
+            below = values[depth - 1]
+            np.dot(below, above.T, out=out.weights[depth])
+            above = np.dot(self.layers.weights[depth], above, out=slopes[depth - 1])
+            _through_activation(above, below, self._kind, out.biases[depth - 1])
+        np.dot(X.T, above.T, out=out.weights[0])
+
+
+class Backpropagation:
+    """A network's loss on rows, and its gradient, in buffers that are used again."""
+
+    def __init__(self, network: Network, loss: Loss) -> None:
+        self._network, self._loss = network, loss
+        self._buffers: dict[int, tuple[list[Array], list[Array]]] = {}
+        self.gradient = Layers(network.sizes, network.dtype)
+
+    def __call__(self, X: Array, targets: Array, weights: Array, decay: float) -> float:
+        """Σ weight * loss + decay |W|² / 2. Its gradient is left in `gradient`."""
+        network, n_rows = self._network, len(X)
+        if n_rows not in self._buffers:
+            self._buffers[n_rows] = network.buffers(n_rows), network.buffers(n_rows)
+        values, slopes = self._buffers[n_rows]
+        loss = self._loss(network.forward(X, values), targets, weights)
+        network.backward(X, values, slopes, self.gradient)
+        if decay:
+            own, rate = network.layers.all_weights, network.dtype.type(decay)
+            loss += decay / 2 * _decay(own, rate, self.gradient.all_weights)
+        return loss
+
+
+def _activate(values: Array, biases: Array, kind: int) -> None:
+    _add_biases(values, biases, kind)
+    if kind in (_TANH, _LOGISTIC):
+        np.tanh(values, out=values)
+    if kind == _LOGISTIC:  # which is (1 + tanh(z / 2)) / 2, and NumPy's tanh is vectorised
+        values += 1
+        values *= 0.5
+
+
+@compiled
+def _add_biases(values: Array, biases: Array, kind: int) -> None:
+    zero, factor = np.float32(0), np.float32(0.5 if kind == _LOGISTIC else 1.0)
+    for j in range(len(values)):
+        row, bias = values[j], biases[j]
+        for r in range(len(row)):
+            z = (row[r] + bias) * factor
+            row[r] = zero if kind == _RELU and z < zero else z
+
+
+@compiled
+def _through_activation(slopes: Array, values: Array, kind: int, bias_slopes: Array) -> None:
+    """Multiply by f', which each f gives from its own value, and sum over the rows."""
+    zero, one = np.float32(0), np.float32(1)
+    for j in range(len(slopes)):
+        row, a, total = slopes[j], values[j], zero
+        for r in range(len(row)):
+            slope = row[r]
+            if kind == _RELU:
+                slope = slope if a[r] > zero else zero
+            elif kind == _TANH:
+                slope *= one - a[r] * a[r]
+            elif kind == _LOGISTIC:
+                slope *= a[r] * (one - a[r])
+            row[r] = slope
+            total += slope
+        bias_slopes[j] = total
+
+
+@compiled
+def _decay(weights: Array, rate: Any, gradient: Array) -> float:
+    """Add the penalty's gradient, and return |W|²."""
+    # An idle unit's weights would shrink into the subnormal numbers, whose arithmetic is slow.
+    zero, negligible = np.float32(0), np.float32(1e-12)
+    total = zero
+    for i in range(len(weights)):
+        weight = zero if abs(weights[i]) < negligible else weights[i]
+        gradient[i] += rate * weight
+        total += weight * weight
+    return float(total)

@@ -1,0 +1,243 @@
+"""The perceptron."""
+
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from latently._core.arrays import Array, Seed
+from latently._core.checks import not_negative, one_of, whole_number
+from latently._core.design import Design
+from latently._core.errors import ConvergenceWarning
+from latently._core.progress import progress
+from latently._core.supervised import Classifier
+from latently._core.table import Block, Table
+from latently._core.text import text_table
+from latently.neural.mistakes import Iterate, Rule
+from latently.neural.passes import Passes, Stopping
+from latently.neural.rows import Scaling, feature_moments
+from latently.neural.training import (
+    Learner,
+    counted_rows,
+    hold_out,
+    require_classes,
+    resumed_generator,
+)
+from latently.optimize.updates import positive
+
+_SCALING_ROWS = 2048  # enough for a rough scale, which is all that is needed
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Perceptron(Learner, Classifier):
+    """A linear classifier that learns from its mistakes: w ← w + eta0 y x where y w·x ≤ 0.
+
+    That is stochastic gradient descent on max(0, −y w·x), with y = ±1. If a unit vector separates
+    the classes by a margin m, and |x| ≤ R, it makes at most (R / m)² mistakes. With K > 2 classes,
+    a mistake moves the right class towards x and its best rival away. A pass costs O(n d K).
+
+    Parameters
+    ----------
+    average : bool
+        Use the mean of the weights over all steps, which is much steadier where classes overlap.
+    multi_class : {"joint", "ovr"}
+        "ovr" sets each class against the rest, and so cannot learn one that lies between others.
+    penalty : {"l2", "l1", "elasticnet"}, optional
+        Of strength `alpha`. `l1_ratio` is the share of L1 in the elastic net.
+    fit_intercept : bool
+    max_iter : int
+        Passes over the rows.
+    tol : float or None
+        Stop at a pass without mistakes, or after `n_iter_no_change` passes that lower their share
+        by less than `tol`. None runs every pass.
+    shuffle : bool
+    eta0 : float
+    standardize : bool or "auto"
+        Learn on standardised columns. "auto" does, except where the rows are taken as they come:
+        with `shuffle=False`, or from a first `partial_fit`. `coef_` is always in the data's units.
+    early_stopping, validation_fraction
+        Hold out this share of the rows, and judge each pass by the mistakes on them.
+    class_weight : dict or "balanced", optional
+    warm_start : bool
+    categorical, numeric, ignore : lists of column names, optional
+        Text columns become indicators by themselves.
+    handle_unknown : {"error", "missing"}
+    random_state : int or Generator, optional
+    n_jobs : int, optional
+        Threads for prediction. Learning is sequential.
+    verbose : bool
+        Show a progress bar.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (1, d) for two classes, else (K, d)
+    intercept_ : ndarray of shape (1,) or (K,)
+    classes_ : ndarray
+    mistakes_ : list of int
+        In each pass so far.
+    n_iter_ : int
+    converged_ : bool
+
+    Examples
+    --------
+    >>> import latently as lt
+    >>> model = lt.Perceptron(shuffle=False).fit([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 1])
+    >>> model.coef_, model.intercept_, sum(model.mistakes_)
+    (array([[3., 2.]]), array([-4.]), 18)
+    """
+
+    average: bool = False
+    multi_class: str = "joint"
+    penalty: str | None = None
+    alpha: float = 1e-4
+    l1_ratio: float = 0.15
+    fit_intercept: bool = True
+    max_iter: int = 1000
+    tol: float | None = 1e-3
+    n_iter_no_change: int = 5
+    shuffle: bool = True
+    eta0: float = 1.0
+    standardize: bool | Literal["auto"] = "auto"
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
+    warm_start: bool = False
+    categorical: Sequence[Hashable] | None = None
+    numeric: Sequence[Hashable] | None = None
+    ignore: Sequence[Hashable] | None = None
+    handle_unknown: str = "error"
+    random_state: Seed = 0
+    n_jobs: int | None = None
+    verbose: bool = False
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from zero weights or, with `warm_start`, from the last fit."""
+        resumes = self.warm_start and self.__sklearn_is_fitted__()
+        read = self._read_batch if resumes else self._read_training
+        self._train(*read(X, y, sample_weight, scan=False), resumes=resumes, is_partial=False)
+        if not self.converged_ and self.tol is not None:
+            message = f"The perceptron was still improving after max_iter={self.max_iter} passes."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """One more pass, over these rows. The first call needs `classes`, unless `y` has all."""
+        if self.early_stopping:
+            raise ValueError("partial_fit makes one pass, so it cannot use early_stopping.")
+        table, fitted = self._read_batch(X, y, sample_weight, classes=classes, scan=False)
+        self._train(table, fitted, resumes=self.__sklearn_is_fitted__(), is_partial=True)
+        return self
+
+    def _train(self, table: Table, fitted: dict[str, Any], resumes: bool, is_partial: bool) -> None:
+        classes = fitted["classes_"]
+        require_classes(classes, is_partial)
+        table, rule = self._weigh_classes(table, classes), self._rule(len(classes))
+        if table.weights is not None or self.early_stopping:
+            self._scan(table)  # the passes would not meet every cell
+        if resumes:
+            state, scaling = self.optimizer_state_, Scaling(self.mean_, self.scale_)
+            iterate = Iterate(state["weights"].copy(), state["sums"].copy(), state["n_steps"])
+        else:
+            scaling = self._scaling(table, is_partial)
+            shape = len(classes) if len(classes) > 2 else 1, len(scaling.mean) + 1
+            iterate = Iterate(np.zeros(shape), np.zeros(shape))
+        try:
+            mistakes, converged = self._run(
+                table, Passes(table, scaling, rule), iterate, is_partial
+            )
+        except FloatingPointError:
+            self._scan(table)
+            raise ValueError(
+                "The weights overflowed. Lower eta0, or set standardize=True."
+            ) from None
+        weights = iterate.estimate(rule)
+        coef = weights[:, :-1] * scaling.factors
+        fitted |= {"coef_": coef, "intercept_": weights[:, -1] - coef @ scaling.mean}
+        fitted |= {"mean_": scaling.mean, "scale_": scaling.scale, "t_": iterate.n_steps + 1}
+        fitted |= {"n_iter_": len(mistakes), "converged_": converged}
+        fitted["mistakes_"] = [*(self.mistakes_ if resumes else ()), *mistakes]
+        self._publish(table.schema, fitted | {"optimizer_state_": vars(iterate)})
+
+    def _rule(self, n_classes: int) -> Rule:
+        alpha, l1_ratio = not_negative("alpha", self.alpha), not_negative("l1_ratio", self.l1_ratio)
+        if l1_ratio > 1:
+            raise ValueError(f"l1_ratio must be at most 1; got {self.l1_ratio!r}.")
+        shares = {"l2": 0.0, "l1": 1.0, "elasticnet": l1_ratio}
+        share = shares[one_of("penalty", self.penalty or "l2", shares)]
+        strength = alpha if self.penalty else 0.0
+        is_joint = one_of("multi_class", self.multi_class, ("joint", "ovr")) == "joint"
+        return Rule(
+            positive("eta0", self.eta0),
+            strength * (1 - share),
+            strength * share,
+            float(bool(self.fit_intercept)),
+            is_joint and n_classes > 2,
+            bool(self.average),
+        )
+
+    def _scaling(self, table: Table, is_partial: bool) -> Scaling:
+        design, wanted = Design(table.schema), self.standardize
+        if isinstance(wanted, str):
+            one_of("standardize", wanted, ("auto",))
+            wanted = self.shuffle and not is_partial
+        if not wanted:
+            return Scaling.identity(design.width)
+        rows = counted_rows(table)
+        some = table.take(rows[:: len(rows) // _SCALING_ROWS + 1])
+        mean, scale = Scaling.of(feature_moments(some, None, 1), design)
+        if len(some) < len(rows) and not scale.all():  # such a column may vary in other rows
+            mean, scale = Scaling.of(feature_moments(table, None, self.n_jobs), design)
+        if not np.isfinite(scale).all():
+            self._scan(table)
+        if self.fit_intercept:
+            return Scaling(mean, scale)
+        return Scaling(np.zeros_like(mean), np.hypot(mean, scale))
+
+    def _run(
+        self, table: Table, passes: Passes, iterate: Iterate, is_partial: bool
+    ) -> tuple[list[int], bool]:
+        stopping = Stopping(
+            1 if is_partial else whole_number("max_iter", self.max_iter),
+            None if self.tol is None else not_negative("tol", self.tol),
+            whole_number("n_iter_no_change", self.n_iter_no_change),
+        )
+        rows, held = counted_rows(table), None
+        rng = resumed_generator(self.random_state, iterate.n_steps)
+        if self.early_stopping:
+            rows, held = hold_out(rows, table.targets, self.validation_fraction, rng)
+        with progress("perceptron", self.verbose, "mistakes") as report:
+            return passes.run(iterate, rows, held, stopping, rng if self.shuffle else None, report)
+
+    def decision_function(self, X: Any) -> Array:
+        """The scores w·x + b: (n,) for two classes, where above 0 is the second, else (n, K)."""
+        table = self._read_new(X, scan=False)
+        design, coef = Design(table.schema), self.coef_.T
+
+        def score(block: Block) -> Array:
+            with np.errstate(all="ignore"):
+                return design.expand(block.X, self.mean_) @ coef + self.intercept_
+
+        scores = self._gather_rows(score, table.views(design.width - len(table.schema.names)))
+        if not np.isfinite(scores).all() or (design.schema.categories or not coef.all()):
+            self._scan(table)  # a missing label, or a cell that has no weight, leaves no trace
+        return scores[:, 0] if len(self.coef_) == 1 else scores
+
+    def predict(self, X: Any) -> Array:
+        """Each row's class, (n,)."""
+        scores = self.decision_function(X)
+        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
+
+    def summary(self) -> str:
+        """A readable table of the weights, and the count of mistakes."""
+        self._require_fit()
+        rows = [["", *map(str, self.classes_[-len(self.coef_) :])]]
+        terms = ["intercept", *Design(self._schema).names]
+        for term, weights in zip(terms, [self.intercept_, *self.coef_.T], strict=True):
+            rows.append([term, *(f"{weight:.6g}" for weight in weights)])
+        mistakes = self.mistakes_
+        ending = (
+            f"{sum(mistakes):,} mistakes in {len(mistakes):,} passes, {mistakes[-1]:,} in the last"
+        )
+        return f"{text_table(rows)}\n\n{ending}"

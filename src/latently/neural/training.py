@@ -1,0 +1,70 @@
+"""What the perceptron and the networks share in training."""
+
+from typing import Any
+
+import numpy as np
+
+from latently._core.arrays import Array, Seed, generator
+from latently._core.errors import listing
+from latently._core.supervised import SupervisedEstimator
+from latently._core.table import Table
+from latently.optimize.updates import fraction
+
+
+class Learner(SupervisedEstimator):
+    """Learns on standardised features, and keeps what it needs to carry on."""
+
+    mean_: Array
+    scale_: Array
+    optimizer_state_: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _scan(self, table: Table) -> None:
+        """Under `handle_unknown="missing"`, a fitted model lets labels be missing."""
+        schema, is_lenient = table.schema, getattr(self, "handle_unknown", None) == "missing"
+        if not (is_lenient and schema.categories and schema is vars(self).get("_schema")):
+            super()._scan(table)
+        elif places := [p for p, name in enumerate(schema.names) if name not in schema.categories]:
+            super()._scan(Table(schema.select(places), table.values[:, places]))
+
+
+def counted_rows(table: Table) -> Array:
+    """The rows with any weight. The others are not there at all, even to fill a minibatch."""
+    return np.arange(len(table)) if table.weights is None else np.flatnonzero(table.weights)
+
+
+def hold_out(
+    rows: Array, strata: Array | None, share: Any, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Rows to train on, and rows to validate on: that share of each stratum, but never all."""
+    share = fraction("validation_fraction", share)
+    order = rng.permutation(rows)
+    is_first = np.arange(len(order)) == 0
+    if strata is not None:
+        order = order[np.argsort(strata[order], kind="stable")]
+        is_first |= np.diff(strata[order], prepend=0) != 0
+    is_held = (np.diff(np.floor(share * np.arange(len(order) + 1) + 1e-9)) > 0) & ~is_first
+    if np.count_nonzero(is_held) < 2:
+        raise ValueError(
+            f"validation_fraction={share:g} of {len(rows)} rows is too few to stop early by."
+        )
+    return np.sort(order[~is_held]), np.sort(order[is_held])
+
+
+def resumed_generator(random_state: Seed, n_seen: int) -> np.random.Generator:
+    """The setting's generator, but another for each continuation, so that no order repeats."""
+    rng = generator(random_state)
+    return np.random.default_rng([int(rng.integers(2**63)), n_seen]) if n_seen else rng
+
+
+def require_classes(classes: Array, is_partial: bool) -> None:
+    """Refuse a target that has nothing to tell apart."""
+    if len(classes) < 2:
+        advice = " Name them all with classes= in the first call." if is_partial else ""
+        raise ValueError(
+            f"y holds only one class, {listing(classes.tolist())}, and two are needed.{advice}"
+        )
