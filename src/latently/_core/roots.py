@@ -1,0 +1,91 @@
+"""Covariance matrices held as roots: Z (m, d) stands for Z'Z, and may have far fewer rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import eigh
+from scipy.linalg.lapack import dpstrf, dsyevd
+
+from latently._core.arrays import Array
+from latently._core.devices import beside, is_on_device, namespace, to_host
+
+_RESOLVED = 1e-6  # of the largest eigenvalue; smaller ones lose too many digits in a Gram matrix
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+class Axes(NamedTuple):
+    """The leading eigenpairs of Z'Z."""
+
+    variances: Array  # (k,), falling
+    directions: Array  # (k, d), orthonormal
+    rest: float  # the sum of the other eigenvalues
+
+
+def is_constant(mean: Array, variance: Array) -> Array:
+    """The columns that vary by no more than the rounding of their mean."""
+    return variance <= (2 * _EPSILON * mean) ** 2
+
+
+def column_squares(root: Any) -> Array:
+    """The diagonal of Z'Z, from any device."""
+    if is_on_device(root):
+        return to_host(namespace(root).sum(root * root, axis=0))
+    return np.einsum("ij,ij->j", root, root)
+
+
+def root_of(covariance: Array) -> Array:
+    """A root with as many rows as the rank, each column accurate in its own units."""
+    spread = np.sqrt(covariance.diagonal())
+    inverse = 1 / np.where(spread > 0, spread, 1.0)
+    correlation = covariance * inverse[:, None] * inverse
+    factor, order, rank, _ = dpstrf(correlation.T, tol=16 * _EPSILON, overwrite_a=True)
+    root = np.zeros((max(rank, 1), len(spread)))
+    root[:rank, order - 1] = np.triu(factor[:rank])
+    return root * spread
+
+
+def leading_vectors(gram: Array, count: int) -> Array:
+    """The first eigenvectors of a symmetric matrix, as rows. It may be overwritten."""
+    size = len(gram)
+    if 8 * count < size:
+        wanted = (size - count, size - 1)
+        vectors = eigh(gram.T, subset_by_index=wanted, overwrite_a=True, check_finite=False)[1]
+    else:
+        vectors = dsyevd(gram.T, overwrite_a=True)[1]
+    return np.ascontiguousarray(vectors.T[::-1][:count])
+
+
+def principal_axes(root: Any, count: int) -> Axes:
+    """As accurate as an SVD of the root, at the cost of its Gram matrix, on any device."""
+    total = float(column_squares(root).sum())
+    variances, directions = np.zeros(count), np.zeros((count, root.shape[1]))
+    found, noise = 0, total * (4 * _EPSILON) ** 2
+    while found < count and total > noise:
+        # What is too small to resolve beside the largest is the largest of the next round.
+        left = leading_vectors(to_host(root @ root.T), min(count - found, root.shape[0]))
+        scaled = to_host(beside(root, left) @ root)
+        sizes = np.einsum("ij,ij->i", scaled, scaled)
+        kept = int(np.count_nonzero(sizes > _RESOLVED * sizes[0]))
+        new = slice(found, found + kept)
+        variances[new], directions[new] = sizes[:kept], scaled[:kept] / np.sqrt(sizes[:kept, None])
+        found, total = new.stop, total - sizes[:kept].sum()
+        if found < count or total < _RESOLVED * sizes[0]:
+            root = root - beside(root, left[:kept].T) @ beside(root, scaled[:kept])
+            root = _without(root, beside(root, directions[:found]))
+            total = float(column_squares(root).sum())
+    if found < count:  # no variance is left, so any other directions will do
+        others = np.random.default_rng(0).standard_normal((count - found, root.shape[1]))
+        others = _without(_without(others, directions[:found]), directions[:found])
+        directions[found:] = np.linalg.qr(others.T)[0].T
+    order = np.argsort(-variances, kind="stable")
+    return Axes(variances[order], directions[order], total if total > noise else 0.0)
+
+
+def with_fixed_signs(directions: Array) -> Array:
+    """Rows turned so that the largest entry of each is positive."""
+    largest = directions[np.arange(len(directions)), abs(directions).argmax(axis=1)]
+    return np.where(largest[:, None] < 0, -directions, directions)
+
+
+def _without(rows: Any, directions: Any) -> Any:
+    return rows - (rows @ directions.T) @ directions

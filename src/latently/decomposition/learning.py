@@ -1,0 +1,186 @@
+"""A factor model and its rows, as the EM driver sees them. Complete rows are read only once."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from latently._core.arrays import Array, divide
+from latently._core.moments import column_moments
+from latently._core.roots import is_constant, root_of
+from latently._core.table import Table
+from latently._core.workers import Workers
+from latently.decomposition.factors import Factors
+from latently.decomposition.profile import Profile, improved, spherical_optimum
+from latently.decomposition.spread import Spread, is_wide, usable_moments, wide_spread
+from latently.inference.problem import EMProblem
+
+_LEAST_UNIQUENESS, _LEAST_SHARED_NOISE = 1e-8, 1e-10  # of a column's variance
+_CONSTANT_NOISE = 1e-6  # a constant column has no scale, so any number would do
+_START_ROWS, _DOUBTFUL_STARTS = 2048, 12
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table, with a summary that is exact if no cell is missing, and else fit for a start."""
+
+    table: Table
+    spread: Spread
+    variances: Array  # (d,): of the observed cells, and 0 for a constant column
+    gaps_a_row: float | None  # None if the summary is exact
+
+    @classmethod
+    def measure(cls, table: Table, workers: Workers) -> "Rows":
+        """The table need not have been scanned."""
+        if is_wide(table):
+            spread = wide_spread(table)
+        else:
+            moments = usable_moments(table, workers)
+            spread = None if moments is None else Spread.of_moments(moments)
+        if spread is not None:
+            return cls(table, spread, spread.variances, None)
+        table.schema.scan(table.values)
+        table.refuse_empty_columns()
+        apart = workers.fold(
+            lambda block: column_moments(block.X, block.row_weights[:, None]), table.blocks(1)
+        )
+        mean, variances = apart.mean[0], divide(apart.scatter, apart.weight)[0]
+        variances[is_constant(mean, variances)] = 0.0
+        gaps = float((1 - apart.weight / table.total_weight).sum())
+        return cls(table, _rough_spread(table, mean, variances), variances, gaps)
+
+
+def _rough_spread(table: Table, mean: Array, variances: Array) -> Spread:
+    """From some rows with their gaps at the mean, stretched to each column's variance."""
+    count = min(len(table), max(_START_ROWS, 4 * len(mean)))
+    block = table.take(np.linspace(0, len(table) - 1, count).astype(np.intp)).as_block()
+    root = np.nan_to_num(block.X - mean) * np.sqrt(block.row_weights)[:, None]
+    root *= np.sqrt(divide(variances, (root**2).sum(axis=0)))
+    return Spread(table.total_weight, mean, root_of(root.T @ root) if count > len(mean) else root)
+
+
+@dataclass(frozen=True)
+class Form:
+    """What is to be fitted, and how."""
+
+    count: int
+    shared_noise: bool
+    init: Mapping[str, Array]  # by the fields of `Factors`
+    fixed: Collection[str]
+    is_plain: bool  # textbook steps, with the factors as missing data, instead of exact ones
+    starts_at_random: bool
+
+
+class FactorProblem(EMProblem[Factors]):
+    """Complete rows, whose statistics are their `Spread` whatever the parameters."""
+
+    def __init__(self, rows: Rows, form: Form) -> None:
+        self.rows, self.form = rows, form
+        self.blocks, self.n_rows = [rows.spread], len(rows.table)
+        self._held = {name: form.init[name] for name in form.fixed}
+        variances, varies = rows.variances, rows.variances > 0
+        self._scale = np.sqrt(np.where(varies, variances, 1.0))
+        if form.shared_noise and varies.any():
+            # The factors may take up the largest columns whole, and leave the noise to the next.
+            ordered = np.sort(variances[varies])[::-1]
+            least = _LEAST_SHARED_NOISE * ordered[min(form.count, len(ordered) - 1)]
+            self.floor = np.full(len(variances), least)
+        else:
+            self.floor = np.where(varies, _LEAST_UNIQUENESS * variances, _CONSTANT_NOISE)
+
+    @property
+    def total_weight(self) -> float:
+        return self.rows.spread.weight
+
+    def e_step(self, params: Factors, block: Any) -> tuple[Any, float]:
+        distance = params.distances(block.root_about(params.mean)).sum()
+        return block, block.weight * (params.given_complete.log_normalizer - distance / 2)
+
+    def m_step(self, statistics: Any, params: Factors) -> Factors:
+        mean = self._held.get("mean", statistics.mean)
+        root = statistics.root_about(mean)
+        if self.form.is_plain or "components" in self._held:
+            return self._plain_step(root, mean, params)
+        components, noise = self._exact_step(root, params.noise)
+        # Any rotation is as likely. The nearest one lets the steps be extrapolated.
+        left, _, right = np.linalg.svd((params.components / noise) @ components.T)
+        return Factors(left @ right @ components, mean, noise)
+
+    def _exact_step(self, root: Array, noise: Array) -> tuple[Array, Array]:
+        if "noise" in self._held:
+            return Profile(root, self.form.count, noise).components, noise
+        if self.form.shared_noise:
+            components, variance = spherical_optimum(root, self.form.count, self.floor[0])
+            return components, np.full(len(noise), variance)
+        best = improved(Profile(root, self.form.count, np.maximum(noise, self.floor)), self.floor)
+        return best.components, best.noise
+
+    def _plain_step(self, root: Array, mean: Array, params: Factors) -> Factors:
+        gain, covariance, _ = params.given_complete
+        scores, components = root @ gain, params.components
+        if "components" not in self._held:
+            components = np.linalg.solve(scores.T @ scores + covariance, scores.T @ root)
+        squares = ((root - scores @ components) ** 2).sum(axis=0)
+        squares += (covariance @ components * components).sum(axis=0)
+        return Factors(components, mean, self._noise_from(squares, np.ones(len(mean))))
+
+    def _noise_from(self, squares: Array, counts: Array) -> Array:
+        if "noise" in self._held:
+            return self._held["noise"]
+        noise = squares.sum() / counts.sum() if self.form.shared_noise else divide(squares, counts)
+        return np.maximum(noise, self.floor)
+
+    def start(self, rng: np.random.Generator, attempt: int) -> Factors:
+        spread, form = self.rows.spread, self.form
+        variances, size = self.rows.variances, len(spread.mean)
+        if form.starts_at_random or "components" in form.init:
+            shape = (form.count, size)
+            components = rng.standard_normal(shape) * np.sqrt(variances / (2 * form.count))
+            noise = self._noise_from(variances / 2, np.ones(size))
+        elif "noise" in form.init:
+            noise = form.init["noise"]
+            components = Profile(spread.root, form.count, noise).components
+        elif attempt == 0 and not form.shared_noise:
+            components, noise = self._first.components, self._first.noise
+        else:
+            shares = rng.uniform(0.05, 1, size) ** 2
+            components, noise = self._exact_step(spread.root, shares * variances)
+        return replace(Factors(components, spread.mean, noise), **form.init)
+
+    @cached_property
+    def _first(self) -> Profile:
+        """The optimum nearest to the principal components of the standardised columns."""
+        root, count = self.rows.spread.root, self.form.count
+        components, shared = spherical_optimum(root / self._scale, count, _LEAST_UNIQUENESS)
+        shares = np.maximum(1 - (components**2).sum(axis=0), shared / 10)
+        noise = np.maximum(shares * self.rows.variances, self.floor)
+        return improved(Profile(root, count, noise), self.floor)
+
+    def usual_starts(self) -> int:
+        """Rival optima arise where a factor is weak, or is spent on a single column."""
+        form = self.form
+        if form.shared_noise or form.starts_at_random or form.init.keys() - {"mean"}:
+            return 1
+        is_sound = self._first.is_clear_cut and not self.on_floor(self._first.noise).any()
+        return (
+            1 if is_sound else int(np.clip(2e7 // self._first.root.size**1.5, 2, _DOUBTFUL_STARTS))
+        )
+
+    def on_floor(self, noise: Array) -> Array:
+        """The columns that vary, yet are left with no noise."""
+        return (noise < 2 * self.floor) & (self.rows.variances > 0)
+
+    def to_coordinates(self, params: Factors) -> Array:
+        centred = params.mean - self.rows.spread.mean
+        return (
+            np.vstack([params.components, centred, np.sqrt(params.noise)]) / self._scale
+        ).ravel()
+
+    def from_coordinates(self, coordinates: Array, like: Factors) -> Factors:
+        values = coordinates.reshape(-1, len(self._scale)) * self._scale
+        noise = self._noise_from(values[-1] ** 2, np.ones(len(self._scale)))
+        return replace(
+            Factors(values[:-2], values[-2] + self.rows.spread.mean, noise), **self._held
+        )

@@ -1,0 +1,147 @@
+"""The likeliest factors for a covariance Z'Z: in closed form given the noise, and by Newton for it.
+
+Divide each column of Z by its noise's deviation. The likeliest components are then the leading
+eigenvectors, and the likelihood depends on the noise alone. Steps are fractions of each noise
+variance, so they know no units, and they reach or leave a Heywood case's bound at once.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from latently._core.arrays import Array
+from latently._core.roots import column_squares, leading_vectors, principal_axes
+
+_LARGEST_BY_NEWTON = 160  # columns; with more, each one's noise hardly bears on another's
+_MOST_STEPS, _MOST_HALVINGS = 100, 12
+_NEAR, _ARRIVED = 0.1, 1e-14  # gains a row
+_SHRINKAGE = 1e-2  # the least that a step leaves of a noise variance
+_RIDGE = 1e-7
+
+
+def spherical_optimum(root: Array, count: int, floor: float) -> tuple[Array, float]:
+    """The likeliest components and noise variance, if all columns share that."""
+    size = root.shape[1]
+    variances, directions, rest = principal_axes(root, count)
+    # With as many factors as columns, the last one and the noise are one and the same.
+    noise = max(rest / (size - count) if count < size else variances[-1], floor)
+    return directions * np.sqrt(np.maximum(variances - noise, 0))[:, None], noise
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The likeliest `count` components for this noise (d,), and how the fit varies with it."""
+
+    root: Array
+    count: int
+    noise: Array
+
+    @cached_property
+    def _spectrum(self) -> tuple[Array, Array, int]:
+        """Eigenvalues, the root turned to lie along the eigenvectors, and how many are factors.
+
+        Of many columns only the leading rows are turned, and the rest is what they leave.
+        """
+        scaled = self.root / np.sqrt(self.noise)
+        wanted = len(scaled) if self._is_narrow else min(self.count + 1, len(scaled))
+        left = leading_vectors(scaled @ scaled.T, wanted)
+        turned = left @ scaled
+        if wanted < len(scaled):
+            scaled -= left.T @ turned
+            turned = np.vstack([turned, np.sqrt(column_squares(scaled))])
+        values = np.einsum("ij,ij->i", turned, turned)
+        return values, turned, int(np.count_nonzero(values[: min(self.count, wanted)] > 1))
+
+    @property
+    def _is_narrow(self) -> bool:
+        return len(self.noise) <= _LARGEST_BY_NEWTON
+
+    @cached_property
+    def loss(self) -> float:
+        """Minus twice the log-likelihood of a row, but for a constant."""
+        values, _, used = self._spectrum
+        return np.log(self.noise).sum() + np.log(values[:used]).sum() + used + values[used:].sum()
+
+    @property
+    def components(self) -> Array:
+        """(count, d). Those that explain nothing are zero."""
+        values, turned, used = self._spectrum
+        components = np.zeros((self.count, len(self.noise)))
+        components[:used] = turned[:used] * np.sqrt(1 - 1 / values[:used, None])
+        return components * np.sqrt(self.noise)
+
+    @property
+    def is_clear_cut(self) -> bool:
+        """Whether the last factor stands well above what is left, so that no other could serve."""
+        values, _, used = self._spectrum
+        return used < self.count or used == len(values) or values[used - 1] > 3 * values[used] - 1
+
+    def steps(self, floor: Array) -> Iterator[tuple[Array, float]]:
+        """Relative changes of the noise, the most promising first, each with its slope."""
+        values, turned, used = self._spectrum
+        head, tail = turned[:used] / np.sqrt(values[:used, None]), turned[used:]
+        left_over = np.maximum(1 - column_squares(head), 1e-12)
+        gradient = left_over - column_squares(tail)
+        least = np.maximum(floor / self.noise, _SHRINKAGE) - 1
+        alone = np.maximum(-gradient / left_over**2, least)
+        if self._is_narrow and -gradient @ alone > _ARRIVED:
+            for curvature in self._curvatures(head, tail, is_near=-gradient @ alone < _NEAR):
+                step = _bounded_step(curvature, gradient, left_over, least)
+                if step is not None and gradient @ step < 0:
+                    yield step, gradient @ step
+        yield alone, gradient @ alone
+
+    def _curvatures(self, head: Array, tail: Array, is_near: bool) -> Iterator[Array]:
+        """The Hessian, and its expectation, which is safer from afar."""
+        values, _, used = self._spectrum
+        rest = np.eye(head.shape[1]) - head.T @ head
+        if is_near:
+            gaps = np.maximum(values[:used, None] - values[used:], 1e-10)
+            pairs = (head[:, None] * tail).reshape(-1, head.shape[1])
+            mixing = (pairs.T * (2 * (1 - values[used:]) / gaps).ravel()) @ pairs
+            yield rest * (2 * tail.T @ tail - rest) + mixing
+        yield rest * rest
+
+
+def improved(profile: Profile, floor: Array) -> Profile:
+    """The optimum that lies downhill, with no noise variance under its floor."""
+    for _ in range(_MOST_STEPS):
+        better = _descend(profile, floor)
+        if better is None:
+            break
+        profile = better
+    return profile
+
+
+def _descend(profile: Profile, floor: Array) -> Profile | None:
+    for step, slope in profile.steps(floor):
+        for halvings in range(_MOST_HALVINGS):
+            length = 0.5**halvings
+            if -slope * length < _ARRIVED * len(step):
+                return None
+            noise = np.maximum(profile.noise * (1 + length * step), floor)
+            trial = Profile(profile.root, profile.count, noise)
+            if trial.loss < profile.loss + 0.1 * length * slope:
+                return trial
+    return None
+
+
+def _bounded_step(curvature: Array, gradient: Array, scale: Array, least: Array) -> Array | None:
+    """Newton's step, with those that would pass `least` held there. None if not convex."""
+    curvature = curvature / scale / scale[:, None]
+    curvature.flat[:: len(scale) + 1] += _RIDGE
+    pull, bounds = -gradient / scale, least * scale
+    held = (least > -1e-9) & (gradient > 0)
+    while True:
+        free, step = np.flatnonzero(~held), np.where(held, bounds, 0.0)
+        if len(free):
+            rows = curvature[free]
+            _, step[free], failed = dposv(rows[:, free], pull[free] - rows @ step)
+            if failed:
+                return None
+        if not (beyond := step < bounds).any():
+            return step / scale
+        held |= beyond

@@ -1,0 +1,78 @@
+"""What PCA and the factor models share: rows of numbers, mapped to a few components and back."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from latently._core.arrays import Array
+from latently._core.checks import fits_in_memory
+from latently._core.column_types import refuse_named_ids
+from latently._core.devices import as_float64, beside, namespace
+from latently._core.estimator import TableEstimator
+from latently._core.row_scores import RowScores
+from latently._core.schema import Schema
+from latently._core.table import Table
+from latently.decomposition.factors import Factors
+
+
+class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowScores, TableEstimator):
+    """Tables are not scanned on the way in: a bad cell shows in the result, and is named then."""
+
+    components_: Array
+    mean_: Array
+
+    def _factors(self) -> Factors:
+        """The density, as the attributes now stand."""
+        raise NotImplementedError
+
+    def get_covariance(self) -> Array:
+        """The columns' covariance under the model, (d, d)."""
+        return self._with_room_for_matrix().covariance()
+
+    def get_precision(self) -> Array:
+        """The inverse of `get_covariance`."""
+        return self._with_room_for_matrix().precision()
+
+    def _with_room_for_matrix(self) -> Factors:
+        factors = self._factors()
+        size = len(factors.mean)
+        fits_in_memory(2 * size**2, f"A matrix of {size:,} columns", "Use components_ instead.")
+        return factors
+
+    def _read_training(self, X: Any, sample_weight: Any) -> Table:
+        columns = self._columns(X)
+        names = self._modelled_columns(columns)
+        if columns.frame is not None:
+            refuse_named_ids(columns, names)
+        schema = Schema.learn(columns, dict.fromkeys(names, "numeric"), {})
+        return self._read(schema, columns, sample_weight, scan=False)
+
+    def _read_new(self, X: Any, sample_weight: Any = None) -> Table:
+        self._require_fit()
+        return self._read(self._schema, self._columns(X), sample_weight, scan=False)
+
+    def _restore(self, X: Any, matrix: Array) -> Any:
+        """mean + X @ matrix, for scores in an array or a frame."""
+        columns, places = self._columns(X), tuple(range(len(matrix)))
+        if len(columns.names) != len(matrix):
+            raise ValueError(
+                f"X has {len(columns.names)} columns, but the model has {len(matrix)} components."
+            )
+        size = columns.n_rows * matrix.shape[1]
+        fits_in_memory(size, f"{columns.n_rows:,} restored rows", "Ask for them in parts.")
+        scores = Schema(places, places).encode(columns, type(self).__name__)
+        rows = as_float64(scores) @ beside(scores, matrix)
+        rows += beside(scores, self.mean_)
+        return namespace(rows).astype(rows, scores.dtype, copy=False)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+
+def given_schema(mean: Any, columns: Sequence[Hashable] | None) -> Schema:
+    """The columns of a model that is built from its parameters."""
+    names = tuple(range(np.size(mean)) if columns is None else columns)
+    return Schema(names, names, library=None if columns is None else "pandas")

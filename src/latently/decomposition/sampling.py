@@ -1,0 +1,5 @@
+"""A factor model's posterior, by Gibbs sampling."""
+
+
+class SampledFactors:
+    """Adds `sample_posterior`."""
