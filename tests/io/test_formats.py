@@ -80,7 +80,7 @@ def test_a_refused_save_leaves_the_old_file(folder):
     with pytest.raises(ValueError, match="BIF cannot hold"):
         lt.save(renamed(random_network(0, count=4), ['"', "b", "c", "d"]), path)
     assert path.read_text() == "old"
-    with pytest.raises(ValueError, match=r"must end in \.bif"):
+    with pytest.raises(ValueError, match=r"must end in .* \.bif"):
         lt.load(folder / "n.txt")
     with pytest.raises(TypeError, match="holds a BayesianNetwork"):
         lt.save(lt.KMeans(), path)

@@ -20,6 +20,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             if target.exists():
                 shutil.copymode(target, partial)
             yield file
+            file.flush()
+            os.fsync(file.fileno())  # or a crash could leave the new name on an empty file
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)

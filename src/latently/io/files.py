@@ -10,16 +10,17 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import latently
 from latently._core.errors import TooLargeError
 from latently._core.files import replacing
-from latently.bayesnet import BayesianNetwork
 from latently.io.text import FormatError, Passage
 
 MOST_BYTES = 2**27
 _GZIP_MARK = b"\x1f\x8b"
 
-# By extension, the module with the format's `read`, `write` and `NAME`.
+# By extension, the module with the format's `read` and `write`. All but ours hold only networks.
 _FORMATS = {
+    ".ltm": "ltm",
     ".bif": "bif",
     ".xmlbif": "xmlbif",
     ".bifxml": "xmlbif",
@@ -30,30 +31,37 @@ _FORMATS = {
 }
 
 
-def load(path: str | os.PathLike[str], *, encoding: str | None = None) -> BayesianNetwork:
-    """Read a model. The extension picks the format, and `.gz` may follow it.
+def load(path: str | os.PathLike[str], *, encoding: str | None = None, **supplied: Any) -> Any:
+    """Read a model. The extension picks the format. No code in the file is ever run.
 
-    Networks are read from `.bif`, `.xmlbif` (`.xml`, `.bifxml`), `.net`, `.xdsl` and `.uai`, in
-    time linear in the file's size. A bad file raises a `ValueError` that gives the line.
+    `.ltm` holds any model. Networks are also read from `.bif`, `.xmlbif` (`.xml`, `.bifxml`),
+    `.net`, `.xdsl` and `.uai`, which `.gz` may follow. The time is linear in the file's size. A bad
+    file raises a `ValueError` that names the cause.
 
     Parameters
     ----------
     path : str or path
     encoding : str, optional
-        UTF-8 by default, or what a byte-order mark or an XML file declares.
+        Of a network's text. UTF-8 by default, or what a byte-order mark or an XML file declares.
+    **supplied
+        Your own code that the model held: a function under the name of its setting, as in `f=move`,
+        and a class under its own name. Without them, the error lists what is needed.
 
     Examples
     --------
     >>> import tempfile, latently as lt
-    >>> coin = lt.BayesianNetwork.from_params(states={"c": ["H", "T"]}, tables={"c": [0.4, 0.6]})
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     lt.save(coin, f"{folder}/coin.bif.gz")
-    ...     lt.load(f"{folder}/coin.bif.gz").marginals()
-    {'c': {'H': 0.4, 'T': 0.6}}
+    ...     lt.save(lt.Poisson().fit([2, 4, 3]), f"{folder}/visits.ltm")
+    ...     lt.load(f"{folder}/visits.ltm").rates_
+    array([[3.]])
     """
     path = Path(path)
     reader = format_of(path)
     with _naming(path):
+        if _is_ours(path):
+            return reader.read(path, supplied)
+        if supplied:
+            raise TypeError(f"load got the unexpected argument {', '.join(supplied)}.")
         return reader.read(_read_bytes(path), encoding).build()
 
 
@@ -68,30 +76,44 @@ def load_evidence(path: str | os.PathLike[str]) -> dict[int, int]:
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a model in the format that the extension names, as `load` lists them.
 
-    Every probability is written to full precision. Names and labels are written as text, and a
-    format that cannot hold one is refused. An existing file is replaced only by a complete one.
+    Every number is written to full precision, and an existing file is replaced only by a complete
+    one. `.ltm` keeps settings, parameters, column names and labels as they are. The networks'
+    formats hold names and labels as text, and one that cannot hold them is refused.
     """
     path = Path(path)
-    writer = format_of(path)
-    if not isinstance(model, BayesianNetwork):
-        raise TypeError(f"{writer.NAME} holds a BayesianNetwork; got {type(model).__name__}.")
+    writer = format_of(path, type(model))
     if not path.parent.is_dir():
         raise FileNotFoundError(f"{path}: there is no folder {path.parent}")
     if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
         raise PermissionError(f"{path}: is not an ordinary file that may be written")
-    content = "".join(f"{line}\n" for line in writer.write(model._current())).encode()
-    with _naming(path):
-        _check_size(len(content))
-    with replacing(path) as file:
-        file.write(gzip.compress(content, 6, mtime=0) if _is_gzipped(path) else content)
+    with _naming(path), replacing(path) as file:
+        if _is_ours(path):
+            writer.write(model, file)
+        else:
+            content = "".join(f"{line}\n" for line in writer.write(model._current())).encode()
+            _check_size(len(content))
+            file.write(gzip.compress(content, 6, mtime=0) if _is_gzipped(path) else content)
 
 
-def format_of(path: Path) -> ModuleType:
-    """The module for a file's format."""
+def format_of(path: Path, holding: type | None = None) -> ModuleType:
+    """The module for a file's format, which must be able to hold a model of that class."""
     extension = (path.with_suffix("") if _is_gzipped(path) else path).suffix.lower()
-    if extension not in _FORMATS:
-        raise ValueError(f"{path}: the name must end in {', '.join(_FORMATS)}, or those and .gz")
-    return importlib.import_module(f"latently.io.{_FORMATS[extension]}")
+    if extension not in _FORMATS or (extension == ".ltm" and _is_gzipped(path)):
+        ours, *others = _FORMATS
+        raise ValueError(
+            f"{path}: the name must end in {ours}, or for a network in {', '.join(others)}, "
+            "or those and .gz"
+        )
+    module = importlib.import_module(f"latently.io.{_FORMATS[extension]}")
+    if holding and not _is_ours(path) and not issubclass(holding, latently.BayesianNetwork):
+        raise TypeError(
+            f"{module.NAME} holds a BayesianNetwork; got {holding.__name__}. Save it as .ltm."
+        )
+    return module
+
+
+def _is_ours(path: Path) -> bool:
+    return path.suffix.lower() == ".ltm"
 
 
 def _is_gzipped(path: Path) -> bool:

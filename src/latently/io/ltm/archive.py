@@ -1,0 +1,115 @@
+"""The container: a zip file of one JSON manifest, and a NumPy file for each array."""
+
+import json
+import math
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+import latently
+from latently._core.arrays import Array
+from latently._core.checks import fits_in_memory
+from latently._core.errors import TooLargeError
+from latently.io.text import FormatError
+
+VERSION = 1
+MOST_MANIFEST_BYTES = 2**27
+ARRAY_KINDS = "biufcSUmM"  # of dtype: none that could hold an object
+
+_FORMAT, _MANIFEST = "latently model", "model.json"
+# What zipfile, json, NumPy or a model's own checks raise on content that is not as we wrote it.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, RuntimeError),
+    *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError),
+)
+
+
+class Refusal(FormatError):
+    """A file that is not loaded, for a reason other than damage."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(None, problem)
+
+
+def write(file: BinaryIO, content: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+    """Write the manifest and the arrays. The same content gives the same bytes."""
+    heading = {"format": _FORMAT, "version": VERSION, "written_by": latently.__version__}
+    manifest = json.dumps({**heading, **content}, allow_nan=False).encode()
+    _check_manifest(len(manifest))
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest, zipfile.ZIP_DEFLATED)
+        for name, array in arrays.items():
+            member = zipfile.ZipInfo(name)
+            member.file_size = array.nbytes  # from which zipfile sees whether it needs 64 bits
+            with archive.open(member, "w") as part:
+                np.lib.format.write_array(part, array, version=(1, 0), allow_pickle=False)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[tuple[dict[str, Any], Callable[[str], Array]]]:
+    """The manifest, and a function that reads an array. A failure within counts as damage."""
+    with path.open("rb") as file:
+        if not zipfile.stringFileHeader.startswith(file.read(4)):  # type: ignore[attr-defined]
+            raise Refusal("This is not a .ltm file, which is a zip archive.")
+        try:
+            with zipfile.ZipFile(file) as archive:
+                _check_members(archive, path.stat().st_size)
+                unread = {member.filename: member for member in archive.infolist()}
+                yield _read_manifest(archive), lambda name: _read_array(archive, unread.pop(name))
+        except (Refusal, TooLargeError):
+            raise
+        except _DAMAGE as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+            raise Refusal(f"The file is damaged or cut short ({cause}).") from None
+
+
+def _check_manifest(n_bytes: int) -> None:
+    if n_bytes > MOST_MANIFEST_BYTES:
+        limit = f"{MOST_MANIFEST_BYTES >> 20} MiB"
+        raise TooLargeError(f"The file is too large: beside its arrays, it may unpack to {limit}.")
+
+
+def _check_members(archive: zipfile.ZipFile, n_bytes: int) -> None:
+    """Refuse, before unpacking anything, a file that would swell or that memory cannot hold."""
+    members = archive.infolist()
+    if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
+        raise ValueError("it is packed by an unknown method")
+    unpacked = sum(member.file_size for member in members)
+    _check_manifest(unpacked - n_bytes)
+    fits_in_memory(unpacked // 8, "The model", "Load it on a larger one.")
+
+
+def _read_manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
+    if _MANIFEST not in archive.namelist():
+        raise Refusal(f"This is not a .ltm file, or a damaged one: it has no {_MANIFEST}.")
+    size = archive.getinfo(_MANIFEST).file_size
+    _check_manifest(size)
+    with archive.open(_MANIFEST) as part:
+        manifest = json.loads(part.read(size))
+    if manifest["format"] != _FORMAT:
+        raise Refusal("This is not a .ltm file.")
+    if manifest["version"] > VERSION:
+        raise Refusal(
+            f"The file is in version {manifest['version']} of the format, which is newer than the "
+            f"version {VERSION} that latently {latently.__version__} reads. Upgrade latently."
+        )
+    return manifest
+
+
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+    with archive.open(member) as part:
+        # NumPy would allocate whatever the header claims, so the claim is checked first.
+        np.lib.format.read_magic(part)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(part)
+        n_bytes = math.prod(shape) * dtype.itemsize
+        if dtype.kind not in ARRAY_KINDS or part.tell() + n_bytes != member.file_size:
+            raise ValueError(f"{member.filename} is not a plain array of the size that it claims")
+        part.seek(0)
+        array = np.lib.format.read_array(part, allow_pickle=False)
+    return array.astype(dtype.newbyteorder("="), copy=False)

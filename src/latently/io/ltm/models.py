@@ -1,0 +1,97 @@
+"""A model as sections of named values, and the model again from those.
+
+Every model has `settings`. A fitted one adds `columns` and `attributes`, and some a `structure`.
+"""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import latently
+from latently._core.errors import listing
+from latently._core.schema import Schema
+from latently.io.ltm.archive import Refusal
+from latently.io.ltm.structures import structures_of
+
+Sections = Mapping[str, dict[str, Any]]
+
+_FROM_COLUMNS = ("n_features_in_", "feature_names_in_", "column_types_", "categories_")
+_FRAME_LIBRARIES = (None, "pandas", "polars", "pyarrow")
+
+
+def describe(model: Any) -> Sections:
+    """All that a file holds of an estimator, a kernel or a prior."""
+    sections = {"settings": _settings(model)}
+    schema = vars(model).get("_schema", vars(model).get("_about"))
+    if schema is not None:
+        sections["columns"] = _describe_columns(schema)
+    attributes = {
+        name: value
+        for name, value in vars(model).items()
+        if _is_fitted_name(name) and (schema is None or name not in _FROM_COLUMNS)
+    }
+    if attributes:
+        structure: dict[str, Any] = {}
+        for part in structures_of(type(model)):
+            attributes |= {f"{name}_": value for name, value in part.parameters(model).items()}
+            structure |= part.describe(model)
+        sections |= {"attributes": attributes} | ({"structure": structure} if structure else {})
+    return sections
+
+
+def build(kind: type, sections: Sections) -> Any:
+    """The inverse of `describe`."""
+    settings, attributes = sections["settings"], sections.get("attributes", {})
+    _check_settings(kind, settings)
+    if strays := [name for name in attributes if not _is_fitted_name(name)]:
+        raise ValueError(f"{listing(strays)} is no fitted attribute")
+    schema = _read_columns(sections["columns"]) if "columns" in sections else None
+    if schema is not None and dataclasses.is_dataclass(kind):
+        return kind(**settings, _about=schema)  # a posterior, which serves as a prior
+    model = kind(**settings)
+    if schema is None:
+        vars(model).update(attributes)
+        return model
+    model._publish(schema, attributes)
+    for part in structures_of(kind):
+        part.restore(model, sections.get("structure", {}))
+    return model
+
+
+def _settings(model: Any) -> dict[str, Any]:
+    if hasattr(model, "get_params"):
+        return model.get_params(deep=False)
+    return {f.name: getattr(model, f.name) for f in dataclasses.fields(model) if f.name[0] != "_"}
+
+
+def _is_fitted_name(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
+def _check_settings(kind: type, settings: Mapping[str, Any]) -> None:
+    known = inspect.signature(kind).parameters
+    if unknown := [name for name in settings if name not in known or name[0] == "_"]:
+        raise Refusal(
+            f"The file gives {kind.__name__} the setting {listing(unknown)}, which it lacks in "
+            f"latently {latently.__version__}. If a newer release wrote it, upgrade latently."
+        )
+
+
+def _describe_columns(schema: Schema) -> dict[str, Any]:
+    return {
+        "input": list(schema.input_names),
+        "modelled": list(schema.names),
+        "categories": schema.categories,
+        "frame": schema.library if schema.library in _FRAME_LIBRARIES else "pandas",
+    }
+
+
+def _read_columns(columns: Mapping[str, Any]) -> Schema:
+    # `sample` imports the library, so a file must not be free to name any.
+    if columns["frame"] not in _FRAME_LIBRARIES:
+        raise ValueError(f"{columns['frame']!r} is no library of frames")
+    names, input_names = tuple(columns["modelled"]), tuple(columns["input"])
+    if not {*columns["categories"]} <= {*names} <= {*input_names}:
+        raise ValueError("its lists of columns disagree")
+    return Schema(names, input_names, columns["categories"], columns["frame"])

@@ -1,0 +1,130 @@
+"""Files of earlier releases, and bad ones."""
+
+import io
+import json
+import pickle
+import zipfile
+
+import numpy as np
+import pytest
+
+import latently as lt
+from latently.io.ltm import archive
+
+
+@pytest.fixture
+def path(tmp_path):
+    model = lt.GaussianMixture.from_params(weights=[0.25, 0.75], means=[0, 5], covariances=[1, 2])
+    lt.save(model, tmp_path / "model.ltm")
+    return tmp_path / "model.ltm"
+
+
+def rewrite(path, change=lambda manifest: None, **members):
+    with zipfile.ZipFile(path) as old:
+        content = {name: old.read(name) for name in old.namelist()}
+    manifest = json.loads(content["model.json"])
+    change(manifest)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as new:
+        for name, part in (content | {"model.json": json.dumps(manifest)} | members).items():
+            new.writestr(name, part)
+    return path
+
+
+def test_other_tools_can_read_and_repack_a_file(path):
+    with np.load(path) as members:
+        means = json.loads(members["model.json"])["model"]["attributes"]["means_"]
+        assert members[means["array"]].tolist() == [[0], [5]]
+    assert lt.load(rewrite(path)).means_.tolist() == [[0], [5]]
+
+
+def test_a_file_cut_anywhere_is_refused(path):
+    whole = path.read_bytes()
+    for length in range(0, len(whole), 13):
+        path.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match=r"model\.ltm: The file is damaged or cut short"):
+            lt.load(path)
+
+
+def test_a_changed_byte_is_refused_or_harmless(path):
+    whole, score, refusals = path.read_bytes(), lt.load(path).score([1.0, 4.0]), []
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x41]) + whole[place + 1 :])
+        try:
+            assert lt.load(path).score([1.0, 4.0]) == score
+        except ValueError as error:
+            refusals.append(str(error))
+    assert len(refusals) > len(whole) / 2
+    assert all(refusal.startswith(str(path)) for refusal in refusals)
+
+
+def put(*keys, value):
+    def change(manifest):
+        for key in keys[:-1]:
+            manifest = manifest[key]
+        manifest[keys[-1]] = value
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (put("version", value=2), "version 2 .* newer .* Upgrade"),
+        (put("format", value="other"), r"not a \.ltm file"),
+        (put("model", "class", value="Transformer"), "class 'Transformer'.*upgrade"),
+        (put("model", "class", value="io.files.save"), "class 'io.files.save'"),
+        (put("model", "settings", "depth", value=1), "setting 'depth'.*upgrade"),
+        (put("model", "settings", "init", value={"tensor": []}), "unknown kind 'tensor'"),
+        (put("model", "attributes", "predict", value=1), "damaged.*no fitted attribute"),
+        (put("model", "attributes", "weights_", value=[2, 2]), "damaged.*weights must be"),
+        (put("model", "attributes", "means_", value={"array": "gone"}), "damaged.*lacks 'gone'"),
+        (put("model", "columns", "frame", value="os"), "damaged.*no library of frames"),
+        (put("model", "structure", value={}), "damaged.*lacks 'family'"),
+        (put("model", value=[]), "damaged.*holds no model"),
+    ],
+)
+def test_a_manifest_that_is_newer_or_wrong(path, change, message):
+    with pytest.raises(ValueError, match=message):
+        lt.load(rewrite(path, change))
+
+
+def test_pickles_are_never_read(path):
+    objects = io.BytesIO()
+    np.save(objects, np.array([None]), allow_pickle=True)
+    with pytest.raises(ValueError, match="not a plain array"):
+        lt.load(rewrite(path, **{"arrays/0.npy": objects.getvalue()}))
+    path.write_bytes(pickle.dumps(lt.KMeans()))
+    with pytest.raises(ValueError, match=r"not a \.ltm file"):
+        lt.load(path)
+
+
+def test_an_array_that_claims_more_than_it_holds(path):
+    header = io.BytesIO()
+    claim = {"descr": "<f8", "fortran_order": False, "shape": (10**13,)}
+    np.lib.format.write_array_header_1_0(header, claim)
+    with pytest.raises(ValueError, match="size that it claims"):
+        lt.load(rewrite(path, **{"arrays/0.npy": header.getvalue()}))
+
+
+def test_a_file_that_swells_or_nests_without_end(path, monkeypatch):
+    with pytest.raises(ValueError, match="damaged"):
+        lt.load(rewrite(path, **{"model.json": "[" * 100_000}))
+    monkeypatch.setattr(archive, "MOST_MANIFEST_BYTES", 10_000)
+    with pytest.raises(lt.TooLargeError, match=r"model\.ltm: The file is too large"):
+        lt.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    def fail(*_, **__):
+        raise OSError("No space left on device")
+
+    whole, model = path.read_bytes(), lt.load(path)
+    monkeypatch.setattr(np.lib.format, "write_array", fail)
+    with pytest.raises(OSError, match="No space"):
+        lt.save(model, path)
+    assert [file.read_bytes() for file in path.parent.iterdir()] == [whole]
+
+
+def test_a_missing_file_is_not_called_damaged(tmp_path):
+    with pytest.raises(FileNotFoundError):
+        lt.load(tmp_path / "absent.ltm")
