@@ -35,9 +35,7 @@ def refuse_bad_cells(table: Table, owner: str) -> None:
     if not usable.all():
         cell = int(np.argmin(usable))
         value, row = rows.data[cell], int(np.searchsorted(rows.indptr, cell, "right")) - 1
-        problem = (
-            f"holds {'infinity' if np.isinf(value) else f'{value:g}, past the limit of 1e140'}"
-        )
+        problem = "holds infinity" if np.isinf(value) else "is past the limit of 1e140"
         if np.isnan(value):
             problem = f"is missing (NaN), but {owner} needs every cell"
         raise ColumnError(table.schema.names[rows.indices[cell]], problem, row=row)

@@ -79,9 +79,8 @@ class SupervisedEstimator(TableEstimator):
             schema = _with_labels_of(columns, self._schema) if new_labels else self._schema
             table = replace(self._read(schema, columns, sample_weight, scan=scan), targets=targets)
         table, fitted = self._match_targets(table, fitted, classes)
-        return table, fitted | {
-            "target_names_": vars(self).get("target_names_", fitted["target_names_"])
-        }
+        names = vars(self).get("target_names_", fitted["target_names_"])
+        return table, fitted | {"target_names_": names}
 
     def _find_targets(self, columns: Columns, y: Any) -> tuple[Array, dict[str, Any]]:
         if y is None:
@@ -192,9 +191,8 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted right. `y` may name a column of `X`."""
         codes, found, weights = self._scored(X, y, sample_weight)
-        return float(
-            np.average(to_host(self.predict(X)) == found["classes_"][codes], None, weights)
-        )
+        is_right = to_host(self.predict(X)) == found["classes_"][codes]
+        return float(np.average(is_right, weights=weights))
 
     def _read_target(
         self, columns: Columns, names: Sequence[Hashable], is_flat: bool
@@ -289,7 +287,7 @@ def _with_labels_of(columns: Columns, schema: Schema) -> Schema:
 
 
 def _is_flat(y: Any) -> bool:
-    return isinstance(y, str) or len(y.shape if hasattr(y, "shape") else np.shape(y)) == 1
+    return isinstance(y, str) or len((y if hasattr(y, "shape") else np.asarray(y)).shape) == 1
 
 
 def _called(columns: Columns, name: Hashable) -> Hashable:

@@ -1,0 +1,161 @@
+"""What linear and logistic regression share: their features, scores and tables."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy.sparse
+
+from latently._core.arrays import Array
+from latently._core.design import Design
+from latently._core.devices import as_float64, beside, namespace
+from latently._core.supervised import SupervisedEstimator
+from latently._core.table import Block
+from latently._core.text import text_table
+from latently.linear.features import dense, feature_blocks
+
+Names = Sequence[Hashable] | None
+
+
+class LinearModel(SupervisedEstimator):
+    """Scores are `features @ coef_.T + intercept_`."""
+
+    _runs_on_devices: ClassVar[bool] = True
+
+    fit_intercept: bool
+    coef_: Array
+    intercept_: Any
+    feature_means_: Array
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    @property
+    def coef_names_(self) -> list[str]:
+        """The name of each coefficient, such as "age" or "city=Oslo"."""
+        return self._design.names
+
+    @property
+    def _design(self) -> Design:
+        self._require_fit()
+        design = Design(self._schema)
+        return design if design.width == self.coef_.shape[-1] else Design(self._schema, True)
+
+    @property
+    def _centre(self) -> Array:
+        """The features at which the score is independent of the coefficients."""
+        return self.feature_means_ if self.fit_intercept else np.zeros_like(self.feature_means_)
+
+    def _over_features(
+        self,
+        X: Any,
+        function: Callable[[Any], Any],
+        finish: Callable[[Any], Any] | None = None,
+        *,
+        stay_sparse: bool = False,
+    ) -> Any:
+        """`finish` of the function's rows for the features of X.
+
+        A bad cell must make the function's result not finite. Only then is X searched for it.
+        """
+        table, design = self._read_new(X, scan=False), self._design
+        is_lenient = getattr(self, "handle_unknown", None) == "missing"
+        usual, faults = self.feature_means_ if is_lenient else None, []
+
+        def of_block(block: Block) -> Any:
+            features = design.expand(block.X, usual)
+            with np.errstate(all="ignore"):
+                result = function(features if stay_sparse else as_float64(dense(features)))
+                faults.append(not math.isfinite(float(namespace(result).sum(result))))
+                return result if finish is None else finish(result)
+
+        blocks = feature_blocks(table, design, 2**19, stay_sparse=stay_sparse)
+        result = self._gather_rows(of_block, blocks)
+        if any(faults):
+            self._scan(table)
+        return result
+
+    def _scores(self, X: Any, finish: Callable[[Any], Any] | None = None) -> Any:
+        """`finish` of the scores (n, outputs)."""
+        self._require_fit()
+        coef, intercept = np.atleast_2d(self.coef_).T, np.atleast_1d(self.intercept_)
+
+        def of_features(features: Any) -> Any:
+            if scipy.sparse.issparse(features):
+                return features @ coef + intercept
+            scores = as_float64(features) @ beside(features, coef)
+            scores += beside(features, intercept)
+            return scores
+
+        return self._over_features(X, of_features, finish, stay_sparse=True)
+
+    def coefficients(self, level: float = 0.95) -> Any:
+        """A pandas frame with a row for each term, and for each output if there are several.
+
+        Where the model has them, it gives each estimate's spread, and an interval at this level.
+        """
+        import pandas as pd
+
+        self._require_fit()
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1; got {level!r}.")
+        terms = ["intercept"] * bool(self.fit_intercept) + self.coef_names_
+        estimates, outputs = self._by_term(self.intercept_, self.coef_), self._output_names()
+        columns = {"estimate": estimates} | self._uncertainty(estimates, level)
+        index = pd.Index(terms, name="term")
+        if len(outputs) > 1:
+            index = pd.MultiIndex.from_product([outputs, terms], names=["output", "term"])
+        return pd.DataFrame({name: cells.ravel() for name, cells in columns.items()}, index)
+
+    def summary(self) -> str:
+        """A readable table of the coefficients, with 95% intervals where the model has them."""
+        frame = self.coefficients()
+        rows = [[*frame.index.names, *frame.columns]]
+        for label, cells in zip(frame.index, frame.to_numpy(), strict=True):
+            labels = map(str, label if frame.index.nlevels > 1 else [label])
+            rows.append([*labels, *map(_shown, frame.columns, cells)])
+        return "\n".join([text_table(rows, left=frame.index.nlevels), "", *self._remarks()])
+
+    def _by_term(self, intercept: Any, coef: Array) -> Array:
+        """Values for the intercept and the coefficients side by side, (outputs, terms)."""
+        coef = np.atleast_2d(coef)
+        return np.column_stack([np.ravel(intercept), coef]) if self.fit_intercept else coef
+
+    def _output_names(self) -> Sequence[Hashable]:
+        raise NotImplementedError
+
+    def _uncertainty(self, estimates: Array, level: float) -> dict[str, Array]:
+        """More columns for the table of coefficients."""
+        return {}
+
+    def _remarks(self) -> list[str]:
+        """Lines to go under that table."""
+        raise NotImplementedError
+
+
+def intervals(
+    estimates: Array, errors: Array, level: float, *, dof: float | None, is_posterior: bool = False
+) -> dict[str, Array]:
+    """Columns of a coefficient table, from Student's law with `dof`, or else the normal one."""
+    from scipy.special import stdtr, stdtrit
+
+    with np.errstate(all="ignore"):
+        ratios, law = estimates / errors, np.inf if dof is None else dof
+        reach = errors * stdtrit(law, (1 + level) / 2)
+    limits = {"lower": estimates - reach, "upper": estimates + reach}
+    if is_posterior:
+        return {"std": errors} | limits
+    test = {"z" if dof is None else "t": ratios, "p": 2 * stdtr(law, -np.abs(ratios))}
+    return {"std_error": errors} | test | limits
+
+
+def listed(values: Any) -> str:
+    """One number, or one for each output, for a summary."""
+    return ", ".join(f"{value:.6g}" for value in np.ravel(values))
+
+
+def _shown(column: str, value: float) -> str:
+    return "" if np.isnan(value) else f"{value:.{3 if column in 'tzp' else 6}g}"

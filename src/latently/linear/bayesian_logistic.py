@@ -1,0 +1,157 @@
+"""Bayesian logistic regression, by Laplace's approximation."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import combinations
+from typing import Any, Literal
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from latently._core.arrays import Array
+from latently._core.devices import beside, to_host
+from latently._core.table import Table
+from latently.linear.base import Names, intervals
+from latently.linear.laplace import Laplace, expected_log_odds, expected_log_proba, inverse_root
+from latently.linear.logistic_base import LogisticModel
+from latently.linear.logistic_loss import Loss, contrasts
+from latently.linear.logistic_mode import Mode, Search
+from latently.linear.logistic_survey import Survey
+
+_GRID_STEP = math.log(10)
+
+
+class BayesianLogisticRegression(LogisticModel):
+    """Logistic regression where coef is N(0, C I) beforehand, and the intercept's prior is flat.
+
+    The posterior is taken as the Gaussian with its mode and curvature. Predictions average over
+    it, so they are less sure far from the data. A fit costs as `LogisticRegression`'s does.
+
+    Parameters
+    ----------
+    C : float or "evidence"
+        The prior variance. With "evidence", the one that maximises `log_evidence_`.
+    tol, max_iter, class_weight, fit_intercept
+    categorical, numeric, ignore, handle_unknown, n_jobs, verbose
+        As in `LogisticRegression`.
+
+    Attributes
+    ----------
+    coef_, coef_std_, intercept_, intercept_std_
+        The posterior mode and standard deviation, shaped as in `LogisticRegression`.
+    C_ : float
+    log_evidence_ : float
+        Laplace's estimate of log p(y | X, C). The intercept's prior density is 1.
+
+    Examples
+    --------
+    >>> import latently as lt
+    >>> hours, passed = [1, 2, 3, 4, 5, 6], ["no", "no", "yes", "no", "yes", "yes"]
+    >>> lt.BayesianLogisticRegression().fit(hours, passed).predict_proba([3.5, 6]).round(2)
+    array([[0.5 , 0.5 ],
+           [0.21, 0.79]])
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float | Literal["evidence"] = 1.0,
+        tol: float = 1e-6,
+        max_iter: int = 100,
+        class_weight: Any = None,
+        fit_intercept: bool = True,
+        categorical: Names = None,
+        numeric: Names = None,
+        ignore: Names = None,
+        handle_unknown: str = "error",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.C = C
+        self.tol = tol
+        self.max_iter = max_iter
+        self.class_weight = class_weight
+        self.fit_intercept = fit_intercept
+        self.categorical = categorical
+        self.numeric = numeric
+        self.ignore = ignore
+        self.handle_unknown = handle_unknown
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _penalty(self) -> float:
+        # The least that may be tried, so that the coordinates suit any that is.
+        return 1e-300 if self.C == "evidence" else super()._penalty()
+
+    def _find_mode(
+        self, search: Search, loss: Loss, survey: Survey, sample: Table | None
+    ) -> tuple[Loss, Mode]:
+        if self.C != "evidence":
+            return super()._find_mode(search, loss, survey, sample)
+        return _best_prior(search, loss, survey)
+
+    def _posterior(self, laplace: Laplace, loss: Loss, mode: Mode) -> dict[str, Any]:
+        return {
+            "laplace_": laplace._asdict(),
+            "C_": 1 / loss.penalty if loss.penalty else math.inf,
+            "log_evidence_": _log_evidence(loss, mode),
+        }
+
+    def _class_scores(self, X: Any, finish: Callable[[Any], Any]) -> Any:
+        self._require_fit()
+        laplace, centre, ways = (
+            Laplace(**self.laplace_),
+            self._centre,
+            contrasts(len(self.classes_)),
+        )
+        coef, levels = self.coef_.T, self.intercept_ + self.coef_ @ centre
+        differences = np.array([later - earlier for earlier, later in combinations(ways, 2)])
+        average = expected_log_odds if len(ways) == 2 else expected_log_proba
+
+        def of_features(features: Any) -> Any:
+            centred = features - beside(features, centre)
+            scores = to_host(centred @ beside(features, coef)) + levels
+            return beside(features, average(scores, laplace.variances(centred, differences)))
+
+        return self._over_features(X, of_features, finish)
+
+    def _uncertainty(self, estimates: Array, level: float) -> dict[str, Array]:
+        spreads = self._by_term(self.intercept_std_, self.coef_std_)
+        return intervals(estimates, spreads, level, dof=None, is_posterior=True)
+
+    def _remarks(self) -> list[str]:
+        line = f"log evidence {self.log_evidence_:.6g}; prior sd {math.sqrt(self.C_):.6g}"
+        return [*super()._remarks(), line]
+
+
+def _log_evidence(loss: Loss, mode: Mode) -> float:
+    if not loss.penalty:
+        return -math.inf
+    assert mode.hessian is not None
+    of_contrast = (loss.shape[1] - 1) * math.log(loss.penalty) + loss.has_intercept * math.log(
+        math.tau
+    )
+    return (loss.shape[0] * of_contrast - inverse_root(mode.hessian)[1]) / 2 - mode.value
+
+
+def _best_prior(search: Search, loss: Loss, survey: Survey) -> tuple[Loss, Mode]:
+    """Walk from a prior that allows no effect to ever wider ones, and refine the best."""
+    squares = survey.scatter if survey.scatter.ndim == 1 else survey.scatter.diagonal()
+    squares = squares[squares > 0] if squares.any() else np.ones(1)
+    # From far above all curvature, to coefficients that move a score by about 100.
+    high, low = math.log(1e4 * squares.sum()), math.log(1e-4 * squares.min() / search.counts.sum())
+    theta = search.start(loss)
+
+    def fit(log_penalty: float) -> tuple[Loss, Mode]:
+        nonlocal theta
+        trial = replace(loss, penalty=math.exp(log_penalty))
+        mode = search.newton(trial, theta)
+        theta = mode.theta
+        return trial, mode
+
+    grid = np.arange(high, low - _GRID_STEP, -_GRID_STEP)
+    fits = ((_log_evidence(*fit(at)), at, theta) for at in grid)
+    _, best, theta = max(fits, key=lambda found: found[0])
+    bounds = best - _GRID_STEP, best + _GRID_STEP
+    return fit(minimize_scalar(lambda at: -_log_evidence(*fit(at)), bounds=bounds).x)

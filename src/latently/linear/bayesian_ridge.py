@@ -1,0 +1,236 @@
+"""Bayesian linear regression."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from latently._core.arrays import Array
+from latently._core.checks import fits_in_memory, not_negative, whole_number
+from latently._core.errors import ConvergenceWarning
+from latently._core.progress import progress
+from latently.linear.base import Names, intervals, listed
+from latently.linear.evidence import Beliefs, Evidence, Optimum, condition, own_priors, shared_prior
+from latently.linear.factors import System, spectrum, square
+from latently.linear.regression import Fitted, LinearRegressor
+from latently.linear.root import Root
+from latently.linear.spread import Spread
+
+_LEAST_RESIDUAL = 1e-280
+_CLOSEST_ARD_FIT = 1e-12
+
+
+class BayesianRidge(LinearRegressor):
+    """y = x·coef + intercept + N(0, 1/alpha), where coef is N(0, I/lambda) beforehand.
+
+    The intercept has a flat prior. The two precisions maximise the evidence p(y | X) unless they
+    are given, and the posterior given them is exact. A fit costs one pass, as least squares does.
+
+    Parameters
+    ----------
+    ard : bool
+        Give each feature its own prior precision. That drops the needless ones, and makes the fit
+        independent of the columns' units. A sweep over them costs O(d³).
+    noise_variance, prior_variance : float, optional
+        1/alpha and 1/lambda, which are held if given.
+    alpha_1, alpha_2, lambda_1, lambda_2 : float
+        Shape and rate of Gamma priors on alpha and lambda. At 0, y's units do not matter.
+    max_iter : int
+    tol : float
+        With `ard`, stop when a sweep adds at most this to the log evidence.
+    fit_intercept : bool
+    categorical, numeric, ignore, handle_unknown, n_jobs
+        As in `LinearRegression`, but every label has its own coefficient.
+    verbose : bool
+        Show a progress bar.
+
+    Attributes
+    ----------
+    coef_, coef_std_ : ndarray of shape (d,)
+        The posterior mean and standard deviation. With several outputs, each is its own model, and
+        every attribute gains a first axis.
+    intercept_, intercept_std_ : float
+    sigma_ : ndarray of shape (d, d)
+        The posterior covariance of `coef_`. `covariance_` has the intercept too, first.
+    alpha_, noise_variance_ : float
+    lambda_ : float or, with `ard`, ndarray of shape (d,)
+    log_evidence_ : float
+        log p(y | X, alpha, lambda), of all outputs together. The intercept's prior density is 1.
+
+    Examples
+    --------
+    >>> import latently as lt
+    >>> model = lt.BayesianRidge().fit([[0], [1], [2], [3]], [1, 3, 4, 8])
+    >>> [values.round(2) for values in model.predict([[1.5], [10]], return_std=True)]
+    [array([ 4., 22.]), array([1.06, 3.69])]
+    """
+
+    def __init__(
+        self,
+        *,
+        ard: bool = False,
+        noise_variance: float | None = None,
+        prior_variance: float | None = None,
+        alpha_1: float = 0.0,
+        alpha_2: float = 0.0,
+        lambda_1: float = 0.0,
+        lambda_2: float = 0.0,
+        max_iter: int = 1000,
+        tol: float = 1e-8,
+        fit_intercept: bool = True,
+        categorical: Names = None,
+        numeric: Names = None,
+        ignore: Names = None,
+        handle_unknown: str = "error",
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.ard = ard
+        self.noise_variance = noise_variance
+        self.prior_variance = prior_variance
+        self.alpha_1 = alpha_1
+        self.alpha_2 = alpha_2
+        self.lambda_1 = lambda_1
+        self.lambda_2 = lambda_2
+        self.max_iter = max_iter
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.categorical = categorical
+        self.numeric = numeric
+        self.ignore = ignore
+        self.handle_unknown = handle_unknown
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def predict(self, X: Any, return_std: bool = False, *, include_noise: bool = True) -> Any:
+        """The predictive mean and, if asked, the spread of a new observation or of the function."""
+        mean = super().predict(X)
+        if not return_std:
+            return mean
+        if np.isnan(self.noise_variance_).any():
+            raise ValueError("One row says nothing of the noise. Add rows, or set noise_variance.")
+        spread = Spread(**self.spread_)
+        return mean, self._predict_spread(X, spread, self.noise_variance_, include_noise)
+
+    @property
+    def sigma_(self) -> Array:
+        """The posterior covariance of the coefficients."""
+        self._require_fit()
+        fits_in_memory(3 * self.coef_.size * self.coef_.shape[-1], "sigma_", "Use coef_std_.")
+        matrices = Spread(**self.spread_).matrices()
+        return matrices if self.target_shape_ else matrices[0]
+
+    @property
+    def covariance_(self) -> Array:
+        """The posterior covariance of the intercept, first, and the coefficients."""
+        sigma, shift = self.sigma_, np.vstack([-self._centre, np.eye(self.coef_.shape[-1])])
+        joint = shift @ sigma @ shift.T
+        joint[..., 0, 0] = np.square(self.intercept_std_)
+        return joint
+
+    def _check_settings(self) -> None:
+        whole_number("max_iter", self.max_iter)
+        not_negative("tol", self.tol)
+        if self.ard and (self._beliefs().prior or self.lambda_1 or self.lambda_2):
+            raise ValueError(
+                "With ard, each feature's prior is learned: leave prior_variance, lambda_1 and "
+                "lambda_2 unset."
+            )
+        self._beliefs()
+
+    def _beliefs(self) -> Beliefs:
+        held = [
+            _precision(name, getattr(self, name)) for name in ("noise_variance", "prior_variance")
+        ]
+        names = ("alpha_1", "alpha_2", "lambda_1", "lambda_2")
+        return Beliefs(held[0], held[1], *(not_negative(n, getattr(self, n)) for n in names))
+
+    def _evidence(self, root: Root, system: System, residuals: Array) -> list[Evidence]:
+        """Each output's evidence, in which no fit counts as closer than the rounding of y."""
+        count, beliefs = root.weight - bool(self.fit_intercept), self._beliefs()
+        if count < 0.5 and beliefs.noise is None and system.live.size:
+            raise ValueError(
+                f"The weights sum to {root.weight:.3g}, but they count rows. Scale them to sum to "
+                "the number of rows."
+            )
+        floors = np.maximum(system.noise[system.n_features :] ** 2, _LEAST_RESIDUAL)
+        return [Evidence(count, value, beliefs) for value in np.maximum(residuals, floors)]
+
+    def _solve(self, root: Root, n_features: int) -> Fitted:
+        has_intercept = bool(self.fit_intercept)
+        system = root.system(n_features, has_intercept)
+        with np.errstate(all="ignore"):  # one row leaves the noise unknown
+            optima, coef, spread = (self._with_ard if self.ard else self._isotropic)(root, system)
+            precision = np.array([optimum.noise_precision or np.nan for optimum in optima])
+            priors = np.array([best.ratio * best.noise_precision for best in optima])
+            level = spread.along(root.mean[None, :n_features] * has_intercept)[0]
+        fitted = self._line(root, coef)
+        fitted["by_output"] |= {
+            "coef_std_": np.sqrt(spread.diagonal()).T,
+            "intercept_std_": np.sqrt(level + has_intercept / root.weight / precision),
+            "alpha_": precision,
+            "lambda_": priors,
+            "noise_variance_": 1 / precision,
+        }
+        of_intercept = has_intercept * math.log(root.weight) / 2
+        converged = all(optimum.converged for optimum in optima)
+        if not converged:
+            message = f"The evidence had not converged after max_iter={self.max_iter} sweeps."
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        return fitted | {
+            "log_evidence_": float(sum(best.log_evidence - of_intercept for best in optima)),
+            "spread_": spread._asdict(),
+            "n_iter_": max(optimum.n_iter for optimum in optima),
+            "converged_": converged,
+        }
+
+    def _isotropic(self, root: Root, system: System) -> tuple[list[Optimum], Array, Spread]:
+        parts = spectrum(system)
+        evidences = self._evidence(root, system, parts.residual)
+        optima = [
+            shared_prior(evidence, parts.values, targets)
+            for evidence, targets in zip(evidences, parts.targets.T, strict=True)
+        ]
+        noise, ratios = np.array([optimum[:2] for optimum in optima]).T
+        variances = 1 / (parts.values[:, None] ** 2 + ratios) / noise
+        outside = (len(parts.values) < system.n_features) / ratios / noise
+        return optima, parts.solve(ratios), Spread(parts.vectors, variances, outside)
+
+    def _with_ard(self, root: Root, system: System) -> tuple[list[Optimum], Array, Spread]:
+        live, size = system.live, system.n_features
+        fits_in_memory(8 * len(live) ** 2, "A prior for each feature", "Use ard=False.")
+        A, Z, residuals = square(*system.split(live))
+        # The evidence of an exact fit rises for ever, and the sweeps would drown in rounding.
+        residuals = np.maximum(residuals, _CLOSEST_ARD_FIT * system.norms[size:] ** 2)
+        A, norms = A / system.norms[live], system.norms[:size]
+        optima, means, roots = [], [], []
+        for evidence, z in zip(self._evidence(root, system, residuals), Z.T, strict=True):
+            with progress("evidence", self.verbose, "log evidence") as report:
+                best = own_priors(evidence, A, z, self.max_iter, self.tol, report)
+            is_kept, ratios = np.isfinite(best.ratio), np.full(size, np.inf)
+            kept, posterior = live[is_kept], condition(A[:, is_kept], z, best.ratio[is_kept])
+            ratios[kept] = best.ratio[is_kept] * norms[kept] ** 2
+            optima.append(best._replace(ratio=ratios))
+            means.append(system.widen(kept, (posterior.mean / norms[kept])[:, None]))
+            roots.append(system.widen(kept, posterior.root / norms[kept, None]))
+        variances = scipy.linalg.block_diag(*(np.ones((part.shape[1], 1)) for part in roots)) / [
+            optimum.noise_precision for optimum in optima
+        ]
+        return optima, np.hstack(means), Spread(np.hstack(roots), variances, np.zeros(len(roots)))
+
+    def _uncertainty(self, estimates: Array, level: float) -> dict[str, Array]:
+        spreads = self._by_term(self.intercept_std_, self.coef_std_)
+        return intervals(estimates, spreads, level, dof=None, is_posterior=True)
+
+    def _remarks(self) -> list[str]:
+        prior = "" if self.ard else f"; prior sd {listed(np.power(self.lambda_, -0.5))}"
+        noise = listed(np.sqrt(self.noise_variance_))
+        return [f"log evidence {self.log_evidence_:.6g}; noise sd {noise}{prior}"]
+
+
+def _precision(name: str, variance: Any) -> float | None:
+    if variance is not None and not not_negative(name, variance):
+        raise ValueError(f"{name} must be positive, or None to learn it; got 0.")
+    return None if variance is None else 1 / float(variance)

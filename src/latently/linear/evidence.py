@@ -1,0 +1,181 @@
+"""The evidence for a linear model with Gaussian priors, and the variances that maximise it.
+
+A ratio is a prior's precision over the noise's, which makes it a ridge penalty. Given the ratios,
+the best noise has a closed form, so only they are searched for.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import blas, lapack
+from scipy.optimize import brentq
+
+from latently._core.arrays import Array
+from latently._core.progress import Report
+from latently.linear.factors import triangle
+
+_REACH = math.log(1e10)  # how far beyond the squared singular values the ratio is sought
+_PRUNED = 1e8  # a prior this much more precise than the data holds its coefficient at zero
+
+
+class Beliefs(NamedTuple):
+    """Each precision is held if it is given, and else has a Gamma prior with a shape and a rate."""
+
+    noise: float | None
+    prior: float | None
+    noise_shape: float
+    noise_rate: float
+    prior_shape: float
+    prior_rate: float
+
+
+class Evidence(NamedTuple):
+    """One output's data. `count` is its rows, less one for an intercept."""
+
+    count: float
+    residual: float  # the sum of squares that no coefficients explain
+    beliefs: Beliefs
+
+    def noise_precision(self, misfit: Any, ratio: Any = 0.0) -> Any:
+        """The best one, where `misfit` is what the penalised fit adds to the residual."""
+        beliefs = self.beliefs
+        if beliefs.noise is not None:
+            return beliefs.noise
+        if beliefs.prior is not None and np.any(ratio):
+            return beliefs.prior / ratio
+        count = self.count + 2 * (beliefs.noise_shape + beliefs.prior_shape)
+        rates = beliefs.noise_rate + beliefs.prior_rate * ratio
+        return count / (self.residual + misfit + 2 * rates)
+
+    def log(self, precision: Any, misfit: Any, log_volume: Any) -> Any:
+        """The log evidence, where `log_volume` is log det(I + A diag(1 / ratios) A')."""
+        scale = self.count * np.log(precision / (2 * np.pi))
+        return (scale - precision * (self.residual + misfit) - log_volume) / 2
+
+
+class Optimum(NamedTuple):
+    """The best precisions, and the evidence there."""
+
+    noise_precision: float
+    ratio: Any
+    log_evidence: float
+    n_iter: int = 1
+    converged: bool = True
+
+
+def shared_prior(evidence: Evidence, values: Array, targets: Array) -> Optimum:
+    """The best ratio for all features: the best on a grid, and then the zero of the slope there."""
+    beliefs, squares, energies = evidence.beliefs, values**2, targets**2
+
+    def profile(log_ratio: Any) -> tuple[Any, Any, Any, Any]:
+        """The objective, its slope, the noise precision and the log evidence."""
+        ratio = np.exp(log_ratio)
+        odds = squares / ratio[..., None]
+        left = 1 / (1 + odds)  # the share of each direction that the prior keeps
+        misfit, fitted = left @ energies, odds * left
+        noise = evidence.noise_precision(misfit, ratio)
+        log_evidence = evidence.log(noise, misfit, np.log1p(odds).sum(axis=-1))
+        value, slope = log_evidence, (fitted.sum(axis=-1) - noise * (left * fitted @ energies)) / 2
+        if beliefs.noise is None:
+            value = value + beliefs.noise_shape * np.log(noise) - beliefs.noise_rate * noise
+        if beliefs.prior is None:
+            rate = beliefs.prior_rate * noise * ratio
+            value = value + beliefs.prior_shape * (np.log(noise) + log_ratio) - rate
+            slope = slope + beliefs.prior_shape - rate
+        else:  # the noise precision falls as the ratio grows
+            unexplained = (evidence.residual + misfit) / 2 + beliefs.noise_rate
+            slope = slope + noise * unexplained - evidence.count / 2 - beliefs.noise_shape
+        return value, slope, noise, log_evidence
+
+    if beliefs.noise is not None and beliefs.prior is not None:
+        best = math.log(beliefs.prior / beliefs.noise)
+    else:
+        grid = _grid(evidence, squares, energies)
+        objective, slopes, *_ = profile(grid)
+        place = int(np.argmax(objective))
+        best, low = grid[place], place - (slopes[place] < 0)
+        if 0 <= low < len(grid) - 1 and slopes[low] > 1e-12 and slopes[low + 1] < -1e-12:
+            best = brentq(lambda at: profile(at)[1], grid[low], grid[low + 1], xtol=1e-11)
+    _, _, noise, log_evidence = profile(best)
+    return Optimum(float(noise), math.exp(best), float(log_evidence))
+
+
+def _grid(evidence: Evidence, squares: Array, energies: Array) -> Array:
+    """Log ratios that span every scale in the problem."""
+    beliefs, logs = evidence.beliefs, np.log(squares) if len(squares) else np.zeros(1)
+    whole = math.log(energies.sum() + evidence.residual)
+    # The less noise, the lower the ratio may lie. But data that is met exactly tells nothing of it.
+    is_interpolated = evidence.count <= len(squares) + 1e-9
+    quiet = 0.0 if is_interpolated else math.log(evidence.residual / max(evidence.count, 1)) - whole
+    ends = [logs.min() + min(quiet, 0.0), logs.max()]
+    if beliefs.noise is not None:
+        ends.append(logs.min() - math.log(beliefs.noise) - whole)
+    if beliefs.prior is not None:
+        ends += [math.log(beliefs.prior) + whole + shift for shift in (quiet, 0.0)]
+    return np.arange(max(min(ends) - _REACH, -700), min(max(ends) + _REACH, 700), 0.5)
+
+
+class Conditional(NamedTuple):
+    """The posterior under given ratios. Its covariance is root @ root.T / noise precision."""
+
+    mean: Array
+    root: Array
+    misfit: float
+    log_volume: float
+
+
+def condition(A: Array, z: Array, ratios: Array) -> Conditional:
+    """The posterior of b in z = A b + noise, where the priors act as further rows."""
+    size = len(ratios)
+    rows = np.zeros((len(A) + size + 1, size + 1))
+    rows[: len(A), :size], rows[: len(A), size] = A, z
+    rows[len(A) : -1, :size] = np.diag(np.sqrt(ratios))
+    upper = triangle(rows)
+    root = lapack.dtrtri(upper[:size, :size])[0] if size else np.empty((0, 0))
+    log_volume = np.log(upper.diagonal()[:size] ** 2 / ratios).sum()
+    return Conditional(root @ upper[:size, size], root, upper[size, size] ** 2, log_volume)
+
+
+def own_priors(
+    evidence: Evidence, A: Array, z: Array, max_iter: int, tol: float, report: Report
+) -> Optimum:
+    """A ratio for each of A's columns, which have unit length. It is infinite for a needless one.
+
+    Each ratio in turn moves to its exact best given the others, so the evidence never falls.
+    """
+    ratios, is_pruned = np.full(A.shape[1], 1 / max(evidence.count, 1)), np.zeros(A.shape[1], bool)
+    last, n_iter, converged = -np.inf, 0, False
+    while n_iter < max_iter and not converged:
+        posterior = condition(A, z, ratios)
+        noise = evidence.noise_precision(posterior.misfit)
+        value = evidence.log(noise, posterior.misfit, posterior.log_volume)
+        report(value)
+        _sweep(posterior, noise, ratios, is_pruned)
+        last, n_iter, converged = value, n_iter + 1, value - last <= tol
+    posterior = condition(A[:, ~is_pruned], z, ratios[~is_pruned])
+    noise = evidence.noise_precision(posterior.misfit)
+    value = evidence.log(noise, posterior.misfit, posterior.log_volume)
+    return Optimum(noise, np.where(is_pruned, np.inf, ratios), value, n_iter, converged)
+
+
+def _sweep(posterior: Conditional, noise: float, ratios: Array, is_pruned: Array) -> None:
+    """Update each ratio, and the posterior with it by a change of rank one."""
+    mean, covariance = posterior.mean, np.asfortranarray(posterior.root @ posterior.root.T)
+    for j in range(len(ratios)):
+        variance = covariance[j, j]
+        # What the data says of this coefficient, with its own prior taken away.
+        precision = 1 / variance - ratios[j]
+        if not precision > 1e-12 * ratios[j]:
+            continue
+        excess = noise * (mean[j] / variance) ** 2 / precision - 1
+        was_pruned, is_pruned[j] = is_pruned[j], excess <= 1 / _PRUNED
+        if was_pruned and is_pruned[j]:
+            continue
+        ratios[j] = precision / max(excess, 1 / _PRUNED)
+        change, column = (
+            (1 / (precision + ratios[j]) - variance) / variance,
+            covariance[:, j].copy(),
+        )
+        mean += change * mean[j] / variance * column
+        blas.dger(change / variance, column, column, a=covariance, overwrite_a=True)

@@ -1,0 +1,237 @@
+"""What the two logistic regressions share."""
+
+import math
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+
+from latently._core.arrays import Array
+from latently._core.checks import fits_in_memory, not_negative, whole_number
+from latently._core.design import Design
+from latently._core.devices import beside, is_on_device, namespace, to_host
+from latently._core.errors import ConvergenceWarning, listing
+from latently._core.progress import progress
+from latently._core.supervised import Classifier
+from latently._core.table import Table
+from latently._core.workers import Workers
+from latently.linear.base import LinearModel
+from latently.linear.laplace import Laplace, inverse_root
+from latently.linear.logistic_loss import Loss, contrasts
+from latently.linear.logistic_mode import FEW_TERMS, Mode, Search, in_memory
+from latently.linear.logistic_survey import Survey, by_column, census, in_basis, jointly, sample_of
+
+_MOST_RELATED = 1000  # features whose scatter matrix is worth its cost as a guide
+_SMALL_CELLS = 2**19
+
+
+class SeparationWarning(ConvergenceWarning):
+    """Some classes can be told apart without error, so the likelihood has no maximum."""
+
+
+class LogisticModel(Classifier, LinearModel):
+    """Fitting, and predictions from `_class_scores`."""
+
+    C: Any
+    tol: float
+    max_iter: int
+    n_jobs: int | None
+    verbose: bool
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to the classes `y`, which may be the name of a column of `X`."""
+        penalty, tol = self._penalty(), not_negative("tol", self.tol)
+        max_iter = whole_number("max_iter", self.max_iter)
+        table, fitted = self._read_training(X, y, sample_weight, scan=False)
+        table, count = self._weigh_classes(table, fitted["classes_"]), len(fitted["classes_"])
+        design = Design(table.schema, bool(self.fit_intercept) and not penalty)
+        with Workers(self.n_jobs) as workers, progress("logistic", self.verbose, "loss") as report:
+            counts, means = census(table, design, count, workers)
+            if not np.abs(means).max(initial=0.0) < 1e100:
+                self._scan(table)
+            if np.count_nonzero(counts) < 2:
+                only = fitted["classes_"].tolist()[int(np.argmax(counts))]
+                raise ValueError(f"The rows hold only one class, {only!r}, and two are needed.")
+            needs_hessian = self._needs_hessian(design.width * (count - 1), penalty)
+            search = Search(counts, tol, max_iter, needs_hessian, report)
+            loss, survey, sample = self._pose(table, design, means, search, workers, X)
+            loss, mode = self._find_mode(search, loss, survey, sample)
+        fitted |= self._describe(loss, survey, mode, search) | {"feature_means_": means}
+        self._warn(mode, survey, design)
+        self._publish(table.schema, fitted)
+        return self
+
+    def _pose(
+        self, table: Table, design: Design, means: Array, search: Search, workers: Workers, X: Any
+    ) -> tuple[Loss, Survey, Table | None]:
+        """The loss in coordinates that suit it, and a sample of the rows if they are many."""
+        width, count, penalty = design.width, len(search.counts), self._penalty()
+        has_intercept, is_wide = bool(self.fit_intercept), len(table) <= width
+        centre, sample, survey = means * has_intercept, None, None
+        most_related = FEW_TERMS if scipy.sparse.issparse(X) else _MOST_RELATED
+        if not search.needs_hessian and (width > most_related or (is_wide and width > FEW_TERMS)):
+            survey = by_column(table, design, centre, workers)
+        else:
+            n_terms = (min(width, len(table)) + 1) * count
+            needed = 3 * (workers.count + 1) * n_terms**2 * search.needs_hessian
+            needed += 4 * len(table) * width * is_wide
+            fits_in_memory(needed, "The Hessian", "LogisticRegression can do without one.")
+            sample = sample_of(table, (width + 1) * (count - 1))
+            if not is_wide:
+                survey = jointly(sample or table, design, centre, penalty, workers)
+            survey = survey or in_basis(table, design, has_intercept, penalty, workers)
+        loss = Loss(table, survey.coordinates, count, has_intercept, penalty, workers)
+        has_basis = survey.coordinates.basis is not None
+        is_small = sample is None and len(table) * width <= _SMALL_CELLS
+        if (is_small or (is_wide and has_basis)) and survey.coordinates.size:
+            loss = in_memory(loss)
+        return loss, survey, sample
+
+    def _describe(self, loss: Loss, survey: Survey, mode: Mode, search: Search) -> dict[str, Any]:
+        """The fitted attributes."""
+        centre, ways = survey.coordinates.centre, _shown_contrasts(loss.n_classes)
+        coef = _coefficients(mode.theta, survey)
+        value = mode.value - loss.penalty * np.square(mode.theta[:, 1:]).sum() / 2
+        fitted = {
+            "coef_": coef,
+            "intercept_": ways @ mode.theta[:, 0] - coef @ centre,
+            "log_likelihood_": -float(value),
+            "n_iter_": mode.n_iter,
+            "converged_": mode.converged,
+            "separated_": mode.escape is not None,
+            "coef_std_": np.full(coef.shape, np.nan),
+            "intercept_std_": np.full(len(coef), np.nan),
+        }
+        if not search.needs_hessian:
+            return fitted
+        assert mode.hessian is not None
+        root, basis = (
+            inverse_root(mode.hessian)[0].reshape(*loss.shape, -1),
+            survey.coordinates.basis,
+        )
+        root[:, 0] *= loss.has_intercept
+        is_partial = loss.penalty and survey.coordinates.size < len(centre)
+        laplace = Laplace(root, basis, 1 / loss.penalty if is_partial else 0.0)
+        is_clear = survey.determined & ~_escaping(mode, survey)
+        fitted["coef_std_"] = np.where(
+            is_clear, np.sqrt(laplace.coefficient_variances(ways)), np.nan
+        )
+        if survey.has_clear_intercept:
+            fitted["intercept_std_"] = np.sqrt(laplace.variances(-centre[None], ways)[0])
+        return fitted | self._posterior(laplace, loss, mode)
+
+    def _warn(self, mode: Mode, survey: Survey, design: Design) -> None:
+        if mode.escape is not None:
+            names = [design.names[j] for j in np.flatnonzero(_escaping(mode, survey))]
+            message = (
+                f"Perfect separation: by {listing(names) or 'the intercept'}, some rows' classes "
+                "are told without error. The likelihood has no maximum, and those coefficients "
+                "would grow without bound. Set a finite C."
+            )
+            warnings.warn(message, SeparationWarning, stacklevel=3)
+        elif not mode.converged:
+            message = f"Logistic regression had not converged after {mode.n_iter} steps."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _penalty(self) -> float:
+        if isinstance(self.C, bool) or not isinstance(self.C, Real) or not float(self.C) > 1e-300:
+            raise ValueError(f"C must be positive, or np.inf for no penalty; got {self.C!r}.")
+        return 0.0 if math.isinf(self.C) else 1 / float(self.C)
+
+    def _needs_hessian(self, n_terms: int, penalty: float) -> bool:
+        return True
+
+    def _find_mode(
+        self, search: Search, loss: Loss, survey: Survey, sample: Table | None
+    ) -> tuple[Loss, Mode]:
+        return loss, search.run(loss, survey.scatter, sample)
+
+    def _posterior(self, laplace: Laplace, loss: Loss, mode: Mode) -> dict[str, Any]:
+        return {}
+
+    def _class_scores(self, X: Any, finish: Callable[[Any], Any]) -> Any:
+        """`finish` of the log odds (n, 1), or of log probabilities (n, K) up to a constant."""
+        return self._scores(X, finish)
+
+    def decision_function(self, X: Any) -> Any:
+        """The log odds of the second class, (n,), or else a score for each class, (n, K)."""
+        scores = self._class_scores(X, lambda scores: scores)
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> Any:
+        """The most probable class, (n,). For rows on a device, labels that are text stay here."""
+        codes = self._class_scores(X, _likeliest)
+        labels = self.classes_[to_host(codes)]
+        return beside(codes, labels) if is_on_device(codes) and labels.dtype != object else labels
+
+    def predict_proba(self, X: Any) -> Any:
+        """The probability of each of `classes_`, (n, K)."""
+        return self._class_scores(X, _proba)
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """Their logarithms, which do not underflow."""
+        return self._class_scores(X, _log_proba)
+
+    def _output_names(self) -> Sequence[Hashable]:
+        return self.classes_.tolist()[len(self.classes_) == 2 :]
+
+    def _remarks(self) -> list[str]:
+        first, *rest = self.classes_.tolist()
+        scale = (
+            f"log odds of {rest[0]!r} against {first!r}"
+            if len(rest) == 1
+            else "scores that sum to 0"
+        )
+        lines = [f"{scale}; log-likelihood {self.log_likelihood_:.6g}"]
+        if self.separated_:
+            lines.append("Perfect separation: the terms without a standard error are unbounded.")
+        elif not self.converged_:
+            lines.append("The fit had not converged.")
+        return lines
+
+
+def _shown_contrasts(n_classes: int) -> Array:
+    """The rows of `coef_` from those of theta."""
+    return contrasts(n_classes)[n_classes == 2 :]
+
+
+def _coefficients(theta: Array, survey: Survey) -> Array:
+    coef, basis = _shown_contrasts(len(theta) + 1) @ theta[:, 1:], survey.coordinates.basis
+    return coef if basis is None else coef @ basis.T
+
+
+def _escaping(mode: Mode, survey: Survey) -> Array:
+    """Whether each feature takes part in a separation."""
+    if mode.escape is None:
+        return np.zeros(len(survey.spreads), dtype=bool)
+    moves = np.abs(_coefficients(mode.escape, survey)).max(axis=0) * survey.spreads
+    return moves > 1e-3 * moves.max(initial=0.0)
+
+
+def _likeliest(scores: Any) -> Any:
+    xp = namespace(scores)
+    return (
+        xp.astype(scores[:, 0] > 0, xp.int8) if scores.shape[1] == 1 else xp.argmax(scores, axis=1)
+    )
+
+
+def _below_best(scores: Any) -> Any:
+    """Each class's score less the row's best, with the class on the first axis for speed."""
+    xp = namespace(scores)
+    by_class = [scores[:, k] for k in range(scores.shape[1])]
+    stacked = xp.stack(by_class if len(by_class) > 1 else [xp.zeros_like(by_class[0]), *by_class])
+    return stacked - xp.max(stacked, axis=0)
+
+
+def _proba(scores: Any) -> Any:
+    xp = namespace(scores)
+    odds = xp.exp(_below_best(scores))
+    return (odds / xp.sum(odds, axis=0)).T
+
+
+def _log_proba(scores: Any) -> Any:
+    xp, below = namespace(scores), _below_best(scores)
+    return (below - xp.log(xp.sum(xp.exp(below), axis=0))).T

@@ -1,0 +1,180 @@
+"""Finding the most probable coefficients, by the route that suits the shape of the problem."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from latently._core.arrays import Array
+from latently._core.design import Design
+from latently._core.progress import Report, silent
+from latently._core.schema import Schema
+from latently._core.table import Table
+from latently.linear.factors import cholesky
+from latently.linear.logistic_loss import Coordinates, Loss, contrasts
+from latently.linear.quasi_newton import quasi_newton
+from latently.optimize.newton_method import newton
+
+FEW_TERMS = 150  # up to which a Hessian costs no more than a few gradients
+MANY_TERMS = 6000  # beyond which no Hessian is formed unless it is asked for
+_STEPS_FOR_A_NEWTON_STEP = 50
+_VANISHING = 1e-9  # as a share of the loss without features
+
+
+class Mode(NamedTuple):
+    """The end of the search. If the classes are separated, `escape` is the way to infinity."""
+
+    theta: Array
+    value: float
+    hessian: Array | None
+    n_iter: int
+    converged: bool
+    escape: Array | None = None
+
+
+@dataclass(frozen=True)
+class Search:
+    """Newton's method. Where Hessians are dear, cheap steps bring it near, or all the way."""
+
+    counts: Array  # the weight of each class
+    tol: float
+    max_iter: int
+    needs_hessian: bool
+    report: Report
+
+    def run(self, loss: Loss, scatter: Array, sample: Table | None) -> Mode:
+        """From the best fit without features."""
+        start, n_terms = self.start(loss), loss.shape[0] * loss.shape[1]
+        if sample is not None and (mode := self._from_sample(loss, start, sample)):
+            return mode
+        can_finish = self.needs_hessian or n_terms <= MANY_TERMS
+        if n_terms <= FEW_TERMS or (can_finish and not loss.penalty):
+            return self.newton(loss, start)
+        # Give way to Newton's method once as much has been spent as it would cost in all.
+        budget = n_terms if can_finish else _STEPS_FOR_A_NEWTON_STEP * self.max_iter
+        return self._cheaply(loss, start, self._guess(loss, scatter), budget, can_finish)
+
+    def newton(self, loss: Loss, start: Array, ftol: float | None = None) -> Mode:
+        """Newton's method alone. By default it goes on until the Hessian has settled too."""
+        watch = _Watch(self.report, 0.0 if loss.penalty else _VANISHING * self._null_loss)
+        ftol = min(self.tol**2, 1e-16) if ftol is None else ftol
+        found = newton(
+            loss.curvature, start, hess=True, ftol=ftol, maxiter=self.max_iter, callback=watch
+        )
+        theta = found.x + found.next_step if found.success else found.x
+        escape = found.next_step if found.reason == "callback" else None
+        return Mode(theta, found.fun, found.hess, found.nit, found.success, escape)
+
+    def _from_sample(self, loss: Loss, start: Array, sample: Table) -> Mode | None:
+        """None if the sample has no optimum. If it has one, so has the whole."""
+        rough = replace(self, report=silent).newton(replace(loss, table=sample), start, 1e-4)
+        if not loss.penalty and rough.converged:
+            rough = replace(self, report=silent).newton(replace(loss, table=sample), rough.theta)
+        assert rough.hessian is not None
+        upper, condition = cholesky(rough.hessian)
+        if not rough.converged or condition > 1e12:
+            return None
+        return self._cheaply(loss, rough.theta, lambda v: lapack.dpotrs(upper, v)[0], 20, True)
+
+    def _cheaply(
+        self,
+        loss: Loss,
+        start: Array,
+        solve: Callable[[Array], Array],
+        budget: int,
+        can_finish: bool,
+    ) -> Mode:
+        ftol = self.tol**2
+        if self.needs_hessian:  # Newton's last step doubles the digits
+            ftol = max(ftol, 1e-11)
+        if not loss.penalty and not can_finish:
+            return self._until_separated(loss, start, solve, budget)
+        near = quasi_newton(loss.slope, start, solve, ftol, budget, self.report)
+        if can_finish and (self.needs_hessian or not near.converged):
+            mode = self.newton(loss, near.x, ftol)
+            return mode._replace(n_iter=near.n_iter + mode.n_iter)
+        return Mode(near.x, near.value, None, near.n_iter, near.converged)
+
+    def _until_separated(
+        self, loss: Loss, start: Array, solve: Callable[[Array], Array], budget: int
+    ) -> Mode:
+        """Without a Hessian only complete separation shows, as a loss that vanishes."""
+        floor = self._null_loss
+
+        def raised(theta: Array) -> tuple[float, Array]:
+            value, gradient = loss.slope(theta)
+            return value + floor, gradient
+
+        x, value, n_iter, converged = quasi_newton(
+            raised, start, solve, self.tol**2, budget, self.report
+        )
+        is_separated = value - floor < self.tol * floor
+        return Mode(
+            x,
+            value - floor,
+            None,
+            n_iter,
+            converged and not is_separated,
+            x if is_separated else None,
+        )
+
+    @property
+    def _null_loss(self) -> float:
+        present = self.counts[self.counts > 0]
+        return float(present @ np.log(present.sum() / present))
+
+    def start(self, loss: Loss) -> Array:
+        """The best fit without features."""
+        theta, logs = (
+            np.zeros(loss.shape),
+            np.log(np.maximum(self.counts / self.counts.sum(), 1e-20)),
+        )
+        theta[:, 0] = (logs - logs[0]) @ contrasts(len(logs)) * loss.has_intercept
+        return theta
+
+    def _guess(self, loss: Loss, scatter: Array) -> Callable[[Array], Array]:
+        """Solves with the Hessian that there would be if every row had the same probabilities."""
+        shares = self.counts / self.counts.sum()
+        variance = (
+            shares[0] * shares[1] if len(shares) == 2 else (1 - shares @ shares) / loss.shape[0]
+        )
+        first = variance * self.counts.sum()
+        if scatter.ndim == 1:
+            diagonal = np.append(first, variance * scatter + loss.penalty)
+            inverse = np.tile(1 / np.where(diagonal > 0, diagonal, np.inf), loss.shape[0])
+            return lambda vector: inverse * vector
+        matrix = np.diag(np.append(first, loss.penalties[1:]))
+        matrix[1:, 1:] += variance * scatter
+        upper = cholesky(matrix)[0]
+        return lambda vector: lapack.dpotrs(upper, vector.reshape(loss.shape).T)[0].T.ravel()
+
+
+class _Watch:
+    """Stops Newton's method if the classes are separated.
+
+    Near an optimum, each gain is about the square of the last. On the way to infinity, it stays
+    about 1/e of the last, however small.
+    """
+
+    def __init__(self, report: Report, vanishing: float) -> None:
+        self._report, self._vanishing = report, vanishing
+        self._values: list[float] = []
+
+    def __call__(self, intermediate_result: Any) -> None:
+        self._report(intermediate_result.fun)
+        self._values.append(intermediate_result.fun)
+        if self._vanishing and len(self._values) > 3:
+            gains = -np.diff(self._values[-4:])
+            if 1e-4 < gains[-1] / self._vanishing < 1 and np.all(gains[1:] > 0.2 * gains[:-1]):
+                raise StopIteration
+
+
+def in_memory(loss: Loss) -> Loss:
+    """The same loss, with the coordinates of all the rows worked out once."""
+    block = loss.table.views(cells=2**62)[0]
+    values, centre = loss.coordinates.of(block.X)
+    names = tuple(range(loss.coordinates.size))
+    table = replace(loss.table, schema=Schema(names, names), values=values)
+    return replace(loss, table=table, coordinates=Coordinates(Design(table.schema), centre))

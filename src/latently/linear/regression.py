@@ -1,0 +1,154 @@
+"""What the linear regressions share: fitting from statistics that merge, and predicting."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils.metaestimators import available_if
+
+from latently._core.arrays import Array
+from latently._core.design import Design
+from latently._core.devices import beside, namespace
+from latently._core.supervised import Regressor
+from latently._core.table import Table
+from latently._core.workers import Workers
+from latently.linear.base import LinearModel
+from latently.linear.root import Root, summarise
+from latently.linear.sparse import sparse_ridge
+from latently.linear.spread import Spread
+
+Fitted = dict[str, Any]
+
+
+class LinearRegressor(Regressor, LinearModel):
+    """A subclass solves for its coefficients from a `Root`, which `statistics_` keeps."""
+
+    n_jobs: int | None
+    statistics_: dict[str, Any] | None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to `y`: one output, several, or the name of a column of `X`."""
+        self._check_settings()
+        table, fitted = self._read_training(X, y, sample_weight, scan=False)
+        design = Design(table.schema, self._drops_first())
+        with Workers(self.n_jobs) as workers:
+            if scipy.sparse.issparse(X) and design.width > self._most_direct_features():
+                self._scan(table)
+                solved = self._solve_sparse(table)
+            else:
+                root = self._summarise(table, design, workers)
+                solved = self._solve_table(root, table, design, workers)
+        self._publish(table.schema, _shaped(solved, fitted))
+        return self
+
+    @available_if(lambda model: model._can_add_rows)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows, which may bring new labels. The result equals one fit to all rows so far."""
+        self._check_settings()
+        table, fitted = self._read_batch(X, y, sample_weight, new_labels=True, scan=False)
+        is_first = not self.__sklearn_is_fitted__()
+        if not is_first and self.statistics_ is None:
+            raise ValueError(
+                "fit kept no statistics of so wide a sparse matrix, so there is nothing to add to. "
+                "Use partial_fit from the first batch on."
+            )
+        design = Design(table.schema, self._drops_first())
+        with Workers(self.n_jobs) as workers:
+            root = self._summarise(table, design, workers)
+            if not is_first:
+                root = self._earlier_root(design) + root
+            solved = self._solve(root, design.width)
+        self._publish(table.schema, _shaped(solved, fitted))
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """The expected target, (n,) or (n, outputs)."""
+        scores = self._scores(X)
+        return scores if self.target_shape_ else scores[:, 0]
+
+    def _predict_spread(self, X: Any, spread: Spread, noise: Any, include_noise: bool) -> Any:
+        """The standard deviation of a prediction, whose intercept is uncertain too."""
+        assert self.statistics_ is not None
+        share = float(include_noise) + bool(self.fit_intercept) / self.statistics_["weight"]
+        centre, floor = self._centre, np.ravel(noise) * share
+
+        def of_features(features: Any) -> Any:
+            variances = spread.along(features - beside(features, centre))
+            return namespace(features).sqrt(variances + beside(features, floor))
+
+        spreads = self._over_features(X, of_features)
+        return spreads if self.target_shape_ else spreads[:, 0]
+
+    def _summarise(self, table: Table, design: Design, workers: Workers) -> Root:
+        root = summarise(table, design, workers, self._least_penalty())
+        if not root.is_usable:
+            self._scan(table)
+            if not np.isfinite(root.rows).all() or np.abs(root.mean).max() > 1e140:
+                raise ValueError("y, or its weights, hold numbers past the limit of 1e140.")
+        return root
+
+    def _earlier_root(self, design: Design) -> Root:
+        assert self.statistics_ is not None
+        root, earlier = Root(**self.statistics_), self._design
+        return root.mapped(*design.derive(earlier)) if design.schema.categories else root
+
+    def _line(self, root: Root, coef: Array) -> Fitted:
+        """The fitted attributes for these coefficients (d, m)."""
+        return self._through(root.mean, coef) | {"statistics_": vars(replace(root))}
+
+    def _through(self, mean: Array, coef: Array) -> Fitted:
+        features, targets = mean[: len(coef)], mean[len(coef) :]
+        intercept = targets - features @ coef if self.fit_intercept else np.zeros(len(targets))
+        by_output = {"coef_": np.ascontiguousarray(coef.T), "intercept_": intercept}
+        return {"feature_means_": features.copy(), "by_output": by_output}
+
+    def _iterate(self, table: Table, penalties: Array) -> Fitted:
+        """The fitted attributes for a sparse table with too many columns for a factorisation."""
+        mean, coef = sparse_ridge(table, penalties, bool(self.fit_intercept))
+        return self._through(mean, coef) | {"statistics_": None}
+
+    def _output_names(self) -> Sequence[Hashable]:
+        return self.target_names_ or range(np.size(self.intercept_))
+
+    @property
+    def _can_add_rows(self) -> bool:
+        return True
+
+    def _check_settings(self) -> None:
+        """Refuse bad settings before any work."""
+
+    def _drops_first(self) -> bool:
+        """Under a penalty every label keeps its indicator, so that none is special."""
+        return False
+
+    def _least_penalty(self) -> float:
+        return 0.0
+
+    def _most_direct_features(self) -> float:
+        """The widest sparse matrix that is not solved by iteration."""
+        return np.inf
+
+    def _solve(self, root: Root, n_features: int) -> Fitted:
+        """The fitted attributes. Those under "by_output" have the output on their first axis."""
+        raise NotImplementedError
+
+    def _solve_table(self, root: Root, table: Table, design: Design, workers: Workers) -> Fitted:
+        return self._solve(root, design.width)
+
+    def _solve_sparse(self, table: Table) -> Fitted:
+        raise NotImplementedError
+
+
+def _shaped(solved: Fitted, fitted: Fitted) -> Fitted:
+    """All the fitted attributes, without an axis for outputs if `y` had none."""
+    by_output = solved.pop("by_output")
+    if not fitted["target_shape_"]:
+        by_output = {name: v[0] if v.ndim > 1 else v[0].item() for name, v in by_output.items()}
+    return fitted | solved | by_output

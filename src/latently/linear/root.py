@@ -1,0 +1,185 @@
+"""All that linear regression needs of its rows: their mean, and a square root of their scatter."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+from scipy.linalg import lapack
+
+from latently._core.arrays import Array
+from latently._core.checks import fits_in_memory
+from latently._core.design import Design
+from latently._core.devices import beside, to_host
+from latently._core.moments import Moments
+from latently._core.scatter import centred_rows, scatter_cells
+from latently._core.table import Block, Table
+from latently._core.workers import Workers, add_pairs
+from latently.linear.factors import EPSILON, System, cholesky, semidefinite_root, triangle
+from latently.linear.features import dense, feature_blocks, feature_moments
+
+_SMALL_WORK = 2**18  # rows * columns², below which the stable route is also the quickest
+# Forming a scatter matrix magnifies rounding by its condition number.
+_HARMLESS, _MENDABLE = 1e4, 1e8
+_ROUNDING = 2e-13  # what centring and rotating a block may add to a column, as a share of it
+
+
+@dataclass(frozen=True)
+class Root:
+    """Statistics of features and targets side by side, which merge with `+`.
+
+    `rows.T @ rows` is their centred scatter. It is the data itself that has been rotated to make
+    these few rows, so they keep the digits that a scatter matrix loses.
+    """
+
+    weight: float
+    mean: Array
+    rows: Array
+    precision: float  # the relative spacing of the features, as the caller stored them
+
+    @classmethod
+    def of(cls, X: Any, weights: Any = None, y: Any = None) -> "Root":
+        """The statistics of some rows, by Householder's reflections."""
+        with np.errstate(all="ignore"):
+            mean, rows = centred_rows(dense(X), weights, y)
+            weights = np.ones(X.shape[0]) if weights is None else to_host(weights)
+            if np.count_nonzero(weights) > len(mean):
+                rows = triangle(rows)
+            else:
+                rows = _without_redundancy(to_host(rows), weights)
+        return cls(float(weights.sum()), mean, rows, _precision(X))
+
+    def __add__(self, other: "Root") -> "Root":
+        light, heavy = sorted((self, other), key=lambda root: root.weight)
+        total, gap = light.weight + heavy.weight, light.mean - heavy.mean
+        if not light.weight and np.isfinite(gap).all():
+            return heavy
+        share = light.weight / total if total else 0.0
+        rows = np.vstack([self.rows, other.rows, np.sqrt(heavy.weight * share) * gap])
+        rows = triangle(rows) if len(rows) > len(gap) else rows
+        return Root(total, heavy.mean + share * gap, rows, max(self.precision, other.precision))
+
+    @property
+    def is_usable(self) -> bool:
+        """False if a cell may have been missing, infinite or enormous."""
+        return bool(np.abs(self.mean).max() < 1e130 and np.vdot(self.rows, self.rows) < 1e260)
+
+    def mapped(self, matrix: Array, offset: Array) -> "Root":
+        """The statistics of `features @ matrix + offset`, beside the same targets."""
+        size = len(matrix)
+        mean = np.append(self.mean[:size] @ matrix + offset, self.mean[size:])
+        rows = np.hstack([self.rows[:, :size] @ matrix, self.rows[:, size:]])
+        return replace(self, mean=mean, rows=rows)
+
+    def system(self, n_features: int, has_intercept: bool) -> System:
+        """Equations with the same least-squares solution, and the same residual, as the data."""
+        rows, level = self.rows, np.sqrt(self.weight) * self.mean
+        spread = np.sqrt(np.einsum("ij,ij->j", rows, rows))
+        size = np.hypot(spread, level)
+        if not has_intercept:
+            rows, spread = np.vstack([level, rows]), size
+        noise = size * EPSILON + spread * _ROUNDING
+        noise[:n_features] += size[:n_features] * (self.precision / 2)
+        return System(rows, spread, noise, n_features)
+
+
+def summarise(table: Table, design: Design, workers: Workers, penalty: float = 0.0) -> Root:
+    """The statistics of a table, by the quickest route that keeps the answer's digits.
+
+    A `penalty` that will be added to the scatter's diagonal lets more tables take the quick one.
+    """
+    width = design.width + 1
+    fits_in_memory(
+        6 * width * min(width, len(table)),
+        f"Solving for {design.width:,} features",
+        "Ridge and LogisticRegression take any number of them in a sparse matrix.",
+    )
+    if len(table) > width and len(table) * width**2 > _SMALL_WORK:
+        root = _by_scatter(table, design, workers, penalty)
+        if root is not None:
+            return root
+    return stable_root(table, design, workers, with_targets=True)
+
+
+def stable_root(table: Table, design: Design, workers: Workers, *, with_targets: bool) -> Root:
+    """The statistics of a table, by triangular factors that merge."""
+    blocks = feature_blocks(table, design, max(2**17, 8 * design.width**2))
+    return workers.fold(partial(_block_root, design, with_targets), blocks)
+
+
+def _block_root(design: Design, with_targets: bool, block: Block) -> Root:
+    return Root.of(design.expand(block.X), block.weights, block.y if with_targets else None)
+
+
+class _Scatter(NamedTuple):
+    moments: Moments
+    precision: float
+
+    def __add__(self, other: Any) -> "_Scatter":
+        return _Scatter(self.moments + other.moments, max(self.precision, other.precision))
+
+
+def _block_scatter(design: Design, block: Block) -> _Scatter:
+    moments = feature_moments(design.expand(block.X), block.weights, block.y)
+    return _Scatter(moments, _precision(block.X))
+
+
+def _by_scatter(table: Table, design: Design, workers: Workers, penalty: float) -> Root | None:
+    """The root by Cholesky's method, or None if the features are too nearly collinear for that."""
+    size = design.width
+    blocks = feature_blocks(table, design, scatter_cells(size), stay_sparse=True)
+    moments, precision = workers.fold(partial(_block_scatter, design), blocks)
+    mean, scatter = moments.mean[0], moments.scatter[0]
+    root = Root(float(moments.weight[0]), mean, scatter.diagonal()[None], precision)
+    squares = scatter.diagonal()
+    if not np.isfinite(squares).all():
+        return root
+    live = np.flatnonzero(squares[:size])
+    upper, condition = cholesky(
+        scatter[:size, :size] if len(live) == size else scatter[live][:, live]
+    )
+    if condition > _MENDABLE:
+        is_tamed = squares[:size].max() < _MENDABLE * penalty
+        return replace(root, rows=semidefinite_root(scatter)) if is_tamed else None
+    explained = lapack.dtrtrs(upper, scatter[live, size:], trans=1)[0]
+    rest = scatter[size:, size:] - explained.T @ explained
+    is_close_fit = not penalty and np.any(squares[size:] > _HARMLESS * rest.diagonal())
+    if is_close_fit or condition > _HARMLESS:
+        # What the scatter has lost of the solution and the residual, the residuals still hold.
+        coef = np.zeros((size, len(rest)))
+        coef[live] = lapack.dtrtrs(upper, explained)[0]
+        blocks = feature_blocks(table, design, 2**17)
+        slopes, errors = workers.fold(partial(_residuals, design, mean, coef), blocks, add_pairs)
+        missed = lapack.dtrtrs(upper, slopes[live], trans=1)[0]
+        explained, rest = explained + missed, errors.scatter[0] - missed.T @ missed
+    residual = semidefinite_root(rest)
+    rows = np.zeros((len(live) + len(residual), len(mean)), order="F")
+    rows[: len(live), live] = upper
+    rows[:, size:] = np.vstack([explained, residual])
+    return replace(root, rows=rows)
+
+
+def _residuals(design: Design, mean: Array, coef: Array, block: Block) -> tuple[Array, Moments]:
+    """The residuals' products with the centred features, and their own moments."""
+    X = dense(design.expand(block.X))
+    X = X - beside(X, mean[: len(coef)])
+    errors = (block.y - beside(X, mean[len(coef) :])) - X @ beside(X, coef)
+    weighted = errors if block.weights is None else errors * block.weights[:, None]
+    return to_host(X.T @ weighted), feature_moments(errors, block.weights)
+
+
+def _without_redundancy(rows: Array, weights: Array) -> Array:
+    """One row fewer with the same scatter: centred rows, times √weight, sum to zero."""
+    if not weights.all() and np.isfinite(rows).all():
+        rows, weights = rows[weights > 0], weights[weights > 0]
+    if len(rows) < 2:
+        return rows[:0]
+    roots = np.sqrt(weights)
+    rows[1:] -= np.outer(roots[1:] / (roots[0] + np.sqrt(weights.sum())), rows[0])
+    return rows[1:]
+
+
+def _precision(X: Any) -> float:
+    is_single = (isinstance(X, np.ndarray) or scipy.sparse.issparse(X)) and X.dtype == np.float32
+    return float(np.finfo(np.float32).eps) if is_single else EPSILON
