@@ -17,10 +17,10 @@ from latently._core.table import Table
 from latently._core.workers import Workers
 
 _WORTH_COMPILING = 2**14  # cells
-_WIDEST_COMPILED = 320  # columns, beyond which BLAS is quicker
+WIDEST_COMPILED = 320  # columns, beyond which BLAS is quicker
 _TILE_ROWS = 64
 _CANCELLATION = 8.0  # the most that a sum of squares may exceed its centred value
-_NO_WEIGHTS = np.empty(0)
+NO_WEIGHTS = np.empty(0)
 
 
 def table_moments(table: Table, workers: Workers, *, with_targets: bool = False) -> Moments:
@@ -49,7 +49,7 @@ def block_moments(X: Any, weights: Any = None, y: Any = None) -> Moments:
     total = float(n_rows if weights is None else xp.sum(weights))
     is_large = not is_on_device(X) and X.size >= _WORTH_COMPILING
     with np.errstate(all="ignore"):
-        if is_large and total and X.shape[1] <= _WIDEST_COMPILED:
+        if is_large and total and X.shape[1] <= WIDEST_COMPILED:
             mean, scatter = _compiled_moments(X, weights, y, total)
         else:
             mean, rows = centred_rows(X, weights, y)
@@ -84,7 +84,7 @@ def _compiled_moments(
         some = np.searchsorted(np.cumsum(weights), np.linspace(0.01, 0.99, 32) * total)
     mean = centred_rows(X[some], None, y[some])[0]
     for _ in range(3):
-        sums, products = _sums_about(mean, X, weights, y)
+        sums, products = sums_about(mean, X, weights, y)
         shift = sums / total
         mean, scatter = mean + shift, products - total * np.outer(shift, shift)
         if not np.any(products.diagonal() > _CANCELLATION * scatter.diagonal()):
@@ -92,23 +92,29 @@ def _compiled_moments(
     return mean, scatter
 
 
-def _sums_about(centre: Array, X: Array, weights: Array | None, y: Array) -> tuple[Array, Array]:
-    """Σ w (row - centre) and Σ w (row - centre)(row - centre)'."""
-    size = len(centre)
+def sums_about(
+    centre: Array, X: Array, weights: Array | None, y: Array | None = None
+) -> tuple[Array, Array]:
+    """Σ w (row − centre) and Σ w (row − centre)(row − centre)', for the rows of `X` and `y`."""
+    size, y = len(centre), np.empty((len(X), 0)) if y is None else np.ascontiguousarray(y)
     width = padded(size)
-    by_column = X.strides[0] < X.strides[1] and X.shape[1] > 1
-    x = X.T if by_column else np.ascontiguousarray(X)
-    roots = _NO_WEIGHTS if weights is None else np.sqrt(weights)
-    tile = _aligned_zeros((_TILE_ROWS, width | LANES))  # an odd length spreads over the cache
-    sums, centres = _aligned_zeros((width + 1, width)), np.zeros(width)
+    loop, x = (_sum_columns, X.T) if is_by_column(X) else (_sum_rows, np.ascontiguousarray(X))
+    roots = NO_WEIGHTS if weights is None else np.sqrt(weights)
+    # An odd number of vectors to a row spreads the tile over the cache.
+    buffers = _aligned_zeros((_TILE_ROWS + width + 2, width | LANES))
+    tile, sums, centres = buffers[:_TILE_ROWS], buffers[_TILE_ROWS:-1], buffers[-1, :width]
     centres[:size] = centre
-    loop = _sum_columns if by_column else _sum_rows
-    loop(_read_only(x), _read_only(np.ascontiguousarray(y)), roots, centres, tile, sums)
-    lower = np.tril(sums[:size, :size], -1)
-    return sums[width, :size], lower + lower.T + np.diag(sums.diagonal()[:size])
+    loop(read_only(x), read_only(y), roots, centres, tile, sums)
+    _mirror(sums, size)
+    return sums[width, :size], sums[:size, :size]
 
 
-def _read_only(values: Array) -> Array:
+def is_by_column(X: Array) -> bool:
+    """Whether the cells of a column lie together, as in a frame."""
+    return X.strides[0] < X.strides[1] and X.shape[1] > 1
+
+
+def read_only(values: Array) -> Array:
     """A view for which one compiled version serves, whether or not the data can be written."""
     view = values.view()
     view.flags.writeable = False
@@ -121,6 +127,13 @@ def _aligned_zeros(shape: tuple[int, int]) -> Array:
     cells = np.zeros(size + LANES)
     start = -cells.ctypes.data % VECTOR_BYTES // 8
     return cells[start : start + size].reshape(shape)
+
+
+@compiled
+def _mirror(sums: Array, size: int) -> None:
+    for i in range(size):
+        for j in range(i):
+            sums[j, i] = sums[i, j]
 
 
 @compiled

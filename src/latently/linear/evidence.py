@@ -5,17 +5,18 @@ the best noise has a closed form, so only they are searched for.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, lapack
-from scipy.optimize import brentq
 
 from latently._core.arrays import Array
 from latently._core.progress import Report
 from latently.linear.factors import triangle
 
 _REACH = math.log(1e10)  # how far beyond the squared singular values the ratio is sought
+_FINE_STEPS = 64
 _PRUNED = 1e8  # a prior this much more precise than the data holds its coefficient at zero
 
 
@@ -96,9 +97,22 @@ def shared_prior(evidence: Evidence, values: Array, targets: Array) -> Optimum:
         place = int(np.argmax(objective))
         best, low = grid[place], place - (slopes[place] < 0)
         if 0 <= low < len(grid) - 1 and slopes[low] > 1e-12 and slopes[low + 1] < -1e-12:
-            best = brentq(lambda at: profile(at)[1], grid[low], grid[low + 1], xtol=1e-11)
+            best = _zero(lambda at: profile(at)[1], grid[low], grid[low + 1])
     _, _, noise, log_evidence = profile(best)
     return Optimum(float(noise), math.exp(best), float(log_evidence))
+
+
+def _zero(slope: Callable[[Array], Array], low: float, high: float) -> float:
+    """Where a smooth slope falls through zero, from one call: by a cubic through four points."""
+    steps = np.arange(-1, _FINE_STEPS + 2)
+    values = slope(low + steps * (high - low) / _FINE_STEPS)
+    place = int(np.argmax(values[2:] < 0))
+    near = values[place : place + 4].tolist()
+    step = sum(
+        (place + k - 1) * math.prod(other / (other - own) for other in near if other != own)
+        for k, own in enumerate(near)
+    )
+    return low + min(max(step, place), place + 1) * (high - low) / _FINE_STEPS
 
 
 def _grid(evidence: Evidence, squares: Array, energies: Array) -> Array:

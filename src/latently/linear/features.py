@@ -10,19 +10,20 @@ from latently._core.arrays import Array
 from latently._core.design import Design
 from latently._core.devices import namespace, to_host
 from latently._core.moments import Moments
-from latently._core.scatter import block_moments, centred_rows
+from latently._core.scatter import block_moments, centred_rows, read_only
 from latently._core.table import Block, Table
+from latently.linear.sparse_loops import add_products, add_squares
 
-_DENSE_SHARE = 0.1  # of cells that are not zero, from which dense products are quicker
+_DENSE_SHARE = 0.2  # of cells that are not zero, from which dense products are quicker
 
 
 def feature_blocks(
     table: Table, design: Design, cells: int, *, stay_sparse: bool = False
 ) -> Sequence[Block]:
-    """Blocks that expand to about this many cells, of which sparse rows may hold only some."""
+    """Blocks of about this many features: stored ones, if sparse rows are to stay so."""
     rows: Any = getattr(table, "values", None)
-    if stay_sparse and scipy.sparse.issparse(rows) and not _is_crowded(rows):
-        cells = cells * len(table) * design.width // max(rows.nnz, 1)
+    if stay_sparse and scipy.sparse.issparse(rows):
+        cells = max(cells, 16 * design.width) * len(table) * design.width // max(rows.nnz, 1)
     return table.views(design.width - len(table.schema.names), cells)
 
 
@@ -31,47 +32,58 @@ def dense(X: Any) -> Any:
     return X.toarray() if scipy.sparse.issparse(X) else X
 
 
+def sparse_cells(X: Any, weights: Array | None) -> tuple[Array, Array, Array, Array]:
+    """Sparse rows and their weights, as the compiled loops take them."""
+    return (
+        X.indptr,
+        X.indices,
+        read_only(X.data),
+        np.ones(X.shape[0]) if weights is None else weights,
+    )
+
+
 def feature_moments(X: Any, weights: Any = None, y: Any = None) -> Moments:
     """`block_moments` for sparse rows too."""
-    if not scipy.sparse.issparse(X) or _is_crowded(X):
+    if not scipy.sparse.issparse(X) or X.nnz > _DENSE_SHARE * X.shape[0] * X.shape[1]:
         return block_moments(dense(X), weights, y)
-    weights = np.ones(X.shape[0]) if weights is None else weights
-    rows = X.astype(np.float64) if y is None else scipy.sparse.hstack([X, y], "csr", np.float64)
-    total = weights.sum()
+    size, lower = X.shape[1], np.zeros((X.shape[1], X.shape[1]))
+    *cells, weights = sparse_cells(X, weights)
+    add_products(*cells, weights, lower)
+    total, extra = weights.sum(), np.empty((X.shape[0], 0)) if y is None else y
     with np.errstate(all="ignore"):
         # Products are centred afterwards, which is harmless in a column that is mostly zero.
-        mean, squares = weights @ rows / (total or 1.0), weights @ rows.power(2)
-        far = np.flatnonzero(total * mean**2 > squares / 2)
-        scatter = (rows.T.tocsr() @ (rows * weights[:, None]).tocsr()).toarray()
-        scatter -= np.outer(total * mean, mean)
-        if len(far):
-            _centre_first(rows, weights, far, mean, scatter)
+        mean = np.append(weights @ X / (total or 1.0), np.zeros(extra.shape[1]))
+        scatter = np.outer(mean, -total * mean)
+        scatter[:size, :size] += lower + np.tril(lower, -1).T
+        # The other columns, and the targets, are centred first.
+        far = np.flatnonzero(total * mean[:size] ** 2 > lower.diagonal() / 2)
+        places = np.append(far, np.arange(size, len(mean)))
+        if len(places):
+            mean[places], rows = centred_rows(X[:, far].toarray(), weights, extra)
+            weighted = rows * np.sqrt(weights)[:, None]
+            scatter[:size, places] = X.T @ weighted - np.outer(mean[:size], weighted.sum(axis=0))
+            scatter[places] = scatter[:, places].T
+            scatter[np.ix_(places, places)] = rows.T @ rows
     return Moments(np.array([total]), mean[None], scatter[None])
 
 
-def _centre_first(rows: Any, weights: Array, far: Array, mean: Array, scatter: Array) -> None:
-    """Mend the moments of the columns that lie far from zero."""
-    columns = rows[:, far].toarray()
-    own = block_moments(columns, weights)
-    mean[far] = own.mean[0]
-    weighted = (columns - mean[far]) * weights[:, None]
-    scatter[:, far] = rows.T @ weighted - np.outer(mean, weighted.sum(axis=0))
-    scatter[far] = scatter[:, far].T
-    scatter[np.ix_(far, far)] = own.scatter[0]
+def column_moments(X: Any, weights: Any = None) -> Moments:
+    """Each column's own weight, mean and centred sum of squares, all (1, d)."""
+    total = float(X.shape[0] if weights is None else namespace(weights).sum(weights))
+    with np.errstate(all="ignore"):
+        if scipy.sparse.issparse(X):
+            mean, squares = _sparse_spreads(X, weights)
+        else:
+            mean, rows = centred_rows(X, weights)
+            rows *= rows
+            squares = to_host(namespace(rows).sum(rows, axis=0))
+    return Moments(np.full((1, len(mean)), total), mean[None], squares[None])
 
 
-def _is_crowded(X: Any) -> bool:
-    return bool(X.nnz > _DENSE_SHARE * X.shape[0] * X.shape[1])
-
-
-def column_spreads(X: Any, weights: Any = None) -> tuple[Array, Array]:
-    """Each column's mean and centred sum of squares."""
-    if not scipy.sparse.issparse(X):
-        mean, rows = centred_rows(X, weights)
-        return mean, to_host(namespace(rows).sum(rows * rows, axis=0))
-    weights = np.ones(X.shape[0]) if weights is None else weights
-    total, width = weights.sum(), X.shape[1]
-    held, mean = np.repeat(weights, np.diff(X.indptr)), weights @ X / (total or 1.0)
-    squares = np.bincount(X.indices, held * (X.data - mean[X.indices]) ** 2, width)
-    zeros = total - np.bincount(X.indices, held, width)
-    return mean, squares + np.where(zeros > 1e-12 * total, zeros, 0.0) * mean**2
+def _sparse_spreads(X: Any, weights: Array | None) -> tuple[Array, Array]:
+    """Sums about the mean over the stored cells, and then over the zeros."""
+    *cells, weights = sparse_cells(X, weights)
+    total, (held, squares) = weights.sum(), np.zeros((2, X.shape[1]))
+    mean = weights @ X / (total or 1.0)
+    add_squares(*cells, weights, mean, held, squares)
+    return mean, squares + np.where(held < (1 - 1e-12) * total, total - held, 0.0) * mean**2

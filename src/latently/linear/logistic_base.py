@@ -24,7 +24,7 @@ from latently.linear.logistic_loss import Loss, contrasts
 from latently.linear.logistic_mode import FEW_TERMS, Mode, Search, in_memory
 from latently.linear.logistic_survey import Survey, by_column, census, in_basis, jointly, sample_of
 
-_MOST_RELATED = 1000  # features whose scatter matrix is worth its cost as a guide
+_MOST_RELATED = 300  # features whose scatter matrix is worth its cost as a guide
 _SMALL_CELLS = 2**19
 
 

@@ -5,6 +5,7 @@ the score at the centre of the features, and the rest are coefficients.
 """
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -15,11 +16,12 @@ import scipy.sparse
 
 from latently._core.arrays import Array
 from latently._core.design import Design
-from latently._core.devices import as_float64, beside, namespace, to_host
-from latently._core.scatter import scatter_cells
+from latently._core.devices import as_float64, beside, is_on_device, namespace, to_host
+from latently._core.scatter import WIDEST_COMPILED, scatter_cells, sums_about
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
 from latently.linear.features import dense, feature_blocks, feature_moments
+from latently.linear.logistic_loops import binary_pass, multinomial_pass
 
 
 @functools.cache
@@ -46,9 +48,14 @@ class Coordinates:
         """The number of coordinates."""
         return len(self.centre) if self.basis is None else self.basis.shape[1]
 
-    def of(self, X: Any) -> tuple[Any, Array]:
-        """The coordinates of some rows: the first of these, less the second."""
+    def of(self, X: Any, is_fused: bool = False) -> tuple[Any, Array]:
+        """The coordinates of some rows: the first of these, less the second.
+
+        A fused pass takes that difference cell by cell, so the rows can stay as they are.
+        """
         X = self.design.expand(X)
+        if self.basis is None and is_fused and isinstance(X, np.ndarray):
+            return X, self.centre
         if self.basis is None and not self.is_far:
             return X if scipy.sparse.issparse(X) else as_float64(X), self.centre
         X = dense(X)
@@ -85,8 +92,10 @@ class Loss:
 
     @functools.cached_property
     def penalties(self) -> Array:
-        """By column of theta. An unwanted intercept has no effect, and a penalty holds it at 0."""
-        return np.append(not self.has_intercept, np.full(self.coordinates.size, self.penalty))
+        """For each cell of theta. An unwanted intercept has no effect, and a penalty holds it at 0."""
+        penalties = np.full(self.shape, self.penalty)
+        penalties[:, 0] = not self.has_intercept
+        return penalties
 
     def slope(self, theta: Array) -> tuple[float, Array]:
         """The value and the gradient."""
@@ -99,13 +108,13 @@ class Loss:
             ways = contrasts(self.n_classes)
             hessian = np.tensordot(ways, np.tensordot(ways, hessian, (0, 1)), (0, 1))
             hessian = hessian.transpose(0, 2, 1, 3).reshape(theta.size, theta.size)
-        hessian.flat[:: theta.size + 1] += np.resize(self.penalties, theta.size)
+        hessian.flat[:: theta.size + 1] += self.penalties.ravel()
         return value, gradient, hessian
 
     @functools.cached_property
     def _short_blocks(self) -> Any:
-        """Which stay in cache from the scores to the gradient."""
-        cells = max(2**18, 64 * self.coordinates.design.width)
+        """Which stay in cache from the scores to the gradient, unless one pass makes both."""
+        cells = max(2**20 if self.n_classes == 2 else 2**18, 64 * self.coordinates.design.width)
         return feature_blocks(self.table, self.coordinates.design, cells, stay_sparse=True)
 
     @functools.cached_property
@@ -126,60 +135,70 @@ def _block_sums(
     coordinates: Coordinates, unit: float, theta: Array, with_hessian: bool, block: Block
 ) -> Sums:
     """`unit` is the intercept's feature: 1, or 0 if there is none."""
-    X, centre = coordinates.of(block.X)
-    codes, weights, xp = block.y, block.weights, namespace(block.y)
-    with np.errstate(all="ignore"):  # a trial step may overflow
-        levels = unit * theta[:, :1] - theta[:, 1:] @ centre[:, None]
-        scores = beside(codes, theta[:, 1:]) @ X.T + beside(codes, levels)
-        losses, errors, curvatures = (_binary if len(theta) == 1 else _multinomial)(scores, codes)
-        if weights is not None:
-            losses, errors = losses * weights, errors * weights
-        totals = to_host(xp.sum(errors, axis=1, keepdims=True))
-        gradient = np.concatenate([unit * totals, to_host(errors @ X) - totals * centre], axis=1)
-        if not with_hessian:
-            return Sums(float(xp.sum(losses)), gradient, 0.0)
-        products = (
-            _products(X, centre, unit, part if weights is None else part * weights)
-            for part in curvatures
+    is_fused = len(theta) == 1 and not is_on_device(block.X)
+    X, centre = coordinates.of(block.X, is_fused)
+    if is_fused and len(centre):
+        value, slopes, curvature = binary_pass(
+            X, centre, unit * theta[0, 0], theta[0, 1:], block.y, block.weights
         )
-        hessian = next(products) if len(theta) == 1 else _by_class(products, theta.shape)
-    return Sums(float(xp.sum(losses)), gradient, hessian)
+        gradient, curvatures = slopes[None], iter([curvature])
+    else:
+        with np.errstate(all="ignore"):  # a trial step may overflow
+            value, gradient, curvatures = _by_products(X, centre, unit, theta, block)
+    gradient[:, 0] *= unit
+    if not with_hessian:
+        return Sums(value, gradient, 0.0)
+    products = (_products(X, centre, unit, weights) for weights in curvatures)
+    return Sums(
+        value, gradient, next(products) if len(theta) == 1 else _by_class(products, theta.shape)
+    )
 
 
-def _binary(scores: Any, codes: Any) -> tuple[Any, Any, Any]:
-    """Each row's loss, its slopes by contrast, and p_k p_l for each pair of classes."""
+def _by_products(
+    X: Any, centre: Array, unit: float, theta: Array, block: Block
+) -> tuple[float, Array, Iterator[Any]]:
+    """The loss, its gradient, and weight * p_k p_l for each pair of classes, on any device."""
+    ways, codes, weights = contrasts(len(theta) + 1), block.y, block.weights
+    coef = ways @ theta[:, 1:]
+    scores = beside(codes, coef) @ X.T
+    scores += beside(codes, unit * ways @ theta[:, :1] - coef @ centre[:, None])
+    if is_on_device(scores):
+        value, errors, shares = _softmax(scores, codes, weights)
+    else:
+        shares = np.ascontiguousarray(scores)
+        value, errors = multinomial_pass(shares, codes, weights)
+    totals = to_host(namespace(errors).sum(errors, axis=1, keepdims=True))
+    gradient = ways.T @ np.hstack([totals, to_host(errors @ X) - totals * centre])
+    pairs = (shares[k, :] * shares[other, :] for k, other in combinations(range(len(ways)), 2))
+    return value, gradient, pairs if weights is None else (pair * weights for pair in pairs)
+
+
+def _softmax(scores: Any, codes: Any, weights: Any) -> tuple[float, Any, Any]:
+    """`multinomial_pass` on a device. The probabilities come last."""
     xp = namespace(scores)
-    signs = 1 - 2 * xp.astype(codes, xp.float64)
-    against = signs * scores[0, :]
-    odds, is_wrong = xp.exp(-xp.abs(against)), against > 0
-    likelier = 1 / (1 + odds)
-    rarer = odds * likelier
-    losses = xp.log1p(odds) + xp.where(is_wrong, against, 0.0)
-    return losses, (signs * xp.where(is_wrong, likelier, rarer))[None, :], [rarer * likelier]
-
-
-def _multinomial(scores: Any, codes: Any) -> tuple[Any, Any, Any]:
-    """As `_binary`. The rival classes are summed apart, so that a tiny loss keeps its digits."""
-    xp, count = namespace(scores), scores.shape[0] + 1
-    ways = beside(codes, contrasts(count))
-    is_own = xp.astype(beside(codes, np.arange(count)[:, None]) == codes, xp.float64)
-    scores = ways @ scores
-    scores -= xp.max(scores, axis=0)
+    is_own = xp.astype(beside(codes, np.arange(scores.shape[0])[:, None]) == codes, xp.float64)
+    scores = scores - xp.max(scores, axis=0)
     odds, own = xp.exp(scores), xp.sum(scores * is_own, axis=0)
     rivals = odds - odds * is_own
     against = xp.sum(rivals, axis=0)
     excess = against + xp.expm1(own)
-    odds /= 1 + excess
-    pairs = (odds[k, :] * odds[other, :] for k, other in combinations(range(count), 2))
-    return xp.log1p(excess) - own, ways.T @ (rivals - is_own * against) / (1 + excess), pairs
+    losses, errors = xp.log1p(excess) - own, (rivals - is_own * against) / (1 + excess)
+    if weights is not None:
+        losses, errors = losses * weights, errors * weights
+    return float(xp.sum(losses)), errors, odds / (1 + excess)
 
 
 def _products(X: Any, centre: Array, unit: float, weights: Any) -> Array:
     """Σ weight * v v', where v is `unit` and then row − centre."""
-    moments = feature_moments(X, weights)
-    mean = np.concatenate([[unit], moments.mean[0] - centre])
-    products = moments.weight[0] * mean[:, None] * mean
-    products[1:, 1:] += moments.scatter[0]
+    if isinstance(X, np.ndarray) and 0 < len(centre) <= WIDEST_COMPILED:
+        total, (sums, squares) = weights.sum(), sums_about(centre, X, weights)
+    else:
+        moments = feature_moments(X, weights)
+        total, gap = moments.weight[0], moments.mean[0] - centre
+        sums, squares = total * gap, moments.scatter[0] + np.outer(total * gap, gap)
+    products = np.empty((len(centre) + 1, len(centre) + 1))
+    products[0, 0], products[1:, 1:] = unit * total, squares
+    products[0, 1:] = products[1:, 0] = unit * sums
     return products
 
 

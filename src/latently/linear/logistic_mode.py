@@ -53,7 +53,7 @@ class Search:
         if n_terms <= FEW_TERMS or (can_finish and not loss.penalty):
             return self.newton(loss, start)
         # Give way to Newton's method once as much has been spent as it would cost in all.
-        budget = n_terms if can_finish else _STEPS_FOR_A_NEWTON_STEP * self.max_iter
+        budget = n_terms // 2 if can_finish else _STEPS_FOR_A_NEWTON_STEP * self.max_iter
         return self._cheaply(loss, start, self._guess(loss, scatter), budget, can_finish)
 
     def newton(self, loss: Loss, start: Array, ftol: float | None = None) -> Mode:
@@ -88,12 +88,12 @@ class Search:
     ) -> Mode:
         ftol = self.tol**2
         if self.needs_hessian:  # Newton's last step doubles the digits
-            ftol = max(ftol, 1e-11)
+            ftol = max(ftol, 1e-8)
         if not loss.penalty and not can_finish:
             return self._until_separated(loss, start, solve, budget)
         near = quasi_newton(loss.slope, start, solve, ftol, budget, self.report)
         if can_finish and (self.needs_hessian or not near.converged):
-            mode = self.newton(loss, near.x, ftol)
+            mode = self.newton(loss, near.x, ftol / 30)
             return mode._replace(n_iter=near.n_iter + mode.n_iter)
         return Mode(near.x, near.value, None, near.n_iter, near.converged)
 
@@ -145,7 +145,7 @@ class Search:
             diagonal = np.append(first, variance * scatter + loss.penalty)
             inverse = np.tile(1 / np.where(diagonal > 0, diagonal, np.inf), loss.shape[0])
             return lambda vector: inverse * vector
-        matrix = np.diag(np.append(first, loss.penalties[1:]))
+        matrix = np.diag(np.append(first, loss.penalties[0, 1:]))
         matrix[1:, 1:] += variance * scatter
         upper = cholesky(matrix)[0]
         return lambda vector: lapack.dpotrs(upper, vector.reshape(loss.shape).T)[0].T.ravel()

@@ -9,12 +9,12 @@ import scipy.sparse
 
 from latently._core.arrays import Array
 from latently._core.design import Design
-from latently._core.devices import as_float64, beside, namespace, to_host
+from latently._core.devices import as_float64, beside, to_host
 from latently._core.scatter import scatter_cells
 from latently._core.table import Block, Table
 from latently._core.workers import Workers, add_pairs
 from latently.linear.factors import cholesky, spectrum, whiten
-from latently.linear.features import column_spreads, feature_blocks, feature_moments
+from latently.linear.features import column_moments, feature_blocks, feature_moments
 from latently.linear.logistic_loss import Coordinates
 from latently.linear.root import stable_root
 
@@ -65,19 +65,17 @@ def sample_of(table: Table, n_terms: int) -> Table | None:
 
 def by_column(table: Table, design: Design, centre: Array, workers: Workers) -> Survey:
     """The survey of features that are too many to relate to one another."""
-    blocks = feature_blocks(table, design, 2**18, stay_sparse=True)
-    squares = workers.fold(partial(_block_squares, design, centre), blocks)
+    blocks = feature_blocks(table, design, max(2**16, 32 * design.width), stay_sparse=True)
+    moments = workers.fold(partial(_block_columns, design), blocks)
+    squares = (moments.scatter + moments.weight * (moments.mean - centre) ** 2)[0]
     spreads = np.sqrt(squares / table.total_weight)
     is_far = not scipy.sparse.issparse(blocks[0].X) and _is_far(centre, spreads)
     coordinates = Coordinates(design, centre, is_far=is_far)
     return Survey(coordinates, squares, spreads, np.ones(len(centre), dtype=bool))
 
 
-def _block_squares(design: Design, centre: Array, block: Block) -> Array:
-    mean, squares = column_spreads(design.expand(block.X), block.weights)
-    weights: Any = block.weights
-    total = block.X.shape[0] if weights is None else float(namespace(weights).sum(weights))
-    return squares + total * (mean - centre) ** 2
+def _block_columns(design: Design, block: Block) -> Any:
+    return column_moments(design.expand(block.X), block.weights)
 
 
 def jointly(

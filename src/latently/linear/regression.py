@@ -41,7 +41,7 @@ class LinearRegressor(Regressor, LinearModel):
         with Workers(self.n_jobs) as workers:
             if scipy.sparse.issparse(X) and design.width > self._most_direct_features():
                 self._scan(table)
-                solved = self._solve_sparse(table)
+                solved = self._solve_sparse(table, workers)
             else:
                 root = self._summarise(table, design, workers)
                 solved = self._solve_table(root, table, design, workers)
@@ -109,9 +109,9 @@ class LinearRegressor(Regressor, LinearModel):
         by_output = {"coef_": np.ascontiguousarray(coef.T), "intercept_": intercept}
         return {"feature_means_": features.copy(), "by_output": by_output}
 
-    def _iterate(self, table: Table, penalties: Array) -> Fitted:
+    def _iterate(self, table: Table, penalties: Array, workers: Workers) -> Fitted:
         """The fitted attributes for a sparse table with too many columns for a factorisation."""
-        mean, coef = sparse_ridge(table, penalties, bool(self.fit_intercept))
+        mean, coef = sparse_ridge(table, penalties, bool(self.fit_intercept), workers)
         return self._through(mean, coef) | {"statistics_": None}
 
     def _output_names(self) -> Sequence[Hashable]:
@@ -142,7 +142,7 @@ class LinearRegressor(Regressor, LinearModel):
     def _solve_table(self, root: Root, table: Table, design: Design, workers: Workers) -> Fitted:
         return self._solve(root, design.width)
 
-    def _solve_sparse(self, table: Table) -> Fitted:
+    def _solve_sparse(self, table: Table, workers: Workers) -> Fitted:
         raise NotImplementedError
 
 

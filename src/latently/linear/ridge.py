@@ -108,11 +108,11 @@ class Ridge(LinearRegressor):
             return self._line(root, ridge(system, penalties[0])) | {"alpha_": float(penalties[0])}
         return self._line(root, spectrum(system).solve(penalties)) | {"alpha_": penalties}
 
-    def _solve_sparse(self, table: Table) -> Fitted:
+    def _solve_sparse(self, table: Table, workers: Workers) -> Fitted:
         assert table.targets is not None
         penalties = self._given(table.targets.shape[1])
         alpha = float(penalties[0]) if len(penalties) == 1 else penalties
-        return self._iterate(table, penalties) | {"alpha_": alpha}
+        return self._iterate(table, penalties, workers) | {"alpha_": alpha}
 
     def _solve_table(self, root: Root, table: Table, design: Design, workers: Workers) -> Fitted:
         if not self._chooses:

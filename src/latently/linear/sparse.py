@@ -1,60 +1,70 @@
 """Least squares and ridge for sparse matrices with too many columns to factorise."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, lsmr
+from scipy.sparse.linalg import LinearOperator, cg
 
 from latently._core.arrays import Array, divide
+from latently._core.design import Design
 from latently._core.errors import ConvergenceWarning
-from latently._core.table import Table
-from latently.linear.features import column_spreads
+from latently._core.moments import Moments
+from latently._core.scatter import block_moments
+from latently._core.table import Block, Table
+from latently._core.workers import Workers
+from latently.linear.features import column_moments, feature_blocks, sparse_cells
+from latently.linear.sparse_loops import add_image
 
-_TOLERANCE = 1e-12
+_TOLERANCE = 1e-11
 
 
-def sparse_ridge(table: Table, penalties: Array, has_intercept: bool) -> tuple[Array, Array]:
-    """The means of features and targets, and the coefficients (d, m), by LSMR."""
-    X: Any = table.values.astype(np.float64, copy=False)
-    assert table.targets is not None
-    weights = np.ones(len(table)) if table.weights is None else table.weights
-    mean, squares = column_spreads(X, weights)
-    levels = np.average(table.targets, axis=0, weights=weights)
+def sparse_ridge(
+    table: Table, penalties: Array, has_intercept: bool, workers: Workers
+) -> tuple[Array, Array]:
+    """The means of features and targets, and the coefficients (d, m), by conjugate gradients."""
+    blocks = feature_blocks(table, Design(table.schema), 2**19, stay_sparse=True)
+    moments = workers.fold(lambda block: column_moments(block.X, block.weights), blocks)
+    levels = workers.fold(_target_moments, blocks).mean[0]
+    mean, size = moments.mean[0], len(table.schema.names)
     centre = mean * has_intercept
-    squares = squares + weights.sum() * (mean - centre) ** 2
-    roots, targets = np.sqrt(weights), table.targets - levels * has_intercept
-    coef = [
-        _solve(X, roots, centre, squares, roots * target, penalty)
-        for target, penalty in zip(targets.T, np.broadcast_to(penalties, len(levels)), strict=True)
-    ]
-    return np.append(mean, levels), np.column_stack(coef)
+    squares = moments.scatter[0] + table.total_weight * (mean - centre) ** 2
+    goals = workers.fold(partial(_goals, centre, levels * has_intercept), blocks)
+    coef, most = np.empty_like(goals), 20 * min(len(table), size) + 1000
+    for output, penalty in enumerate(np.broadcast_to(penalties, len(levels))):
+        # Scaling speeds convergence, but changes which of many exact solutions is the shortest.
+        is_scaled = penalty or len(table) > size
+        scales = (squares > 0) * (divide(1.0, np.sqrt(squares + penalty)) if is_scaled else 1.0)
+
+        def apply(scaled: Array, scales: Array = scales, penalty: float = penalty) -> Array:
+            vector = scales * scaled
+            return scales * (
+                workers.fold(partial(_image, centre, vector), blocks) + penalty * vector
+            )
+
+        operator = LinearOperator((size, size), apply, dtype=np.float64)
+        scaled, failed = cg(operator, scales * goals[:, output], rtol=_TOLERANCE, maxiter=most)
+        if failed:
+            message = f"The sparse solver had not converged after {most} steps. A penalty helps."
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+        coef[:, output] = scales * scaled
+    return np.append(mean, levels), coef
 
 
-def _solve(
-    X: Any, roots: Array, centre: Array, squares: Array, target: Array, penalty: float
-) -> Array:
-    """The penalty is rows of its own, so that the columns can be scaled for quick convergence."""
-    n_rows, n_columns = X.shape
-    # But scaling would change which of many exact solutions is the shortest.
-    is_scaled = penalty or n_rows > n_columns
-    scales = divide(1.0, np.sqrt(squares + penalty)) if is_scaled else (squares > 0) * 1.0
-    transposed, damping = X.T, np.sqrt(penalty)
+def _target_moments(block: Block) -> Moments:
+    return block_moments(block.y, block.weights)
 
-    def forward(scaled: Array) -> Array:
-        coef = scales * scaled
-        return np.concatenate([roots * (X @ coef - centre @ coef), damping * coef])
 
-    def backward(errors: Array) -> Array:
-        weighted = roots * errors[:n_rows]
-        return scales * (
-            transposed @ weighted - centre * weighted.sum() + damping * errors[n_rows:]
-        )
+def _goals(centre: Array, levels: Array, block: Block) -> Array:
+    """The right-hand sides of the normal equations."""
+    X: Any = block.X
+    weighted = (block.y - levels) * (1.0 if block.weights is None else block.weights[:, None])
+    return X.T @ weighted - np.outer(centre, weighted.sum(axis=0))
 
-    operator = LinearOperator((n_rows + n_columns, n_columns), forward, backward, dtype=np.float64)
-    goal, most = np.append(target, np.zeros(n_columns)), 20 * min(X.shape) + 1000
-    scaled, reason, *_ = lsmr(operator, goal, 0.0, _TOLERANCE, _TOLERANCE, 0, most)
-    if reason > 5:
-        message = f"The sparse solver had not converged after {most} steps. A penalty would help."
-        warnings.warn(message, ConvergenceWarning, stacklevel=6)
-    return scales * scaled
+
+def _image(centre: Array, vector: Array, block: Block) -> Array:
+    """The block's scatter about the centre, times the vector."""
+    image = np.zeros(len(centre))
+    total = add_image(*sparse_cells(block.X, block.weights), vector, -centre @ vector, image)
+    return image - total * centre

@@ -1,0 +1,58 @@
+"""Compiled passes over the rows of a CSR matrix, whose columns are in order within each row."""
+
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.jit import compiled
+
+
+@compiled
+def add_products(starts: Array, columns: Array, cells: Array, weights: Array, out: Array) -> None:
+    """Add the lower triangle of Σ weight * row row' to `out`."""
+    for r in range(len(weights)):
+        first = np.uintp(starts[r])
+        for cell in range(first, np.uintp(starts[r + 1])):
+            weighted, sums = weights[r] * cells[cell], out[np.uintp(columns[cell])]
+            for other in range(first, cell + np.uintp(1)):
+                sums[np.uintp(columns[other])] += weighted * cells[other]
+
+
+@compiled
+def add_image(
+    starts: Array,
+    columns: Array,
+    cells: Array,
+    weights: Array,
+    vector: Array,
+    level: float,
+    out: Array,
+) -> float:
+    """Add Σ weight * (row @ vector + level) * row to `out`, and return the sum of those factors."""
+    total = 0.0
+    for r in range(len(weights)):
+        first, last, factor = np.uintp(starts[r]), np.uintp(starts[r + 1]), level
+        for cell in range(first, last):
+            factor += cells[cell] * vector[np.uintp(columns[cell])]
+        factor *= weights[r]
+        total += factor
+        for cell in range(first, last):
+            out[np.uintp(columns[cell])] += factor * cells[cell]
+    return total
+
+
+@compiled
+def add_squares(
+    starts: Array,
+    columns: Array,
+    cells: Array,
+    weights: Array,
+    centre: Array,
+    held: Array,
+    squares: Array,
+) -> None:
+    """Add the stored cells' weights, and their weighted squares about the centre, by column."""
+    for r in range(len(weights)):
+        for cell in range(np.uintp(starts[r]), np.uintp(starts[r + 1])):
+            j = np.uintp(columns[cell])
+            held[j] += weights[r]
+            squares[j] += weights[r] * (cells[cell] - centre[j]) ** 2
