@@ -1,0 +1,169 @@
+"""What the regressor and the classifier share: their inputs, their search, and their report."""
+
+import math
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from latently._core.arrays import Array, generator
+from latently._core.checks import not_negative, whole_number
+from latently._core.columns import DATE_PROBLEM, Columns
+from latently._core.errors import ColumnError, ConvergenceWarning
+from latently._core.progress import progress
+from latently._core.schema import Schema
+from latently._core.supervised import SupervisedEstimator
+from latently._core.table import Table
+from latently._core.text import text_table
+from latently.gp.inputs import DatedColumns, Features
+from latently.gp.kernels import Elementary, Kernel, Matern, Radial
+from latently.gp.kernels.columnwise import spreads
+from latently.gp.search import Search, Summit
+from latently.gp.solver import Objective
+from latently.gp.space import Prospect, Space
+
+_STARTS_OF_A_COMPOSITE = 3
+
+
+class GaussianProcess(SupervisedEstimator):
+    """Whatever is factorised lies in `_caches`, and can be rebuilt from the fitted attributes."""
+
+    kernel: Kernel | None
+    optimize: bool
+    n_init: Any
+    max_iter: int
+    tol: float
+    handle_unknown: str
+    random_state: Any
+    n_jobs: int | None
+    verbose: bool
+
+    kernel_: Kernel
+    theta_: Array
+    log_evidence_: float
+    date_columns_: list[Hashable]
+    length_scales_: dict[str, float]
+    relevance_: dict[str, float]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_caches"}
+
+    def _cached(self, key: Hashable, build: Callable[[], Any]) -> Any:
+        caches = vars(self).setdefault("_caches", {})
+        if key not in caches:
+            caches[key] = build()
+        return caches[key]
+
+    def _columns(self, X: Any) -> DatedColumns:
+        if isinstance(X, DatedColumns):
+            return X
+        return DatedColumns(X, may_be_on_device=self._runs_on_devices)
+
+    def _learn_schema(self, columns: Columns, names: Sequence[Hashable]) -> Schema:
+        try:
+            return super()._learn_schema(columns, names)
+        except ColumnError as error:
+            if error.problem != DATE_PROBLEM:
+                raise
+            problem = "holds dates as text. Parse them first, and they are read as days"
+            raise ColumnError(error.column, problem, ("ignore",)) from None
+
+    def _scan(self, table: Table) -> None:
+        """A missing label is allowed if unseen ones are: it is equally far from every label."""
+        if self.handle_unknown == "missing" and (labelled := table.schema.categories):
+            is_number = np.array([name not in labelled for name in table.schema.names])
+            table = replace(table, values=np.where(is_number, table.values, 0.0))
+        super()._scan(table)
+
+    @property
+    def _features(self) -> Features:
+        return self._cached("features", lambda: Features(self._schema))
+
+    @property
+    def _kernel(self) -> Kernel:
+        """The fitted kernel, ready for the features."""
+        return self._cached("kernel", lambda: self.kernel_.reading(self._features))
+
+    def _given_kernel(self, features: Features) -> Kernel:
+        if not isinstance(self.kernel, Kernel | None):
+            raise TypeError(f"kernel must be one of lt.kernels, or None; got {self.kernel!r}.")
+        return (Matern() if self.kernel is None else self.kernel).reading(features)
+
+    def _fitting_rng(self) -> np.random.Generator:
+        """Without a seed, a fit still repeats: chance only picks the rows that it starts from."""
+        return generator(0 if self.random_state is None else self.random_state)
+
+    @contextmanager
+    def _searching(self, prospect: Prospect) -> Iterator[Search]:
+        is_composite = len(prospect.space.kernel.parts) > 1
+        n_init = _STARTS_OF_A_COMPOSITE if is_composite else 1
+        n_init = n_init if self.n_init == "auto" else whole_number("n_init", self.n_init)
+        limits = whole_number("max_iter", self.max_iter), not_negative("tol", self.tol)
+        with progress("Gaussian process", self.verbose, "log evidence") as report:
+            yield Search(prospect, n_init, *limits, report)
+
+    def _describe(
+        self, space: Space, summit: Summit, features: Features, X: Array, dates: list[Hashable]
+    ) -> dict[str, Any]:
+        """The fitted attributes that come from the kernel."""
+        if not summit.converged:
+            message = f"The evidence was still rising after max_iter={self.max_iter} steps."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        lengths = np.full(X.shape[1], math.inf)
+        for part in space.kernel.parts:
+            if isinstance(part, Radial):
+                own = features.find(part.columns)
+                lengths[own] = np.minimum(lengths[own], part.length_scale)
+        relevance = np.where((X[0] != X).any(axis=0), spreads(X) / lengths, 0.0)
+        scaled = np.flatnonzero(lengths < math.inf)
+        return {
+            "kernel_": space.kernel,
+            "theta_": Space(space.kernel, space.noise, space.frees_noise).theta,
+            "length_scales_": {features.names[j]: float(lengths[j]) for j in scaled},
+            "relevance_": {features.names[j]: float(relevance[j]) for j in scaled},
+            "date_columns_": [name for name in dates if name in features.schema.names],
+            "n_iter_": summit.n_iter,
+            "converged_": summit.converged,
+        }
+
+    def _evidence_at(
+        self, space: Space, objective: Objective, theta: Any, eval_gradient: bool, offset: float
+    ) -> Any:
+        theta = self.theta_ if theta is None else np.asarray(theta, dtype=np.float64)
+        if theta.shape != self.theta_.shape or not (abs(theta) < 700).all():
+            raise ValueError(
+                f"theta must be {len(self.theta_)} logarithms, laid out as theta_; got {theta!r}."
+            )
+        value, gradient, _ = space.evaluate(objective, theta, eval_gradient)
+        return (value + offset, gradient) if eval_gradient else value + offset
+
+    def _report(self, title: str, further: Sequence[tuple[str, str]] = ()) -> str:
+        rows = [["", "", "value", "relevance"]]
+        for part in self._kernel.parts:
+            rows += self._rows_of(part)
+        rows += [[name, "", value, ""] for name, value in further]
+        if not any(row[3] for row in rows[1:]):
+            rows = [row[:3] for row in rows]
+        return f"{title}, log evidence {self.log_evidence_:.6g}\n{text_table(rows, left=2)}"
+
+    def _rows_of(self, part: Elementary) -> Iterator[list[str]]:
+        kind = type(part).__name__ + (f" {2 * part.nu:g}/2" if isinstance(part, Matern) else "")
+        own, features = self._features.find(part.columns), self._features
+        is_dated = [features.schema.names[j] in self.date_columns_ for j in features.sources[own]]
+        for name in part.hyperparameters:
+            values = np.atleast_1d(getattr(part, name))
+            is_each = name in part.by_column and len(values) == len(own)
+            is_length = isinstance(part, Radial) and name == "length_scale"
+            for j, value in enumerate(values):
+                column = features.names[own[j]] if is_each else ""
+                in_days = is_each and is_dated[j] and (is_length or name == "period")
+                label = name.replace("_", " ") + (f", {column}" if is_each else "")
+                relevance = ""
+                if is_each and is_length:
+                    spread = self.relevance_[column] * self.length_scales_[column]
+                    relevance = f"{spread / value:.3g}"
+                yield [kind, label, f"{value:.4g}" + " days" * in_days, relevance]
+                kind = ""

@@ -1,0 +1,135 @@
+"""The exact solver: one Cholesky factorisation of the n x n covariance."""
+
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.devices import beside, namespace, to_host
+from latently._core.linalg import (
+    cholesky,
+    cholesky_inverse,
+    invert_lower,
+    log_determinant,
+    solve_lower,
+)
+from latently.gp.gram import contract_lower, lower_gram, zeros_beside
+from latently.gp.kernels import Kernel
+from latently.gp.solver import (
+    NOISE_FLOORS,
+    Evidence,
+    Level,
+    Objective,
+    Rows,
+    Spread,
+    gaussian_evidence,
+    not_positive_definite,
+    prior_spread,
+    squares,
+)
+
+
+class DensePosterior:
+    """The function given the rows. `noise` is one variance, or one a row.
+
+    `known` is the posterior given the first of these rows, whose factor is then only extended.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        noise: Any,
+        rows: Rows,
+        n_jobs: int | None,
+        known: "DensePosterior | None" = None,
+    ) -> None:
+        self.kernel, self.rows, self._n_jobs = kernel, rows, n_jobs
+        self._asked_noise = beside(rows.X, noise)
+        self._factor = self._factorise(known)
+        self._whitened = solve_lower(self._factor, rows.sides)
+        whitened = to_host(self._whitened)
+        self.level = Level.of(whitened.T @ whitened, rows.fits_level)
+        misfit = float(np.sum((whitened @ self.level.removal) ** 2))
+        shape = rows.residuals.shape
+        self.evidence = gaussian_evidence(misfit, log_determinant(self._factor), *shape)
+
+    @property
+    def width(self) -> int:
+        """The cells of work that a predicted row takes."""
+        return self.rows.X.shape[0]
+
+    @property
+    def objective(self) -> Objective:
+        """The same rows' evidence at other hyperparameters."""
+        return partial(dense_evidence, self.rows, self._n_jobs)
+
+    def _factorise(self, known: "DensePosterior | None") -> Any:
+        X, xp = self.rows.X, namespace(self.rows.X)
+        variances = self.kernel.variances(X)
+        # Where the prior variance is zero, the floor must come from the other rows.
+        variances = xp.where(variances > 0, variances, float(xp.max(variances)) or 1.0)
+        for floor in NOISE_FLOORS:
+            self._floor, self._noise = floor, xp.maximum(floor * variances, self._asked_noise)
+            if known is not None and known._floor == floor:
+                factor = self._extend(known._factor)
+            else:
+                factor = cholesky(lower_gram(self.kernel, X, self._noise, self._n_jobs))
+            if factor is not None:
+                return factor
+        raise not_positive_definite(self.kernel)
+
+    def _extend(self, old: Any) -> Any:
+        X, xp, n = self.rows.X, namespace(old), old.shape[0]
+        links = solve_lower(old, self.kernel.gram(X[n:, :], X[:n, :]).T)
+        own = lower_gram(self.kernel, X[n:, :], self._noise[n:], self._n_jobs)
+        if (corner := cholesky(xp.tril(own - links.T @ links))) is None:
+            return None
+        factor = zeros_beside(X, X.shape[0], X.shape[0])
+        factor[:n, :n], factor[n:, :n], factor[n:, n:] = old, links.T, corner
+        return factor
+
+    @cached_property
+    def _weights(self) -> Any:
+        """inv(covariance) @ sides."""
+        return solve_lower(self._factor, self._whitened, transposed=True)
+
+    def predict(self, X: Any, spread: Spread) -> tuple[Any, Any]:
+        """The function's mean (m, outputs), and its variance (m,) or covariance (m, m)."""
+        cross = self.kernel.gram(X, self.rows.X)
+        fits = cross @ self._weights
+        if spread == "none":
+            return self.level.complete(fits, None)
+        explained = squares(solve_lower(self._factor, cross.T), spread)
+        return self.level.complete(fits, prior_spread(self.kernel, X, spread) - explained)
+
+    def leave_one_out(self) -> tuple[Array, Array]:
+        """Each residual's mean and variance given the other rows."""
+        weights = to_host(self._weights)
+        precisions = to_host(squares(invert_lower(self._factor), "variance"))
+        precisions = precisions - self.level.variance * weights[:, -1] ** 2
+        errors = weights @ self.level.removal / precisions[:, None]
+        return to_host(self.rows.residuals) - errors, 1 / precisions
+
+    def spend_on_gradient(self) -> Array:
+        """The evidence's gradient. It takes the factor's memory, so nothing else works after."""
+        X, xp, count = self.rows.X, namespace(self.rows.X), self.rows.residuals.shape[1]
+        weights = self._weights @ beside(X, self.level.removal / count**0.5)
+        inverse = cholesky_inverse(self._factor)
+        del self._factor
+        by_kernel = contract_lower(self.kernel, X, weights, weights, inverse, self._n_jobs)
+        by_variance = 0.5 * (xp.vecdot(weights, weights) - xp.linalg.diagonal(inverse))
+        on_floor = xp.astype(self._noise > self._asked_noise, X.dtype)
+        if xp.any(on_floor > 0):  # there, the noise follows the kernel
+            by_kernel += self.kernel.contract_variances(X, self._floor * on_floor * by_variance)
+        by_noise = float(xp.sum(by_variance * self._noise * (1 - on_floor)))
+        return count * np.append(by_kernel, by_noise)
+
+
+def dense_evidence(
+    rows: Rows, n_jobs: int | None, kernel: Kernel, noise: Any, with_gradient: bool
+) -> Evidence:
+    """The evidence and its gradient, in one n x n array on the host."""
+    posterior = DensePosterior(kernel, noise, rows, n_jobs)
+    gradient = posterior.spend_on_gradient() if with_gradient else None
+    return posterior.evidence._replace(gradient=gradient)

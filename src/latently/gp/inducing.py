@@ -1,0 +1,239 @@
+"""Titsias' variational solver, as a map-reduce over blocks of rows.
+
+With inducing points Z and K(Z, Z) = L @ L.T, a block's rows have the loadings A = K(X, Z) @ inv(L.T)
+on m independent sources. The bound needs only sums over the rows of products of A and the targets,
+and its gradient one more pass. Nothing of length n is held.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.devices import beside, namespace, to_host
+from latently._core.linalg import cholesky, invert_lower, log_determinant
+from latently._core.table import Block, Table, even_spans
+from latently._core.workers import Workers
+from latently.gp.gram import lower_gram
+from latently.gp.inputs import Features
+from latently.gp.kernels import Kernel
+from latently.gp.solver import (
+    NOISE_FLOORS,
+    Evidence,
+    Level,
+    Rows,
+    Spread,
+    gaussian_evidence,
+    not_positive_definite,
+    prior_spread,
+    squares,
+)
+
+_BLOCK_CELLS = 2**19
+_PANEL = 128  # columns of a triangular product at a time
+_PROPOSALS = 32  # inducing points drawn between updates of what is left unexplained
+
+
+class Sums(NamedTuple):
+    """Sums over rows, each row weighted by its precision relative to the common noise."""
+
+    loadings: Array  # A.T @ A, (m, m)
+    links: Array  # A.T @ sides, (m, outputs + 1)
+    sides: Array  # sides.T @ sides
+    unexplained: float  # the prior variance that the inducing points miss
+    log_precision: float
+    n_rows: int
+
+    def merged(self, other: "Sums") -> "Sums":
+        """The sums over both sets of rows."""
+        return Sums(*(left + right for left, right in zip(self, other, strict=True)))
+
+
+@dataclass(frozen=True)
+class Reader:
+    """How a block becomes rows. A block's weights are its rows' relative precisions."""
+
+    features: Features
+    offset: Array
+    scales: Array
+    fits_level: bool
+
+    def __call__(self, block: Block) -> Rows:
+        X = self.features.of(block.X)
+        return Rows(X, (block.y - beside(X, self.offset)) / beside(X, self.scales), self.fits_level)
+
+
+class Basis:
+    """A kernel's sources at the inducing points. It is small, and travels to the rows."""
+
+    def __init__(self, kernel: Kernel, points: Array) -> None:
+        self.kernel, self.points = kernel, points
+        variances = kernel.variances(points)
+        variances = np.where(variances > 0, variances, variances.max() or 1.0)
+        for self.floor in NOISE_FLOORS[1:]:
+            factor = cholesky(lower_gram(kernel, points, self.floor * variances, 1))
+            if factor is not None:
+                self.whitener = invert_lower(factor)
+                return
+        raise not_positive_definite(kernel)
+
+    def loadings(self, X: Any) -> Any:
+        """A.T, (m, rows)."""
+        cross, whitener = self.kernel.gram(beside(X, self.points), X), beside(X, self.whitener)
+        for panel in reversed(even_spans(len(self.points), _PANEL)):  # to skip the zeros
+            cross[panel, :] = whitener[panel, : panel.stop] @ cross[: panel.stop, :]
+        return cross
+
+    def sums(self, table: Table, reader: Reader, n_jobs: int | None) -> Sums:
+        """One pass over the rows."""
+        with Workers(n_jobs) as workers:
+            return workers.fold(partial(self._block_sums, reader), self.blocks(table), Sums.merged)
+
+    def blocks(self, table: Table) -> Any:
+        """The rows, in blocks whose loadings are of a bounded size."""
+        return table.views(len(self.points), _BLOCK_CELLS)
+
+    def _block_sums(self, reader: Reader, block: Block) -> Sums:
+        rows = reader(block)
+        xp, sides, loadings = namespace(rows.X), rows.sides, self.loadings(rows.X)
+        variances, log_precision = self.kernel.variances(rows.X), 0.0
+        if block.weights is not None:
+            roots, log_precision = xp.sqrt(block.weights), float(xp.sum(xp.log(block.weights)))
+            loadings, sides = loadings * roots, sides * roots[:, None]
+            variances = variances * block.weights
+        own, links = to_host(loadings @ loadings.T), to_host(loadings @ sides)
+        unexplained = float(xp.sum(variances)) - float(own.trace())
+        return Sums(
+            own, links, to_host(sides.T @ sides), unexplained, log_precision, sides.shape[0]
+        )
+
+
+class InducingPosterior:
+    """The best Gaussian over the sources given the sums, and the bound on the evidence."""
+
+    def __init__(self, basis: Basis, noise: float, sums: Sums, fits_level: bool) -> None:
+        self.basis, self.sums, self._noise, self.width = basis, sums, noise, len(basis.points)
+        self._precision = np.eye(self.width) + sums.loadings / noise
+        if (factor := cholesky(np.tril(self._precision))) is None:
+            raise not_positive_definite(basis.kernel)
+        self._root = invert_lower(factor)  # root.T @ root is the sources' covariance
+        whitened = self._root @ sums.links / noise
+        self._sources = self._root.T @ whitened
+        products = sums.sides / noise - whitened.T @ whitened
+        self.level = Level.of(products, fits_level)
+        self._misfit = float(np.trace(self.level.removal.T @ products @ self.level.removal))
+        log_det = log_determinant(factor) + sums.n_rows * math.log(noise) - sums.log_precision
+        count = len(self.level.mean)
+        evidence = gaussian_evidence(self._misfit, log_det, sums.n_rows, count)
+        self._penalty = 0.5 * count * sums.unexplained / noise
+        self.evidence = evidence._replace(value=evidence.value - self._penalty)
+
+    def predict(self, X: Any, spread: Spread) -> tuple[Any, Any]:
+        """The function's mean (rows, outputs), and its variances or covariances."""
+        kernel = self.basis.kernel
+        if spread == "none":
+            weights = beside(X, self.basis.whitener.T @ self._sources)
+            return self.level.complete(kernel.gram(X, beside(X, self.basis.points)) @ weights, None)
+        loadings = self.basis.loadings(X)
+        missed = prior_spread(kernel, X, spread) - squares(loadings, spread)
+        doubt = squares(beside(X, self._root) @ loadings, spread)
+        return self.level.complete(loadings.T @ beside(X, self._sources), missed + doubt)
+
+    def gradient(self, table: Table, reader: Reader, n_jobs: int | None) -> Array:
+        """The bound's gradient, from a second pass over the rows."""
+        basis, noise, count = self.basis, self._noise, len(self.level.mean)
+        mean, cov = self._sources @ self.level.removal, self._root.T @ self._root
+        identity, whitener = np.eye(self.width), basis.whitener
+        slopes = _CrossSlopes(
+            basis.kernel,
+            basis.points,
+            reader,
+            whitener.T @ (count * (identity - cov) - mean @ mean.T) @ whitener / noise,
+            whitener.T @ mean @ self.level.removal.T / noise,
+            -0.5 * count / noise,
+        )
+        with Workers(n_jobs) as workers:
+            by_kernel = workers.fold(slopes, basis.blocks(table))
+        inner = count * (self._precision - 2 * identity + cov) + mean @ mean.T
+        weights = -0.5 * whitener.T @ inner @ whitener
+        weights.flat[:: self.width + 1] *= 1 + basis.floor
+        by_kernel = by_kernel + basis.kernel.contract(basis.points, basis.points, weights)
+        freedom = self.sums.n_rows - self.width + cov.trace()
+        by_noise = 0.5 * (self._misfit - np.sum(mean**2) - count * freedom) + self._penalty
+        return np.append(by_kernel, by_noise)
+
+
+@dataclass(frozen=True)
+class _CrossSlopes:
+    """A block's share of the gradient, through K(Z, X) and the rows' own variances."""
+
+    kernel: Kernel
+    points: Array
+    reader: Reader
+    on_cross: Array  # the bound's slope by K(Z, X) is on_cross @ K(Z, X) + on_sides @ sides.T
+    on_sides: Array
+    on_variance: float
+
+    def __call__(self, block: Block) -> Array:
+        rows = self.reader(block)
+        X, xp, points = rows.X, namespace(rows.X), beside(rows.X, self.points)
+        weights = beside(X, self.on_cross) @ self.kernel.gram(points, X)
+        weights += beside(X, self.on_sides) @ rows.sides.T
+        precisions = xp.ones_like(X[:, 0])
+        if block.weights is not None:
+            precisions = block.weights
+            weights *= precisions
+        own = self.kernel.contract_variances(X, self.on_variance * precisions)
+        return own + self.kernel.contract(points, X, weights)
+
+
+def inducing_evidence(
+    table: Table,
+    reader: Reader,
+    points: Array,
+    n_jobs: int | None,
+    kernel: Kernel,
+    noise: Any,
+    with_gradient: bool,
+) -> Evidence:
+    """The bound and its gradient. Noise by row must be in the table, as weights of 1 / variance."""
+    basis = Basis(kernel, points)
+    sums = basis.sums(table, reader, n_jobs)
+    posterior = InducingPosterior(basis, common_noise(noise), sums, reader.fits_level)
+    gradient = posterior.gradient(table, reader, n_jobs) if with_gradient else None
+    return posterior.evidence._replace(gradient=gradient)
+
+
+def common_noise(noise: Any) -> float:
+    """The variance to which the rows' precisions are relative."""
+    return 1.0 if np.ndim(noise) else noise
+
+
+def choose_points(kernel: Kernel, X: Array, count: int, rng: np.random.Generator) -> Array:
+    """Distinct rows, each drawn in proportion to the variance that those before leave it.
+
+    That is a randomly pivoted Cholesky factorisation, which keeps the bound's penalty small.
+    """
+    X = np.unique(X, axis=0)
+    if len(X) <= count:
+        return X
+    prior = kernel.variances(X)
+    least = NOISE_FLOORS[1] * (prior.max() or 1.0)
+    left, loadings, chosen = np.maximum(prior, least), np.empty((count, len(X))), list[int]()
+    while (known := len(chosen)) < count:
+        # A batch costs one matrix product. A proposal is kept with the odds that are left to it.
+        places = np.unique(rng.choice(len(X), _PROPOSALS, p=left / left.sum()))
+        crosses = kernel.gram(X[places], X) - loadings[:known, places].T @ loadings[:known]
+        for place, cross, hurdle in zip(
+            places, crosses, rng.random(len(places)) * left[places], strict=True
+        ):
+            if (size := len(chosen)) < count and left[place] > hurdle:
+                cross = cross - loadings[known:size, place] @ loadings[known:size]
+                loadings[size] = cross / math.sqrt(max(cross[place], 0.0) + least)
+                left = np.maximum(left - loadings[size] ** 2, least * (left > 0))
+                left[place] = 0.0
+                chosen.append(place)
+    return X[chosen]

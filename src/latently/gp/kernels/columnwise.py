@@ -1,0 +1,36 @@
+"""Settings that are one number, or one for each column."""
+
+import functools
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from latently._core.arrays import Array
+
+
+def each_column(setting: Any, points: Any) -> list[float]:
+    """The setting's value for each column of the points."""
+    return setting.tolist() if isinstance(setting, np.ndarray) else [setting] * points.shape[-1]
+
+
+def add_up(terms: Iterable[Any]) -> Any:
+    """The sum of arrays, of which only two are held at a time."""
+    return functools.reduce(operator.add, terms)
+
+
+def pooled(setting: Any, derivatives: Iterable[Any]) -> Iterable[Any]:
+    """A derivative a column, or their sum if the columns share the setting."""
+    return derivatives if isinstance(setting, np.ndarray) else [add_up(derivatives)]
+
+
+def spreads(X: Array) -> Array:
+    """Each column's standard deviation. A constant column's is its size, or else 1."""
+    deviations, sizes = (X - X[0]).std(axis=0), abs(X[0])
+    return np.where(deviations > 0, deviations, np.where(sizes > 0, sizes, 1.0))
+
+
+def as_setting(values: Array) -> float | Array:
+    """A value a column, which is a plain number if there is one column."""
+    return float(values[0]) if len(values) == 1 else values

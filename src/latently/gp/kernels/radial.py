@@ -1,0 +1,192 @@
+"""Kernels that depend on the distance between two points alone."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.devices import namespace
+from latently._core.simd import lanes_last
+from latently.gp.inputs import Features
+from latently.gp.kernels import loops
+from latently.gp.kernels.base import Bounds, Elementary, Names
+from latently.gp.kernels.columnwise import add_up, as_setting, each_column, pooled, spreads
+
+
+class Radial(Elementary):
+    """k(x, z) = variance * profile(r²), with r² = Σ ((x - z) / length_scale)².
+
+    A subclass needs only `profile`.
+
+    Parameters
+    ----------
+    length_scale : float or array of shape (d,), optional
+        One for all the columns, or one for each. None is one for each, from its spread.
+    variance, columns, bounds, fixed
+        See `Elementary`.
+    """
+
+    hyperparameters: ClassVar[tuple[str, ...]] = ("variance", "length_scale")
+    by_column = ("length_scale",)
+
+    def __init__(
+        self,
+        length_scale: Any = None,
+        variance: float | None = None,
+        columns: Names = None,
+        *,
+        bounds: Bounds = None,
+        fixed: Sequence[str] = (),
+    ) -> None:
+        super().__init__(variance, columns, bounds=bounds, fixed=fixed)
+        self.length_scale = length_scale
+
+    def profile(self, r2: Any) -> tuple[Any, Any]:
+        """The correlation at squared distance r², and -2 times its derivative by r²."""
+        raise NotImplementedError
+
+    def covariance(self, x: Any, z: Any) -> Any:
+        if (arguments := self._for_loops(x, z)) is None:
+            return self.variance * self.profile(add_up(self._squares(x, z)))[0]
+        out = np.empty((x.shape[0], z.shape[1]))
+        loops.fill(*arguments, self.variance, out)
+        return out
+
+    def derivatives(self, x: Any, z: Any) -> Iterable[Any]:
+        value, slope = self.profile(add_up(self._squares(x, z)))
+        yield self.variance * value
+        slope = self.variance * slope
+        yield from (slope * square for square in pooled(self.length_scale, self._squares(x, z)))
+        if len(self.hyperparameters) > 2:
+            yield from self._shape_derivatives(x, z)
+
+    def typical(self, X: Array, y: Array) -> dict[str, Any]:
+        return {"variance": 1.0, "length_scale": as_setting(spreads(X) * math.sqrt(X.shape[1]))}
+
+    def _shape_derivatives(self, x: Any, z: Any) -> Iterable[Any]:
+        """Those by any further hyperparameters."""
+        return list(super().derivatives(x, z))[1 + np.size(self.length_scale) :]
+
+    def _squares(self, x: Any, z: Any) -> Iterator[Any]:
+        for k, length in enumerate(each_column(self.length_scale, x)):
+            yield ((x[..., k] - z[..., k]) / length) ** 2
+
+    def _covariance(self, x: Any, z: Any) -> Any:
+        if x is z:
+            at_zero = self.profile(np.zeros(1))[0].item()
+            return namespace(x).full_like(x[..., 0], self.variance * at_zero)
+        return super()._covariance(x, z)
+
+    def _contract(self, x: Any, z: Any, weights: Any) -> Array:
+        if (arguments := self._for_loops(self.own(x), self.own(z))) is None:
+            return super()._contract(x, z, weights)
+        width, padded_length = arguments[3].shape
+        sums = np.zeros(width + 2)
+        loops.contract(*arguments, np.ascontiguousarray(weights), np.empty(padded_length), sums)
+        if not isinstance(self.length_scale, np.ndarray):
+            sums = np.array([sums[0], sums[1:-1].sum(), sums[-1]])
+        return self.variance * (sums if arguments[0] == loops.RATIONAL else sums[:-1])
+
+    def _form(self) -> tuple[int, float] | None:
+        """The profile as the compiled loops know it."""
+        return None
+
+    def _for_loops(self, x: Any, z: Any) -> tuple[Any, ...] | None:
+        is_ours = type(self).__module__ == __name__  # a subclass may have changed the profile
+        if not (is_ours and isinstance(x, np.ndarray) and x.ndim == 3 and (form := self._form())):
+            return None
+        rates = np.full(x.shape[2], 1 / self.length_scale)
+        return *form, np.array(x[:, 0], order="C"), lanes_last(z[0].T, "edge"), rates
+
+
+class RBF(Radial):
+    """k = variance * exp(-r² / 2): functions that are infinitely smooth. See `Radial`.
+
+    Examples
+    --------
+    >>> import latently as lt
+    >>> lt.kernels.RBF(2.0)([0, 2]).round(3)
+    array([[1.   , 0.607],
+           [0.607, 1.   ]])
+    """
+
+    def profile(self, r2: Any) -> tuple[Any, Any]:
+        value = namespace(r2).exp(-0.5 * r2)
+        return value, value
+
+    def _form(self) -> tuple[int, float]:
+        return loops.GAUSSIAN, 0.0
+
+
+class Matern(Radial):
+    """k = variance * p(s) exp(-s), with s = √(2 nu) r. See `Radial`.
+
+    p is 1, 1 + s or 1 + s + s² / 3 for `nu` of 0.5, 1.5 or 2.5, and the functions have no, one
+    or two derivatives.
+    """
+
+    def __init__(
+        self,
+        length_scale: Any = None,
+        variance: float | None = None,
+        columns: Names = None,
+        *,
+        nu: float = 2.5,
+        bounds: Bounds = None,
+        fixed: Sequence[str] = (),
+    ) -> None:
+        super().__init__(length_scale, variance, columns, bounds=bounds, fixed=fixed)
+        self.nu = nu
+
+    def profile(self, r2: Any) -> tuple[Any, Any]:
+        xp = namespace(r2)
+        s = xp.sqrt(2 * self.nu * xp.clip(r2, max=loops.FARTHEST))
+        decay = xp.exp(-s)
+        if self.nu == 2.5:
+            return (1 + s + s * s / 3) * decay, 5 / 3 * (1 + s) * decay
+        if self.nu == 1.5:
+            return (1 + s) * decay, 3 * decay
+        return decay, decay / xp.where(s > 0, s, math.inf)
+
+    def _form(self) -> tuple[int, float]:
+        return loops.MATERN_1 + int(self.nu), 0.0
+
+    def _reading(self, features: Features) -> Self:
+        if self.nu not in (0.5, 1.5, 2.5):
+            raise ValueError(f"nu must be 0.5, 1.5 or 2.5; got {self.nu!r}. For infinity, use RBF.")
+        return super()._reading(features)
+
+
+class RationalQuadratic(Radial):
+    """k = variance * (1 + r² / (2 alpha))^-alpha: RBFs of many length scales. See `Radial`."""
+
+    hyperparameters = ("variance", "length_scale", "alpha")
+
+    def __init__(
+        self,
+        length_scale: Any = None,
+        variance: float | None = None,
+        columns: Names = None,
+        *,
+        alpha: Any = None,
+        bounds: Bounds = None,
+        fixed: Sequence[str] = (),
+    ) -> None:
+        super().__init__(length_scale, variance, columns, bounds=bounds, fixed=fixed)
+        self.alpha = alpha
+
+    def profile(self, r2: Any) -> tuple[Any, Any]:
+        xp, excess = namespace(r2), r2 / (2 * self.alpha)
+        value = xp.exp(-self.alpha * xp.log1p(excess))
+        return value, value / (1 + excess)
+
+    def _shape_derivatives(self, x: Any, z: Any) -> Iterable[Any]:
+        r2 = add_up(self._squares(x, z))
+        value, slope = self.profile(r2)
+        power = -self.alpha * namespace(r2).log1p(r2 / (2 * self.alpha))
+        return [self.variance * (value * power + r2 * slope / 2)]
+
+    def _form(self) -> tuple[int, float]:
+        return loops.RATIONAL, self.alpha

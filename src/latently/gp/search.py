@@ -1,0 +1,150 @@
+"""The search for the hyperparameters of greatest evidence.
+
+Many starts are compared by the evidence alone, and the best are climbed. With many rows, all that
+is done on a few hundred of them, and only the last climb sees the rest.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.optimize
+
+from latently._core.arrays import Array
+from latently._core.progress import Report
+from latently.gp.kernels.columnwise import spreads
+from latently.gp.solver import Objective
+from latently.gp.space import Prospect
+
+_LENGTH_STEP = math.log(3.5)
+_PERIOD_STRIDE = 0.02  # a small change in a period moves the later cycles far
+_SCOUTING_ROWS, _ROWS_A_HYPERPARAMETER, _MOST_SCOUTING_ROWS = 240, 25, 1000
+_CLUMPS = 4
+
+
+class Summit(NamedTuple):
+    """Where a climb ended."""
+
+    theta: Array
+    value: float
+    n_iter: int
+    converged: bool
+
+
+@dataclass(frozen=True)
+class Search:
+    """A climb stops once its steps gain less than `tol` a row."""
+
+    prospect: Prospect
+    n_init: int
+    max_iter: int
+    tol: float
+    report: Report
+
+    def run(
+        self, objective: Objective, n_rows: int, n_columns: int, rng: np.random.Generator
+    ) -> Summit:
+        """The highest summit from the best few starts."""
+        starts = self._best_starts(objective, n_rows, n_columns, rng)
+        summits = (self.climb(objective, n_rows, start) for start in starts)
+        return max(summits, key=lambda summit: summit.value)
+
+    def refine(self, objective: Objective, n_rows: int, scouted: Summit) -> Summit:
+        """The summit of all the rows, from that of a few."""
+        return self.climb(objective, n_rows, self.prospect.enlivened(scouted.theta))
+
+    def climb(self, objective: Objective, n_rows: int, start: Array) -> Summit:
+        """L-BFGS within the bounds."""
+        space, allowance = self.prospect.space, self.tol * n_rows
+        strides = np.where(self.prospect.marks("period"), _PERIOD_STRIDE, 1.0)
+        first = space.evaluate(objective, start, True)
+        # The first step is as long as the gradient, which this makes 1.
+        unit = max(float(np.linalg.norm(first.gradient * strides)), allowance, 1e-9)
+        values = [first.value]
+
+        def loss(steps: Array) -> tuple[float, Array]:
+            there = (
+                space.evaluate(objective, start + steps * strides, True) if steps.any() else first
+            )
+            return (first.value - there.value) / unit, there.gradient * strides / -unit
+
+        def watch(intermediate_result: Any) -> None:
+            values.append(first.value - unit * intermediate_result.fun)
+            self.report(values[-1])
+            if len(values) > 3 and values[-1] - values[-3] < allowance:
+                raise StopIteration
+
+        options = {"maxiter": self.max_iter, "maxcor": 30, "maxls": 10, "ftol": 0.0}
+        result = scipy.optimize.minimize(
+            loss,
+            np.zeros(len(start)),
+            method="L-BFGS-B",
+            jac=True,
+            bounds=((self.prospect.bounds - start) / strides).T,
+            callback=watch,
+            options=options | {"gtol": 10 * allowance / unit},
+        )
+        theta = self.prospect.inside(start + result.x * strides)
+        return Summit(theta, values[-1], result.nit, result.status != 1)
+
+    def _best_starts(
+        self, objective: Objective, n_rows: int, n_columns: int, rng: np.random.Generator
+    ) -> list[Array]:
+        prospect = self.prospect
+        rate = self._rater(objective, n_rows)
+        given, lengths = prospect.space.theta, prospect.marks("length_scale")
+        # From the whole span of the data down to the distance between neighbours.
+        n_rungs = max(round(math.log(n_rows) / n_columns / _LENGTH_STEP), 2)
+        rungs = _LENGTH_STEP * np.arange(1 if n_columns > 1 else 0, -n_rungs, -1)
+        own = {tuple(given + rung * lengths * prospect.is_blank) for rung in rungs}
+        plain = np.where(prospect.marks("period"), given, prospect.typical)
+        others = {tuple(plain + rung * lengths) for rung in rungs} - own
+        if self.n_init > 1:
+            others |= {tuple(self._scattered(plain, rungs, rng)) for _ in range(4 * self.n_init)}
+        rated = [sorted(map(rate, sorted(starts)), reverse=True) for starts in (own, others)]
+        # With room for several, the user's own start is always among them.
+        kept = rated[0][: self.n_init > 1]
+        ranked = kept + sorted(rated[0][len(kept) :] + rated[1], reverse=True)
+        return [np.array(theta) for _, theta in ranked[: self.n_init]]
+
+    def _scattered(self, theta: Array, rungs: Array, rng: np.random.Generator) -> Array:
+        """A start at which each part of the kernel has a length scale of its own."""
+        parts = [id(part) for part, _ in self.prospect.space.owners]
+        shifts = {part: rng.uniform(rungs[-1], _LENGTH_STEP) for part in parts}
+        lengths = self.prospect.marks("length_scale") * [shifts[part] for part in parts]
+        jitter = rng.normal(size=len(theta)) * ~self.prospect.marks("period")
+        return theta + lengths + 0.5 * jitter
+
+    def _rater(self, objective: Objective, n_rows: int) -> Callable[[Any], tuple[float, Any]]:
+        """A function that gives a start its best overall scale, and its evidence there."""
+        space, inside = self.prospect.space, self.prospect.inside
+
+        def rate(start: Any) -> tuple[float, Any]:
+            theta = inside(np.array(start))
+            value, _, scale = space.evaluate(objective, theta, False)
+            if space.overall_scale is not None and 0 < scale < math.inf:
+                scaled = theta + math.log(scale) * space.overall_scale
+                if (inside(scaled) == scaled).all():
+                    theta, value = scaled, value + 0.5 * n_rows * (scale - 1 - math.log(scale))
+            return value, tuple(theta)
+
+        return rate
+
+
+def scouting_rows(X: Array, prospect: Prospect, rng: np.random.Generator) -> Array:
+    """The places of the rows on which to compare starts, which are all if there are few.
+
+    Otherwise most are drawn at random, and some in clumps, which show fine detail.
+    """
+    size = max(_SCOUTING_ROWS, _ROWS_A_HYPERPARAMETER * len(prospect.typical))
+    size = min(size * len(prospect.space.kernel.parts), _MOST_SCOUTING_ROWS)
+    if len(X) <= 2 * size:
+        return np.arange(len(X))
+    chosen, rates = [rng.choice(len(X), 2 * size // 3, replace=False)], 1 / spreads(X)
+    for anchor in chosen[0][:_CLUMPS]:
+        distances = np.square((X - X[anchor]) * rates).sum(axis=1)
+        clump = size // (3 * _CLUMPS)
+        chosen.append(np.argpartition(distances, clump)[:clump])
+    return np.unique(np.concatenate(chosen))

@@ -1,0 +1,96 @@
+"""What the solvers for regression have in common.
+
+A solver sees residuals: the targets less a first guess at their mean. If the mean is fitted, what
+is left of it is the *level*, whose best value has a closed form at any hyperparameters.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.devices import beside, namespace
+from latently.gp.kernels import Kernel
+
+Spread = Literal["none", "variance", "covariance"]
+
+# The least noise, as shares of the prior variance. The first is enough unless rounding piles up.
+NOISE_FLOORS = (1e-11, 1e-9, 1e-7, 1e-5)
+
+
+class Evidence(NamedTuple):
+    """The log marginal likelihood, and what else a search for its maximum uses."""
+
+    value: float
+    gradient: Array | None = None  # by the log of each kernel hyperparameter, then of the noise
+    best_scale: float = 1.0  # the factor on all variances that would raise the value most
+
+
+# (kernel, noise variance, whether the gradient is wanted)
+Objective = Callable[[Kernel, Any, bool], Evidence]
+
+
+class Rows(NamedTuple):
+    """Training rows, on any device."""
+
+    X: Any  # (n, d) features
+    residuals: Any  # (n, outputs)
+    fits_level: bool
+
+    @property
+    def sides(self) -> Any:
+        """The residuals, and a column of ones from which the level follows."""
+        xp = namespace(self.X)
+        return xp.concat([self.residuals, xp.ones_like(self.residuals[:, :1])], axis=1)
+
+
+class Level(NamedTuple):
+    """Each output's level under a flat prior. If it is held, it is zero and has no variance."""
+
+    mean: Array
+    variance: float
+
+    @classmethod
+    def of(cls, products: Array, is_fitted: bool) -> "Level":
+        """From sides.T @ inv(covariance) @ sides."""
+        variance = 1 / float(products[-1, -1]) if is_fitted else 0.0
+        return cls(products[-1, :-1] * variance, variance)
+
+    @property
+    def removal(self) -> Array:
+        """The matrix that takes the sides to the residuals less their level."""
+        return np.vstack([np.eye(len(self.mean)), -self.mean])
+
+    def complete(self, fits: Any, spread: Any) -> tuple[Any, Any]:
+        """The predicted mean and spread, from the predictions of the sides at level zero."""
+        unexplained = 1 - fits[:, -1]
+        mean = fits[:, :-1] + unexplained[:, None] * beside(fits, self.mean)
+        if spread is None or not self.variance:
+            return mean, spread
+        other = unexplained if spread.ndim == 1 else unexplained[:, None]
+        return mean, spread + self.variance * (unexplained * other)
+
+
+def gaussian_evidence(misfit: float, log_det: float, n_rows: int, n_outputs: int) -> Evidence:
+    """From Σ r.T @ inv(covariance) @ r over the outputs, and the covariance's log-determinant."""
+    value = -0.5 * (misfit + n_outputs * (log_det + n_rows * math.log(2 * math.pi)))
+    return Evidence(value, best_scale=misfit / (n_rows * n_outputs))
+
+
+def prior_spread(kernel: Kernel, X: Any, spread: Spread) -> Any:
+    """The prior variances (n,), or covariances (n, n)."""
+    return kernel.variances(X) if spread == "variance" else kernel.gram(X, X)
+
+
+def squares(loadings: Any, spread: Spread) -> Any:
+    """loadings.T @ loadings, or its diagonal."""
+    if spread == "variance":
+        return namespace(loadings).vecdot(loadings.T, loadings.T)
+    return loadings.T @ loadings
+
+
+def not_positive_definite(kernel: Kernel) -> np.linalg.LinAlgError:
+    """The error for a Gram matrix that no floor on the noise rescues."""
+    return np.linalg.LinAlgError(f"The kernel is not positive semi-definite here: {kernel!r}.")

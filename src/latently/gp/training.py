@@ -1,0 +1,152 @@
+"""A regression's rows as each solver needs them, and the checks of the settings that shape them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.checks import fits_in_memory, one_of
+from latently._core.columns import Columns
+from latently._core.devices import is_on_device, namespace, to_host
+from latently._core.table import Block, Table
+from latently.gp.dense import dense_evidence
+from latently.gp.inducing import Reader, inducing_evidence
+from latently.gp.kernels import Kernel
+from latently.gp.markov import Line, is_markov, markov_evidence
+from latently.gp.solver import Objective, Rows
+
+_MOST_POOLED_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class Training:
+    """The table's targets are y less any mean function."""
+
+    table: Table
+    reader: Reader
+    solver: str
+    n_jobs: int | None
+
+    @cached_property
+    def rows(self) -> Rows:
+        """Every row at once, wherever the table lies. The inducing solver never asks for this."""
+        return self.reader(all_rows(self.table))
+
+    def objective(self, points: Array | None = None) -> Objective:
+        """The evidence as a function of the hyperparameters. `points` are the inducing ones."""
+        if self.solver == "dense":
+            return partial(dense_evidence, self.rows, self.n_jobs)
+        if self.solver == "state_space":
+            return partial(markov_evidence, Line(self.rows))
+        assert points is not None
+        return partial(inducing_evidence, self.table, self.reader, points, self.n_jobs)
+
+
+def all_rows(table: Table) -> Block:
+    """A copy of the whole table, as one block on the table's own device."""
+    blocks = list(table.views())
+    xp = namespace(blocks[0].X)
+    y = None if blocks[0].y is None else xp.concat([block.y for block in blocks])
+    return Block(xp.concat([block.X for block in blocks]), None, slice(0, len(table)), y)
+
+
+def pool(table: Table, solver: str, rng: np.random.Generator) -> tuple[Block, Array]:
+    """The rows on the host from which a fit takes its starts, and their places."""
+    if solver == "inducing" and len(table) > _MOST_POOLED_ROWS:
+        places = np.sort(rng.choice(len(table), _MOST_POOLED_ROWS, replace=False))
+    else:
+        places = np.arange(len(table))
+    return table.take(places).as_block(), places
+
+
+def choose_solver(solver: str, inducing_points: Any, kernel: Kernel, width: int, X: Columns) -> str:
+    """The solver that the settings ask for, which must be able to do the work."""
+    one_of("solver", solver, ("auto", "dense", "inducing", "state_space"))
+    if solver == "auto":
+        solver = "dense" if inducing_points is None else "inducing"
+    if solver != "inducing" and inducing_points is not None:
+        raise ValueError(f"inducing_points has no use with solver={solver!r}.")
+    is_on_a_line = width == 1 and is_markov(kernel)
+    if solver == "state_space" and not is_on_a_line:
+        raise ValueError(
+            'solver="state_space" needs one numeric input, and a Matern kernel or a sum of them; '
+            f"got {width} input(s) and {kernel!r}."
+        )
+    if solver == "state_space":
+        refuse_device(X.data)
+    if solver == "dense" and not X.is_on_device:
+        refuse_too_many_rows(X.n_rows, is_on_a_line)
+    return solver
+
+
+def refuse_too_many_rows(n_rows: int, is_on_a_line: bool = False) -> None:
+    """Refuse a dense fit that memory cannot hold, and name the solvers that could do it."""
+    advice = 'solver="inducing" approximates it in little memory.'
+    if is_on_a_line:
+        advice = f'solver="state_space" is exact here, and linear in the rows; {advice}'
+    fits_in_memory(2 * n_rows**2, f"An exact Gaussian process on {n_rows:,} rows", advice)
+
+
+def refuse_device(X: Any) -> None:
+    """The Kalman recursions are compiled loops."""
+    if is_on_device(X):
+        raise TypeError('solver="state_space" runs on the CPU only. Copy X to the host first.')
+
+
+def check_noise(setting: Any, n_rows: int, solver: str) -> float | Array | None:
+    """None, one variance, or a copy of the variance of each row."""
+    if setting is None:
+        return None
+    noise = np.array(to_host(setting))
+    if noise.dtype.kind not in "fiu" or noise.shape not in ((), (n_rows,)):
+        found = f"shape {noise.shape}" if noise.ndim else repr(setting)
+        raise ValueError(
+            f"noise_variance must be None, a number, or one for each of the {n_rows} rows; "
+            f"got {found}."
+        )
+    if not np.all((noise >= 0) & (noise < np.inf)):
+        raise ValueError("noise_variance must be finite and not negative.")
+    if solver == "inducing" and not noise.all():
+        raise ValueError("With inducing points, noise_variance must be above 0.")
+    return noise.astype(np.float64) if noise.ndim else float(noise)
+
+
+def with_noise(table: Table, noise: Any, solver: str) -> Table:
+    """The inducing solver meets noise by row in its blocks, as their weights."""
+    return replace(table, weights=1 / noise) if solver == "inducing" and np.ndim(noise) else table
+
+
+def constant_mean(setting: Any, n_outputs: int) -> Array | None:
+    """The held mean of each output. That is zero under a mean function, and None if it is fitted."""
+    if setting is None:
+        return None
+    mean = np.array(0.0 if callable(setting) else setting)
+    if (
+        mean.dtype.kind not in "fiu"
+        or mean.shape not in ((), (n_outputs,))
+        or not np.isfinite(mean).all()
+    ):
+        raise ValueError(f"mean must be None, a number, or a function of X; got {setting!r}.")
+    return np.full(n_outputs, mean, np.float64)
+
+
+def mean_function(setting: Any, X: Columns, n_outputs: int) -> Array | None:
+    """The mean function's values, (n, outputs), if there is such a function."""
+    if not callable(setting):
+        return None
+    values = np.array(to_host(setting(X.array if X.frame is None else X.data)), np.float64)
+    if values.shape not in ((), (X.n_rows,), (X.n_rows, 1), (X.n_rows, n_outputs)):
+        raise ValueError(
+            f"The mean function must give a value for each of the {X.n_rows} rows; it gave the "
+            f"shape {values.shape}."
+        )
+    if not np.isfinite(values).all():
+        raise ValueError("The mean function gave a value that is not finite.")
+    return np.full((X.n_rows, n_outputs), values[:, None] if values.ndim == 1 else values)
+
+
+def less(table: Table, means: Array | None) -> Table:
+    """The table with a mean function's values taken from its targets."""
+    return table if means is None else replace(table, targets=table.targets - means)

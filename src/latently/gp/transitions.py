@@ -1,0 +1,167 @@
+"""A sum of Matern kernels on one input, as a linear system that steps from point to point.
+
+A Matern function of order q = nu + 1/2 and its first q - 1 derivatives are a Markov state. In time
+scaled by √(2 nu) / length, a step of length τ multiplies that by exp(-τ) Σ (τ N)^k / k!, where N is
+nilpotent, and adds noise of covariance B.T @ H(τ) @ B, with H[i, j] = ∫ s^(i + j) exp(-2 s) ds
+up to τ. So each of a step's matrices is a few functions of τ times constant patterns.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.jit import compiled, inlined
+from latently._core.simd import (
+    LANES,
+    exp,
+    full,
+    load_clipped,
+    maximum,
+    minimum,
+    padded,
+    sqrt,
+    store,
+    where,
+)
+from latently.gp.kernels import Matern
+from latently.inference.kalman.loops import TILE
+from latently.inference.kalman.system import System, aligned
+
+PIECE_STEPS = 1024  # whose matrices stay in cache
+_FORGOTTEN, _SIMULTANEOUS = 70.0, 1e-40  # scaled steps
+_SERIES_END, _SERIES_TERMS = 1.0, 16
+
+
+class Transitions:
+    """Makes the system for a piece of the steps. The last state is the level, if it is fitted."""
+
+    def __init__(self, terms: Sequence[Matern], fits_level: bool, smooths: bool) -> None:
+        self._orders = [int(term.nu) + 1 for term in terms]
+        self._rates = [math.sqrt(2 * t.nu) / np.asarray(t.length_scale).item() for t in terms]
+        n_sources = sum(self._orders)
+        self.n = n = n_sources + fits_level
+        self.observation = np.zeros(n)
+        self.observation[np.cumsum([0, *self._orders])[: len(terms) + fits_level]] = 1.0
+        width = padded(1 + n + n * smooths)
+        self._shapes = [(rows, width) for rows in (n + 1, n_sources + 1, padded(1 + n, TILE))]
+        self._patterns = self._lay_out(terms, fits_level)
+        self._factors = [np.ones((len(pattern), PIECE_STEPS)) for pattern in self._patterns]
+        self._room = [aligned(PIECE_STEPS, math.prod(shape)) for shape in self._shapes]
+
+    def system(self, gaps: Array, noise: Any) -> System:
+        """For at most `PIECE_STEPS` steps of these lengths. It is valid until the next call."""
+        count, (decays, roots, moments) = len(gaps), self._factors
+        starts = np.zeros(3, np.intp)
+        for order, rate in zip(self._orders, self._rates, strict=True):
+            _step_factors(
+                gaps, rate, order, decays[starts[0] :], roots[starts[1] :], moments[starts[2] :]
+            )
+            starts += (order, order * (order + 1) // 2, 2 * order - 1)
+        roots[-1, :count], moments[-1, :count] = np.sqrt(noise), noise
+        moves, sources, grams = (
+            np.matmul(factors[:, :count].T, pattern, out=room[:count]).reshape(count, *shape)
+            for factors, pattern, room, shape in zip(
+                self._factors, self._patterns, self._room, self._shapes, strict=True
+            )
+        )
+        return System(moves, sources, grams, False)
+
+    def _lay_out(self, terms: Sequence[Matern], fits_level: bool) -> list[Array]:
+        """The patterns of the moves, the noise and its covariance. The last of each is shared."""
+        # How each state shows in a step's variables: the output, and then the states.
+        shows = np.eye(self.n, self._shapes[0][1], 1)
+        shows[:, 0] = self.observation
+        moves, sources, grams = [], [], []
+        first = 0
+        for term, order in zip(terms, self._orders, strict=True):
+            own, (powers, shocks) = slice(first, first + order), _unit_matern(order)
+            shocks = math.sqrt(term.variance) * shocks @ shows[own]
+            moves += [self._pattern(0, own, power.T @ shows[own]) for power in powers]
+            pairs = [(i, j) for i in range(order) for j in range(i + 1)]
+            sources += [self._pattern(1, first + j, shocks[i]) for i, j in pairs]
+            degrees = np.add.outer(range(order), range(order))
+            products = (shocks.T @ (degrees == k) @ shocks for k in range(2 * order - 1))
+            grams += [self._pattern(2, slice(self.n + 1), p[: self.n + 1]) for p in products]
+            first += order
+        moves.append(self._pattern(0, self.n - 1, shows[-1] * fits_level))
+        sources.append(self._pattern(1, (-1, 0), 1.0))
+        grams.append(self._pattern(2, (0, 0), 1.0))
+        return [np.array(patterns) for patterns in (moves, sources, grams)]
+
+    def _pattern(self, kind: int, place: Any, values: Any) -> Array:
+        pattern = np.zeros(self._shapes[kind])
+        pattern[place] = values
+        return pattern.ravel()
+
+
+@cache
+def _unit_matern(order: int) -> tuple[Array, Array]:
+    """N^k / k! for each k, and B, at variance 1."""
+    nilpotent = np.eye(order, k=1) + np.eye(order)
+    nilpotent[-1] -= [math.comb(order, k) for k in range(order)]
+    powers = np.array(
+        [np.linalg.matrix_power(nilpotent, k) / math.factorial(k) for k in range(order)]
+    )
+    last = 2 * order - 2
+    variance = powers[-1, 0, -1] ** 2 * math.factorial(last) / 2 ** (last + 1)
+    return powers, powers[:, :, -1] / math.sqrt(variance)
+
+
+@inlined
+def _top_moment(tau: Any, damping: Any, top: int, like: Array) -> Any:
+    """∫ s^top exp(-2 s) ds up to τ, to full relative precision however short the step."""
+    x = 2.0 * tau
+    series, power, whole = full(like, 1.0), tau, 0.5
+    for k in range(_SERIES_TERMS):
+        series = 1.0 + series * x * (1 / (top + 1 + _SERIES_TERMS - k))
+    head = term = full(like, 1.0)
+    for k in range(1, top + 1):
+        term, power, whole = term * x * (1 / k), power * tau, whole * k / 2
+        head += term
+    return where(
+        x < _SERIES_END, damping * power * series * (1 / (top + 1)), whole * (1.0 - damping * head)
+    )
+
+
+@compiled
+def _step_factors(
+    gaps: Array, rate: float, order: int, decays: Array, roots: Array, moments: Array
+) -> None:
+    """For each step: exp(-τ) τ^k, the Cholesky factor of H by rows, and H's distinct entries."""
+    for t in range(0, len(gaps), LANES):
+        tau = minimum(maximum(load_clipped(gaps, t) * rate, _SIMULTANEOUS), _FORGOTTEN)
+        decay = exp(0.0 - tau)
+        damping, square = decay * decay, tau * tau
+        h4 = h3 = h2 = h1 = h0 = _top_moment(tau, damping, 2 * order - 2, gaps)
+        # By parts, each lower moment is a sum of positive terms.
+        if order > 2:
+            h3 = (2.0 * h4 + damping * square * square) * (1 / 4)
+            h2 = (2.0 * h3 + damping * square * tau) * (1 / 3)
+        if order > 1:
+            h1 = h2 + 0.5 * damping * square
+            h0 = 2.0 * h1 + damping * tau
+        r00 = sqrt(h0)
+        store(decays, (0, t), decay)
+        store(roots, (0, t), r00)
+        store(moments, (0, t), h0)
+        if order > 1:
+            r10 = h1 / r00
+            r11 = sqrt(h2 - r10 * r10)
+            store(decays, (1, t), decay * tau)
+            store(roots, (1, t), r10)
+            store(roots, (2, t), r11)
+            store(moments, (1, t), h1)
+            store(moments, (2, t), h2)
+            if order > 2:
+                r20 = h2 / r00
+                r21 = (h3 - r20 * r10) / r11
+                store(decays, (2, t), decay * square)
+                store(roots, (3, t), r20)
+                store(roots, (4, t), r21)
+                store(roots, (5, t), sqrt(h4 - r20 * r20 - r21 * r21))
+                store(moments, (3, t), h3)
+                store(moments, (4, t), h4)
