@@ -97,6 +97,9 @@ def _nonlinear():
 
 
 _IN_TIME = {"sequence_ids": "who", "times": "month"}
+_REGRESSION = {"columns": "a code b y", "fit_args": {"y": "y"}}
+_CLASSIFICATION = {"columns": "a code b kind", "fit_args": {"y": "kind"}}
+_QUICK = {"tol": 0.1, "random_state": 0}
 CASES = {
     "bernoulli": Case(lambda: lt.Bernoulli(prior=lt.Beta(2, 3)), "flag"),
     "categorical": Case(lambda: lt.Categorical(prior=lt.Dirichlet(2)), "code flag stars"),
@@ -113,12 +116,29 @@ CASES = {
     "gaussian-mixture": Case(lambda: lt.GaussianMixture(2, "tied_spherical"), "a b"),
     "markov-chain": Case(lambda: lt.MarkovChain(2, prior="weak"), "who month code", _IN_TIME),
     "hmm": Case(lambda: lt.HiddenMarkovModel(2, prior="weak"), "a code who month", _IN_TIME),
+    "hmm-poisson": Case(lambda: lt.HiddenMarkovModel(2, lt.Poisson(), sticky=1), "count"),
     "network": Case(lambda: lt.BayesianNetwork([("kind", "code")]), "kind code flag stars"),
     "state-space": Case(
         lambda: lt.StateSpaceModel(1), "a b wait who", {"controls": ["wait"], "sequence_ids": "who"}
     ),
     "structural": Case(lambda: lt.StructuralTimeSeries(seasonal=3), "a who month", _IN_TIME),
     "nonlinear": Case(_nonlinear, "a", supplied={"f": drift, "g": sensor}),
+    "pca": Case(lambda: lt.PCA(2, whiten=True), "a b c"),
+    "ppca": Case(lambda: lt.ProbabilisticPCA(1), "a b c"),
+    "factor-analysis": Case(
+        lambda: lt.FactorAnalysis(2, rotation="promax"), "a b c wait count misses y"
+    ),
+    "linear": Case(lambda: lt.LinearRegression(), **_REGRESSION),
+    "ridge": Case(lambda: lt.Ridge(2.0), **_REGRESSION),
+    "bayesian-ridge": Case(lambda: lt.BayesianRidge(ard=True), **_REGRESSION),
+    "logistic": Case(lambda: lt.LogisticRegression(C=np.inf), **_CLASSIFICATION),
+    "bayesian-logistic": Case(lambda: lt.BayesianLogisticRegression(), **_CLASSIFICATION),
+    "gaussian-basis": Case(lambda: lt.GaussianBasis(3), "a"),
+    "sigmoid-basis": Case(lambda: lt.SigmoidBasis(3), "a"),
+    "fourier-basis": Case(lambda: lt.FourierBasis(2), "a"),
+    "perceptron": Case(lambda: lt.Perceptron(average=True), **_CLASSIFICATION),
+    "mlp-classifier": Case(lambda: lt.MLPClassifier((3,), **_QUICK), **_CLASSIFICATION),
+    "mlp-regressor": Case(lambda: lt.MLPRegressor((3, 2), **_QUICK), **_REGRESSION),
 }
 
 

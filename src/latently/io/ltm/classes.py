@@ -15,7 +15,7 @@ ESTIMATORS = (
     *("PCA", "ProbabilisticPCA", "FactorAnalysis"),
     *("LinearRegression", "Ridge", "BayesianRidge"),
     *("LogisticRegression", "BayesianLogisticRegression"),
-    *("PolynomialBasis", "GaussianBasis", "SigmoidBasis", "FourierBasis"),
+    *("GaussianBasis", "SigmoidBasis", "FourierBasis"),
     *("LeastSquaresClassifier", "LinearDiscriminantAnalysis", "QuadraticDiscriminantAnalysis"),
     *("GenerativeClassifier", "Perceptron", "MLPClassifier", "MLPRegressor"),
     *("GaussianProcessRegressor", "GaussianProcessClassifier"),

@@ -12,6 +12,7 @@ import latently
 from latently._core.errors import listing
 from latently._core.schema import Schema
 from latently.io.ltm.archive import Refusal
+from latently.io.ltm.classes import lineage
 from latently.io.ltm.structures import structures_of
 
 Sections = Mapping[str, dict[str, Any]]
@@ -47,7 +48,7 @@ def build(kind: type, sections: Sections) -> Any:
     if strays := [name for name in attributes if not _is_fitted_name(name)]:
         raise ValueError(f"{listing(strays)} is no fitted attribute")
     schema = _read_columns(sections["columns"]) if "columns" in sections else None
-    if schema is not None and dataclasses.is_dataclass(kind):
+    if schema is not None and "Prior" in lineage(kind):
         return kind(**settings, _about=schema)  # a posterior, which serves as a prior
     model = kind(**settings)
     if schema is None:

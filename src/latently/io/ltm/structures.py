@@ -81,7 +81,6 @@ class _Components(Structure):
             "family": mixing.family,
             "parameters": list(self.parameters(model)),
             "shares": mixed.weights,
-            "total_weight": vars(model).get("_total_weight"),
             "prepared": [_prepared(*leaf) for leaf in _leaves(mixing.family, mixed.components)],
         }
 
@@ -96,11 +95,9 @@ class _Components(Structure):
         values = {name: vars(model)[f"{name}_"] for name in facts["parameters"]}
         mixing.checked(values, "The file")
         # The checked copies may be laid out otherwise in memory, and then round otherwise.
-        mixed = mixing.assemble({"weights": facts["shares"]} | values)
+        mixed = mixing.assemble(dict.fromkeys(mixing.own_domains, facts["shares"]) | values)
         model._mixing, model._mixed = mixing, replace(mixed, weights=facts["shares"])
         vars(model).update({f"{n}_": v for n, v in model._public_values(mixing, mixed).items()})
-        if facts["total_weight"] is not None:
-            model._total_weight = facts["total_weight"]
 
     def _mixing(self, family: Any, count: int) -> Any:
         from latently.distributions.mixing import Mixing
