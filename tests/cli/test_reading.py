@@ -201,6 +201,31 @@ def test_notes_tell_what_was_skipped(read):
     assert read(column("1", "None")).notes == ("column 'x' has 'None', which is read as missing",)
 
 
+@pytest.mark.parametrize(
+    ("content", "values"),
+    [
+        ("x\n1\n\n \n4\n\n", [1, NAN, NAN, 4]),
+        ("x,y\n1,a\n,\n\n4,b\n,\n\n", [1, NAN, 4, NAN]),
+        ("x\ty\r\n\t\r\n2\ta\r\n", [NAN, 2]),
+        ('x;y;z\n1;"a\n;;\nb";c\n;\n3;d;e', [1, NAN, 3]),
+    ],
+)
+def test_blank_rows_can_be_gaps(read, content, values):
+    np.testing.assert_array_equal(read(content, blank_rows="missing").frame["x"], values)
+    assert read(content).frame["x"].tolist() == [value for value in values if value == value]
+    with pytest.raises(ValueError, match=r"line \d is blank.*--blank-rows"):
+        read(content, blank_rows="refuse")
+
+
+def test_empty_lines_are_no_rows_of_a_wider_table(read):
+    assert_holds(read(CLEAN.replace("\n", "\n\n"), blank_rows="refuse"), COLUMNS)
+
+
+def test_as_numbers_overrules_codes_and_dates(read):
+    source = read("x,y\n007,20240131\n", as_numbers=lambda name: True)
+    assert_holds(source, {"x": [7], "y": [20240131]})
+
+
 def test_parquet(tmp_path):
     noon = datetime.datetime(2024, 1, 31, 12, tzinfo=datetime.UTC)
     table = {

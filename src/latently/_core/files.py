@@ -27,7 +27,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
-def check_destination(path: Path, source_path: Path) -> None:
+def check_destination(path: Path, *inputs: Path) -> None:
     """Raise ValueError, before any long work, unless `path` is safe to write."""
     try:
         folder = Path(os.path.realpath(path)).parent
@@ -35,7 +35,7 @@ def check_destination(path: Path, source_path: Path) -> None:
             raise ValueError(f"{path}: is a folder; name a file in it")
         if not folder.is_dir():
             raise ValueError(f"{path}: there is no folder {folder}")
-        if path.exists() and source_path.exists() and path.samefile(source_path):
+        if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
             raise ValueError(f"{path}: is the input file; choose another name")
         if path.exists() and not path.is_file():
             raise ValueError(f"{path}: is not an ordinary file")

@@ -1,28 +1,61 @@
 """The `latently` command. Models are imported only once the options have been read."""
 
+import functools
+import inspect
+import re
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import typer
 
-from latently.cli import fit_clusters, fit_markov, fit_series, networks
-
-app = typer.Typer(
-    help="Probabilistic models for real tables: gaps, text columns and odd units included.",
-    add_completion=False,
-    rich_markup_mode=None,
+from latently.cli import (
+    fit_clusters,
+    fit_factors,
+    fit_markov,
+    fit_series,
+    fit_supervised,
+    networks,
+    use,
 )
-fit = typer.Typer(help="Fit a model to a CSV, TSV or Parquet file.", rich_markup_mode=None)
-app.add_typer(fit, name="fit")
-fit.command("hmm")(fit_markov.hmm)
-fit.command("markov-chain")(fit_markov.markov_chain)
-fit.command("mixture")(fit_clusters.mixture)
-fit.command("kmeans")(fit_clusters.kmeans)
-fit.command("network")(networks.fit_network)
-app.command("query")(networks.query)
-fit.command("state-space")(fit_series.state_space)
-fit.command("structural")(fit_series.structural)
+from latently.cli.options import Command
+
+MODELS = {
+    "mixture": fit_clusters.mixture,
+    "kmeans": fit_clusters.kmeans,
+    "hmm": fit_markov.hmm,
+    "markov-chain": fit_markov.markov_chain,
+    "state-space": fit_series.state_space,
+    "structural": fit_series.structural,
+    "network": networks.fit_network,
+    "pca": fit_factors.pca,
+    "ppca": fit_factors.ppca,
+    "factor": fit_factors.factor,
+    "linear": fit_supervised.linear,
+    "ridge": fit_supervised.ridge,
+    "bayesian-ridge": fit_supervised.bayesian_ridge,
+    "logistic": fit_supervised.logistic,
+    "bayesian-logistic": fit_supervised.bayesian_logistic,
+    "perceptron": fit_supervised.perceptron,
+    "mlp": fit_supervised.mlp,
+}
+COMMANDS = {
+    "predict": use.predict,
+    "impute": use.impute,
+    "forecast": use.forecast,
+    "query": networks.query,
+}
+
+_HELP = """Probabilistic models for real tables: gaps, text columns and odd units included.
+
+\b
+Examples:
+  latently fit mixture birds.csv --save birds.ltm
+  latently predict birds.ltm new_birds.csv --output rows.csv
+  latently fit --help
+"""
+# A setting as the library's messages advise it, such as max_iter or prior="weak".
+_SETTING = re.compile(r'\b([a-z]+(?:_[a-z]+)+|[a-z]+(?=="))(?:="([\w-]+)")?(?![\w\'])')
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -30,21 +63,46 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     if arguments in ([], ["fit"]):
         arguments.append("--help")
+    say = functools.cache(functools.partial(_say, arguments))  # so that each is said once
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-            return app(arguments, prog_name="latently", standalone_mode=False) or 0
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            return _app(arguments)(arguments, prog_name="latently", standalone_mode=False) or 0
     except typer.TyperException as error:
-        _say(f"error: {error.format_message()}")
+        say(f"error: {error.format_message()}")
     except (ValueError, OSError) as error:
         from latently._core.errors import ColumnError
 
         spelled = (
             error.describe("--{setting} {word}", 1) if isinstance(error, ColumnError) else error
         )
-        _say(f"error: {spelled}")
+        say(f"error: {spelled}")
     return 2
 
 
-def _say(message: str) -> None:
-    print("latently:", " ".join(message.splitlines()), file=sys.stderr)
+def _app(arguments: Sequence[str]) -> typer.Typer:
+    app = typer.Typer(help=_HELP, add_completion=False, rich_markup_mode=None)
+    fit = typer.Typer(help="Fit a model to a CSV, TSV or Parquet file.", rich_markup_mode=None)
+    app.add_typer(fit, name="fit")
+    _register(fit, MODELS, arguments)
+    _register(app, COMMANDS, arguments)
+    return app
+
+
+def _register(group: typer.Typer, commands: Mapping[str, Command], words: Sequence[str]) -> None:
+    """Typer builds every option of every command at each start, so the uncalled ones get none."""
+    for name, command in commands.items():
+        headline = (command.__doc__ or "").partition("\n")[0]
+        group.command(name, short_help=headline)(command if name in words else lambda: None)
+
+
+def _say(arguments: Sequence[str], message: str) -> None:
+    """Print one line, in which any setting that is an option of the command is spelled as that."""
+    command = next(filter(None, map((MODELS | COMMANDS).get, arguments)), None)
+    options = inspect.signature(command).parameters if command else {}
+
+    def spell(found: re.Match[str]) -> str:
+        option = f"--{found[1].replace('_', '-')} {found[2] or ''}".rstrip()
+        return option if found[1] in options else found[0]
+
+    print("latently:", *_SETTING.sub(spell, message).splitlines(), file=sys.stderr)

@@ -1,18 +1,22 @@
-"""What the commands for models with K components of a family share."""
+"""What the commands for models with K components share."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import latently as lt
+from latently._core.columns import Columns
+from latently.cli.fitting import configured, finish
+from latently.cli.job import Job
+
+LEGEND = "as mean ± standard deviation or label shares"
 
 
-def family_from_options(job: Any, data: Any, name: str, covariance: str) -> Any:
+def family_from_options(job: Job) -> Any:
     """The family that `--family` names, for those columns that `--categorical` leaves it."""
-    from latently._core.columns import Columns
     from latently.distributions.automatic import choose_family
 
-    as_labels, as_numbers = (
-        [c for c in job.named(o) if c in data] for o in ("categorical", "numeric")
-    )
+    name, covariance, data = job.options["family"], job.options["covariance"], job.data()
+    as_labels, as_numbers = job.types().values()
     if name not in ("auto", "gaussian", "student-t") and covariance != "full":
         raise ValueError(f"--covariance does not apply to --family {name}.")
     if name == "categorical":
@@ -24,7 +28,31 @@ def family_from_options(job: Any, data: Any, name: str, covariance: str) -> Any:
     return choose_family(None, Columns(data), list(data), as_labels, as_numbers, of_numbers)
 
 
-def fitted_figures(job: Any, selection: Any, roles: tuple[str, ...]) -> dict[str, Any]:
+def fit_components(
+    job: Job, title: str, noun: str, model: Any, counts: list[int], fit_args: Mapping[str, Any]
+) -> None:
+    """Fit a mixture or an HMM with each of these counts, and report on the best."""
+    data, criterion = job.sequences(), job.options["criterion"]
+    counts = [count for count in counts if count <= len(data)] or counts[-1:]
+    fit_args = {**fit_args, "labels": job.column("labels")}
+    model = configured(model, job.options)
+    selection = lt.select_components(model, data, counts, criterion=criterion, **fit_args)
+    best = selection.best
+    figures = {
+        "model": title,
+        **selection_figures(selection),
+        "categories": best.categories_,
+        "groups": {name: group.columns for name, group in best.families_.items()},
+        "parameters": best.parameters_,
+    }
+
+    def sections() -> list[str]:
+        return [str(selection), f"{selection.n_components} {noun}, {LEGEND}\n{best.summary()}"]
+
+    finish(job, best, data, figures, sections, fit_args=fit_args)
+
+
+def selection_figures(selection: Any) -> dict[str, Any]:
     """What `--json` says of the chosen model, and of the other candidates."""
 
     def of(candidate: Any) -> dict[str, Any]:
@@ -37,17 +65,4 @@ def fitted_figures(job: Any, selection: Any, roles: tuple[str, ...]) -> dict[str
             "collapsed": candidate.model.collapsed_,
         }
 
-    best = selection.best
-    return of(selection.chosen) | {
-        "candidates": list(map(of, selection.candidates)),
-        "column_types": job.column_types(best, *roles),
-        "categories": best.categories_,
-        "groups": {name: group.columns for name, group in best.families_.items()},
-        "parameters": best.parameters_,
-    }
-
-
-def labelled_columns(model: Any, data: Any, noun: str) -> dict[str, Any]:
-    """What `--output` adds: each row's component, and the probability of each."""
-    by_component = zip(model.component_labels_, model.predict_proba(data).T, strict=True)
-    return {noun: model.predict(data)} | {f"probability_{k}": p for k, p in by_component}
+    return of(selection.chosen) | {"candidates": list(map(of, selection.candidates))}

@@ -1,60 +1,75 @@
-"""What every `fit` command does around its model: read the table, and hand back the results."""
+"""What every command does around its model: read the table, and pick columns and rows from it."""
 
-import json
-import sys
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from latently._core.arrays import Array
 from latently._core.column_types import as_numbers
 from latently._core.columns import Columns
-from latently._core.errors import listing
+from latently._core.errors import ColumnError, listing
 from latently._core.files import check_destination
 from latently._core.text import printable, text_table
+from latently.cli.options import Given
 from latently.cli.reading import Source, read_table
-from latently.cli.results import check_figure, plain, save_figure
-from latently.cli.writing import check_table_format, write_rows
+from latently.cli.results import check_figure, note
+from latently.cli.writing import check_table_format
+
+# The options that give a column a part other than that of being modelled.
+ROLES = ("target", "labels", "weight", "sequence", "time", "controls")
 
 _MOST_LABELS = 5
 _READING = ("separator", "decimal", "skip_rows", "header", "encoding")
+_INPUTS = ("file", "model", "future")
+_ON_A_GAP = (
+    "is missing, but this model needs it. Pass --drop-incomplete to leave out such rows, or fill "
+    "them with a mixture and `latently impute`"
+)
 
 
 @dataclass(frozen=True)
 class Job:
-    """A command's table, and where its results go. `options` are the command's, by name."""
+    """A command's options, its table, and the rows of that which are used, under their numbers."""
 
+    options: Given
     source: Source
-    options: Mapping[str, Any]
+    frame: pd.DataFrame
 
     @classmethod
-    def open(cls, options: Mapping[str, Any], *text_options: str) -> "Job":
-        """Check the destinations before any long work, then read the table.
-
-        The columns that `text_options` name keep their cells as written.
-        """
-        path, output, plot = Path(options["file"]), options["output"], options["plot"]
-        if output:
-            check_table_format(Path(output))
-            check_destination(Path(output), path)
-        if plot:
-            check_figure(Path(plot), path)
-        as_text, ignored = _spellings(options, *text_options), _spellings(options, "ignore")
-        wanted = _spellings(options, "columns", "weight", "time")
-        source = read_table(
-            path,
-            **{name: options[name] for name in _READING},
+    def open(cls, options: Given) -> "Job":
+        """The job of a `fit`, whose options say how to read each column."""
+        as_text = _spellings(options, "categorical", "labels", "sequence")
+        numbers = _spellings(options, "numeric", "weight", "controls")
+        ignored, wanted = _spellings(options, "ignore"), _spellings(options, "columns", *ROLES)
+        job = cls.read(
+            options,
+            counts_rows="time" in options and not (options["time"] or options["sequence"]),
             as_text=lambda name: name in as_text,
+            as_numbers=lambda name: name in numbers,
             unused=lambda name: name in ignored or bool(options["columns"] and name not in wanted),
         )
-        for note in source.notes:
-            print(f"latently: note: {note}", file=sys.stderr)
-        return cls(source, options)
+        note(*job.source.notes)
+        return job
+
+    @classmethod
+    def read(cls, options: Given, counts_rows: bool, **told: Callable[[str], bool]) -> "Job":
+        """Check the destinations before any long work, then read the table.
+
+        If the result `counts_rows`, as in a series without times, a blank one cannot be let pass.
+        """
+        _check_destinations(options)
+        arguments = {name: options[name] for name in _READING} | told
+        blank_rows = options["blank_rows"] or ("refuse" if counts_rows else "skip")
+        source = read_table(options["file"], blank_rows=blank_rows, **arguments)
+        return cls(options, source, source.frame)
 
     def named(self, option: str) -> list[str]:
         """The columns that an option names, which must exist. A name may itself hold a comma."""
-        present = list(self.source.frame.columns)
+        present = list(self.frame.columns)
         names = [
             name
             for value in _values(self.options, option)
@@ -73,70 +88,115 @@ class Job:
         names = self.named(option)
         if len(names) > 1:
             raise ValueError(f"--{option} takes one column; got {listing(names)}.")
-        return self.source.frame[names[0]] if names else None
+        return self.frame[names[0]] if names else None
 
     def weights(self) -> Array | None:
         """The numbers in the `--weight` column."""
         column = self.column("weight")
         return None if column is None else as_numbers(column.name, Columns(column)[column.name])
 
-    def data(self, *roles: str) -> Any:
-        """The columns to model: those chosen, less those ignored or given one of these roles."""
-        chosen = self.named("columns") or list(self.source.frame.columns)
-        left_out = {name for option in ("ignore", *roles) for name in self.named(option)}
+    def data(self) -> pd.DataFrame:
+        """The columns to model: those chosen, less those that are ignored or have a role."""
+        chosen = self.named("columns") or list(self.frame.columns)
+        left_out = {name for option in ("ignore", *ROLES) for name in self.named(option)}
         kept = [name for name in chosen if name not in left_out]
         if not kept:
             raise ValueError("No column is left to model.")
-        return self.source.frame[kept]
+        return self.frame[kept]
 
-    def sequences(self, *roles: str) -> tuple[Any, dict[str, Any]]:
-        """`data` with the `--sequence` and `--time` columns, and the arguments that name those."""
+    def types(self) -> dict[str, list[str]]:
+        """The settings `categorical` and `numeric`, for those columns that are modelled."""
+        data = self.data()
+        return {o: [n for n in self.named(o) if n in data] for o in ("categorical", "numeric")}
+
+    def order(self) -> dict[str, str]:
+        """The arguments that name the `--sequence` and `--time` columns."""
         found = {"sequence_ids": self.column("sequence"), "times": self.column("time")}
-        order = {argument: column.name for argument, column in found.items() if column is not None}
-        return self.source.frame[[*self.data(*roles), *dict.fromkeys(order.values())]], order
+        return {argument: column.name for argument, column in found.items() if column is not None}
 
-    def column_types(self, model: Any, *roles: str) -> dict[Hashable, str]:
+    def sequences(self) -> pd.DataFrame:
+        """`data`, with the columns that arrange and drive its sequences."""
+        others = [*self.order().values(), *self.named("controls")]
+        return self.frame[[*self.data(), *dict.fromkeys(others)]]
+
+    def complete(self, names: list[str]) -> "Job":
+        """The job without the rows that have gaps in these columns, if the user asked for that."""
+        if not self.options.get("drop_incomplete"):
+            return self
+        if (frame := self.frame.dropna(subset=names)).empty:
+            raise ValueError("Every row has a gap, so --drop-incomplete leaves none.")
+        return replace(self, frame=frame)
+
+    @contextmanager
+    def locating_errors(self) -> Iterator[None]:
+        """Within this, an error has its row's number in the file, and one of a gap has advice."""
+        try:
+            yield
+        except ColumnError as error:
+            if error.row is not None:
+                error.row = self.frame.index[error.row]
+                if error.column in self.frame and pd.isna(self.frame.at[error.row, error.column]):
+                    error.settings, error.problem = (), _ON_A_GAP
+            raise
+
+    def for_all_rows(self, columns: Mapping[str, Array]) -> Mapping[str, Array]:
+        """Values for the rows that are used, with gaps for the file's other rows."""
+        if len(self.frame) == len(self.source.frame):
+            return columns
+        spread = {}
+        for name, values in columns.items():
+            kind = np.float64 if values.dtype.kind == "f" else object
+            spread[name] = np.full(len(self.source.frame), None, kind)
+            spread[name][self.frame.index] = values
+        return spread
+
+    def column_types(self, model: Any) -> dict[Hashable, str]:
         """How each of the file's columns was treated."""
-        types = dict.fromkeys(self.source.frame.columns, "ignored") | model.column_types_
-        return types | {name: role for role in roles for name in self.named(role)}
+        types = dict.fromkeys(self.frame.columns, "ignored") | dict.fromkeys(self.data(), "numeric")
+        types |= {name: kind for name, kind in model.column_types_.items() if name in types}
+        return types | {name: role for role in ROLES for name in self.named(role)}
 
-    def describe_columns(self, model: Any, *roles: str) -> str:
-        """The same as text, with each column's gaps and labels."""
-        frame, rows = self.source.frame, [["column", "treated as", "missing", "labels"]]
-        for name, kind in self.column_types(model, *roles).items():
-            labels = [str(label) for label in model.categories_.get(name, [])]
+    def describe_rows(self) -> str:
+        """The file's name and length."""
+        n_rows, n_used = len(self.source.frame), len(self.frame)
+        used = "all used" if n_used == n_rows else f"of which the {n_used:,} complete ones are used"
+        return f"{printable(self.source.path.name)}: {n_rows:,} rows, {used}"
+
+    def describe_columns(self, model: Any) -> str:
+        """That, and `column_types` as text, with each column's gaps and labels."""
+        rows = [["column", "treated as", "missing", "labels"]]
+        for name, kind in self.column_types(model).items():
+            known = getattr(model, "classes_", []) if kind == "target" else []
+            labels = [str(label) for label in model.categories_.get(name, known)]
             more = [f"and {len(labels) - _MOST_LABELS} more"] * (len(labels) > _MOST_LABELS)
-            n_missing = "" if kind == "ignored" else str(frame[name].isna().sum())
+            n_missing = "" if kind == "ignored" else str(self.source.frame[name].isna().sum())
             rows.append([str(name), kind, n_missing, ", ".join(labels[:_MOST_LABELS] + more)])
-        heading = f"{printable(self.source.path.name)}: {len(frame):,} rows, all used"
-        return f"{heading}\n\n{text_table(rows, left=4)}"
-
-    def finish(
-        self,
-        figures: Mapping[str, Any],
-        sections: Callable[[], list[str]],
-        added: Callable[[], Mapping[str, Array]],
-        draw: Callable[[Any], Any],
-    ) -> None:
-        """Write the files that were asked for, and print `figures` as JSON or else `sections`."""
-        written = [self.options[option] for option in ("output", "plot") if self.options[option]]
-        if self.options["output"]:
-            write_rows(self.source, added(), Path(self.options["output"]))
-        if self.options["plot"]:
-            save_figure(draw, Path(self.options["plot"]))
-        if self.options["json"]:
-            print(json.dumps(plain({"n_rows": len(self.source.frame), **figures}), allow_nan=False))
-        else:
-            wrote = [f"Wrote {' and '.join(map(str, written))}."] if written else []
-            print("\n\n".join(sections() + wrote))
+        return f"{self.describe_rows()}\n\n{text_table(rows, left=4)}"
 
 
-def _values(options: Mapping[str, Any], option: str) -> list[str]:
+def _check_destinations(options: Given) -> None:
+    inputs = [options[name] for name in _INPUTS if options.get(name)]
+    if output := options.get("output"):
+        check_table_format(output)
+        check_destination(output, *inputs)
+    if plot := options.get("plot"):
+        check_figure(plot, *inputs)
+    if save := options.get("save"):
+        from latently.io.files import format_of
+
+        if "edges" in options:  # a network, which has other formats too
+            format_of(save)
+        elif save.suffix.lower() != ".ltm":
+            raise ValueError(f"{save}: the name must end in .ltm")
+        check_destination(save, *inputs)
+
+
+def _values(options: Given, option: str) -> list[str]:
     given = options.get(option)
     return [given] if isinstance(given, str) else list(given or ())
 
 
-def _spellings(options: Mapping[str, Any], *names: str) -> set[str]:
+def _spellings(options: Given, *names: str) -> set[str]:
     """Whatever these options could be naming, before the file's columns are known."""
     values = [value for option in names for value in _values(options, option)]
     return {*values, *(part.strip() for value in values for part in value.split(","))}

@@ -1,8 +1,6 @@
 """`latently fit network` and `latently query`."""
 
-import json as json_module
 import re
-import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,15 +9,16 @@ import typer
 
 import latently as lt
 from latently.cli import options
+from latently.cli.options import Given, fits
 
 
 def _repeatable(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=f"{text} May be repeated.", show_default=False)
 
 
+@fits()
 def fit_network(
-    context: typer.Context,
-    file: options.File,
+    given: Given,
     edges: Annotated[options.Names, _repeatable("A->B,...", "The edges; else learned.")] = None,
     require: Annotated[options.Names, _repeatable("A->B,...", "Edges to include.")] = None,
     forbid: Annotated[options.Names, _repeatable("A->B,...", "Edges to leave out.")] = None,
@@ -38,23 +37,12 @@ def fit_network(
     prior: Annotated[
         Literal["weak", "none"], typer.Option(help="'none' is maximum likelihood.")
     ] = "weak",
-    columns: options.Columns = None,
-    ignore: options.Ignore = None,
     categorical: options.Categorical = None,
     weight: options.Weight = None,
-    seed: options.Seed = 0,
     save: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Write a .bif, .xmlbif, .net, .xdsl or .uai file."),
+        options.option("Write a .ltm, .bif, .xmlbif, .net, .xdsl or .uai file.", "FILE"),
     ] = None,
-    output: options.Output = None,
-    plot: options.Plot = None,
-    json: options.Json = False,
-    separator: options.Separator = None,
-    decimal: options.Decimal = None,
-    skip_rows: options.SkipRows = None,
-    header: options.Header = None,
-    encoding: options.Encoding = "utf-8",
 ) -> None:
     """Learn a Bayesian network from a table of labels, gaps included.
 
@@ -63,17 +51,12 @@ def fit_network(
       latently fit network patients.csv --save patients.bif --plot graph.png
       latently fit network patients.csv --edges 'smoke->lung,lung->xray' --json
     """
-    from latently._core.files import check_destination
-    from latently.cli.job import Job
-    from latently.io.files import format_of
+    from latently.cli.fitting import begin, configured, finish
 
-    if save:
-        format_of(save)
-        check_destination(save, file)
     if edges and (require or forbid or max_parents is not None):
         raise ValueError("--require, --forbid and --max-parents steer a search; --edges has none.")
-    job = Job.open(context.params, "categorical")
-    data, weights = job.data("weight"), job.weights()
+    job = begin(given)
+    data, weights = job.data(), job.weights()
     counts: dict[Any, int] = {
         name: _count(name, text) for name, text in _pairs("--hidden", hidden, "=", ())
     }
@@ -87,22 +70,14 @@ def fit_network(
         required_edges=list(_pairs("--require", require, "->", names)),
         forbidden_edges=list(_pairs("--forbid", forbid, "->", names)),
         max_parents=max_parents,
-        categorical=[name for name in job.named("categorical") if name in data.columns],
-        random_state=seed,
-        verbose=sys.stderr.isatty(),
-    ).fit(data, sample_weight=weights)
-    if save:
-        lt.save(model, save)
+        categorical=job.types()["categorical"],
+    )
+    configured(model, given).fit(data, sample_weight=weights)
     total, bic = model.log_likelihood(data, weights), model.bic(data, weights)
 
     def sections() -> list[str]:
         size = f"{len(model.edges_)} edges, {model.n_parameters_:,} parameters"
-        fit = f"{size}, log-likelihood {total:,.2f}, BIC {bic:,.2f}\n{model.summary()}"
-        return [job.describe_columns(model, "weight"), fit, *[f"Saved {save}."] * bool(save)]
-
-    def added() -> dict[str, Any]:
-        likeliest = {str(name): model.predict(data, name) for name in model.hidden_}
-        return {"log_likelihood": model.score_samples(data)} | likeliest
+        return [f"{size}, log-likelihood {total:,.2f}, BIC {bic:,.2f}\n{model.summary()}"]
 
     figures = {
         "model": "network",
@@ -111,15 +86,15 @@ def fit_network(
         "n_parameters": model.n_parameters_,
         "converged": model.converged_,
         "edges": model.edges_,
-        "column_types": job.column_types(model, "weight"),
         "parameters": model.parameters_,
     }
-    job.finish(figures, sections, added, lambda ax: lt.plot(model, ax=ax))
+    finish(job, model, data, figures, sections)
 
 
 def query(
     network: Annotated[
-        Path, typer.Argument(metavar="NETWORK", help="A .bif, .xmlbif, .net, .xdsl or .uai file.")
+        Path,
+        typer.Argument(metavar="NETWORK", help="A .ltm, .bif, .xmlbif, .net, .xdsl or .uai file."),
     ],
     target: Annotated[options.Names, _repeatable("A,B", "What to ask about; else all.")] = None,
     given: Annotated[options.Names, _repeatable("NAME=STATE", "An observation.")] = None,
@@ -135,7 +110,7 @@ def query(
         Literal["exact", "gibbs", "likelihood-weighting", "forward"],
         typer.Option(help="The last three sample, and report their error."),
     ] = "exact",
-    draws: Annotated[int, typer.Option(metavar="N", min=1, help="For sampling.")] = 100_000,
+    draws: Annotated[int | None, options.option("How many to sample.", "N", min=1)] = None,
     seed: options.Seed = 0,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the posteriors to PNG, SVG or PDF.")
@@ -149,9 +124,10 @@ def query(
     Examples:
       latently query asia.bif --target lung --given xray=yes --given dysp=yes
       latently query asia.bif --given xray=yes --most-probable
+      latently query large.ltm --target fault --given alarm=on --method gibbs
     """
     from latently.cli.network_answers import Question
-    from latently.cli.results import check_figure, plain, save_figure
+    from latently.cli.results import check_figure, print_json, save_figure
     from latently.io import load_evidence
 
     if joint and not target:
@@ -161,7 +137,11 @@ def query(
     if plot:
         check_figure(plot, network)
     model = lt.load(network, encoding=encoding)
-    question = Question(model, {"method": method, "n_draws": draws, "random_state": seed})
+    if not isinstance(model, lt.BayesianNetwork):
+        kind = type(model).__name__
+        raise ValueError(f"{network} holds a {kind}, but query is for networks. Use predict.")
+    sampling = {"random_state": seed} | ({"n_draws": draws} if draws else {})
+    question = Question(model, {"method": method, **sampling})
     for name, label in _pairs("--given", given, "=", question.spellings):
         question.observe(name, label)
     for variable, state in load_evidence(evidence).items() if evidence else ():
@@ -175,7 +155,7 @@ def query(
     figures, text = ask(list(dict.fromkeys(names)))
     if plot:
         save_figure(question.draw, plot)
-    print(json_module.dumps(plain(figures), allow_nan=False) if json else text)
+    print_json(figures) if json else print(text)
 
 
 def _split(value: str, names: Collection[str]) -> list[str]:

@@ -12,6 +12,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 
+from latently.cli.reading_blanks import BlankRows, settle_blank_rows
 from latently.cli.reading_engine import Connection, connect, trimmed
 from latently.cli.reading_layout import Layout, describe_bad_row, find_layout, first_lines
 from latently.cli.reading_types import Kind, as_labels, as_typed, choose_decimal, take_census
@@ -59,7 +60,9 @@ def read_table(
     skip_rows: int | None = None,
     header: bool | None = None,
     encoding: str = "utf-8",
+    blank_rows: BlankRows = "skip",
     as_text: Callable[[str], bool] = lambda name: False,
+    as_numbers: Callable[[str], bool] = lambda name: False,
     unused: Callable[[str], bool] = lambda name: False,
 ) -> Source:
     """Read a CSV, TSV or Parquet file.
@@ -71,8 +74,11 @@ def read_table(
         The character between cells (or ``"tab"``), the decimal mark, the number of lines above
         the table, and whether its first row holds names. ``None`` finds each from the file.
     encoding : str
-    as_text : function of a column's name
-        Whether that column keeps its labels even if these are numbers.
+    blank_rows : {"skip", "missing", "refuse"}
+        What to do with a row that may be a spacer, or may be a row of gaps.
+    as_text, as_numbers : function of a column's name
+        Whether that column keeps its labels even if these are numbers, and whether it holds
+        numbers even if they look like codes or dates.
     unused : function of a column's name
         Whether that column is only passed through. If it is in any doubt, it stays text.
 
@@ -97,10 +103,11 @@ def read_table(
             layout = find_layout(
                 text, separator=separator, decimal=decimal, skip_rows=skip_rows, header=header
             )
-            written, notes = _load_text(connection, text, layout)
+            written, notes = _load_text(connection, text, layout, blank_rows)
             separator = layout.separator
         names = distinct_names(name.strip() or f"column{i}" for i, name in enumerate(written, 1))
-        frame, decimal, doubts = _make_frame(connection, names, as_text, unused, decimal, separator)
+        told = as_text, as_numbers, unused
+        frame, decimal, doubts = _make_frame(connection, names, *told, decimal, separator)
         _check_rows(frame)
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror or error}") from error
@@ -164,10 +171,12 @@ def _load_parquet(connection: Connection, path: Path) -> list[str]:
     return [name for (name,) in schema[1:]] if len(schema) == len(names) + 1 else names
 
 
-def _load_text(connection: Connection, text: str, layout: Layout) -> tuple[list[str], list[str]]:
+def _load_text(
+    connection: Connection, text: str, layout: Layout, blank_rows: BlankRows
+) -> tuple[list[str], list[str]]:
     """Fill the table ``cells``, and return its columns' names and notes for the user."""
     body = text[sum(map(len, first_lines(text, layout.lines_above_data))) :]
-    rows, blank_rows = _without_blank_rows(body, layout.separator)
+    rows, notes_on_blanks = settle_blank_rows(body, layout, blank_rows)
     with TemporaryDirectory() as scratch:
         copy = Path(scratch, "cells.csv")
         copy.write_bytes(rows.encode())
@@ -199,31 +208,14 @@ def _load_text(connection: Connection, text: str, layout: Layout) -> tuple[list[
         notes.append(f"skipped what is above line {layout.first_row.line} as a title")
     if not layout.has_header:
         notes.append("found no header, so the columns are column1, column2, ...")
-    if blank_rows:
-        notes.append(f"blank rows skipped: {blank_rows}; write NA in a row that is a gap")
-    return names, notes
-
-
-def _without_blank_rows(body: str, separator: str) -> tuple[str, int]:
-    """Cut out lines of only spaces and separators, and count those that have data below them."""
-    text = f"\n{body}\n"
-    filler = f" \t\N{NO-BREAK SPACE}{separator}"
-    end_of_data = len(text.rstrip(filler + "\n"))
-    pieces, position, quotes, count = [], 0, 0, 0
-    for blank in re.finditer(f"\n[{re.escape(filler)}]*(?=\n)", text):
-        piece = text[position : blank.start()]
-        quotes += piece.count('"')
-        in_quoted_cell = quotes % 2 == 1 and blank.start() < end_of_data
-        pieces.append(piece + blank[0] if in_quoted_cell else piece)
-        count += not in_quoted_cell and blank.start() < end_of_data
-        position = blank.end()
-    return "".join([*pieces, text[position:]]).removeprefix("\n"), count
+    return names, notes + notes_on_blanks
 
 
 def _make_frame(
     connection: Connection,
     names: list[str],
     as_text: Callable[[str], bool],
+    as_numbers: Callable[[str], bool],
     unused: Callable[[str], bool],
     decimal: str | None,
     separator: str,
@@ -236,6 +228,8 @@ def _make_frame(
         connection,
         {c: name for c, name in named.items() if types[c] == "varchar" and not as_text(name)},
     )
+    for census in censuses.values():
+        census.is_told_numbers = as_numbers(census.name)
     decimal = choose_decimal(
         [c for c in censuses.values() if not unused(c.name)], decimal, separator
     )

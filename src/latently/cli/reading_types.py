@@ -117,6 +117,7 @@ class Census:
     examples: dict[Kind, str] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)  # Sign, or "" for none: an example.
     is_plain: bool = True  # Every number is bare digits with at most a sign and one mark.
+    is_told_numbers: bool = False  # So they are neither codes nor dates, however they look.
 
     @property
     def kinds(self) -> set[Kind]:
@@ -124,7 +125,8 @@ class Census:
 
     @property
     def is_codes(self) -> bool:
-        return Kind.ZERO_LED in self.kinds and self.kinds <= _WHOLE_KINDS | {Kind.WORD}
+        looks_so = Kind.ZERO_LED in self.kinds and self.kinds <= _WHOLE_KINDS | {Kind.WORD}
+        return looks_so and not self.is_told_numbers
 
     @property
     def is_numbers(self) -> bool:
@@ -214,7 +216,7 @@ def as_typed(column: str, census: Census, decimal: str) -> str:
         return as_labels(column)
     _check_numbers(census)
     cell = column if census.is_plain and Kind.WORD not in census.kinds else trimmed(column)
-    if census.kinds == {Kind.COMPACT_DATE}:
+    if census.kinds == {Kind.COMPACT_DATE} and not census.is_told_numbers:
         return f"try_strptime({cell}, '%Y%m%d')"
     if census.kinds <= _WHOLE_KINDS:
         return f"try_cast({cell} AS BIGINT)"

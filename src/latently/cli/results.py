@@ -1,5 +1,8 @@
-"""A command's figure and JSON."""
+"""A command's figure, JSON and notes."""
 
+import json
+import math
+import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,11 +14,11 @@ from latently._core.files import check_destination, replacing
 _FIGURE_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
-def check_figure(path: Path, source_path: Path) -> None:
+def check_figure(path: Path, *inputs: Path) -> None:
     """Raise ValueError, before any long work, unless a figure can be saved at `path`."""
     if path.suffix.lower() not in _FIGURE_FORMATS:
         raise ValueError(f"{path}: the name must end in .png, .svg, .pdf or .jpg")
-    check_destination(path, source_path)
+    check_destination(path, *inputs)
 
 
 def save_figure(draw: Callable[[Any], Any], path: Path) -> None:
@@ -28,12 +31,25 @@ def save_figure(draw: Callable[[Any], Any], path: Path) -> None:
         figure.savefig(file, format=path.suffix[1:].lower())
 
 
+def print_json(figures: Mapping[str, Any]) -> None:
+    """Print one object, on one line."""
+    print(json.dumps(plain(figures), allow_nan=False))
+
+
+def note(*messages: str) -> None:
+    """Tell the user of decisions, apart from the results."""
+    for message in messages:
+        print(f"latently: note: {message}", file=sys.stderr)
+
+
 def plain(value: Any) -> Any:
-    """The value in JSON's own types. Numbers that are not finite become null."""
+    """The value in JSON's own types. Numbers that are not finite become null, and labels text."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return None if isinstance(value, float) and not np.isfinite(value) else value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, str | int | None) else str(value)

@@ -3,7 +3,10 @@
 import csv
 import io
 import shutil
+import sys
 from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
@@ -27,13 +30,15 @@ def check_table_format(path: Path) -> None:
         raise ValueError(f"{path}: the name must end in .csv, .tsv or .parquet")
 
 
-def write_rows(source: Source, added: Mapping[str, np.ndarray], path: Path) -> None:
+def write_rows(source: Source, added: Mapping[str, np.ndarray], path: Path | None) -> None:
     """Write the source's rows and then the ``added`` columns, in the format of the extension.
 
     Each added array has one value a row. A name that the source has already gets a suffix.
+    Without a path, CSV goes to standard output.
     """
-    check_table_format(path)
-    check_destination(path, source.path)
+    if path:
+        check_table_format(path)
+        check_destination(path, source.path)
     for name, values in added.items():
         if values.shape != (len(source.frame),):
             raise ValueError(
@@ -41,14 +46,55 @@ def write_rows(source: Source, added: Mapping[str, np.ndarray], path: Path) -> N
             )
     names = distinct_names([*source.frame.columns, *added])
     extra = {f"added{i}": values for i, values in enumerate(added.values())}
-    write = _write_parquet if path.suffix.lower() in PARQUET_SUFFIXES else _write_text
+    suffix = path.suffix.lower() if path else ".csv"
+    write = _write_parquet if suffix in PARQUET_SUFFIXES else _write_text
     try:
-        with TemporaryDirectory() as scratch, replacing(path) as file:
-            write(source, extra, names, Path(scratch, "rows" + path.suffix.lower()), file)
-    except OSError as error:
-        raise ValueError(f"{path}: cannot be written: {error.strerror or error}") from error
-    except duckdb.IOException as error:
-        raise ValueError(f"{path}: cannot be written: {str(error).splitlines()[0]}") from error
+        with (
+            TemporaryDirectory() as scratch,
+            replacing(path) if path else nullcontext(sys.stdout.buffer) as file,
+        ):
+            write(source, extra, names, Path(scratch, f"rows{suffix}"), file)
+    except (OSError, duckdb.IOException) as error:
+        if isinstance(error, BrokenPipeError):
+            raise
+        cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
+        raise ValueError(f"{path or 'The output'}: cannot be written: {cause}") from error
+
+
+def write_new_rows(like: Source, frame: pd.DataFrame, path: Path | None) -> None:
+    """Write a table that has none of the source's rows, with the source's marks."""
+    columns = {
+        name: (cells.astype(str) if cells.dtype.kind == "M" else cells).to_numpy()
+        for name, (_, cells) in zip(distinct_names(map(str, frame)), frame.items(), strict=True)
+    }
+    write_rows(replace(like, frame=frame.iloc[:, :0], header=()), columns, path)
+
+
+def with_gaps_filled(source: Source, filled: Mapping[str, pd.Series]) -> Source:
+    """The source with each gap in these columns taken from `filled`. It uses up the old source.
+
+    Every other cell stays as it was written.
+    """
+    table, frame, extra = source.cells.table("cells"), source.frame.copy(), {}
+    cells = {column: column for column in table.columns}
+    for name, column, dtype in zip(source.frame, table.columns, table.types, strict=True):
+        if name in filled and (gaps := frame[name].isna()).any():
+            is_numbers = frame[name].dtype.kind in "if"
+            new = filled[name] if is_numbers else filled[name].astype(str)
+            frame[name] = frame[name].astype(np.float64 if is_numbers else object).fillna(new)
+            is_whole = is_numbers and (abs(new[gaps]) < 2**53).all() and not (new[gaps] % 1).any()
+            extra[fill := f"fill{len(extra)}"] = new.where(gaps).to_numpy()
+            fill += "::BIGINT" * bool(is_whole)
+            if dtype.id == "varchar" and is_numbers:
+                fill = f"replace({fill}::VARCHAR, '.', {literal(source.decimal)})"
+            elif not is_numbers or is_whole or dtype.id == "float":
+                # A column without a value may be of any type, and not one that can hold these.
+                fill = f"{fill}::{dtype}" if not gaps.all() else fill
+            old = "NULL" if gaps.all() else column
+            cells[column] = f"coalesce({fill}, {old}) AS {column}"
+    _beside(source, extra).select(", ".join(cells.values())).create("filled")
+    source.cells.execute("DROP TABLE cells; ALTER TABLE filled RENAME TO cells")
+    return replace(source, frame=frame)
 
 
 def _beside(source: Source, extra: Mapping[str, np.ndarray]) -> duckdb.DuckDBPyRelation:
@@ -61,13 +107,13 @@ def _beside(source: Source, extra: Mapping[str, np.ndarray]) -> duckdb.DuckDBPyR
         for name, values in extra.items()
     }
     source.cells.register("extra", pd.DataFrame(columns))
-    return source.cells.sql("FROM cells POSITIONAL JOIN extra")
+    return source.cells.sql("FROM cells POSITIONAL JOIN extra" if source.header else "FROM extra")
 
 
 def _write_parquet(
     source: Source, extra: Mapping[str, np.ndarray], names: list[str], scratch: Path, file: BinaryIO
 ) -> None:
-    columns = source.cells.table("cells").columns
+    columns = source.cells.table("cells").columns[: len(source.header)]
     numbers = {}
     if source.path.suffix.lower() not in PARQUET_SUFFIXES:
         # Parquet has types, so numbers that came as text go out as numbers.

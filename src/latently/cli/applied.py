@@ -1,0 +1,168 @@
+"""What `predict`, `impute` and `forecast` do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.utils import get_tags
+
+import latently as lt
+from latently.cli import quality
+from latently.cli.fitting import files_written
+from latently.cli.job import Job
+from latently.cli.matching import Match, as_known, read_for, truth_columns
+from latently.cli.options import Given
+from latently.cli.predictions import Added, predicted_columns, target_titles, variable_columns
+from latently.cli.results import note, print_json, save_figure
+from latently.cli.series import forecast_table, forecast_text, spelled, table_cells
+from latently.cli.writing import with_gaps_filled, write_new_rows, write_rows
+
+_ABLE = {
+    "impute": "a generative model, such as a mixture",
+    "forecast": "a model of sequences, such as hmm or structural",
+}
+
+
+@dataclass(frozen=True)
+class Applied:
+    """A saved model, and the table that it is applied to."""
+
+    model: Any
+    match: Match
+    options: Given
+
+    @classmethod
+    def open(cls, options: Given, ability: str | None = None) -> "Applied":
+        """Load the model, which must have the method `ability`, and read the table for it."""
+        path = options["model"]
+        if path.suffix.lower() in (".csv", ".tsv", ".parquet"):
+            raise ValueError(f"{path} is a table. Name the saved model first, and then the table.")
+        model = lt.load(path)
+        kind = type(model).__name__
+        if "_schema" not in vars(model):
+            raise ValueError(f"{path} holds a {kind} that has not been fitted.")
+        if ability and not hasattr(model, ability):
+            raise ValueError(f"{path} holds a {kind}, but {ability} needs {_ABLE[ability]}.")
+        if options["handle_unknown"]:
+            model.handle_unknown = options["handle_unknown"]
+        return cls(model, read_for(model, options, keeps_every_row=ability == "impute"), options)
+
+    def predict(self) -> None:
+        """Add the model's columns to the rows, and score it where that can be done."""
+        model = self.model
+        match = self.match if get_tags(model).input_tags.allow_nan else self.match.complete()
+        job, data, figures = match.job, match.data, {}
+        with job.locating_errors():
+            added, truths = self._predictions(match)
+            if hasattr(model, "log_likelihood") and not hasattr(model, "classes_"):
+                scores = added.get("log_probability", added.get("log_likelihood"))
+                if scores is None:
+                    scores = added["log_likelihood"] = model.score_samples(data)
+                figures["log_likelihood"] = scores.sum()
+        lines = [job.describe_rows(), *(f"log-likelihood {v:,.3f}" for v in figures.values())]
+        if scores := quality.measure(added, truths):
+            figures["quality"] = scores
+            lines.append(quality.describe(scores, "on this file's rows with a true value"))
+        if self.options["plot"]:
+            shown = (
+                {"y": next(iter(truths.values()))}
+                if hasattr(model, "target_names_") and truths
+                else {}
+            )
+            save_figure(lambda ax: lt.plot(model, data, ax=ax, **shown), self.options["plot"])
+        added = dict(job.for_all_rows(added))
+        if self._writes_table:
+            write_rows(job.source, added, self.options["output"])
+        self._report(job, figures, {"predictions": added}, lines)
+
+    def _predictions(self, match: Match) -> tuple[Added, dict[str, Any]]:
+        """The columns to add, and any true values by the name of their target."""
+        model, frame, target = self.model, match.job.frame, self.options["target"]
+        if target and hasattr(model, "tables_"):
+            vocabulary = model._current().vocabulary
+            name = vocabulary.names[vocabulary.variable(target)]
+            truths = {str(name): match.data[name]} if name in match.data else {}
+            return variable_columns(model, match.data, name), truths
+        if not hasattr(model, "target_names_"):
+            if target:
+                raise ValueError(f"A {type(model).__name__} has no use for --target.")
+            return predicted_columns(model, match.data), {}
+        match.job.column("target")
+        pairs = zip(target_titles(model), truth_columns(model, self.options), strict=False)
+        truths = {title: frame[name] for title, name in pairs if name in frame}
+        if hasattr(model, "classes_"):
+            truths = {title: as_known(truth, model.classes_) for title, truth in truths.items()}
+        return predicted_columns(model, match.data), truths
+
+    def impute(self) -> None:
+        """Fill the gaps in place. Under a model of its logarithm, a column gets its median."""
+        job, data, sources = self.match.job, self.match.data, self.match.sources
+        filled, spreads = self.model.impute(data, return_std=True)
+        columns = {source: filled[name] for name, source in sources.items()}
+        columns |= {source: np.exp(columns[source]) for source in self.match.logged}
+        added = {
+            f"{spelled(name) if source in self.match.logged else source}_sd": spreads[
+                name
+            ].to_numpy()
+            for name, source in sources.items()
+            if self.options["std"] and name not in self.model._schema.categories
+        }
+        counts = {source: int(job.frame[source].isna().sum()) for source in columns}
+        source = with_gaps_filled(job.source, columns)
+        if self._writes_table:
+            write_rows(source, added, self.options["output"])
+        lines = [job.describe_rows(), f"cells filled: {sum(counts.values()):,}"]
+        cells = {name: source.frame[name].to_numpy() for name in columns} | added
+        self._report(job, {"n_filled": counts}, {"filled": cells}, lines)
+
+    def forecast(self) -> None:
+        """Write the steps that follow each sequence."""
+        options, job, data = self.options, self.match.job, self.match.data
+        steps, level = options["steps"], options["level"]
+        if options["plot"] and (options["future"] or not hasattr(self.model, "smooth")):
+            raise ValueError("--plot draws forecasts of state-space models without controls.")
+        ahead = self.model.forecast(data, steps, **self._future())
+        table = forecast_table(ahead, level, self.match.logged)
+        if options["plot"]:
+            save_figure(lambda ax: lt.plot(self.model, data, ax=ax, steps=steps), options["plot"])
+        if self._writes_table:
+            write_new_rows(job.source, table, options["output"])
+        lines = [job.describe_rows(), forecast_text(table, level)] if options["output"] else []
+        self._report(job, {"level": level, "forecast": table_cells(table)}, {}, lines)
+
+    def _future(self) -> dict[str, Any]:
+        """The argument that gives the controls ahead."""
+        names, path = getattr(self.model, "_control_columns", ()), self.options["future"]
+        if bool(names) != bool(path):
+            raise ValueError(
+                f"The model is driven by {', '.join(map(str, names))}. Give a row for each step "
+                "ahead in a table, with --future."
+                if names
+                else "The model has no controls, so it has no use for --future."
+            )
+        if not path:
+            return {}
+        future = Job.read(
+            {**self.options, "file": path},
+            counts_rows=True,
+            as_numbers=lambda name: name in names,
+            unused=lambda name: name not in names,
+        )
+        return {"future_controls": future.frame}
+
+    @property
+    def _writes_table(self) -> bool:
+        return bool(self.options["output"] or not self.options["json"])
+
+    def _report(
+        self, job: Job, figures: Mapping[str, Any], rows: Mapping[str, Any], lines: list[str]
+    ) -> None:
+        """Print JSON, with the `rows` unless a file has them; or the lines, clear of any table."""
+        if self.options["json"]:
+            heading = {"model": type(self.model).__name__, "n_rows": len(job.frame)}
+            print_json({**heading, **figures, **({} if self.options["output"] else rows)})
+        elif self.options["output"]:
+            print("\n".join(lines + files_written(self.options)))
+        else:
+            note(*lines[len(job.frame) == len(job.source.frame) :])

@@ -1,0 +1,172 @@
+"""`latently fit` for the models that predict a `--target`."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import typer
+
+import latently as lt
+from latently.cli import options
+from latently.cli.options import Given, fits, option
+
+
+class Target(options.Types):
+    """What every supervised model takes."""
+
+    target: Annotated[str, option("The column to predict.", "NAME")]
+    folds: Annotated[
+        int | None, option("Also score on held-out rows, by N-fold cross-validation.", "N", min=2)
+    ] = None
+    drop_incomplete: options.DropIncomplete = False
+
+
+class WeightedTarget(Target):
+    """For those that can weigh rows."""
+
+    weight: options.Weight = None
+
+
+def _flag(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
+
+
+Balanced = Annotated[bool, _flag("--balanced", "Give each class the same total weight.")]
+MaxIter = Annotated[int, typer.Option(metavar="N", min=1, help="The most passes over the rows.")]
+
+
+def _run(given: Given, title: str, *models: Any) -> None:
+    from latently.cli.supervised import fit_to_target
+
+    fit_to_target(given, title, *models)
+
+
+@fits(WeightedTarget)
+def linear(given: Given) -> None:
+    """Least-squares regression, with standard errors. Text columns become indicators.
+
+    \b
+    Example:
+      latently fit linear houses.csv --target price --folds 5 --save houses.ltm
+    """
+    _run(given, "linear", lt.LinearRegression())
+
+
+@fits(WeightedTarget)
+def ridge(
+    given: Given,
+    alpha: Annotated[
+        float | None, option("The penalty. Without it, leave-one-out chooses.", "X", min=0)
+    ] = None,
+) -> None:
+    """Least squares with a penalty on the coefficients.
+
+    \b
+    Example:
+      latently fit ridge spectra.csv --target protein --output rows.csv
+    """
+    _run(given, "ridge", lt.Ridge("loo" if alpha is None else alpha))
+
+
+@fits(WeightedTarget, options.Sampling)
+def bayesian_ridge(
+    given: Given,
+    ard: Annotated[bool, _flag("--ard", "Learn each column's relevance.")] = False,
+) -> None:
+    """Bayesian linear regression, with the prior that the evidence favours.
+
+    \b
+    Example:
+      latently fit bayesian-ridge houses.csv --target price --ard --plot fit.png
+    """
+    _run(given, "bayesian-ridge", lt.BayesianRidge(ard=ard))
+
+
+@fits(WeightedTarget)
+def logistic(
+    given: Given,
+    alpha: Annotated[
+        float, typer.Option(metavar="X", min=0, help="The penalty, 1/C. 0 is maximum likelihood.")
+    ] = 1.0,
+    balanced: Balanced = False,
+) -> None:
+    """Logistic regression on two or more classes, with standard errors.
+
+    \b
+    Example:
+      latently fit logistic patients.csv --target diabetic --alpha 0 --save risk.ltm
+    """
+    strength, weights = 1 / alpha if alpha else math.inf, "balanced" if balanced else None
+    _run(given, "logistic", lt.LogisticRegression(C=strength, class_weight=weights))
+
+
+@fits(WeightedTarget)
+def bayesian_logistic(
+    given: Given,
+    alpha: Annotated[
+        float | None, option("The prior precision. Without it, the evidence chooses.", "X", min=0)
+    ] = None,
+) -> None:
+    """Logistic regression whose probabilities allow for the coefficients' uncertainty.
+
+    \b
+    Example:
+      latently fit bayesian-logistic patients.csv --target diabetic --output rows.csv
+    """
+    if alpha == 0:
+        raise ValueError("--alpha must be above 0. `latently fit logistic --alpha 0` has no prior.")
+    model = lt.BayesianLogisticRegression(C=1 / alpha if alpha else "evidence")
+    _run(given, "bayesian-logistic", model)
+
+
+@fits(WeightedTarget)
+def perceptron(
+    given: Given,
+    average: Annotated[
+        bool, typer.Option(help="Average the weights, which is steadier where classes overlap.")
+    ] = True,
+    max_iter: MaxIter = 1000,
+    balanced: Balanced = False,
+) -> None:
+    """A linear classifier that learns from its mistakes.
+
+    \b
+    Example:
+      latently fit perceptron parts.csv --target faulty --folds 5
+    """
+    weights = "balanced" if balanced else None
+    _run(
+        given, "perceptron", lt.Perceptron(average=average, max_iter=max_iter, class_weight=weights)
+    )
+
+
+@fits(WeightedTarget)
+def mlp(
+    given: Given,
+    layers: Annotated[str, typer.Option(metavar="N,N", help="Each hidden layer's size.")] = "100",
+    activation: Annotated[
+        Literal["relu", "tanh", "logistic", "identity"], typer.Option(help="Of the hidden units.")
+    ] = "relu",
+    solver: Annotated[
+        Literal["adam", "sgd", "lbfgs"], typer.Option(help="'lbfgs' suits small tables.")
+    ] = "adam",
+    alpha: Annotated[float, typer.Option(metavar="X", min=0, help="The weight decay.")] = 1e-4,
+    learning_rate: Annotated[float | None, option("The first step's size.", "X", min=0)] = None,
+    max_iter: MaxIter = 200,
+    early_stopping: Annotated[
+        bool, _flag("--early-stopping", "Stop when a held-out tenth no longer gains.")
+    ] = False,
+) -> None:
+    """A neural network, which regresses on measurements and classifies labels.
+
+    \b
+    Example:
+      latently fit mlp digits.csv --target digit --layers 64,32 --folds 5 --save digits.ltm
+    """
+    if not all(size.strip().isdecimal() for size in layers.split(",")):
+        raise ValueError(f"--layers takes sizes, such as 100 or 64,32; got {layers!r}")
+    settings: dict[str, Any] = {
+        "hidden_layer_sizes": tuple(map(int, layers.split(","))),
+        "learning_rate_init": "auto" if learning_rate is None else learning_rate,
+        **{n: given[n] for n in ("activation", "solver", "alpha", "max_iter", "early_stopping")},
+    }
+    _run(given, "mlp", lt.MLPRegressor(**settings), lt.MLPClassifier(**settings))

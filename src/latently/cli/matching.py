@@ -1,0 +1,172 @@
+"""Reading a new table as a saved model read its first one."""
+
+import functools
+import unicodedata
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import pandas as pd
+
+from latently._core.errors import listing
+from latently.cli.job import Job
+from latently.cli.options import Given
+from latently.cli.results import note
+from latently.cli.series import LOG, logarithm
+
+_MEANING = {"sequence": "one sequence", "time": "consecutive steps, in the file's order"}
+
+
+@dataclass(frozen=True)
+class Match:
+    """A job's table under a model's names and labels."""
+
+    job: Job
+    data: pd.DataFrame
+    sources: dict[Hashable, str]  # the file's column for each of the model's that has one
+    logged: list[str]  # the file's columns whose logarithm the model is of
+
+    def complete(self) -> "Match":
+        """The same without gaps in the modelled columns."""
+        job = self.job.complete(list(self.sources.values()))
+        return replace(self, job=job, data=self.data.loc[job.frame.index])
+
+
+def read_for(model: Any, options: Given, keeps_every_row: bool) -> Match:
+    """Read the table. Afterwards the model names the columns of ids and times that are in use."""
+    labels, order = _labels(model), _order(model, options)
+    present: list[str] = []
+    if model._schema.library is None and not options["columns"]:  # matched by position
+        names = Job.read(options, counts_rows=False, unused=lambda name: True).frame
+        present = [name for name in names if name not in (*order.values(), options.get("target"))]
+    sources = _sources(model, options, present)
+    known = {sources[name]: labels[name] for name in sources if name in labels}
+    if hasattr(model, "classes_"):
+        known |= dict.fromkeys(truth_columns(model, options), model.classes_)
+    text = {name for name, some in known.items() if not all(map(_is_number, some))}
+    text |= {order.get("sequence")}
+    used = {*sources.values(), *truth_columns(model, options), *map(str, _controls(model))}
+    used |= {name.removeprefix(LOG) for name in sources.values()}
+    read = functools.partial(
+        Job.read,
+        options,
+        as_text=lambda name: name in text,
+        as_numbers=lambda name: name in used,
+        unused=lambda name: name not in used and name not in order.values(),
+    )
+    job = read(counts_rows=not order and (keeps_every_row or hasattr(model, "_timing")))
+    if order and not any(name in job.frame for name in order.values()):
+        job = read(counts_rows=True)  # as nothing else will place the rows
+    note(*job.source.notes)
+    return _matched(model, _arranged(model, job, order), sources, labels)
+
+
+def truth_columns(model: Any, options: Given) -> list[str]:
+    """The columns that would hold the true values of what is predicted."""
+    named = [options["target"]] if options.get("target") else getattr(model, "target_names_", None)
+    return [str(name) for name in named or ()]
+
+
+def as_known(column: pd.Series, labels: Iterable[Any]) -> pd.Series:
+    """The column with each cell that spells one of these labels replaced by that label."""
+    if column.dtype.kind in "if":
+        return column
+    spellings = {_spelling(label): label for label in labels}
+    if "True" in spellings or "False" in spellings:
+        spellings = {
+            case(s): v for s, v in spellings.items() for case in (str.lower, str.upper)
+        } | spellings
+
+    def known(cell: Any) -> Any:
+        # A column of whole numbers that has had a gap comes back from pandas as 1.0, 2.0, ...
+        whole = cell.removesuffix(".0")
+        return spellings.get(cell, spellings.get(whole, spellings.get(f"{cell}.0", cell)))
+
+    cells = {cell: known(cell) for cell in column.dropna().unique()}
+    is_same = all(type(label) is str and label == cell for cell, label in cells.items())
+    return column if is_same else column.astype(object).map(pd.Series(cells, dtype=object))
+
+
+def _spelling(value: Any) -> str:
+    return unicodedata.normalize("NFC", str(value)).strip()
+
+
+def _is_number(label: Any) -> bool:
+    return isinstance(label, Real) and not isinstance(label, bool)
+
+
+def _labels(model: Any) -> Mapping[Hashable, Any]:
+    return model.states_ if hasattr(model, "tables_") else model._schema.categories
+
+
+def _controls(model: Any) -> tuple[Hashable, ...]:
+    return getattr(model, "_control_columns", ())
+
+
+def _order(model: Any, options: Given) -> dict[str, str]:
+    """The columns of ids and of times: those that the options name, or else those of the fit."""
+    given = {option: options[option] for option in _MEANING}
+    if not hasattr(model, "_timing"):
+        if any(given.values()):
+            raise ValueError(f"A {type(model).__name__} takes neither --sequence nor --time.")
+        return {}
+    fitted = zip(given, (model._timing.id_column, model._timing.time_column), strict=True)
+    return {o: str(given[o] or name) for o, name in fitted if given[o] or name is not None}
+
+
+def _arranged(model: Any, job: Job, order: Mapping[str, str]) -> Job:
+    for option, name in order.items():
+        if name not in job.frame and not job.options[option]:
+            note(f"there is no column {name!r}, so the rows are {_MEANING[option]}; see --{option}")
+    present = {option: name for option, name in order.items() if name in job.frame}
+    job = replace(job, options={**job.options, **present})
+    if hasattr(model, "_timing"):
+        found = job.order()
+        ids, times = found.get("sequence_ids"), found.get("times")
+        model._timing = replace(model._timing, id_column=ids, time_column=times)
+    return job
+
+
+def _sources(model: Any, options: Given, present: Sequence[str]) -> dict[Hashable, str]:
+    """What the file should call each modelled column."""
+    schema = model._schema
+    if schema.library is not None and not options["columns"]:
+        names = model.states_ if hasattr(model, "tables_") else schema.places
+        return {name: str(name).strip() for name in names}
+    given = [part.strip() for value in options["columns"] or () for part in value.split(",")]
+    given = given or list(present)
+    for names in (schema.places, schema.input_names):
+        if len(given) == len(names):
+            called = dict(zip(names, given, strict=True))
+            return {name: called[name] for name in schema.places}
+    cause = "The model has no column names, so " * (schema.library is None)
+    raise ValueError(f"{cause}--columns must give its {len(schema.names)} columns in order.")
+
+
+def _matched(
+    model: Any, job: Job, sources: Mapping[Hashable, str], labels: Mapping[Hashable, Any]
+) -> Match:
+    frame, columns, found, logged = job.frame, {}, {}, []
+    for name, source in sources.items():
+        if source in frame:
+            column = frame[source]
+            columns[name] = as_known(column, labels[name]) if name in labels else column
+        elif source.startswith(LOG) and (source := source.removeprefix(LOG)) in frame:
+            columns[name] = logarithm(frame[source])
+            logged.append(source)
+        found |= {name: source} if name in columns else {}
+    absent = [sources[name] for name in sources if name not in found]
+    absent += [str(name) for name in _controls(model) if str(name) not in frame]
+    if absent and (not found or not hasattr(model, "tables_")):
+        raise ValueError(
+            f"{job.source.path} lacks the model's column(s) {listing(absent)}. "
+            f"It has {listing(frame.columns, 30)}."
+        )
+    unobserved = {*map(str, getattr(model, "hidden_", ())), job.options.get("target")}
+    if absent := [name for name in absent if name not in unobserved]:
+        note(f"there is no column for {listing(absent)}, which count(s) as unobserved")
+    others = [*job.order().values(), *_controls(model)]
+    data = pd.DataFrame(columns | {name: frame[str(name)] for name in others})
+    model._schema = replace(model._schema, library="pandas")  # so that it goes by these names
+    return Match(job, data, found, logged)

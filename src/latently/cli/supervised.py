@@ -1,0 +1,96 @@
+"""Fitting any regressor or classifier to a table, and judging it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone, is_classifier
+from sklearn.utils import get_tags
+
+from latently._core.column_types import infer_type
+from latently._core.columns import Columns
+from latently._core.errors import ColumnError
+from latently.cli import quality
+from latently.cli.fitting import begin, configured, finish, parameters_of
+from latently.cli.job import Job
+from latently.cli.options import Given
+from latently.cli.predictions import Added, predicted_columns
+from latently.cli.results import note
+from latently.inference.selection import folds
+
+_FIGURES = ("classes", "log_evidence", "log_likelihood", "converged")
+_PARAMETERS = (
+    *("coef_names", "coef", "coef_std", "intercept", "intercept_std", "noise_variance", "alpha"),
+    *("lambda", "C", "priors", "means", "kernel", "length_scales", "relevance"),
+)
+
+
+def fit_to_target(options: Given, title: str, *models: Any) -> None:
+    """Fit the model, or whichever of a regressor and a classifier suits the target."""
+    job = begin(options)
+    name = job.column("target").name
+    model = configured(_suited(job, models), options)
+    model.set_params(**{option: names for option, names in job.types().items() if names})
+    job = job.complete([name] if get_tags(model).input_tags.allow_nan else [*job.data(), name])
+    data, truths, weights = job.data(), {name: job.frame[name]}, job.weights()
+    fit_args = {"y": truths[name]} | ({} if weights is None else {"sample_weight": weights})
+    with job.locating_errors():
+        model.fit(data, **fit_args)
+        added = predicted_columns(model, data)
+    scores = {"training": quality.measure(added, truths, weights)}
+    lines = [quality.describe(scores["training"], "on the training rows")]
+    if count := options["folds"]:
+        held_out = _held_out(model, data, fit_args, folds(len(data), count, options["seed"]))
+        scores["held_out"] = quality.measure(held_out, truths, weights)
+        lines.append(quality.describe(scores["held_out"], f"held out in {count} folds"))
+    else:
+        lines.append("New rows will tend to fare worse. --folds 5 estimates by how much.")
+    figures = {
+        "model": title,
+        "task": "classification" if is_classifier(model) else "regression",
+        **parameters_of(model, _FIGURES),
+        "quality": {rows: found[name] for rows, found in scores.items()},
+        "parameters": parameters_of(model, _PARAMETERS),
+    }
+
+    def sections() -> list[str]:
+        return [model.summary(), "\n".join(lines)]
+
+    plot_args = {"y": truths[name]}
+    finish(job, model, data, figures, sections, fit_args=fit_args, plot_args=plot_args, added=added)
+
+
+def _suited(job: Job, models: tuple[Any, ...]) -> Any:
+    """The only model; or of a regressor and a classifier, that for the target's type."""
+    if len(models) == 1:
+        return models[0]
+    target = job.column("target")
+    if target.name in job.named("numeric"):
+        return models[0]
+    if target.name in job.named("categorical"):
+        return models[1]
+    try:
+        is_labels = infer_type(target.name, Columns(target)[target.name]) == "categorical"
+    except ColumnError:  # a target may look like an id, and the model will name any other fault
+        return models[0]
+    if is_labels and target.dtype.kind in "if":
+        note(
+            f"the few whole numbers in {target.name!r} are classes, unless it is named in --numeric"
+        )
+    return models[is_labels]
+
+
+def _held_out(model: Any, data: pd.DataFrame, fit_args: dict[str, Any], fold_of: Any) -> Added:
+    """Each row's predictions from a fit to the other folds, in which its labels may be unseen."""
+    types = model.column_types_
+    labelled = [name for name in types if types[name] == "categorical"]
+    fresh = clone(model).set_params(handle_unknown="missing", categorical=labelled or None)
+    parts = []
+    for fold in range(fold_of.max() + 1):
+        kept, held = fold_of != fold, np.flatnonzero(fold_of == fold)
+        fresh.fit(data[kept], **{name: values[kept] for name, values in fit_args.items()})
+        parts.append(pd.DataFrame(predicted_columns(fresh, data.iloc[held]), index=held))
+    # A class that a fold's fit did not see has no column there, and no probability.
+    whole = pd.concat(parts).sort_index()
+    whole = whole.fillna({name: 0.0 for name in whole if name.startswith("probability_")})
+    return {name: column.to_numpy() for name, column in whole.items()}

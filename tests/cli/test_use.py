@@ -1,0 +1,227 @@
+"""`predict`, `impute` and `forecast`, with models that `fit --save` or Python wrote."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_allclose
+
+import latently as lt
+from tests.io.saved_cases import TABLE
+
+
+def read(text_or_path, **options):
+    is_text = "\n" in text_or_path
+    return pd.read_csv(io.StringIO(text_or_path) if is_text else text_or_path, **options)
+
+
+def write(name, text):
+    Path(name).write_text(text)
+
+
+@pytest.fixture(autouse=True)
+def table(command):
+    TABLE.to_csv("table.csv", index=False)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "mixture --components 2 --prior weak --columns a,code,flag,stars",
+        "kmeans --components 2 --columns a,b",
+        "hmm --components 2 --columns a,code --sequence who --time month",
+        "markov-chain --columns code --sequence who",
+        "state-space --states 1 --columns a,b --controls wait --sequence who --time month",
+        "structural --columns wait --log --sequence who --time month",
+        "network --columns code,flag,stars,kind",
+        "pca --components 2 --columns a,b,c",
+        "factor --components 1 --columns a,b,c",
+        "linear --target y --columns a,code,flag,stars --categorical stars",
+        "logistic --target code --columns a,kind",
+    ],
+    ids=lambda words: words.split()[0],
+)
+def test_predict_repeats_the_fit_whatever_the_order_of_the_columns(run, words):
+    fit = run(f"fit {words} table.csv --save m.ltm --output fit.csv --json")
+    TABLE.iloc[:, ::-1].assign(other="12 mm").to_csv("new.csv", index=False, sep=";", decimal=",")
+    again = run("predict m.ltm new.csv --output new.parquet --json")
+    fitted, predicted = (
+        read("fit.csv", dtype={"predicted_code": str}),
+        pd.read_parquet("new.parquet"),
+    )
+    for name in fitted.columns[TABLE.shape[1] :]:
+        pd.testing.assert_series_equal(predicted[name], fitted[name], check_dtype=False)
+    assert again["n_rows"] == fit["n_rows"] == len(TABLE)
+    if "log_likelihood" in again:
+        assert_allclose(again["log_likelihood"], fit["log_likelihood"])
+
+
+def test_labels_are_read_as_they_were_in_the_fit(run, refusal):
+    write("first.csv", "zip,grade,size,x\n" + "02134,1,1,0.5\n10001,2,2,1.5\n10001,A,2,4\n" * 2)
+    run("fit mixture first.csv --components 1 --categorical grade --save m.ltm")
+    write("new.csv", "zip,grade,size,x\n10001,1.0,02,20240131\n")  # alone, each would be misread
+    row = pd.DataFrame({"zip": ["10001"], "grade": ["1"], "size": [2], "x": [20240131.0]})
+    assert run("predict m.ltm new.csv --json")["log_likelihood"] == lt.load("m.ltm").score(row)
+    write("new.csv", "zip,grade,size,x\n02134,A,1,1\n2134,A,1,1\n")
+    message = refusal("predict m.ltm new.csv")
+    assert all(part in message for part in ("row 2", "'2134'", "--handle-unknown missing"))
+    assert run("predict m.ltm new.csv --handle-unknown missing --json")["n_rows"] == 2
+    write("new.csv", "zip,grade,size,x\n02134,A,1,1\n02134,A,big,1\n02134,A,2,1\n")
+    assert "row 2, holds the unseen label 'big'" in refusal("predict m.ltm new.csv")
+
+
+def test_a_model_from_python_with_labels_and_names_of_other_types(run):
+    data = pd.DataFrame({7: TABLE["a"], "bin": pd.cut(TABLE["b"], 3), "flag": TABLE["flag"]})
+    lt.save(model := lt.Mixture(2, prior="weak", random_state=0).fit(data), "m.ltm")
+    data.assign(flag=data["flag"].astype(str).str.upper()).to_csv("new.csv", index=False)
+    assert_allclose(
+        read(run("predict m.ltm new.csv --header"))["log_likelihood"], model.score_samples(data)
+    )
+
+
+def test_a_model_of_an_array_takes_columns_in_order(run, refusal):
+    X = TABLE[["b", "a"]].to_numpy()
+    lt.save(model := lt.Ridge().fit(X, TABLE["y"].to_numpy()), "m.ltm")
+    assert "--columns must give its 2 columns" in refusal("predict m.ltm table.csv")
+    found = run("predict m.ltm table.csv --columns b,a --target y --json")
+    assert_allclose(found["predictions"]["predicted_y"], model.predict(X))
+    assert_allclose(found["quality"]["y"]["r2"], model.score(X, TABLE["y"]))
+    TABLE[["b", "a"]].to_csv("two.csv", index=False)
+    assert_allclose(read(run("predict m.ltm two.csv"))["predicted_y"], model.predict(X))
+
+
+def test_a_network_predicts_any_variable_from_any_format(run):
+    run("fit network table.csv --columns kind,code,stars --edges 'kind->code' --save n.bif")
+    TABLE[["kind", "code", "month"]].to_csv("new.csv", index=False)
+    found = run("predict n.bif new.csv --target kind --json")
+    expected = lt.load("n.bif").predict_proba(TABLE[["code"]], "kind")
+    assert_allclose(found["predictions"]["probability_yes"], expected[:, 1])
+    is_right = np.where(expected[:, 1] > 0.5, "yes", "no") == TABLE["kind"]
+    assert_allclose(found["quality"]["kind"]["accuracy"], is_right.mean())
+
+
+@pytest.mark.parametrize("method", ["exact", "gibbs"])
+def test_query_on_a_saved_network(run, method):
+    run("fit network table.csv --columns flag,stars --edges 'flag->stars' --save n.ltm")
+    found = run(f"query n.ltm --target flag --given stars=3 --method {method} --json")
+    exact = lt.load("n.ltm").query("flag", {"stars": 3}).values
+    assert_allclose(list(found["marginals"]["flag"].values()), exact, atol=0.02)
+
+
+@pytest.fixture
+def known():
+    groups = {"n": (lt.Gaussian("diag"), ["x"]), "c": (lt.Categorical(), ["call", "stars"])}
+    model = lt.Mixture.from_params(
+        weights=[1.0],
+        family=lt.Independent(groups),
+        categories={"call": ["=low", "high"], "stars": [1, 2]},
+        n__means=[1.25],
+        n__covariances=[4],
+        c__probs=[[0.9, 0.1], [0.2, 0.8]],
+    )
+    lt.save(model, "m.ltm")
+
+
+def test_impute_changes_only_the_gaps(run, known):
+    write("in.csv", "id;stars;x;call;note\n007;1;1,50; high;n/a\n008;NA;-;;=A1\n")
+    assert run("impute m.ltm in.csv --std").splitlines() == [
+        "id;stars;x;call;note;x_sd",
+        "007;1;1,50; high;n/a;0,0",
+        "008;2;1,25;'=low;'=A1;2,0",
+    ]
+    write("in.csv", "x,call,stars,id\n,,,1\n")
+    assert run("impute m.ltm in.csv").splitlines()[1] == "1.25,'=low,2,1"
+    found = run("impute m.ltm in.csv --json")
+    assert (found["n_filled"]["x"], found["filled"]["call"]) == (1, ["=low"])
+
+
+def test_impute_keeps_the_types_of_parquet_where_it_can(run, known):
+    columns = {"x": [3, None], "call": pa.nulls(2), "stars": pa.array([1, None], pa.int8())}
+    pq.write_table(pa.table(columns), "in.parquet")
+    run("impute m.ltm in.parquet --output out.parquet")
+    filled = pq.read_table("out.parquet")
+    assert filled.to_pydict() == {"x": [3, 1.25], "call": ["=low"] * 2, "stars": [1, 2]}
+    assert filled["stars"].type == pa.int8()
+
+
+def test_a_forecast_has_the_ids_and_times_of_the_fit(run):
+    run("fit structural table.csv --columns wait --log --sequence who --time month --save m.ltm")
+    TABLE.sample(frac=1, random_state=0).to_csv("new.csv", index=False)
+    ahead = read(run("forecast m.ltm new.csv --steps 2 --level 0.5"), dtype={"who": str})
+    ahead = ahead.sort_values(["who", "step"])
+    assert ahead["who"].tolist() == ["07", "07", "08", "08"]
+    assert ahead["month"].tolist() == ["2022-01-31", "2022-02-28"] * 2
+    logs = TABLE.assign(**{"log wait": np.log(TABLE["wait"])})
+    lower, _ = lt.load("m.ltm").forecast(logs, 2).interval(0.5)
+    assert_allclose(ahead["wait_lower"], np.exp(lower).ravel())
+    TABLE.assign(wait=TABLE["wait"].mask(TABLE.index == 1)).to_csv("new.csv", index=False)
+    filled = read(run("impute m.ltm new.csv"))["wait"]
+    gappy = logs.assign(**{"log wait": logs["log wait"].mask(logs.index == 1)})
+    assert_allclose(np.log(filled), lt.load("m.ltm").impute(gappy)["log wait"])
+
+
+def test_a_forecast_under_controls_needs_their_future(run, refusal):
+    run("fit state-space table.csv --states 1 --columns a --controls wait --save m.ltm")
+    assert "--future" in refusal("forecast m.ltm table.csv")
+    write("future.csv", "note,wait\nx,1\ny,2.5\n")
+    run("forecast m.ltm table.csv --steps 2 --future future.csv --output ahead.parquet")
+    expected = lt.load("m.ltm").forecast(TABLE, 2, future_controls=[[1], [2.5]])
+    assert_allclose(pd.read_parquet("ahead.parquet")["a_mean"], expected.mean[:, 0])
+
+
+@pytest.mark.parametrize("content", ["y\n1\n\n3\n4\n", "y,note\n1,a\n,\n\n3,b\n4,c\n"])
+def test_a_blank_row_never_shifts_a_series_silently(run, refusal, content):
+    write("series.csv", content)
+    for line in ("fit structural series.csv --columns y", "forecast m.ltm series.csv"):
+        variances = {"observation": 1, "level": 1}
+        model = lt.StructuralTimeSeries.from_params(variances=variances, columns=["y"])
+        lt.save(model, "m.ltm")
+        assert "line 3 is blank" in refusal(line)
+    for choice, values in [("missing", [1, np.nan, 3, 4]), ("skip", [1, 3, 4])]:
+        found = run(f"predict m.ltm series.csv --blank-rows {choice} --json")
+        assert_allclose(found["log_likelihood"], model.log_likelihood(values))
+
+
+def test_a_file_without_the_times_of_the_fit(command, run, refusal):
+    TABLE[:24].to_csv("one.csv", index=False)
+    run("fit structural one.csv --columns a --time month --save m.ltm")
+    write("new.csv", "a\n1\n2\n")
+    assert "no column 'month'" in command("forecast", "m.ltm", "new.csv").err
+    write("new.csv", "a\n1\n\n2\n")
+    assert "--blank-rows" in refusal("forecast m.ltm new.csv")
+    write("new.csv", "a,day\n1,2024-01-31\n2,2024-03-31\n")
+    assert run("forecast m.ltm new.csv --time day --json")["forecast"]["day"] == ["2024-04-30"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("predict table.csv m.ltm", "Name the saved model first"),
+        ("predict absent.ltm table.csv", "absent.ltm"),
+        ("predict cut.ltm table.csv", "cut short"),
+        ("predict unfitted.ltm table.csv", "has not been fitted"),
+        ("predict m.ltm narrow.csv", "lacks the model's column(s) 'b'"),
+        ("predict m.ltm gappy.csv", "'b', row 2, is missing"),
+        ("predict m.ltm table.csv --output table.csv", "is the input file"),
+        ("predict m.ltm table.csv --time month", "neither --sequence nor --time"),
+        ("predict m.ltm table.csv --target a", "no use for --target"),
+        ("impute m.ltm table.csv", "needs a generative model"),
+        ("forecast m.ltm table.csv", "needs a model of sequences"),
+        ("forecast m.ltm table.csv --level 95", "between 0 and 1"),
+        ("query m.ltm", "query is for networks"),
+        ("fit kmeans table.csv --save m.pkl", "must end in .ltm"),
+        ("fit kmeans table.csv --save absent/m.ltm", "no folder"),
+        ("fit mixture table.csv --draws 5", "go with --posterior"),
+    ],
+)
+def test_bad_input_gets_one_line(refusal, line, cause):
+    lt.save(lt.KMeans.from_params(cluster_centers=[[0, 0]], columns=["a", "b"]), "m.ltm")
+    lt.save(lt.KMeans(), "unfitted.ltm")
+    Path("cut.ltm").write_bytes(Path("m.ltm").read_bytes()[:100])
+    write("narrow.csv", "a\n1\n")
+    write("gappy.csv", "a,b\n1,2\n3,\n")
+    assert cause in refusal(line)
