@@ -141,7 +141,7 @@ class Inference:
             v: np.arange(graph.sizes[v]) == observed.pop(v) for v in variables if v in observed
         }
         evidence = Evidence(observed, {**evidence.likelihoods, **likelihoods})
-        part = self.part(self._relevant(cells, variables, evidence), evidence, kept=variables)
+        part = self.part(self.relevant(cells, variables, evidence), evidence, kept=variables)
         logs = root_logs(part.plan, cells[part.cells], part.indicators)
         if logs.max() + part.log_constant(cells) == -math.inf:
             return None
@@ -154,7 +154,7 @@ class Inference:
         self, cells: Array, variables: Sequence[int], evidence: Evidence
     ) -> list[int] | None:
         """The jointly likeliest states of some variables, or None if the evidence is impossible."""
-        part = self.part(self._relevant(cells, variables, evidence), evidence, maximised=variables)
+        part = self.part(self.relevant(cells, variables, evidence), evidence, maximised=variables)
         log_probability, chosen = propagate_logs(
             part.plan, cells[part.cells], part.indicators, len(part.cells), best=True
         )
@@ -188,7 +188,7 @@ class Inference:
         indicators = _indicators(plan, evidence)
         return Part(plan, np.concatenate(places), np.array(constants, np.intp), indicators)
 
-    def _relevant(self, cells: Array, variables: Sequence[int], evidence: Evidence) -> set[int]:
+    def relevant(self, cells: Array, variables: Sequence[int], evidence: Evidence) -> set[int]:
         """The tables that bear on the variables, or that might make the evidence impossible."""
         graph, observed = self.graph, evidence.states
         members = graph.ancestors([*variables, *evidence.variables])

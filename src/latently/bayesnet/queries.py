@@ -10,14 +10,15 @@ from latently._core.arrays import Seed
 from latently._core.checks import fits_in_memory, one_of, whole_number
 from latently.bayesnet.base import NetworkStructure
 from latently.bayesnet.exact import Evidence
+from latently.bayesnet.gibbs import estimate_by_gibbs
 from latently.bayesnet.network import Network
 from latently.bayesnet.results import Joint, Marginals
 from latently.bayesnet.sampling import Estimate, estimate
 
 Labels: TypeAlias = Mapping[Any, Any] | None
-Method: TypeAlias = Literal["exact", "likelihood-weighting", "forward"]
+Method: TypeAlias = Literal["exact", "gibbs", "likelihood-weighting", "forward"]
 
-METHODS = ("exact", "likelihood-weighting", "forward")
+METHODS = ("exact", "gibbs", "likelihood-weighting", "forward")
 N_DRAWS = 100_000
 
 
@@ -46,9 +47,9 @@ class NetworkQueries(NetworkStructure):
             likelihood of an uncertain observation. None and NaN are no observation.
         do : dict, optional
             {name: label} to set by intervention, which tells nothing about their causes.
-        method : {"exact", "likelihood-weighting", "forward"}
-            The last two sample, and give the result a `standard_error`. Forward sampling rejects
-            the draws that do not match the evidence.
+        method : {"exact", "gibbs", "likelihood-weighting", "forward"}
+            The last three sample, and give the result a `standard_error`. Gibbs chains suit much
+            or unlikely evidence. Forward sampling rejects the draws that do not match it.
         n_draws, random_state
             For sampling. The seed defaults to the model's.
 
@@ -58,6 +59,8 @@ class NetworkQueries(NetworkStructure):
             If the evidence has probability zero.
         TooLargeError
             Before starting, if an exact answer is out of reach.
+        ValueError
+            If Gibbs chains have not mixed.
 
         Examples
         --------
@@ -81,7 +84,7 @@ class NetworkQueries(NetworkStructure):
             raise ValueError("A query needs at least one variable.")
         states = {vocabulary.names[v]: list(vocabulary.labels[v]) for v in variables}
         size = min(math.prod(map(len, states.values())), 2**80)
-        advice = 'Ask about fewer, or for marginals; method="likelihood-weighting" samples those.'
+        advice = 'Ask about fewer, or for marginals; method="gibbs" samples those.'
         fits_in_memory(8 * size, f"The joint of {len(variables)} variables", advice)
         if method != "exact":
             (found,) = self._sampled(network, [variables], seen, method, n_draws, random_state)
@@ -161,6 +164,10 @@ class NetworkQueries(NetworkStructure):
     ) -> list[Estimate]:
         clamps = one_of("method", method, METHODS) == "likelihood-weighting"
         count, rng = whole_number("n_draws", n_draws), self._rng(random_state)
+        if method == "gibbs":
+            return estimate_by_gibbs(
+                network, groups, seen, count, rng, getattr(self, "n_jobs", None)
+            )
         found = estimate(network.graph, network.cells, groups, seen, count, rng, clamps)
         if found is not None:
             return found

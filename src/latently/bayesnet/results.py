@@ -3,13 +3,16 @@
 import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.text import text_table
-from latently.bayesnet.network import Vocabulary
+from latently.bayesnet.network import Vocabulary, find
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 _MOST_ROWS_SHOWN = 64
 
@@ -26,7 +29,7 @@ class Joint:
     standard_error : ndarray or None
         The Monte Carlo error of each value. None if they are exact.
     effective_draws : float or None
-        How many independent draws the weighted ones are worth.
+        How many independent draws the sample is worth.
     """
 
     states: dict[Hashable, list[Any]]
@@ -74,15 +77,34 @@ class Joint:
         return {name: cells.ravel() for name, cells in figures.items() if cells is not None}
 
 
-class Marginals(dict[Hashable, dict[Any, float]]):
-    """{name: {label: probability}}.
+class _ByLabel(dict[Key, Value]):
+    """A dict whose keys also answer to their spelling, as they do in evidence."""
+
+    def __missing__(self, key: Any) -> Value:
+        place = find(key, {known: place for place, known in enumerate(self)})
+        if place is None:
+            raise KeyError(key)
+        return list(self.values())[place]
+
+    def __contains__(self, key: Any) -> bool:
+        return super().__contains__(key) or find(key, dict.fromkeys(self, 0)) is not None
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        try:
+            return self[key]
+        except KeyError:
+            return default
+
+
+class Marginals(_ByLabel[Hashable, dict[Any, float]]):
+    """{name: {label: probability}}. Keys match as in evidence: `True` finds "TRUE".
 
     Attributes
     ----------
     standard_error : dict or None
         The Monte Carlo errors, in the same layout. None if the probabilities are exact.
     effective_draws : float or None
-        How many independent draws the weighted ones are worth.
+        How many independent draws the sample is worth.
     """
 
     standard_error: dict[Hashable, dict[Any, float]] | None = None
@@ -92,6 +114,5 @@ class Marginals(dict[Hashable, dict[Any, float]]):
     def of(cls, vocabulary: Vocabulary, by_state: Array) -> "Marginals":
         """From a number for each state of each variable, end to end."""
         shared = itertools.repeat(iter(by_state.tolist()))  # each variable takes what it needs
-        return cls(
-            zip(vocabulary.names, map(dict, map(zip, vocabulary.labels, shared)), strict=True)
-        )
+        rows = map(_ByLabel, map(zip, vocabulary.labels, shared))
+        return cls(zip(vocabulary.names, rows, strict=True))

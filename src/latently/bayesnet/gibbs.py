@@ -1,0 +1,173 @@
+"""Posteriors from dispersed Gibbs chains, with their errors, unless the chains have not mixed.
+
+A chain reports the frequencies in each batch of its sweeps, and the diagnostics are of those. So
+memory does not grow with the draws, and chains pass only if they mix within about a batch.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.checks import fits_in_memory
+from latently.bayesnet.blocks import Blocking, potentials
+from latently.bayesnet.exact import Evidence
+from latently.bayesnet.network import Network
+from latently.bayesnet.sampling import Estimate
+from latently.bayesnet.sweeps import Sweep
+from latently.inference.chains import Advance, Schedule
+from latently.inference.diagnostics import mcse, rhat
+
+_N_CHAINS, _N_BATCHES = 16, 25
+_FEWEST_WARMUP = 50  # sweeps
+_BATCH_COST = 2**24  # between two chances for Ctrl-C
+_LARGEST_RHAT = 1.2  # of batches, where chance alone reaches 1.1 among thousands of states
+_UNSEEN, _COMMON = 4, 40  # draws: credited to each state in its error; enough to judge a state by
+_PILOT_SHARE, _HOPELESS_RHAT = 0.02, 2.0
+_FLOORS = -np.geomspace(0.5, 50, 12)  # what a zero's logarithm counts as, while a start is sought
+_SWEEPS_A_FLOOR = (1, 2, 4, 8, 16, 32, 64)
+
+
+class UnmixedError(ValueError):
+    """The chains disagree, so their average is no answer."""
+
+
+def estimate_by_gibbs(
+    network: Network,
+    groups: Sequence[Sequence[int]],
+    evidence: Evidence,
+    n_draws: int,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+) -> list[Estimate]:
+    """The joint posterior of each group of variables, from at least `n_draws` sweeps in all."""
+    chains = Chains(network, groups, evidence)
+    try:
+        return chains.estimate(n_draws, rng, n_jobs)
+    except UnmixedError:
+        # Many loose ties can hold a variable as fast as one tight tie does.
+        coarser = Chains(network, groups, evidence, coarse=True)
+        if coarser.n_blocks == chains.n_blocks:
+            raise
+    return coarser.estimate(n_draws, rng, n_jobs)
+
+
+class Chains:
+    """Gibbs chains on the part of a network that bears on some groups of variables."""
+
+    def __init__(
+        self,
+        network: Network,
+        groups: Sequence[Sequence[int]],
+        evidence: Evidence,
+        coarse: bool = False,
+    ) -> None:
+        graph, cells = network.graph, network.cells
+        self._network, self._groups, self._evidence = network, groups, evidence
+        asked = [variable for group in groups for variable in group]
+        members = network.inference.relevant(cells, asked, evidence)
+        informed = members & graph.ancestors(evidence.variables)
+        factors = potentials(graph, cells, sorted(informed), evidence)
+        if factors is None:
+            raise network.vocabulary.impossible(evidence)
+        self._constraints = [each for each in factors if each.logs.min() == -math.inf]
+        blocks = list(Blocking(graph, factors, coarse))
+        self.n_blocks = len(blocks)
+        self._is_cut = not all(block.is_whole for block in blocks)
+        # Whether it was asked about or not, a stuck variable can bias those that were.
+        watched = sorted(informed - {*evidence.states} - {g[0] for g in groups if len(g) == 1})
+        self._counted = [*groups, *([variable] for variable in watched)]
+        size = sum(math.prod(graph.sizes[v] for v in group) for group in self._counted)
+        fits_in_memory(2 * _N_CHAINS * _N_BATCHES * size, "Gibbs sampling", "Ask about fewer.")
+        barren = [v for v in graph.order if v in members and v not in informed]
+        self.sweep = Sweep(graph, cells, blocks, barren, self._counted)
+
+    def estimate(
+        self, n_draws: int, rng: np.random.Generator, n_jobs: int | None
+    ) -> list[Estimate]:
+        """Run the chains, and check and pool them."""
+        starts = [self.start(rng) for _ in range(_N_CHAINS)]
+        if self._is_cut:  # such sweeps are slow, and most such chains are plainly stuck
+            pilot, _ = self._batches(starts, math.ceil(_PILOT_SHARE * n_draws), rng, n_jobs)
+            self._refuse_unmixed(pilot, _HOPELESS_RHAT)
+        batches, total = self._batches(starts, n_draws, rng, n_jobs)
+        self._refuse_unmixed(batches, _LARGEST_RHAT)
+
+        values = batches.mean(axis=(0, 1))
+        variances = values * (1 - values)
+        # Sweeps are never worth more than independent draws, and a state not seen may be rare.
+        errors = np.fmax(mcse(batches), np.sqrt((variances + _UNSEEN / total) / total))
+        asked = slice(self.sweep.spans[len(self._groups) - 1].stop)
+        worth = (variances / errors**2)[asked][variances[asked] > _COMMON / total].min(
+            initial=total
+        )
+        found, sizes = [], self._network.graph.sizes
+        for group, span in zip(self._groups, self.sweep.spans, strict=False):
+            shape, is_known = [sizes[v] for v in group], self._evidence.states.keys() >= {*group}
+            own = values[span].reshape(shape), errors[span].reshape(shape) * (not is_known)
+            found.append(Estimate(*own, float(worth)))
+        return found
+
+    def start(self, rng: np.random.Generator) -> Array:
+        """States that fit the evidence, reached from uniformly random ones."""
+        network, evidence = self._network, self._evidence
+        states = rng.integers(network.graph.sizes, dtype=np.uintp)
+        states[list(evidence.states)] = list(evidence.states.values())
+        self.sweep.run(states, 1, rng)
+        if self._fits(states):
+            return states
+        if self._is_cut:  # else each zero lies within a block, which finds a way if there is one
+            for count in _SWEEPS_A_FLOOR:
+                for floor in _FLOORS:
+                    self.sweep.run(states, count, rng, floor)
+                if self._fits(states):
+                    return states
+            if not network.inference.is_known_impossible(network.cells, evidence):
+                raise ValueError(
+                    "The Gibbs chains have not mixed, or even started: zeros tie too many "
+                    "variables to find states that fit the evidence. Use the exact method."
+                )
+        raise network.vocabulary.impossible(evidence)
+
+    def _fits(self, states: Array) -> bool:
+        codes = states.tolist()
+        cells = (logs[tuple(codes[v] for v in scope)] for scope, logs in self._constraints)
+        return -math.inf not in cells
+
+    def _batches(
+        self, starts: Sequence[Array], n_draws: int, rng: np.random.Generator, n_jobs: int | None
+    ) -> tuple[Array, int]:
+        """Frequencies (chain, batch, cell), and the number of sweeps that they count."""
+        each = math.ceil(n_draws / _N_CHAINS)
+        length = min(math.ceil(each / _N_BATCHES), max(_BATCH_COST // self.sweep.cost, 1))
+        count = max(math.ceil(each / length), _N_BATCHES)
+        n_warmup = max(count // 5, math.ceil(_FEWEST_WARMUP / length))
+
+        def begin(index: int, rng: np.random.Generator) -> Advance:
+            return lambda n: {
+                "counts": np.array([self.sweep.run(starts[index], length, rng) for _ in range(n)])
+            }
+
+        schedule = Schedule(count, _N_CHAINS, n_warmup, 1, rng, n_jobs, False)
+        return schedule.run(begin, compiled=True)["counts"] / length, _N_CHAINS * count * length
+
+    def _refuse_unmixed(self, batches: Array, largest: float) -> None:
+        rhats = np.nan_to_num(rhat(batches), nan=1.0)
+        if rhats[worst := int(rhats.argmax())] <= largest:
+            return
+        group = next(
+            g for g, s in zip(self._counted, self.sweep.spans, strict=True) if worst < s.stop
+        )
+        names = ", ".join(repr(self._network.graph.names[variable]) for variable in group)
+        means = batches[..., worst].mean(axis=1)
+        advice = (
+            "Zeros tie too many variables for a block. Use"
+            if self._is_cut
+            else "Raise n_draws, or use"
+        )
+        raise UnmixedError(
+            f"The Gibbs chains have not mixed: they put the probability of a state of {names} "
+            f"anywhere from {means.min():.2g} to {means.max():.2g}. {advice} the exact method or "
+            'method="likelihood-weighting".'
+        )
