@@ -5,6 +5,8 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from latently._core.supervised import Regressor
+
 # By the model's class, its module here and the function in it. Only that one is imported.
 _PAINTERS = {
     "HiddenMarkovModel": ("markov", "plot_hidden"),
@@ -41,7 +43,9 @@ def plot(model: Any, X: Any = None, *, ax: Axes | None = None, **options: Any) -
         As the model's page of the manual gives them, such as `columns` to show.
     """
     owners = ("latently", "scipy")
-    kinds = (kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith(owners))
+    kinds = [kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith(owners)]
+    if hasattr(model, "steps") and isinstance(model[-1], Regressor):  # such as a basis, then a fit
+        kinds = ["Regressor"]
     module, function = next((_PAINTERS[kind] for kind in kinds if kind in _PAINTERS), ("", ""))
     if not module:
         raise TypeError(f"plot has no figure for {type(model).__name__}.")
