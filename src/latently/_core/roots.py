@@ -1,5 +1,6 @@
 """Covariance matrices held as roots: Z (m, d) stands for Z'Z, and may have far fewer rows."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,10 @@ from scipy.linalg.lapack import dpstrf, dsyevd
 
 from latently._core.arrays import Array
 from latently._core.devices import beside, is_on_device, namespace, to_host
+from latently._core.errors import ColumnError
+from latently._core.schema import LARGEST_NUMBER
 
+_NARROW = 64  # columns, whose scatter matrix costs nothing however few the rows are
 _RESOLVED = 1e-6  # of the largest eigenvalue; smaller ones lose too many digits in a Gram matrix
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -24,6 +28,23 @@ class Axes(NamedTuple):
 def is_constant(mean: Array, variance: Array) -> Array:
     """The columns that vary by no more than the rounding of their mean."""
     return variance <= (2 * _EPSILON * mean) ** 2
+
+
+def is_wide(n_rows: int, size: int) -> bool:
+    """Whether the rows themselves are a smaller root than their scatter matrix has."""
+    return size > max(n_rows, _NARROW)
+
+
+def is_usable(names: Sequence[Hashable], mean: Array, variances: Array) -> bool:
+    """Whether no cell behind these figures was missing or enormous. Tiny columns are refused."""
+    if not (abs(mean).max() <= LARGEST_NUMBER and variances.max() <= LARGEST_NUMBER**2):
+        return False
+    if variances.min() < 1e-290:
+        tiny = (variances < 1e-290) & (mean != 0) & (abs(mean) < 1e-140)
+        if tiny.any():
+            problem = "varies by less than 1e-140, which is past the limit. Rescale it"
+            raise ColumnError(names[np.argmax(tiny)], problem)
+    return True
 
 
 def column_squares(root: Any) -> Array:

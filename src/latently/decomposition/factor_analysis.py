@@ -49,6 +49,8 @@ class FactorAnalysis(SampledFactors, FactorModel):
         The components of the standardised columns.
     uniquenesses_ : ndarray of shape (d,)
         The share of each column's variance that is noise.
+    explained_variance_ratio_ : ndarray of shape (q,)
+        Each factor's share of the standardised columns' variance.
     heywood_ : list
         The columns whose likeliest noise is none at all. Their uniqueness is held at 1e-8.
     n_components_, n_parameters_, n_iter_ : int
@@ -145,6 +147,10 @@ class FactorAnalysis(SampledFactors, FactorModel):
         return factors.noise / factors.variances
 
     @property
+    def explained_variance_ratio_(self) -> Array:
+        return (self.loadings_ @ self.factor_correlation_ * self.loadings_).mean(axis=0)
+
+    @property
     def heywood_(self) -> list[Hashable]:
         places = np.flatnonzero(self.uniquenesses_ < _HEYWOOD)
         return [self._schema.names[place] for place in places]
@@ -152,8 +158,7 @@ class FactorAnalysis(SampledFactors, FactorModel):
     def summary(self) -> str:
         """A readable table of the standardised loadings."""
         loadings, correlation = self.loadings_, self.factor_correlation_
-        shares = (loadings @ correlation * loadings).mean(axis=0)
-        first = {"share of variance": [f"{share:.1%}" for share in shares]}
+        first = {"share of variance": [f"{share:.1%}" for share in self.explained_variance_ratio_]}
         if "factor_correlation" in self.parameters_:
             for k, row in enumerate(correlation):
                 first[f"correlation with {k}"] = [f"{value:z.2f}" for value in row]

@@ -11,11 +11,12 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.moments import Moments
+from latently._core.roots import is_wide
 from latently._core.table import Block
 from latently._core.workers import Workers
 from latently.decomposition.factors import Factors
 from latently.decomposition.learning import FactorProblem, Form, Rows
-from latently.decomposition.spread import Spread, is_wide
+from latently.decomposition.spread import Spread
 from latently.distributions.gaussian.ellipsoids import Dense, resolvable
 
 _MOST_DENSE_COLUMNS, _MOST_DENSE_GAPS = 256, 40  # the gaps are those of an average row
@@ -109,4 +110,8 @@ def pose(rows: Rows, form: Form) -> FactorProblem:
     if rows.gaps_a_row is None:
         return FactorProblem(rows, form)
     is_dense = len(rows.variances) <= _MOST_DENSE_COLUMNS and rows.gaps_a_row <= _MOST_DENSE_GAPS
-    return (GapProblem if is_dense and not is_wide(rows.table) else WideGapProblem)(rows, form)
+    return (
+        GapProblem
+        if is_dense and not is_wide(len(rows.table), len(rows.variances))
+        else WideGapProblem
+    )(rows, form)

@@ -9,12 +9,12 @@ import numpy as np
 
 from latently._core.arrays import Array, divide
 from latently._core.moments import column_moments
-from latently._core.roots import is_constant, root_of
+from latently._core.roots import is_constant, is_wide, root_of
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.decomposition.factors import Factors
 from latently.decomposition.profile import Profile, improved, spherical_optimum
-from latently.decomposition.spread import Spread, is_wide, usable_moments, wide_spread
+from latently.decomposition.spread import Spread, usable_moments, wide_spread
 from latently.inference.problem import EMProblem
 
 _LEAST_UNIQUENESS, _LEAST_SHARED_NOISE = 1e-8, 1e-10  # of a column's variance
@@ -34,7 +34,7 @@ class Rows:
     @classmethod
     def measure(cls, table: Table, workers: Workers) -> "Rows":
         """The table need not have been scanned."""
-        if is_wide(table):
+        if is_wide(len(table), len(table.schema.names)):
             spread = wide_spread(table)
         else:
             moments = usable_moments(table, workers)

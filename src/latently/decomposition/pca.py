@@ -12,7 +12,7 @@ from latently._core.checks import fits_in_memory, one_of
 from latently._core.devices import namespace, to_host
 from latently._core.moments import Moments
 from latently._core.projection import Projection, is_finite
-from latently._core.roots import Axes, principal_axes, root_of, with_fixed_signs
+from latently._core.roots import Axes, is_wide, principal_axes, root_of, with_fixed_signs
 from latently._core.scatter import block_moments
 from latently._core.table import Table
 from latently._core.workers import Workers
@@ -20,7 +20,7 @@ from latently.decomposition.dimension import likeliest_dimension
 from latently.decomposition.factors import Factors
 from latently.decomposition.parameters import count_parameters
 from latently.decomposition.reducer import Reducer, given_schema
-from latently.decomposition.spread import Spread, is_wide, usable_moments, wide_spread
+from latently.decomposition.spread import Spread, usable_moments, wide_spread
 from latently.decomposition.tables import describe_loadings
 from latently.inference import domains
 
@@ -129,7 +129,7 @@ class PCA(Reducer):
 
     def _fit_table(self, table: Table) -> None:
         count = self._count_to_find(len(table), len(table.schema.names), True)
-        if is_wide(table):
+        if is_wide(len(table), len(table.schema.names)):
             moments, spread = None, wide_spread(table) or self._refuse(table)
         else:
             moments = self._moments(table)

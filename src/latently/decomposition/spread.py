@@ -9,15 +9,11 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
 from latently._core.devices import beside
-from latently._core.errors import ColumnError
 from latently._core.moments import Moments
-from latently._core.roots import column_squares, is_constant, root_of
+from latently._core.roots import column_squares, is_constant, is_usable, root_of
 from latently._core.scatter import centred_rows, table_moments
-from latently._core.schema import LARGEST_NUMBER, Schema
 from latently._core.table import Table
 from latently._core.workers import Workers
-
-_NARROW = 64  # columns, whose scatter matrix costs nothing however few the rows are
 
 
 @dataclass(frozen=True)
@@ -47,11 +43,6 @@ class Spread:
         return self.root if point is self.mean else np.vstack([self.root, self.mean - point])
 
 
-def is_wide(table: Table) -> bool:
-    """Whether the rows are a smaller summary than their scatter matrix."""
-    return len(table.schema.names) > max(len(table), _NARROW)
-
-
 def wide_spread(table: Table) -> Spread | None:
     """From all the rows at once. None if some cell is missing or out of range."""
     weights = None if table.weights is None else beside(table.values, table.weights)
@@ -59,7 +50,7 @@ def wide_spread(table: Table) -> Spread | None:
         mean, rows = centred_rows(table.values, weights)
         rows /= table.total_weight**0.5
     spread = Spread(table.total_weight, mean, rows)
-    return spread if _is_usable(table.schema, spread.mean, spread.variances) else None
+    return spread if is_usable(table.schema.names, spread.mean, spread.variances) else None
 
 
 def usable_moments(table: Table, workers: Workers) -> Moments | None:
@@ -68,15 +59,4 @@ def usable_moments(table: Table, workers: Workers) -> Moments | None:
     fits_in_memory(6 * size**2, f"The covariance of {size:,} columns", "Use fewer columns.")
     moments = table_moments(table, workers)
     variances = moments.scatter[0].diagonal() / moments.weight[0]
-    return moments if _is_usable(table.schema, moments.mean[0], variances) else None
-
-
-def _is_usable(schema: Schema, mean: Array, variances: Array) -> bool:
-    if not (abs(mean).max() <= LARGEST_NUMBER and variances.max() <= LARGEST_NUMBER**2):
-        return False
-    if variances.min() < 1e-290:
-        tiny = (variances < 1e-290) & (mean != 0) & (abs(mean) < 1e-140)
-        if tiny.any():
-            problem = "varies by less than 1e-140, which is past the limit. Rescale it"
-            raise ColumnError(schema.names[np.argmax(tiny)], problem)
-    return True
+    return moments if is_usable(table.schema.names, moments.mean[0], variances) else None

@@ -1,0 +1,158 @@
+"""From class moments to covariances that can be inverted, whatever the columns' units.
+
+They are the likeliest ones wherever those exist. Where the rows are too few for that, they are
+shrunk. A direction in which no class varies gets the same tiny variance in every class, so that a
+constant or copied column changes no probability, and one that equals the label decides it.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dpstrf
+
+from latently._core.arrays import Array, divide
+from latently._core.moments import Moments
+from latently._core.roots import column_squares, is_constant
+from latently.classify.statistics import overall_mean
+
+_FLAT = 1e-9  # of the variance within classes
+_CONSTANT_VARIANCE = 1e-6  # a constant column has no scale, so any number would do
+
+
+class LowRank(NamedTuple):
+    """The covariance root' root + diag(diagonal), of many more columns than rows."""
+
+    root: Array
+    diagonal: Array
+
+    def solve(self, rows: Array) -> Array:
+        """rows @ inverse, by Woodbury's identity."""
+        deviations = np.sqrt(self.diagonal)
+        root, rows = self.root / deviations, rows / deviations
+        inner = root @ root.T + np.eye(len(root))
+        return (rows - np.linalg.solve(inner, root @ rows.T).T @ root) / deviations
+
+
+@dataclass(frozen=True)
+class Shrinkage:
+    """The settings that regularise covariances."""
+
+    amount: Any  # None, "auto", or the share of a multiple of the identity
+    of_identity: float = 0.0
+    has_gaps: bool = False  # filled cells add to the rank, which then hides a lack of rows
+
+    def dense(self, moments: Moments) -> tuple[Array, Array]:
+        """Covariances in the shape of the scatter, and how far each was shrunk."""
+        covariances, shares, freedom = _likeliest(moments)
+        pooled, size = shares @ np.einsum("kii->ki", covariances), covariances.shape[1]
+        amounts = np.full(len(shares), self._apply_given(covariances))
+        scale = _scales(moments, shares @ np.einsum("kii->ki", covariances))
+        outer = scale * scale[:, None]
+
+        def average() -> Array:
+            return np.einsum("k,kij->ij", shares, covariances) / outer
+
+        rank = _rank(average())
+        goes_by_count = self.has_gaps and moments.weight.sum() > 1.5  # else they are shares
+        has_few_rows = max(0 if goes_by_count else rank, freedom.sum()) < np.count_nonzero(pooled)
+        if self.amount == "auto" or (self.amount is None and has_few_rows):
+            for k, covariance in enumerate(covariances):
+                amounts[k] = _shrink(covariance, freedom[k], pooled)
+            rank = _rank(average())
+        flat = np.linalg.eigh(average())[1][:, : size - rank] if rank < size else None
+        for k, covariance in enumerate(covariances):
+            is_short = goes_by_count and freedom[k] < rank and not (amounts[k] or self.of_identity)
+            if len(shares) > 1 and (
+                is_short or _rank(_correlation(covariance), _FLAT / 100) < rank
+            ):
+                amounts[k] = _shrink(covariance, freedom[k], pooled)
+            if flat is not None:
+                covariance[:] = _flattened(covariance / outer, flat) * outer
+        return covariances, amounts
+
+    def _apply_given(self, covariances: Array) -> float:
+        """Shrink in place by the numbers that the settings give."""
+        amount = 0.0 if self.amount in (None, "auto") else float(self.amount)
+        if amount or self.of_identity:
+            variances = np.einsum("kii->ki", covariances)
+            added = (1 - self.of_identity) * amount * variances.mean(axis=1) + self.of_identity
+            covariances *= (1 - amount) * (1 - self.of_identity)
+            variances += added[:, None]
+        return amount
+
+    def low_rank(self, moments: Moments) -> tuple[LowRank, float]:
+        """The pooled covariance from a root of the scatter, and how far it was shrunk."""
+        root = moments.scatter[0] / np.sqrt(moments.weight.sum())
+        variances = column_squares(root)
+        variances[is_constant(abs(moments.mean).max(axis=0), variances)] = 0.0
+        if self.amount in (None, "auto"):
+            standard = root * divide(1.0, np.sqrt(variances))
+            squares = ((standard @ standard.T) ** 2).sum()
+            freedom = moments.weight.sum() - np.count_nonzero(moments.weight)
+            amount, target = (
+                _oracle_amount(squares, np.count_nonzero(variances), freedom),
+                variances,
+            )
+        else:
+            amount, target = self.amount, variances.mean()
+        root *= np.sqrt(1 - amount) * (variances > 0)
+        floor = _FLAT * _scales(moments, (1 - amount) * variances + amount * target) ** 2
+        return LowRank(root, np.maximum(amount * target, floor)), float(amount)
+
+
+def _likeliest(moments: Moments) -> tuple[Array, Array, Array]:
+    """The likeliest covariances, with the share of the rows and the degrees of freedom of each."""
+    is_pooled = len(moments.scatter) == 1
+    weights = moments.weight.sum(keepdims=True) if is_pooled else moments.weight
+    freedom = weights - (np.count_nonzero(moments.weight) if is_pooled else weights > 0)
+    covariances = moments.scatter / np.where(weights > 0, weights, 1.0)[:, None, None]
+    means = abs(moments.mean).max(axis=0) if is_pooled else moments.mean
+    varies = ~is_constant(means, np.einsum("kii->ki", covariances))
+    if not varies.all():
+        covariances *= varies[:, :, None] & varies[:, None]
+    return covariances, weights / weights.sum(), freedom
+
+
+def _scales(moments: Moments, variances: Array) -> Array:
+    """Each column's spread within classes or, failing that, between them."""
+    if not variances.all():
+        shares = moments.weight / moments.weight.sum()
+        centre = overall_mean(shares, moments.mean)
+        between = shares @ (moments.mean - centre) ** 2
+        between[is_constant(centre, between)] = _CONSTANT_VARIANCE / _FLAT
+        variances = np.where(variances > 0, variances, between)
+    return np.sqrt(variances)
+
+
+def _rank(correlation: Array, tolerance: float = _FLAT) -> int:
+    return dpstrf(correlation.T, tol=tolerance, overwrite_a=True)[2]
+
+
+def _correlation(covariance: Array) -> Array:
+    inverse = divide(1.0, np.sqrt(covariance.diagonal()))
+    return covariance * inverse * inverse[:, None]
+
+
+def _shrink(covariance: Array, freedom: float, pooled: Array) -> float:
+    """Move the covariance toward its diagonal, in place, and return the share of the way."""
+    variances, squares = covariance.diagonal().copy(), (_correlation(covariance) ** 2).sum()
+    amount = _oracle_amount(squares, np.count_nonzero(variances), freedom)
+    # The other classes have a say in a variance that rests on a handful of rows, or on none.
+    borrowed = np.where(variances > 0, 1 / max(freedom, 1.0) ** 2, 1.0)
+    covariance *= 1 - amount
+    covariance.flat[:: len(pooled) + 1] += amount * (variances + borrowed * (pooled - variances))
+    return amount
+
+
+def _oracle_amount(squares: float, size: int, freedom: float) -> float:
+    """Oracle approximating shrinkage, for correlations whose squares sum to `squares`."""
+    excess = (max(freedom, 0.0) + 1) * (squares - size)
+    return min((squares + size**2) / excess, 1.0) if excess > 0 else 1.0
+
+
+def _flattened(correlation: Array, flat: Array) -> Array:
+    """The matrix with just the floor in the directions `flat` (d, m), and uncorrelated there."""
+    correlation -= flat @ (flat.T @ correlation)
+    correlation -= (correlation @ flat - _FLAT * flat) @ flat.T
+    return (correlation + correlation.T) / 2

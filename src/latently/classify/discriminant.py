@@ -1,0 +1,216 @@
+"""What LDA and QDA share: Gaussian classes, fitted from their moments."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.checks import fits_in_memory, one_of
+from latently._core.errors import ColumnError
+from latently._core.moments import Moments
+from latently._core.schema import Schema
+from latently._core.table import Table
+from latently._core.workers import Workers
+from latently.classify.base import ClassDensity, given_classes
+from latently.classify.covariances import Shrinkage
+from latently.classify.labelled import LabelledProblem, counted_rows
+from latently.classify.statistics import is_in_range, merged, overall_mean, table_class_moments
+from latently.distributions.gaussian.family import Gaussian
+from latently.distributions.gaussian.forms import FORMS, GaussianParameters
+from latently.distributions.mixing import Mixed, MixedStatistics, Mixing
+from latently.inference import domains
+from latently.inference.em import em
+from latently.inference.settings import diagnostics_of, em_settings
+
+
+class GaussianClasses(ClassDensity):
+    """The density follows from `priors_`, `means_` and `covariance_`, and is cached."""
+
+    _form: ClassVar[str]
+    priors_: Array
+    means_: Array
+    covariance_: Array
+    moments_: Moments | None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the classes. `y` may name a column of `X`."""
+        self._learn(*self._read_training(X, y, sample_weight, scan=False), None)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add these rows to those seen so far. `classes` lists all, if the first rows lack some.
+
+        For complete rows, the result is that of one `fit` to them all. The gaps of later rows are
+        integrated out once, under the fit so far.
+        """
+        is_fitted = self.__sklearn_is_fitted__()
+        if is_fitted and self.moments_ is None:
+            raise ValueError(
+                "This model keeps no moments to add to, since it was built from parameters or "
+                "fitted to more columns than rows. Use partial_fit from the first rows on."
+            )
+        table, fitted = self._read_batch(X, y, sample_weight, classes=classes, scan=False)
+        self._learn(table, fitted, self.moments_ if is_fitted else None)
+        return self
+
+    def _learn_schema(self, columns: Any, names: Sequence[Hashable]) -> Schema:
+        schema = super()._learn_schema(columns, names)
+        for name in schema.categories:
+            problem = "holds labels, which are not Gaussian. GenerativeClassifier takes them"
+            raise ColumnError(name, problem, ("ignore",))
+        return schema
+
+    def _shrinkage(self) -> Shrinkage:
+        amount, of_identity = self.shrinkage, getattr(self, "reg_param", 0.0)
+        one_of("solver", self.solver, ("svd", "lsqr", "eigen"))
+        if not (amount is None or _is_share(amount) or str(amount) == "auto"):
+            raise ValueError(f'shrinkage must be None, "auto", or from 0 to 1; got {amount!r}.')
+        if not _is_share(of_identity):
+            raise ValueError(f"reg_param must be from 0 to 1; got {of_identity!r}.")
+        return Shrinkage(amount, of_identity)
+
+    def _learn(self, table: Table, fitted: dict[str, Any], earlier: Moments | None) -> None:
+        shrinkage, count = self._shrinkage(), len(fitted["classes_"])
+        with Workers(self.n_jobs) as workers:
+            moments = table_class_moments(table, workers, count, FORMS[self._form].tied)
+            if not is_in_range(moments, table.schema):
+                self._scan(table)
+                shrinkage = replace(shrinkage, has_gaps=True)
+                moments, diagnostics = self._expect(table, count, shrinkage, earlier, workers)
+                fitted = fitted | diagnostics
+            moments = moments if earlier is None else merged(earlier, moments)
+            covariances, amounts = shrinkage.dense(moments)
+            fitted = fitted | {
+                "covariance_": FORMS[self._form].compact(covariances),
+                "shrinkage_": float(amounts[0]) if FORMS[self._form].tied else amounts,
+                "moments_": moments,
+            }
+            self._finish(table.schema, moments, fitted)
+
+    def _expect(
+        self, table: Table, count: int, shrinkage: Shrinkage, earlier: Any, workers: Workers
+    ) -> tuple[Moments, dict[str, Any]]:
+        """The expected moments of rows with gaps, and the course of any EM that it took."""
+        table = counted_rows(table)
+        mixing = Mixing(Gaussian(self._form).prepare(table), count)
+        problem = _ShrunkProblem(mixing, table, shrinkage)
+        if earlier is None:
+            table.refuse_empty_columns()
+            result = em(problem, **em_settings(self))
+            mixed, diagnostics = result.params, diagnostics_of(result)
+        else:
+            mixed, diagnostics = self._current()[1], {}
+        mixed = replace(mixed, weights=np.full(count, 1 / count))  # a class may be new
+        return problem.moments(problem.sweep(mixed, workers, True)[0]), diagnostics
+
+    def _finish(self, schema: Schema, moments: Moments, fitted: dict[str, Any]) -> None:
+        priors = self._given_priors(fitted["classes_"])
+        shares = moments.weight / moments.weight.sum()
+        if priors is not None and not shares.all():  # a class without rows has no density
+            priors = priors * (shares > 0) / (priors @ (shares > 0))
+        fitted = {"n_iter_": 1, "converged_": True} | fitted
+        fitted |= {"priors_": shares if priors is None else priors, "means_": _means(moments)}
+        self._publish_classes(schema, fitted)
+
+    def _publish_classes(self, schema: Schema, fitted: dict[str, Any]) -> None:
+        count, size = fitted["means_"].shape
+        n_matrices = 1 if FORMS[self._form].tied else count
+        n_priors = count - 1 if self.priors is None else 0
+        n_parameters = n_priors + count * size + n_matrices * size * (size + 1) // 2
+        self._publish(schema, fitted | {"n_parameters_": n_parameters, "_cache": {}})
+
+    @classmethod
+    def from_params(
+        cls,
+        *,
+        priors: Any,
+        means: Any,
+        covariance: Any,
+        classes: Sequence[Any] | None = None,
+        columns: Sequence[Hashable] | None = None,
+        **settings: Any,
+    ) -> Self:
+        """A ready classifier from its parameters, and any of its settings. There is no fit."""
+        model, count = cls(**settings), np.size(priors)
+        names = tuple(range(np.size(means) // count) if columns is None else columns)
+        fitted = given_classes(classes, count) | {
+            "priors_": domains.Simplex((count,)).check("priors", priors),
+            "means_": domains.Real((count, len(names))).check("means", means),
+            "covariance_": FORMS[cls._form]
+            .domain((count,), np.ones(len(names)))
+            .check("covariance", covariance),
+            "moments_": None,
+        }
+        schema = Schema(names, names, library=None if columns is None else "pandas")
+        model._publish_classes(schema, fitted)
+        return model
+
+    @property
+    def parameters_(self) -> dict[str, Any]:
+        """The parameters by name, as `from_params` takes them."""
+        self._require_fit()
+        names = ("priors", "means", "covariance")
+        return {name: np.array(getattr(self, f"{name}_")) for name in names}
+
+    @property
+    def _mixing(self) -> Mixing:  # type: ignore[override]
+        family = Gaussian(self._form)
+        family.n_columns = len(self._schema.names)
+        return Mixing(family, len(self.classes_))
+
+    def _current(self) -> tuple[Mixing, Mixed]:
+        self._require_fit()
+        count, size = self.means_.shape
+        fits_in_memory(4 * count * size**2, f"Densities of {size:,} columns", "Use fewer columns.")
+        cache = vars(self).setdefault("_cache", {})
+        known = cache.get("gaussians")
+        if known is None or not (
+            np.array_equal(known.means, self.means_)
+            and np.array_equal(known.covariances, self.covariance_)
+        ):
+            values = np.array(self.means_), np.array(self.covariance_)
+            known = cache["gaussians"] = GaussianParameters(*values, FORMS[self._form])
+        return self._mixing, Mixed(self.priors_, known)
+
+
+class _ShrunkProblem(LabelledProblem):
+    """EM over the gaps, whose M-step is the estimate from complete rows."""
+
+    def __init__(self, mixing: Mixing, table: Table, shrinkage: Shrinkage) -> None:
+        super().__init__(mixing, table, {}, (), {})
+        self._shrinkage, self._has_shrunk = shrinkage, bool(shrinkage.of_identity)
+
+    def moments(self, statistics: MixedStatistics) -> Moments:
+        """As complete rows would have given them."""
+        moments = statistics.components
+        return replace(moments, scatter=self.family.form.pool(moments.scatter))
+
+    def m_step(self, statistics: MixedStatistics, params: Mixed) -> Mixed:
+        moments, form = self.moments(statistics), self.family.form
+        covariances, amounts = self._shrinkage.dense(moments)
+        self._has_shrunk |= bool(amounts.any())
+        gaussians = GaussianParameters(_means(moments), form.compact(covariances), form)
+        return Mixed(moments.weight / moments.weight.sum(), gaussians)
+
+    def to_coordinates(self, params: Mixed) -> Array | None:
+        """Jumps are judged by the likelihood, which shrinkage gives some of away on purpose."""
+        return None if self._has_shrunk else super().to_coordinates(params)
+
+    def may_fall(self) -> bool:
+        return True
+
+    def is_degenerate(self, params: Mixed) -> bool:
+        return False
+
+
+def _means(moments: Moments) -> Array:
+    """A class without rows sits at the centre."""
+    centre = overall_mean(moments.weight / moments.weight.sum(), moments.mean)
+    return np.where(moments.weight[:, None] > 0, moments.mean, centre)
+
+
+def _is_share(value: Any) -> bool:
+    return isinstance(value, Real) and 0 <= float(value) <= 1

@@ -1,0 +1,211 @@
+"""A classifier with a family of distributions for its classes."""
+
+import warnings
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from latently._core.arrays import Array, Seed
+from latently._core.columns import Columns
+from latently._core.errors import CollapseWarning
+from latently._core.schema import Schema
+from latently._core.table import Table
+from latently._core.workers import Workers
+from latently.classify.base import ClassDensity, given_classes
+from latently.classify.labelled import LabelledProblem, counted_rows
+from latently.distributions.automatic import choose_family, fitted_groups, split_prior
+from latently.distributions.bernoulli import Bernoulli
+from latently.distributions.categorical import Categorical
+from latently.distributions.family import Family
+from latently.distributions.gamma import Exponential
+from latently.distributions.gaussian.family import Gaussian
+from latently.distributions.independent import Independent
+from latently.distributions.mixing import Mixing
+from latently.distributions.multinomial import Multinomial
+from latently.distributions.poisson import Poisson
+from latently.inference.domains import off_edges
+from latently.inference.em import MAX_ITER, em
+from latently.inference.settings import diagnostics_of, em_settings, held_values, named_values
+
+
+class GenerativeClassifier(ClassDensity):
+    """Bayes' rule over a density for each class: p(class | x) ∝ weights[class] p(x | class).
+
+    `Gaussian("diag")`, `Categorical()`, `Bernoulli()` and `Multinomial()` give naive Bayes, and
+    `MixtureOf` a mixture within each class. A fit is two passes over the rows or, where gaps or
+    the family call for EM, one a step.
+
+    Parameters
+    ----------
+    family : Family, optional
+        By default chosen from the columns, as in `Mixture`.
+    priors : array of shape (K,) or dict, optional
+        The classes' probabilities, if not their shares of the rows. This holds `weights`.
+    prior : "weak", a prior, or dict, optional
+        Makes the fit MAP, as in `Mixture`. "weak" smooths counts, so that no row is impossible.
+    categorical, numeric, ignore, handle_unknown, init, fixed, warm_start
+        As in `Mixture`.
+    max_iter, tol, n_init, accelerate, random_state, n_jobs, verbose
+        As in `em`.
+
+    Attributes
+    ----------
+    classes_, weights_, priors_ : ndarray of shape (K,)
+        The last two are the same. The family's parameters stand beside them, as in `Mixture`.
+    families_ : dict
+    history_ : ndarray of shape (n_iter_,)
+        The log-likelihood of the rows and their classes, plus any log prior, after each step.
+    converged_, collapsed_ : bool
+    n_parameters_ : int
+
+    Examples
+    --------
+    >>> import pandas as pd, latently as lt
+    >>> pets = pd.DataFrame({
+    ...     "kg": [4.1, 3.6, None, 4.8, 31.0, 27.5, 35.2],
+    ...     "sound": ["purr", "purr", "purr", None, "bark", "bark", None],
+    ...     "pet": ["cat"] * 4 + ["dog"] * 3,
+    ... })
+    >>> model = lt.GenerativeClassifier().fit(pets, "pet")
+    >>> model.predict(pd.DataFrame({"kg": [None, 5.0], "sound": ["bark", None]})).tolist()
+    ['dog', 'cat']
+    """
+
+    family_: Family
+    weights_: Array
+
+    def __init__(
+        self,
+        family: Family | None = None,
+        *,
+        priors: Any = None,
+        prior: Any = None,
+        categorical: Sequence[Hashable] | None = None,
+        numeric: Sequence[Hashable] | None = None,
+        ignore: Sequence[Hashable] | None = None,
+        handle_unknown: Literal["error", "missing"] = "error",
+        init: Mapping[str, Any] | None = None,
+        fixed: Collection[str] = (),
+        max_iter: int = MAX_ITER,
+        tol: float | None = None,
+        n_init: int | Literal["auto"] = "auto",
+        accelerate: bool = True,
+        warm_start: bool = False,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.family = family
+        self.priors = priors
+        self.prior = prior
+        self.categorical = categorical
+        self.numeric = numeric
+        self.ignore = ignore
+        self.handle_unknown = handle_unknown
+        self.init = init
+        self.fixed = fixed
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_init = n_init
+        self.accelerate = accelerate
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @property
+    def priors_(self) -> Array:
+        return self.weights_
+
+    @property
+    def families_(self) -> dict[str, Any]:
+        mixing, mixed = self._current()
+        return fitted_groups(mixing.family, mixed.components, self._schema)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit a density to each class. `y` may name a column of `X`."""
+        init = named_values(self.init)
+        held = held_values(self.fixed, init)
+        if self.warm_start and self.__sklearn_is_fitted__():
+            table, fitted = self._read_batch(X, y, sample_weight, scan=False)
+            family = self.family or self.family_
+            init = off_edges(self._mixing.domains, self.parameters_, init)
+        else:
+            family, table, fitted = self._read_with_family(X, y, sample_weight)
+        has_gaps = table.schema.scan(table.values)
+        family.check(table)
+        table = counted_rows(table)
+        table.refuse_empty_columns()
+        if (weights := self._given_priors(fitted["classes_"])) is not None:
+            held["weights"] = weights
+        count = len(fitted["classes_"])
+        with_prior, priors = split_prior(self.prior, family, Mixing(family, count).own_domains)
+        mixing = Mixing(with_prior.prepare(table), count)
+        start = mixing.checked(init | held, "init")
+        problem = LabelledProblem(mixing, table, start, tuple(held), priors)
+        if start.keys() <= {"weights"} and _has_closed_form(mixing.family, has_gaps):
+            with Workers(self.n_jobs) as workers:
+                result = problem.solve_at_once(workers)
+        else:
+            whole = mixing.assemble(start) if mixing.is_complete(start) else None
+            result = em(problem, init=whole, **em_settings(self))
+        if result.degenerate:
+            warnings.warn(
+                "A class has too few rows, or a column that does not vary, so its density is a "
+                'spike and the probabilities are too sure. Use prior="weak".',
+                CollapseWarning,
+                stacklevel=2,
+            )
+        fitted |= diagnostics_of(result) | {"collapsed_": result.degenerate, "family_": family}
+        self._install(table.schema, mixing, result.params, held, fitted)
+        return self
+
+    def _read_with_family(
+        self, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[Family, Table, dict[str, Any]]:
+        columns = Columns(X)
+        targets, fitted = self._find_targets(columns, y)
+        taken = columns.find(y, "y") if isinstance(y, str) else ()
+        names = [name for name in self._modelled_columns(columns) if name not in taken]
+        if not names:
+            raise ValueError("No column is left to predict the target from.")
+        family = choose_family(self.family, columns, names, self.categorical, self.numeric)
+        types = family.column_types(names)
+        schema = Schema.learn(columns, types, family.declared_categories(list(types)))
+        table = self._read(schema, columns, sample_weight, scan=False)
+        return family, Table(schema, table.values, table.weights, targets=targets), fitted
+
+    @classmethod
+    def from_params(
+        cls,
+        *,
+        weights: Any,
+        classes: Sequence[Any] | None = None,
+        columns: Sequence[Hashable] | None = None,
+        categories: Mapping[Hashable, Sequence[Any]] | None = None,
+        **values: Any,
+    ) -> Self:
+        """A ready classifier from its parameters, and any of its settings. There is no fit.
+
+        `classes` names the classes. The rest is as in `Mixture.from_params`.
+        """
+        model, count = cls(**cls._take_settings(values)), np.size(weights)
+        if model.family is None and "means" not in values:
+            raise ValueError("from_params needs family=, unless the classes are Gaussian.")
+        family = model.family or Gaussian()
+        values["weights"] = weights
+        model._adopt_values(Mixing(family, count), values, columns, categories)
+        vars(model).update(given_classes(classes, count), family_=family)
+        return model
+
+
+def _has_closed_form(family: Family, has_gaps: bool) -> bool:
+    """Whether a prepared family's first estimate is already the best."""
+    if isinstance(family, Independent):
+        return all(_has_closed_form(part.family, has_gaps) for part in family.parts)
+    if type(family) is Gaussian:
+        return not (has_gaps and family.form.dense)
+    if type(family) is Multinomial:
+        return not has_gaps
+    return type(family) in (Bernoulli, Categorical, Exponential, Poisson)

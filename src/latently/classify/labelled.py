@@ -1,0 +1,66 @@
+"""A mixture whose every row has its class, as the EM driver sees it."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.table import Block, Table
+from latently._core.workers import Workers
+from latently.distributions.mixing import Mixed, MixedStatistics, Mixing
+from latently.distributions.mixing_em import MixtureProblem
+from latently.distributions.priors import Dirichlet, likeliest_probs
+from latently.inference.em import EMResult
+
+
+class LabelledProblem(MixtureProblem):
+    """What is left to infer is the missing cells, and any latent variable of the family's."""
+
+    def __init__(
+        self,
+        mixing: Mixing,
+        table: Table,
+        init: Mapping[str, Any],
+        fixed: Collection[str],
+        priors: Mapping[str, Dirichlet],
+    ) -> None:
+        super().__init__(mixing, table, init, fixed, table.targets, priors)
+
+    def usual_starts(self) -> int:
+        return 1 if self._is_placed else self.family.usual_starts()
+
+    def start(self, rng: np.random.Generator, attempt: int) -> Mixed:
+        block = self.table.as_block()
+        memberships = _memberships(block, self.labels, self.n_components)
+        shares = memberships.sum(axis=0)
+        components = self.family.start(block.X, memberships, rng)
+        return self._with_init(Mixed(shares / shares.sum(), components))
+
+    def solve_at_once(self, workers: Workers) -> EMResult[Mixed]:
+        """The fit where nothing is latent, and the family's estimate has a closed form."""
+        family, count = self.family, self.n_components
+
+        def gather(block: Block) -> MixedStatistics:
+            memberships = _memberships(block, block.y, count)
+            components = family.statistics(block.X, memberships, None)
+            return MixedStatistics(memberships.sum(axis=0), components)
+
+        statistics = workers.fold(gather, self.blocks)
+        weights = likeliest_probs(statistics.counts, self.priors.get("weights"), 1 / count)
+        components = family.estimate(statistics.components, None, ())
+        mixed = Mixed(self._held.get("weights", weights), components)
+        objective = self.sweep(mixed, workers, False)[1] + self.log_prior(mixed)
+        return EMResult(mixed, np.array([objective]), True, self.is_degenerate(mixed))
+
+
+def counted_rows(table: Table) -> Table:
+    """The table without its rows of weight zero, which may well be impossible."""
+    if table.weights is None or table.weights.all():
+        return table
+    return table.take(np.flatnonzero(table.weights))
+
+
+def _memberships(block: Block, codes: Any, count: int) -> Array:
+    """Each row's weight, put in its class's column, (n, K)."""
+    return ((codes == np.arange(count)[:, None]) * block.row_weights).T

@@ -1,0 +1,170 @@
+"""Discriminant functions by least squares."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from latently._core.arrays import Array, divide
+from latently._core.checks import not_negative
+from latently._core.design import Design
+from latently._core.moments import Moments
+from latently._core.projection import Projection
+from latently._core.roots import column_squares, is_constant, principal_axes, root_of
+from latently._core.supervised import Classifier
+from latently._core.table import Table
+from latently._core.text import text_table
+from latently._core.workers import Workers
+from latently.classify.statistics import (
+    is_in_range,
+    merged,
+    overall_mean,
+    table_class_moments,
+    wide_class_moments,
+)
+
+_COLLINEAR = 1e-14  # of the largest eigenvalue of the correlations
+
+
+class LeastSquaresClassifier(Classifier):
+    """A linear function for each class, fitted to that class's indicator by least squares.
+
+    The largest wins. The values sum to 1 but are no probabilities, and of three classes in a row
+    the middle one may never win: LDA has neither fault. A fit is one pass, for O(n d min(n, d)).
+
+    Parameters
+    ----------
+    alpha : float
+        A ridge penalty on the coefficients.
+    categorical, numeric, ignore : list of column names, optional
+        Text columns are labels, and get an indicator each. These settings overrule that.
+    handle_unknown : {"error", "missing"}
+        With "missing", an unseen or missing label counts as the average one.
+    n_jobs : int, optional
+        Threads; every core by default.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (K,)
+    coef_, intercept_ : ndarray of shapes (K, features) and (K,)
+        For two classes, one row: the second function less the first.
+    mean_, var_ : ndarray of shape (features,)
+    moments_ : Moments or None
+        What `partial_fit` adds to. None after a `fit` to more columns than rows.
+
+    Examples
+    --------
+    >>> import latently as lt
+    >>> model = lt.LeastSquaresClassifier().fit([[0], [1], [3], [4]], ["a", "a", "b", "b"])
+    >>> model.decision_function([[2], [3]]).round(2)
+    array([0. , 0.6])
+    """
+
+    coef_: Array
+    intercept_: Array
+    mean_: Array
+    var_: Array
+    priors_: Array
+    moments_: Moments | None
+
+    def __init__(
+        self,
+        alpha: float = 0.0,
+        *,
+        categorical: Sequence[Hashable] | None = None,
+        numeric: Sequence[Hashable] | None = None,
+        ignore: Sequence[Hashable] | None = None,
+        handle_unknown: Literal["error", "missing"] = "error",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.alpha = alpha
+        self.categorical = categorical
+        self.numeric = numeric
+        self.ignore = ignore
+        self.handle_unknown = handle_unknown
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the functions. `y` may name a column of `X`."""
+        table, fitted = self._read_training(X, y, sample_weight, scan=False)
+        moments = wide_class_moments(table, len(fitted["classes_"]))
+        if moments is None:
+            self._learn(table, fitted, None)
+        else:
+            self._solve(table, self._checked(moments, table), fitted | {"moments_": None})
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add these rows to those seen so far. The result is that of one `fit` to them all."""
+        is_fitted = self.__sklearn_is_fitted__()
+        if is_fitted and self.moments_ is None:
+            raise ValueError(
+                "A fit to more columns than rows keeps no moments to add to. Use partial_fit from "
+                "the first rows on."
+            )
+        table, fitted = self._read_batch(X, y, sample_weight, classes=classes, scan=False)
+        self._learn(table, fitted, self.moments_ if is_fitted else None)
+        return self
+
+    def _checked(self, moments: Moments, table: Table) -> Moments:
+        if not is_in_range(moments, table.schema):
+            self._scan(table)
+        return moments
+
+    def _learn(self, table: Table, fitted: dict[str, Any], earlier: Moments | None) -> None:
+        with Workers(self.n_jobs) as workers:
+            moments = table_class_moments(table, workers, len(fitted["classes_"]), True)
+        moments = self._checked(moments, table)
+        moments = moments if earlier is None else merged(earlier, moments)
+        within = moments.scatter[0] * (moments.scatter[0].diagonal() > 0)
+        rooted = Moments(moments.weight, moments.mean, root_of(within)[None])
+        self._solve(table, rooted, fitted | {"moments_": moments})
+
+    def _solve(self, table: Table, moments: Moments, fitted: dict[str, Any]) -> None:
+        """From moments with a root in place of the scatter."""
+        alpha, total = not_negative("alpha", self.alpha), moments.weight.sum()
+        priors = moments.weight / total
+        mean, roots = overall_mean(priors, moments.mean), np.sqrt(moments.weight)[:, None]
+        between = roots * (moments.mean - mean)
+        root = np.vstack([moments.scatter[0], between])
+        variances = column_squares(root) / total
+        # Without a penalty, collinear columns share their part whatever their units.
+        inverse = divide(~is_constant(mean, variances), 1.0 if alpha else np.sqrt(variances))
+        sizes, axes, _ = principal_axes(root * inverse, min(root.shape))
+        gains = divide(sizes > (0 if alpha else _COLLINEAR * sizes[0]), sizes + alpha)
+        coef = (roots * between * inverse) @ axes.T * gains @ axes * inverse
+        coef = coef[1:] - coef[:1] if len(priors) == 2 else coef
+        fitted |= {"coef_": coef, "intercept_": _at_mean(priors) - coef @ mean, "priors_": priors}
+        self._publish(table.schema, fitted | {"mean_": mean, "var_": variances})
+
+    def decision_function(self, X: Any) -> Array:
+        """Each class's function, (n, K); for two classes, the second less the first, (n,)."""
+        table, design = self._read_new(X, scan=False), Design(self._schema)
+        usual = self.mean_ if self.handle_unknown == "missing" else None
+        project = Projection(self.mean_, np.sqrt(self.var_), self.coef_.T, _at_mean(self.priors_))
+        blocks = table.views(design.width - len(self._schema.names) + len(self.coef_))
+        scores = self._gather_rows(lambda block: project(design.expand(block.X, usual)), blocks)
+        if not np.isfinite(scores).all():
+            self._scan(table)
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> Array:
+        """The class whose function is largest, (n,)."""
+        scores = self.decision_function(X)
+        codes = (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
+        return self.classes_[codes]
+
+    def summary(self) -> str:
+        """A readable table of the coefficients."""
+        self._require_fit()
+        names = [str(label) for label in self.classes_]
+        rows = [["", *([f"{names[1]} over {names[0]}"] if len(names) == 2 else names)]]
+        terms = ["intercept", *Design(self._schema).names]
+        for term, values in zip(terms, [self.intercept_, *self.coef_.T], strict=True):
+            rows.append([term, *(f"{value:.4g}" for value in values)])
+        return text_table(rows)
+
+
+def _at_mean(priors: Array) -> Array:
+    """The functions' values at the mean of the rows."""
+    return np.diff(priors) if len(priors) == 2 else priors

@@ -1,0 +1,118 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn.naive_bayes as peer
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
+
+import latently as lt
+from tests.contract.families import FAMILIES
+from tests.contract.models import flat
+
+every_family = pytest.mark.parametrize("case", FAMILIES.values(), ids=FAMILIES)
+
+
+def labelled(case, n_rows=120, missing=0.15):
+    return case.data(n_rows, missing), (np.random.default_rng(0).random(n_rows) < 0.4).astype(int)
+
+
+@pytest.mark.filterwarnings("ignore::latently.CollapseWarning")
+@every_family
+def test_any_family_classifies_by_bayes_rule_at_its_optimum(case):
+    X, y = labelled(case)
+    model = lt.GenerativeClassifier(case.family, random_state=0, n_init=1).fit(X, y)
+    p = model.parameters_
+    joint = np.log(p["weights"]) + [[case.log_density(p, k, row) for k in (0, 1)] for row in X]
+    assert_allclose(model.predict_proba(X), special.softmax(joint, axis=1), atol=1e-9)
+    assert_allclose(model.score_samples(X), special.logsumexp(joint, axis=1), atol=1e-9)
+    assert_allclose(model.history_[-1], joint[np.arange(len(X)), y].sum())
+    assert_allclose(model.log_likelihood(X, y), model.history_[-1])
+    further = lt.GenerativeClassifier(case.family, init=p).fit(X, y)
+    assert further.history_[-1] == pytest.approx(model.history_[-1], abs=1e-5)
+    rebuilt = lt.GenerativeClassifier.from_params(family=case.family, classes=["a", "b"], **p)
+    assert_array_equal(rebuilt.predict(X) == "b", pickle.loads(pickle.dumps(model)).predict(X))
+    assert np.isfinite(model.impute(X)).all()
+
+
+@pytest.mark.parametrize("name", ["gaussian-diag", "gaussian-full", "categorical"])
+def test_weights_count_rows(name):
+    X, y = labelled(FAMILIES[name])
+    counts, model = np.arange(len(X)) % 3, lt.GenerativeClassifier(FAMILIES[name].family)
+    weighted = flat(model.fit(X, y, counts).parameters_)
+    repeated = flat(model.fit(X.repeat(counts, axis=0), y.repeat(counts)).parameters_)
+    assert_allclose(weighted, repeated, atol=1e-5)
+
+
+def test_naive_bayes_is_scikit_learns():
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=200)
+    counts = rng.poisson(rng.uniform(1, 4, (3, 5))[y])
+    for family, theirs in [
+        (lt.Gaussian("diag"), peer.GaussianNB(var_smoothing=0)),
+        (lt.Multinomial(prior=lt.Dirichlet(2.0)), peer.MultinomialNB()),
+    ]:
+        ours = lt.GenerativeClassifier(family).fit(counts, y)
+        assert_allclose(ours.predict_proba(counts), theirs.fit(counts, y).predict_proba(counts))
+
+
+def test_a_mixture_in_each_class_solves_xor():
+    rng = np.random.default_rng(0)
+    corners = rng.integers(2, size=(200, 2))
+    X, y = 6 * corners + rng.normal(size=(200, 2)), corners[:, 0] != corners[:, 1]
+    model = lt.GenerativeClassifier(lt.MixtureOf(lt.Gaussian(), 2), random_state=0).fit(X, y)
+    assert model.score(X, y) > 0.98
+    assert model.predict(X).dtype == bool
+
+
+def test_a_rare_class_survives_the_subsample():
+    X, y = labelled(FAMILIES["gaussian-full"], 20_000)
+    y[:25] = 2
+    model = lt.GenerativeClassifier(lt.Gaussian(), random_state=0, tol=1e-13).fit(X, y)
+    assert_allclose(model.means_[2:], lt.Gaussian().fit(X[:25]).means_, atol=1e-3)
+
+
+def test_penguins_as_they_are(table):
+    penguins = table("penguins")
+    model = lt.GenerativeClassifier().fit(penguins, "species")
+    assert model.score(penguins, "species") > 0.99
+    assert model.families_["categorical"].columns == ["island", "sex", "year"]
+    assert not model.impute(penguins).isna().any(axis=None)
+    drawn, species = model.sample(300, random_state=0)
+    assert model.score(drawn, species) > 0.97
+    assert "Chinstrap" in model.summary()
+
+
+def test_labels_that_no_class_has_shown():
+    frame = pd.DataFrame({"a": list("xxyy"), "b": list("uuvv"), "kind": list("ppqq")})
+    new = pd.DataFrame({"a": ["x", "z"], "b": ["v", "v"]})
+    model = lt.GenerativeClassifier(handle_unknown="missing").fit(frame, "kind")
+    with pytest.raises(lt.ImpossibleEvidenceError, match="Row 0"):
+        model.predict(new)
+    assert model.log_likelihood(new) == -np.inf
+    chances = model.set_params(prior="weak").fit(frame, "kind").predict_proba(new)[:, 1]
+    assert chances[0] == pytest.approx(0.5)
+    assert chances[1] > 0.5
+    with pytest.raises(lt.ColumnError, match="unseen label 'z'"):
+        model.set_params(handle_unknown="error").predict(new)
+
+
+@pytest.mark.parametrize("missing", [0, 0.15])
+def test_priors_and_fixed_values_are_held(missing):
+    X, y = labelled(FAMILIES["gaussian-full"], missing=missing)
+    free = lt.GenerativeClassifier().fit(X, y)
+    model = lt.GenerativeClassifier(priors=[0.9, 0.1]).fit(X, y)
+    assert_array_equal(model.priors_, [0.9, 0.1])
+    assert_allclose(model.means_, free.means_, atol=1e-5)
+    model.set_params(init={"means": np.zeros((2, 3))}, fixed="means", warm_start=True).fit(X, y)
+    assert not model.means_.any()
+    assert model.n_parameters_ == free.n_parameters_ - 7
+
+
+def test_a_class_that_is_a_spike_is_reported():
+    X, y = labelled(FAMILIES["gaussian-full"], missing=0)
+    y[0] = 2
+    with pytest.warns(lt.CollapseWarning, match="too few rows"):
+        lt.GenerativeClassifier().fit(X, y)
+    assert not lt.GenerativeClassifier(prior="weak").fit(X, y).collapsed_
