@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from latently._core.arrays import Array, divide
+from latently._core.arrays import Array
 from latently._core.columns import Columns, find_columns, is_whole
 from latently._core.schema import Schema
 from latently._core.table import Table
@@ -19,10 +18,10 @@ from latently.distributions.gaussian.family import Gaussian
 from latently.distributions.summary import moments_by_column
 from latently.mixture.kmeans import KMeans
 from latently.mixture.mixture import Mixture
+from latently.plotting.pairs import most_telling_pair
 from latently.plotting.style import colour, finish, marker, short, title_of
 
 _MOST_POINTS = 5000
-_MOST_CANDIDATES = 12  # columns among which the best pair is sought
 _MOST_LABELS = 30
 _RADIUS_OF_95 = np.sqrt(-2 * np.log(0.05))
 
@@ -102,22 +101,7 @@ def _choose_places(points: _Points, columns: Sequence[Hashable] | None) -> list[
         raise ValueError(f"columns must name one or two number columns; got {len(places)}.")
     if len(places) <= 2:
         return places
-    values = points.values[:, places] - points.values[:, places].mean(axis=0)
-    values = divide(values, values.std(axis=0))
-    members = [values[points.clusters == k] for k in np.unique(points.clusters)]
-    means, shares = np.array([m.mean(axis=0) for m in members]), np.array([len(m) for m in members])
-
-    def overlap(subset: Sequence[int]) -> float:
-        """Bhattacharyya's bound on the rows that these columns would put in the wrong cluster."""
-        ridge = 1e-3 * np.eye(len(subset))
-        spreads = np.array([np.cov(m[:, subset].T, bias=True) + ridge for m in members])
-        pooled, apart = (spreads[:, None] + spreads) / 2, means[:, None, subset] - means[:, subset]
-        distances = np.einsum("abi,abij,abj->ab", apart, np.linalg.inv(pooled), apart)
-        roots = np.sqrt(shares * np.sqrt(np.linalg.det(spreads)))
-        return float(roots @ (np.exp(-distances / 8) / np.sqrt(np.linalg.det(pooled))) @ roots)
-
-    candidates = sorted(range(len(places)), key=lambda j: overlap([j]))[:_MOST_CANDIDATES]
-    return [places[j] for j in min(combinations(sorted(candidates), 2), key=overlap)]
+    return [places[j] for j in most_telling_pair(points.values[:, places], points.clusters)]
 
 
 def _draw_scatter(
