@@ -4,6 +4,7 @@ from ._core.errors import ColumnError as ColumnError
 from ._core.errors import ConvergenceWarning as ConvergenceWarning
 from ._core.errors import ImpossibleEvidenceError as ImpossibleEvidenceError
 from ._core.errors import TooLargeError as TooLargeError
+from ._core.partitioned.stream import Chunks as Chunks
 from .bayesnet import BayesianNetwork as BayesianNetwork
 from .classify import GenerativeClassifier as GenerativeClassifier
 from .classify import LeastSquaresClassifier as LeastSquaresClassifier

@@ -30,12 +30,18 @@ def one_of(name: str, value: Any, options: Collection[str]) -> str:
     return value
 
 
+def memory_size() -> float:
+    """The machine's memory in bytes, or infinity where the system does not tell."""
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
 def fits_in_memory(n_floats: int, what: str, advice: str) -> None:
     """Refuse work that needs more than the machine's memory."""
-    if hasattr(os, "sysconf"):
-        needed, present = 8 * n_floats, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if needed > present:
-            raise TooLargeError(
-                f"{what} would need {needed / 1e9:,.0f} GB of memory, and this machine has "
-                f"{present / 1e9:,.0f} GB. {advice}"
-            )
+    needed, present = 8 * n_floats, memory_size()
+    if needed > present:
+        raise TooLargeError(
+            f"{what} would need {needed / 1e9:,.0f} GB of memory, and this machine has "
+            f"{present / 1e9:,.0f} GB. {advice}"
+        )

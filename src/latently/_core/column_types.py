@@ -7,12 +7,19 @@ from typing import Any, Literal
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.columns import DATE_PROBLEM, Column, Columns, Labelled, is_boolean, is_whole
+from latently._core.columns import (
+    DATE_PROBLEM,
+    MOST_NUMBER_LABELS,
+    Column,
+    Columns,
+    Labelled,
+    is_boolean,
+    is_whole,
+)
 from latently._core.errors import ColumnError
 
 ColumnType = Literal["numeric", "categorical"]
 
-MOST_NUMBER_LABELS = 10
 _GLANCE = 200  # cells that settle most columns without reading the rest
 _STRAY_SHARE = 0.05
 _ROW_NUMBERS = "looks like an id: it numbers the rows"

@@ -1,9 +1,11 @@
 """Arrays and frames of any library, seen as named columns of numbers or of labels."""
 
 import datetime
+import inspect
+import os
 import sys
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
@@ -14,9 +16,12 @@ import numpy as np
 import scipy.sparse
 
 from latently._core.arrays import Array
-from latently._core.devices import as_float64, is_on_device, namespace
+from latently._core.devices import as_float64, is_on_device, namespace, to_host
 from latently._core.errors import ColumnError, listing
+from latently._core.partitioned.partitions import is_partitioned
 
+MOST_NUMBER_LABELS = 10
+_DEVICE_GLANCE = 2**16
 DATE_PROBLEM = "holds dates or times, which are neither measurements nor labels"
 
 
@@ -67,7 +72,10 @@ def is_boolean(label: Any) -> bool:
 class Columns:
     """The caller's data, which is never changed. An array's columns are named 0, 1, ..."""
 
+    may_be_streamed = False  # from its file, if a model would otherwise have to copy it
+
     def __init__(self, data: Any, *, may_be_on_device: bool = False) -> None:
+        _refuse_partitioned(data)
         self.data, self.is_on_device = data, is_on_device(data)
         if self.is_on_device:
             self.frame, self.array = None, _as_device_matrix(data, may_be_on_device)
@@ -98,7 +106,7 @@ class Columns:
         if name in self._labelled:
             return self._labelled[name]
         if self.is_on_device:
-            raise TypeError("On a device, every column must be modelled, and as a measurement.")
+            return _glance_on_device(self.array, name)
         if self.frame is not None:
             column = _read_series(name, self.frame.get_column(name))
         elif self.array is not None:
@@ -129,6 +137,30 @@ def find_columns(names: Any, present: tuple[Hashable, ...], setting: str) -> lis
     return found
 
 
+def _refuse_partitioned(data: Any) -> None:
+    if is_partitioned(data):
+        raise TypeError(
+            "This model, or this method of it, needs its data in memory, and cannot take Chunks or "
+            "a Dask collection."
+        )
+    if isinstance(data, Iterator | os.PathLike) or inspect.isfunction(data):
+        raise TypeError(
+            f"X must be a table; got {type(data).__name__}. To fit to Parquet files, or to the "
+            "tables that a function yields, pass lt.Chunks(source)."
+        )
+
+
+def _glance_on_device(array: Any, place: int) -> Array:
+    """Enough of a column to show that it holds measurements, as each one on a device must."""
+    glance = to_host(array[: min(array.shape[0], _DEVICE_GLANCE), place])
+    if is_whole(glance) and len(np.unique(glance)) <= MOST_NUMBER_LABELS:
+        raise TypeError(
+            f"Column {place} looks like labels, which cannot be modelled on a device. If it holds "
+            f"measurements, say so with numeric=[{place}]."
+        )
+    return glance
+
+
 def _as_frame(data: Any) -> nw.DataFrame[Any] | None:
     if nw.dependencies.is_pandas_dataframe(data) and not data.columns.is_unique:
         repeated = [name for name, count in Counter(data.columns).items() if count > 1]
@@ -137,7 +169,9 @@ def _as_frame(data: Any) -> nw.DataFrame[Any] | None:
         data = sys.modules["pyarrow"].table(data)
     wrapped = nw.from_native(data, allow_series=True, pass_through=True)
     if isinstance(wrapped, nw.LazyFrame):
-        raise TypeError("X is a lazy frame. Collect it first.")
+        raise TypeError(
+            "X is a lazy frame. Collect it first, or stream it: lt.Chunks(X.collect_batches)."
+        )
     if isinstance(wrapped, nw.Series):
         return (wrapped if wrapped.name is not None else wrapped.alias("x")).to_frame()
     return wrapped if isinstance(wrapped, nw.DataFrame) else None

@@ -1,16 +1,22 @@
 """What every estimator shares: reading its input, and reporting its columns."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
-from latently._core.arrays import Seed, generator
+from latently._core.arrays import Array, Seed, generator
 from latently._core.checks import one_of
 from latently._core.columns import Columns
-from latently._core.devices import is_on_device, namespace
+from latently._core.devices import namespace
+from latently._core.partitioned.methods import extend_to_partitions
+from latently._core.partitioned.partitions import is_partitioned, starts_of
+from latently._core.partitioned.stream import Chunks, is_large_memory_map
+from latently._core.partitioned.survey import PartitionedColumns
+from latently._core.partitioned.table import PartitionedTable, counting_from
 from latently._core.schema import Schema
 from latently._core.table import Block, Table, read_weights
 from latently._core.workers import Workers
@@ -21,6 +27,11 @@ class TableEstimator(BaseEstimator):
 
     _schema: Schema
     _runs_on_devices: ClassVar[bool] = False
+    _fits_partitions: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        extend_to_partitions(cls)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_schema" in vars(self)
@@ -41,7 +52,12 @@ class TableEstimator(BaseEstimator):
         )
 
     def _columns(self, X: Any) -> Columns:
-        return Columns(X, may_be_on_device=self._runs_on_devices)
+        """The data, wherever this estimator allows it to lie."""
+        if self._fits_partitions and is_partitioned(X):
+            return PartitionedColumns(X, getattr(self, "ignore", None))
+        columns = Columns(X, may_be_on_device=self._runs_on_devices)
+        columns.may_be_streamed = self._fits_partitions and is_large_memory_map(X)
+        return columns
 
     def _modelled_columns(self, columns: Columns) -> tuple[Hashable, ...]:
         """The columns that the `ignore` setting leaves."""
@@ -61,6 +77,10 @@ class TableEstimator(BaseEstimator):
         scan: bool = True,
     ) -> Table:
         """Without `scan`, which costs a pass, call `_scan` if a result comes out not finite."""
+        if columns.may_be_streamed and not schema.takes_as_is(columns, type(self).__name__):
+            columns = PartitionedColumns(Chunks(columns.data))
+        if isinstance(columns, PartitionedColumns):
+            return self._read_partitions(schema, columns, sample_weight)
         handle_unknown = getattr(self, "handle_unknown", "error")
         lenient = one_of("handle_unknown", handle_unknown, ("error", "missing")) == "missing"
         values = schema.among(columns, reserved).encode(columns, type(self).__name__, lenient)
@@ -69,9 +89,36 @@ class TableEstimator(BaseEstimator):
             self._scan(table)
         return table
 
+    def _read_partitions(
+        self,
+        schema: Schema,
+        columns: PartitionedColumns,
+        sample_weight: Any,
+        y: Any = None,
+        read_targets: Callable[[dict[str, Any]], Array] | None = None,
+    ) -> PartitionedTable:
+        """Each partition is encoded and checked where it lies."""
+        columns.refuse_uncounted(schema)
+        pieces, lengths = columns.with_values(sample_weight=sample_weight, y=y)
+        reader = clone(self)
+
+        def read(piece: dict[str, Any], first_row: int) -> Table:
+            with counting_from(first_row):
+                table = reader._read(schema, Columns(piece["X"]))
+                targets = read_targets and read_targets(piece)
+            weights = read_weights(piece.get("sample_weight"), len(table), first_row)
+            return replace(table, weights=weights, targets=targets)
+
+        parts = pieces.map(read, starts_of(lengths)[:-1])
+        return PartitionedTable.of(schema, parts.keep(8 * columns.n_rows * len(schema.names)))
+
     def _scan(self, table: Table) -> None:
         """Name the first cell that is infinite, or missing where the model needs it."""
-        if table.schema.scan(table.values) and not self.__sklearn_tags__().input_tags.allow_nan:
+        if isinstance(table, PartitionedTable) or not table.schema.scan(table.values):
+            return
+        if not table.is_in_memory:
+            table.refuse_cells(np.isnan, "a model on a device needs every cell")
+        if not self.__sklearn_tags__().input_tags.allow_nan:
             need = (
                 f"{type(self).__name__} needs every cell. Fill gaps with a mixture's impute first"
             )
@@ -80,11 +127,12 @@ class TableEstimator(BaseEstimator):
     def _gather_rows(self, function: Callable[[Block], Any], blocks: Sequence[Block]) -> Any:
         """The function's rows for every block, in one array that lies where the blocks do."""
         with Workers(getattr(self, "n_jobs", None)) as workers:
+            if hasattr(blocks, "fold"):
+                pieces = workers.map(function, blocks)
+                return pieces[0] if len(pieces) == 1 else namespace(pieces[0]).concat(pieces)
             if len(blocks) == 1:
                 return function(blocks[0])
             first = function(blocks[0])
-            if is_on_device(first):
-                return namespace(first).concat([first, *map(function, blocks[1:])])
             last = blocks[-1]
             out = np.empty((last.rows.stop, *first.shape[1:]), first.dtype)
             out[: len(first)], out[last.rows] = first, function(last)

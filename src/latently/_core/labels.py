@@ -6,6 +6,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.columns import Columns, Labelled, as_labelled, is_boolean
+from latently._core.devices import beside, is_on_device, namespace, to_host
 from latently._core.errors import listing
 from latently._core.schema import label_array, sorted_labels
 
@@ -13,7 +14,7 @@ from latently._core.schema import label_array, sorted_labels
 def _read(labels: Any) -> tuple[Labelled, list[Any]]:
     if isinstance(labels, str):
         raise ValueError(f"labels takes a value a row, as in X[{labels!r}], not a name.")
-    columns = Columns(labels)
+    columns = Columns(to_host(labels) if is_on_device(labels) else labels)
     if len(columns.names) != 1:
         raise ValueError(f"labels must be one column; got {len(columns.names)}.")
     column = as_labelled(columns[columns.names[0]])
@@ -33,6 +34,13 @@ def count_classes(labels: Any) -> int:
     if has_parts(labels):
         labels = [label for part in labels if part is not None for label in part]
     return len(_read(labels)[1])
+
+
+def labels_at(names: Array, codes: Any) -> Any:
+    """The name of each code, where the codes lie. Text can lie on the host only."""
+    if not is_on_device(codes) or names.dtype.kind not in "biuf":
+        return names[to_host(codes)]
+    return namespace(codes).take(beside(codes, names), codes)
 
 
 def read_labels(

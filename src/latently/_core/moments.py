@@ -25,10 +25,14 @@ class Moments:
         _merge(*merged._jointly(), *other._jointly())
         return merged
 
+    def __mul__(self, factor: float) -> "Moments":
+        """The moments of the same rows, each with its weight times `factor`."""
+        return Moments(self.weight * factor, self.mean, self.scatter * factor)
+
     def _jointly(self) -> tuple[Array, Array, Array]:
         """Views in which moments by column are K * d components of one column each."""
         count = self.weight.size
-        size = self.mean.size // count
+        size = self.mean.size // max(count, 1)
         return (
             self.weight.reshape(count),
             self.mean.reshape(count, size),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from latently._core import simd
+from latently._core import portable, simd
 from latently._core.arrays import Array
 from latently._core.jit import compiled, inlined
 from latently._core.simd import LANES, lanes_last
@@ -33,8 +33,8 @@ NO_FILLS = Fills(np.empty(0, np.intp), np.empty((0, 2), np.intp), np.empty((0, 0
 
 
 def has_gaps(X: Array) -> bool:
-    """Whether any cell is NaN."""
-    return bool(np.count_nonzero(np.isnan(X)))
+    """Whether any cell is NaN. On a device none is, as the input path refuses them."""
+    return isinstance(X, np.ndarray) and bool(np.count_nonzero(np.isnan(X)))
 
 
 def partial_gaps(X: Array) -> Array:
@@ -57,6 +57,8 @@ def scaled_norms(
 
     If `gappy`, NaN cells add nothing.
     """
+    if not isinstance(X, np.ndarray):
+        return portable.scaled_norms(X, centres, scales, offsets, factor)
     out = np.empty((len(centres), len(X)))
     _scaled_norms(rows_innermost(X), gappy, centres, scales, offsets, factor, out)
     return out.T
@@ -69,6 +71,8 @@ def whitened_norms(
 
     `whiteners` are lower triangular, with rows of zeros up to a multiple of `TILE`.
     """
+    if not isinstance(X, np.ndarray):
+        return portable.whitened_norms(X, centres, whiteners, offsets, factor)
     out = np.empty((len(centres), len(X)))
     tile = np.empty((X.shape[1], LANES))
     _whitened_norms(rows_innermost(X), *fills, centres, whiteners, offsets, factor, tile, out)
@@ -82,6 +86,8 @@ def column_scatter(
 
     `guesses` (K, d) of the means save a pass over the block when they are near.
     """
+    if not isinstance(X, np.ndarray):
+        return portable.column_scatter(X, weights)
     means = guesses.copy()
     totals, squares = np.empty((2, *means.shape))
     active = np.empty(len(X) // LANES + 1, np.intp)
@@ -92,6 +98,8 @@ def column_scatter(
 
 def scatter(X: Array, weights: Array, guesses: Array, fills: Fills) -> tuple[Array, Array, Array]:
     """Weight (K,), mean (K, d) and centred scatter matrix (K, d, d) under `weights` (n, K)."""
+    if not isinstance(X, np.ndarray):
+        return portable.scatter(X, weights)
     rows, means = lanes_last(X), lanes_last(guesses)
     n_components, n_columns = guesses.shape
     totals, scatters = np.empty(n_components), np.zeros((n_components, n_columns, n_columns))

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.devices import to_host
 
 
 def weighted_total(by_row: Array, weights: Array | None) -> float:
     """The weighted sum, to which a row of weight zero adds nothing even if it is impossible."""
+    by_row = to_host(by_row)
     return float(by_row.sum() if weights is None else np.where(weights > 0, by_row, 0) @ weights)
 
 
@@ -48,7 +50,7 @@ class RowScores:
     def _total(self, X: Any, sample_weight: Any, as_counts: bool = False) -> tuple[float, float]:
         by_row, weights = self._weighed_rows(X, sample_weight)
         if weights is None:
-            return weighted_total(by_row, None), len(by_row)
+            return weighted_total(by_row, None), by_row.shape[0]
         if as_counts and weights.sum() < 1.5 < np.count_nonzero(weights):
             raise ValueError(
                 f"The weights sum to {weights.sum():.3g}, but BIC and AIC take them as counts of "

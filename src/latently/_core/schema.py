@@ -9,7 +9,7 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.column_types import ColumnType, as_numbers
 from latently._core.columns import Columns, Labelled, as_labelled, is_boolean
-from latently._core.devices import is_on_device, namespace, to_host
+from latently._core.devices import beside, is_on_device, namespace, to_host
 from latently._core.errors import ColumnError, listing
 
 LARGEST_NUMBER = 1e140  # so that sums of squares cannot overflow
@@ -98,11 +98,22 @@ class Schema:
             f"{len(self.input_names)} features as input.{hint}"
         )
 
+    def takes_as_is(self, columns: Columns, owner: str) -> bool:
+        """Whether the data needs no encoding, and so no copy."""
+        is_plain = columns.matrix is not None and not self.categories
+        return is_plain and tuple(self.locate(columns, owner)) == columns.names
+
     def encode(self, columns: Columns, owner: str, unknown_is_missing: bool = False) -> Array:
         """The modelled columns as floats (n, d), with NaN where missing. Copies at most once."""
         sources = self.locate(columns, owner)
-        if columns.matrix is not None and not self.categories and tuple(sources) == columns.names:
+        if self.takes_as_is(columns, owner):
+            assert columns.matrix is not None
             return columns.matrix
+        if columns.is_on_device:
+            if self.categories:
+                raise TypeError("Columns of labels cannot be modelled on a device.")
+            matrix = columns.matrix
+            return namespace(matrix).take(matrix, beside(matrix, sources), axis=1)
         single = not self.categories and all(
             getattr(columns[source], "dtype", None) == np.float32 for source in sources
         )

@@ -1,6 +1,6 @@
 """What estimators of sequences share: reading them, and handing back imputations."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -12,6 +12,8 @@ from latently._core.arrays import Array
 from latently._core.clock import Clock
 from latently._core.columns import Columns
 from latently._core.estimator import TableEstimator
+from latently._core.partitioned.arranged import PartitionedSequences
+from latently._core.partitioned.partitions import Partitions, Result, is_partitioned
 from latently._core.sequences import (
     Arrangement,
     Sequences,
@@ -42,6 +44,20 @@ class Steps:
     arrangement: Arrangement
     given: Sequences
 
+    @property
+    def is_partitioned(self) -> bool:
+        """Whether the steps lie in partitions, and can be reached through `map` alone."""
+        return not self.table.is_in_memory
+
+    def map(self, function: Callable[["Steps", dict[str, Any]], Result]) -> Partitions[Result]:
+        """Of partitioned steps: the result for each one's own steps and arguments, held ready."""
+        given: Any = self.given
+        results = given.map(
+            lambda own, arguments, table: function(Steps(table, own.arrangement, own), arguments),
+            self.table.parts,
+        )
+        return results.keep(8 * len(self.table) * len(self.table.schema.names))
+
 
 class SequenceEstimator(TableEstimator):
     """An estimator of sequences. Columns named as `sequence_ids` or `times` are remembered."""
@@ -58,28 +74,34 @@ class SequenceEstimator(TableEstimator):
         """Refuse values that the fitted model cannot take."""
 
     def _open_for_fit(
-        self, X: Any, sequence_ids: Any, times: Any, y: Any = None
+        self, X: Any, sequence_ids: Any, times: Any, y: Any = None, **by_row: Any
     ) -> tuple[Sequences, list[Hashable], Timing]:
         """The sequences, the columns to model, and what `_publish` should keep as `_timing`."""
-        given = read_sequences(X, sequence_ids, times, one_column=self._one_column)
+        given: Any
+        if self._fits_partitions and is_partitioned(X):
+            ignored = getattr(self, "ignore", None)
+            given = PartitionedSequences(
+                X, ignored, sequence_ids=sequence_ids, times=times, **by_row
+            )
+        else:
+            given = read_sequences(X, sequence_ids, times, one_column=self._one_column)
         given.refuse_lengths(y)
         names = [n for n in self._modelled_columns(given.columns) if n not in given.reserved]
         if not names:
             raise ValueError("No column is left to model beside the ids and times.")
         id_column, time_column = (
-            (name if name in index_names(X) else given.columns.find(name, "")[0])
+            (name if name in index_names(given.columns.data) else given.columns.find(name, "")[0])
             if names_a_column(name)
             else None
             for name in (sequence_ids, times)
         )
         order = given.arrangement
-        had_ids, had_times = len(order.ids or ()) > 1, times is not None and order.steps is not None
+        had_ids, had_times = len(order.ids or ()) > 1, times is not None and given.has_moved_rows
         return given, names, Timing(id_column, time_column, order.clock, had_ids, had_times)
 
     def _in_order(self, rows: Table, given: Sequences) -> Steps:
         """The steps, from the rows as `_read` gives them."""
-        table = replace(rows, values=given.arrangement.lay_out(rows.values))
-        return Steps(table, given.arrangement, given)
+        return Steps(given.lay_out(rows), given.arrangement, given)
 
     def _read_steps(
         self, X: Any, sequence_ids: Any = None, times: Any = None, past: Any = None

@@ -16,6 +16,8 @@ from latently._core.column_types import with_time_advice
 from latently._core.columns import Columns
 from latently._core.errors import ColumnError
 from latently._core.labels import has_parts
+from latently._core.rows import joined_rows
+from latently._core.table import Table
 
 _FEW = 5
 _MOST_STEPS_A_ROW = 100  # a grid that is emptier than this is taken for irregular spacing
@@ -120,6 +122,15 @@ class Sequences:
     reserved: tuple[Hashable, ...]  # the columns that hold ids and times
     parts: list[Any] | None  # the caller's list, if they gave one
 
+    @property
+    def has_moved_rows(self) -> bool:
+        """Whether the rows were reordered, or steps were skipped."""
+        return self.arrangement.steps is not None
+
+    def lay_out(self, rows: Table) -> Table:
+        """The table of steps, in which skipped ones are blank."""
+        return replace(rows, values=self.arrangement.lay_out(rows.values))
+
     def joined(self, values: Any) -> Any:
         """A value a row, which may have come as a list with a part for each sequence."""
         if self.parts is None or not has_parts(values):
@@ -134,7 +145,7 @@ class Sequences:
 
     def named_by(self, column: Hashable) -> "Sequences":
         """A list of sequences, with the id that each holds in this column, if those differ."""
-        owners, ids = _read_ids(self.columns, column)
+        owners, ids = read_ids(self.columns, column)
         firsts = [ids[owner] for owner in owners[np.asarray(self.arrangement.pieces)[:-1]]]
         distinct = len(set(firsts)) == len(firsts)
         return (
@@ -194,7 +205,7 @@ def read_sequences(
     )
     ids = None
     if sequence_ids is not None:
-        owners, ids = _read_ids(columns, sequence_ids)
+        owners, ids = read_ids(columns, sequence_ids)
     if times is not None:
         arrangement = _on_grid(*_values(columns, times, "times"), owners, clock)
     elif owners is None:
@@ -254,20 +265,8 @@ def _concatenated(parts: list[Any]) -> tuple[Columns, list[int]]:
     for place, part in enumerate(read):
         if set(part.names) != set(first.names) or (part.frame is None) != (first.frame is None):
             raise ValueError(f"Sequence {place} does not have the columns of sequence 0.")
-    arrays = [part.array for part in read if part.array is not None]
-    if arrays:
-        plain = (
-            all(array.dtype.kind in "fiu" for array in arrays)
-            or len({a.dtype.kind for a in arrays}) == 1
-        )
-        return Columns(np.concatenate(arrays, dtype=None if plain else object)), lengths
-    natives = [part.frame.to_native() for part in read if part.frame is not None]
-    library = nw.get_native_namespace(nw.from_native(natives[0]))
-    if library.__name__ == "polars":
-        return Columns(library.concat(natives, how="diagonal_relaxed")), lengths
-    if library.__name__ == "pyarrow":
-        return Columns(library.concat_tables(natives, promote_options="permissive")), lengths
-    return Columns(library.concat(natives)), lengths
+    tables = [part.array if part.frame is None else part.frame.to_native() for part in read]
+    return Columns(joined_rows(tables)), lengths
 
 
 def _values(columns: Columns, given: Any, setting: str) -> tuple[Hashable, Any]:
@@ -293,7 +292,7 @@ def _values(columns: Columns, given: Any, setting: str) -> tuple[Hashable, Any]:
     return name, given
 
 
-def _read_ids(columns: Columns, given: Any) -> tuple[Array, list[Any]]:
+def read_ids(columns: Columns, given: Any) -> tuple[Array, list[Any]]:
     """Each row's sequence, numbered in order of first appearance, and each sequence's id."""
     import pandas as pd
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latently._core import simd
+from latently._core import portable, simd
 from latently._core.arrays import Array
 from latently._core.jit import compiled
 from latently._core.quadratic import rows_innermost
@@ -24,6 +24,8 @@ def softmax(log_densities: Array, log_priors: Array, weights: Array | None = Non
 
     A row that is impossible under every component gets zeros, and minus infinity.
     """
+    if not isinstance(log_densities, np.ndarray):
+        return Posterior(*portable.softmax(log_densities, log_priors, weights))
     values = rows_innermost(log_densities)
     n_components, n_rows = values.shape
     work, counts = np.empty((2, padded(n_rows))), np.empty(n_components)

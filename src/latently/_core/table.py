@@ -10,8 +10,10 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.devices import as_float64, beside, is_on_device, namespace, to_host
 from latently._core.errors import ColumnError
+from latently._core.partitioned.partitions import Held, Merge, Partitions
 from latently._core.schema import Schema
 from latently._core.transpose import fortran_copy
+from latently._core.workers import Workers
 
 _BLOCK_CELLS = 2**18  # of data and of results a block, so that both stay in cache
 DEVICE_BLOCK_CELLS = 2**26
@@ -30,7 +32,10 @@ class Block(NamedTuple):
     @property
     def row_weights(self) -> Array:
         """The weights, which are ones if none were given."""
-        return np.ones(len(self.X)) if self.weights is None else self.weights
+        if self.weights is not None:
+            return self.weights
+        xp = namespace(self.X)
+        return xp.ones(self.X.shape[0], dtype=xp.float64, device=self.X.device)
 
 
 @dataclass(frozen=True)
@@ -42,14 +47,38 @@ class Table:
     weights: Array | None = None
     places: Sequence[int] | None = None  # the columns of `values` that count, if not all
     targets: Array | None = None  # of a supervised model, with the row on the first axis
+    earlier_range: Array | None = None  # (2, d): of the batches before this one, in `partial_fit`
 
     @classmethod
     def empty(cls, schema: Schema) -> "Table":
         """A table of no rows."""
         return cls(schema, np.empty((0, len(schema.names))))
 
+    @classmethod
+    def joined(cls, tables: Sequence["Table"]) -> "Table":
+        """Tables in memory, of the same columns, end to end."""
+        fields = zip(*((t.values, t.weights, t.targets) for t in tables), strict=True)
+        values, weights, targets = (None if f[0] is None else np.concatenate(f) for f in fields)
+        assert values is not None
+        return replace(tables[0], values=values, weights=weights, targets=targets)
+
     def __len__(self) -> int:
         return self.values.shape[0]
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether `values` is a NumPy array, as opposed to lying on a device or in partitions."""
+        return isinstance(self.values, np.ndarray)
+
+    @property
+    def parts(self) -> Partitions["Table"]:
+        """The tables that make this one up."""
+        return Held([self])
+
+    @property
+    def part_rows(self) -> list[slice]:
+        """The rows that each of `parts` has."""
+        return [slice(0, len(self))]
 
     @property
     def total_weight(self) -> float:
@@ -68,7 +97,20 @@ class Table:
     def take(self, rows: Array) -> "Table":
         """A copy of some of the rows, on the host."""
         weights, targets = _part(self.weights, rows), _part(self.targets, rows)
-        return replace(self, values=self._on_host(rows), weights=weights, targets=targets)
+        return replace(self, values=to_host(self._rows(rows)), weights=weights, targets=targets)
+
+    def without_weightless(self) -> "Table":
+        """The rows that have any weight."""
+        if self.weights is None or self.weights.all():
+            return self
+        rows = np.flatnonzero(self.weights)
+        values, targets = self._rows(rows), _part(self.targets, rows)
+        return replace(self, values=values, weights=self.weights[rows], targets=targets)
+
+    def distinct(self, place: int) -> Array:
+        """The values in a column, in order."""
+        values = np.unique(self.select([place]).read())
+        return values[~np.isnan(values)]
 
     def without_labels_absent_from(self, other: "Table") -> "Table":
         """A copy with the labels that `other` lacks missing: no fit to it could score them."""
@@ -80,18 +122,15 @@ class Table:
 
     def read(self, rows: slice | Array = slice(None)) -> Array:
         """A fresh copy of some rows on the host, laid out as in a block."""
-        values = self._on_host(rows)
-        return fortran_copy(values if self.places is None else values[:, self.places])
+        values = self._rows(rows)
+        if self.places is not None:
+            values = _take(values, np.asarray(self.places), axis=1)
+        return fortran_copy(to_host(values))
 
-    def _on_host(self, rows: slice | Array) -> Array:
-        if not is_on_device(self.values):
-            return self.values[rows]
+    def _rows(self, rows: slice | Array) -> Array:
         if isinstance(rows, slice):
-            return to_host(self.values[slice(*rows.indices(len(self))), :])
-        places = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return to_host(
-            namespace(self.values).take(self.values, beside(self.values, places), axis=0)
-        )
+            return self.values[slice(*rows.indices(len(self))), :]
+        return _take(self.values, np.flatnonzero(rows) if rows.dtype == bool else rows, axis=0)
 
     def blocks(self, results_per_row: int = 0) -> Sequence[Block]:
         """The rows in blocks, which depend on the shape of the work and on nothing else."""
@@ -112,24 +151,34 @@ class Table:
 
     def refuse_cells(self, is_wrong: Callable[[Array], Array], need: str) -> None:
         """Name the first cell for which `is_wrong` holds, and say what is needed instead."""
-        for block in self.blocks():
+        names = self.schema.names
+
+        def first_wrong(block: Block) -> list[ColumnError]:
             cells = to_host(block.X)
             wrong = is_wrong(cells)
-            if wrong.any():
-                row, place = np.argwhere(wrong)[0]
-                value, row = cells[row, place], block.rows.start + row
-                found = "is missing (NaN)" if np.isnan(value) else f"holds {value:g}"
-                raise ColumnError(self.schema.names[place], f"{found}, but {need}", row=row)
+            if not wrong.any():
+                return []
+            row, place = np.argwhere(wrong)[0]
+            value, row = cells[row, place], block.rows.start + row
+            found = "is missing (NaN)" if np.isnan(value) else f"holds {value:g}"
+            return [ColumnError(names[place], f"{found}, but {need}", row=row)]
+
+        if errors := Workers(1).fold(first_wrong, self.blocks(), lambda a, b: a or b):
+            raise errors[0]
 
     def refuse_empty_columns(self) -> None:
         """Name the first column that has no value to learn from."""
+        if (empty := self._empty_columns()).any():
+            raise ColumnError(self.schema.names[np.argmax(empty)], "has no values", ("ignore",))
+
+    def _empty_columns(self) -> Array:
         empty = np.ones(len(self.schema.names), dtype=bool)
         for block in self.blocks():
             xp = namespace(block.X)
             empty &= to_host(xp.all(xp.isnan(block.X), axis=0))
             if not empty.any():
-                return
-        raise ColumnError(self.schema.names[np.argmax(empty)], "has no values", ("ignore",))
+                break
+        return empty
 
 
 def row_spans(n_rows: int, width: int, cells: int = _BLOCK_CELLS) -> list[slice]:
@@ -186,21 +235,28 @@ class _DeviceBlocks(_Blocks):
 
     def _read(self, rows: slice) -> Array:
         values, places = self._table.values[rows, :], self._table.places
-        if places is not None:
-            values = namespace(values).take(values, beside(values, places), axis=1)
-        return as_float64(values)
+        return as_float64(values if places is None else _take(values, np.asarray(places), axis=1))
 
-    def fold(self, function: Callable[[Block], Any], merge: Callable[[Any, Any], Any]) -> Any:
+    def fold(self, function: Callable[[Block], Any], merge: Merge, workers: Workers) -> Any:
         """On the caller's thread, whose device and stream are the ones meant."""
         return functools.reduce(merge, map(function, self))
+
+
+def _take(values: Array, places: Array, axis: int) -> Array:
+    if is_on_device(values):
+        return namespace(values).take(values, beside(values, places), axis=axis)
+    return values[:, places] if axis else values[places]
 
 
 def _part(values: Array | None, rows: slice | Array) -> Array | None:
     return None if values is None else values[rows, ...]
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
-    """Checked row weights. A weight of 2 means the same as the row given twice."""
+def read_weights(sample_weight: Any, n_rows: int, first_row: int | None = None) -> Array | None:
+    """Checked row weights. A weight of 2 means the same as the row given twice.
+
+    `first_row` says that these are one partition's, and where it begins.
+    """
     if sample_weight is None:
         return None
     if isinstance(sample_weight, str):
@@ -216,8 +272,9 @@ def read_weights(sample_weight: Any, n_rows: int) -> Array | None:
     if wrong.any():
         row = int(np.argmax(wrong))
         raise ValueError(
-            f"sample_weight must be finite and not negative; row {row} has {weights[row]:g}."
+            "sample_weight must be finite and not negative; "
+            f"row {row + (first_row or 0)} has {weights[row]:g}."
         )
-    if not weights.any():
+    if first_row is None and not weights.any():
         raise ValueError("sample_weight is zero for every row.")
     return weights

@@ -95,10 +95,10 @@ class Workers:
     ) -> Result:
         """The function's results merged from left to right, each as soon as its turn comes.
 
-        Items that lie elsewhere, such as on a device, bring a `fold` of their own.
+        Items that lie elsewhere, on a device or in partitions, bring a `fold` of their own.
         """
         if hasattr(items, "fold"):
-            return items.fold(function, merge)
+            return items.fold(function, merge, self)
         helpers = min(self.count, len(items)) - 1
         if helpers < 1:
             return functools.reduce(merge, map(function, items))

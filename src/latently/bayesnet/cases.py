@@ -7,8 +7,15 @@ from typing import Any, Self
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.column_types import MOST_NUMBER_LABELS, infer_type
-from latently._core.columns import Column, Columns, Labelled, as_labelled, is_boolean
+from latently._core.column_types import infer_type
+from latently._core.columns import (
+    MOST_NUMBER_LABELS,
+    Column,
+    Columns,
+    Labelled,
+    as_labelled,
+    is_boolean,
+)
 from latently._core.errors import ColumnError, listing
 from latently._core.schema import Schema, label_array, sorted_labels
 from latently._core.table import Table

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import operator
 from collections.abc import Collection, Mapping
 from typing import Any, Self
 
@@ -10,6 +11,8 @@ from scipy.special import xlogy
 
 from latently._core.arrays import Array
 from latently._core.errors import ImpossibleEvidenceError, listing
+from latently._core.partitioned.partitions import Partitions
+from latently._core.workers import Workers
 from latently.bayesnet.batch import Batch, refuse_impossible
 from latently.bayesnet.cases import Cases
 from latently.bayesnet.exact import Inference
@@ -86,18 +89,39 @@ class TableProblem(EMProblem[Array]):
         complete = cases.take(np.flatnonzero(~is_gappy)) if is_gappy.any() else cases
         self._complete_counts = count_cells(graph, complete)
         self._set_gappy(cases.take(np.flatnonzero(is_gappy)))
+        self.has_gaps = bool(is_gappy.any())
         self._seen_counts = self._complete_counts + count_cells(graph, self._gappy)
         for variable in held:
             if self._seen_counts[graph.cell_spans[variable]][given[variable] == 0].any():
                 raise ImpossibleEvidenceError(
                     f"The fixed table of {graph.names[variable]!r} gives probability zero to rows."
                 )
-        # Nothing tells the rows of these tables apart at first, so they need a random start.
+        self._find_unseen()
+
+    def _find_unseen(self) -> None:
+        """Nothing tells the rows of these tables apart at first, so they need a random start."""
         self._unseen = [
             variable
-            for variable, span in enumerate(graph.cell_spans)
-            if variable not in given and not self._seen_counts[span].any()
+            for variable, span in enumerate(self._graph.cell_spans)
+            if variable not in self._given and not self._seen_counts[span].any()
         ]
+
+    def share_among(self, parts: Partitions[Any]) -> None:
+        """Take the cases of these problems in place of this one's own, which are a sample."""
+
+        def totals(part: TableProblem, _: Any) -> tuple[Any, ...]:
+            return part._seen_counts, part._weight, part.n_rows, part.has_gaps
+
+        def merge(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
+            return tuple(map(operator.add, left, right))
+
+        self._seen_counts, self._weight, self.n_rows, gaps = parts.fold(totals, merge, Workers(1))
+        self.has_gaps = bool(gaps)
+        if self.has_gaps:
+            self.parts = parts
+        else:
+            self._complete_counts = self._seen_counts
+        self._find_unseen()
 
     def _set_gappy(self, cases: Cases) -> None:
         self._gappy, self.blocks = cases, [None, *self._batch.spans(len(cases))]
@@ -137,25 +161,33 @@ class TableProblem(EMProblem[Array]):
     def _normalised(self, weights: Array, like: Array) -> Array:
         return np.where(self._is_held, like, normalise_rows(weights, self._lengths))
 
+    def softened(self, params: Array) -> Array:
+        """The tables with a chance for what they rule out, so that no new case is impossible."""
+        return params if params.all() else self._normalised(params + 1e-9, params)
+
     def log_prior(self, params: Array) -> float:
         return self._log_normaliser + float(xlogy(self._pseudo_counts, params).sum())
 
     def to_coordinates(self, params: Array) -> Array | None:
-        return np.sqrt(params) if len(self._gappy) else None
+        return np.sqrt(params) if self.has_gaps else None
 
     def from_coordinates(self, coordinates: Array, like: Array) -> Array:
         return self._normalised(coordinates**2, like)
 
+    @property
+    def _is_scouted(self) -> bool:
+        least = 0 if self.parts is not None else 2 * _SCOUT_CASES
+        return bool(self._unseen) and len(self._gappy) > least
+
     def subsample(self, rng: np.random.Generator) -> Self:
-        if not self._unseen or len(self._gappy) <= 2 * _SCOUT_CASES:
+        if not self._is_scouted:
             return self
         total = self._gappy.weights.sum()
         draws = rng.multinomial(_SCOUT_CASES, self._gappy.weights / total)
         chosen, scout = self._gappy.take(np.flatnonzero(draws)), copy.copy(self)
         scout._set_gappy(Cases(chosen.codes, draws[draws > 0] * total / _SCOUT_CASES, chosen.rows))
+        scout.n_rows, scout.parts = len(chosen), None
         return scout
 
     def adopt(self, params: Array) -> Array:
-        if not self._unseen or len(self._gappy) <= 2 * _SCOUT_CASES:
-            return params
-        return self._normalised(params + _SOFTENING, params)
+        return self._normalised(params + _SOFTENING, params) if self._is_scouted else params

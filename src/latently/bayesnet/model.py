@@ -1,7 +1,9 @@
 """The Bayesian network estimator."""
 
 import warnings
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -12,10 +14,11 @@ from latently._core.columns import Columns
 from latently._core.errors import listing
 from latently._core.progress import progress
 from latently._core.schema import Schema
+from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.bayesnet import settings
 from latently.bayesnet.base import schema_for
-from latently.bayesnet.cases import Cases, find_sources
+from latently.bayesnet.cases import Cases, find_sources, schema_of
 from latently.bayesnet.exact import Evidence, Inference
 from latently.bayesnet.graph import Graph
 from latently.bayesnet.learning import TableProblem
@@ -25,8 +28,11 @@ from latently.bayesnet.scores import CRITERIA, Criterion, Scorer
 from latently.bayesnet.structure import SEARCHES, Search, score_graph
 from latently.inference.em import MAX_ITER, em
 from latently.inference.settings import diagnostics_of, em_settings
+from latently.inference.stepwise import learn_batch
 
 Edges: TypeAlias = Iterable[tuple[Hashable, Hashable]] | None
+
+_SAMPLE_ROWS = 8000
 
 
 class BayesianNetwork(NetworkRows):
@@ -95,6 +101,8 @@ class BayesianNetwork(NetworkRows):
     >>> net.impute(days).loc[9, "grass"]
     'wet'
     """
+
+    _fits_partitions = True
 
     def __init__(
         self,
@@ -191,7 +199,7 @@ class BayesianNetwork(NetworkRows):
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Learn the tables, and the edges too if none are given. `y` is ignored."""
-        columns, start = Columns(X), settings.Start.read(self.init)
+        columns, start = self._columns(X), settings.Start.read(self.init)
         held_names = start.held(self.fixed)
         if self.warm_start and self.__sklearn_is_fitted__():
             last = self._current()
@@ -205,26 +213,67 @@ class BayesianNetwork(NetworkRows):
                 columns, modelled, start.states, hidden, self.categorical
             )
             schema = _fitted_schema(vocabulary, columns, sources)
-        cases = self._read_cases(vocabulary, columns, sources, sample_weight)[1]
-        cases = cases.distinct([len(labels) for labels in vocabulary.labels])
+        table = self._read(schema_of(vocabulary, columns, sources), columns, sample_weight)
+        read = _case_reader(vocabulary, sources)
+        if not table.is_in_memory and settings.given_graph(vocabulary, self.edges, start) is None:
+            raise TypeError("Learning the edges needs the data in memory. Give edges, or a sample.")
+        cases = read(table if table.is_in_memory else _sample_of(table))
         graph = self._graph(vocabulary, start, cases)
         given = {vocabulary.variable(name): table for name, table in start.tables.items()}
         given = {v: vocabulary.checked_table(graph, v, table) for v, table in given.items()}
         held = set(map(vocabulary.variable, held_names))
+        inference, prior = Inference(graph), self.prior
+        problem = TableProblem(inference, cases, prior, given, held)
+        if not table.is_in_memory:
+            parts = table.without_weightless().parts.map(
+                lambda part: TableProblem(Inference(graph), read(part), prior, given, held)
+            )
+            problem.share_among(parts.keep(4 * len(table) * len(graph)))
         self._warn_of_guesses(graph, cases, given)
-        inference = Inference(graph)
-        problem = TableProblem(inference, cases, self.prior, given, held)
         is_started = len(given) == len(graph)
         first = problem.start(generator(0), 0) if is_started else None
         result = em(problem, init=first, **em_settings(self))
         cells, unread = result.params, [name for name in graph.names if name not in schema.names]
+        counts = result.statistics
         if not given and not isinstance(self.prior, Mapping):
-            cells = _by_falling_weight(inference, cells, vocabulary.variables(unread))
-        fitted = diagnostics_of(result) | {
+            cells, counts = _by_falling_weight(
+                inference, cells, counts, vocabulary.variables(unread)
+            )
+        fitted = diagnostics_of(result) | _progress(graph, counts, problem.total_weight)
+        fitted |= {
             "hidden_": unread,
             "n_parameters_": sum(graph.n_free(v) for v in range(len(graph)) if v not in held),
         }
         self._install(schema, Network(vocabulary, inference, cells), fitted)
+        return self
+
+    def partial_fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
+        """Count one more batch of rows. The first call is `fit`, which settles states and edges.
+
+        On complete rows, the tables are those of `fit` on all the batches. With gaps, this is a
+        step of stepwise EM, so give the batches in random order.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, sample_weight=sample_weight)
+        network = self._current()
+        graph, vocabulary = network.graph, network.vocabulary
+        held = set(map(vocabulary.variable, settings.Start.read(self.init).held(self.fixed)))
+        cases = self._cases(network, X, sample_weight).distinct(graph.sizes)
+        given = {variable: network.cells[graph.cell_spans[variable]] for variable in held}
+        problem = TableProblem(network.inference, cases, self.prior, given, held)
+        counted, seen = getattr(self, "statistics_", None), getattr(self, "n_samples_seen_", 0.0)
+        earlier = counted and np.concatenate([counted["values"][n].ravel() for n in graph.names])
+        cells, counts = learn_batch(
+            problem,
+            problem.softened(network.cells),
+            earlier,
+            seen,
+            is_exact=not problem.has_gaps,
+            n_jobs=self.n_jobs,
+        )
+        fitted = {"hidden_": self.hidden_, "n_parameters_": self.n_parameters_}
+        fitted |= _progress(graph, counts, seen + problem.total_weight)
+        self._install(self._schema, Network(vocabulary, network.inference, cells), fitted)
         return self
 
     def structure_score(
@@ -319,14 +368,37 @@ def _fitted_schema(
     return Schema(schema.names, input_names, schema.categories, "pandas")
 
 
-def _by_falling_weight(inference: Inference, cells: Array, hidden: Sequence[int]) -> Array:
-    """The same distribution of the columns, with each hidden variable's likeliest state first."""
-    graph, cells = inference.graph, cells.copy()
+def _case_reader(
+    vocabulary: Vocabulary, sources: Mapping[int, Hashable]
+) -> Callable[[Table], Cases]:
+    variables, sizes = list(sources), [len(labels) for labels in vocabulary.labels]
+    return lambda table: Cases.from_table(table, variables, len(sizes)).distinct(sizes)
+
+
+def _sample_of(table: Table) -> Table:
+    """Rows from all over a partitioned table, on which to compare starts."""
+    table = table.without_weightless()
+    rows = np.unique(np.linspace(0, len(table) - 1, _SAMPLE_ROWS).astype(np.intp))
+    sample = table.take(rows)
+    return replace(sample, weights=sample.as_block().row_weights * len(table) / len(rows))
+
+
+def _progress(graph: Graph, counts: Array, weight: float) -> dict[str, Any]:
+    """The attributes from which `partial_fit` goes on."""
+    tables = {name: graph.table(counts, v).copy() for v, name in enumerate(graph.names)}
+    return {"statistics_": {"values": tables}, "n_samples_seen_": weight}
+
+
+def _by_falling_weight(
+    inference: Inference, cells: Array, counts: Array, hidden: Sequence[int]
+) -> tuple[Array, Array]:
+    """The same tables and counts, with each hidden variable's likeliest state first."""
+    graph, cells, counts = inference.graph, cells.copy(), counts.copy()
     for variable in hidden:
         weights = inference.joint(cells, [variable], Evidence({}, {}))
         assert weights is not None
         order = np.argsort(-weights, kind="stable")
-        for member in [variable, *graph.children[variable]]:
-            table = graph.table(cells, member)
+        for member, values in product([variable, *graph.children[variable]], (cells, counts)):
+            table = graph.table(values, member)
             table[:] = table.take(order, axis=graph.families[member].index(variable))
-    return cells
+    return cells, counts

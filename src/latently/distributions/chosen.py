@@ -11,7 +11,7 @@ from latently._core.columns import Columns
 from latently._core.labels import read_labels
 from latently._core.table import Table
 from latently.distributions.automatic import choose_family, fitted_groups
-from latently.distributions.components import ComponentModel
+from latently.distributions.components import ComponentModel, check_family
 from latently.distributions.family import Family
 from latently.distributions.gaussian.family import Gaussian
 from latently.distributions.mixing import Mixing
@@ -62,9 +62,12 @@ class ChosenFamilyModel(ComponentModel):
             self._given_family() or self.family_,
             self._read(self._schema, columns, sample_weight),
         )
-        family.check(table)
-        start = off_edges(self._mixing.domains, self.parameters_, self._init())
-        return family, table, start | self._held(), self.component_labels_
+        check_family(family, table)
+        return family, table, self._last_fit(), self.component_labels_
+
+    def _last_fit(self) -> dict[str, Any]:
+        """The fitted parameters as a start, under which no new row is impossible by chance."""
+        return off_edges(self._mixing.domains, self.parameters_, self._init()) | self._held()
 
     def _check_room(self, n_rows: int) -> None:
         if self.n_components > n_rows:

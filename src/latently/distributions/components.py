@@ -10,18 +10,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from latently._core.arrays import Array
 from latently._core.columns import Columns
+from latently._core.devices import is_on_device
 from latently._core.errors import CollapseWarning, listing
 from latently._core.estimator import TableEstimator
 from latently._core.schema import Schema, label_array
 from latently._core.table import Table
 from latently.distributions.mixing import Mixed, Mixing
 from latently.distributions.mixing_em import MixtureProblem
+from latently.distributions.scales import sample_rows
 from latently.inference.em import em
 from latently.inference.settings import diagnostics_of
+from latently.inference.stepwise import learn_batch, plain
 
 if TYPE_CHECKING:
     from latently.distributions.family import Family
+
+_KEPT_BETWEEN_BATCHES = ("family_", "component_labels_", "n_parameters_")
 
 
 class ComponentModel(TableEstimator):
@@ -47,7 +53,7 @@ class ComponentModel(TableEstimator):
         types = family.column_types(names)
         schema = Schema.learn(columns, types, family.declared_categories(list(types)))
         table = self._read(schema, columns, sample_weight)
-        family.check(table)
+        check_family(family, table)
         table.refuse_empty_columns()
         return table
 
@@ -64,13 +70,40 @@ class ComponentModel(TableEstimator):
                 CollapseWarning,
                 stacklevel=4,
             )
-        mixed = result.params
+        mixed, order = result.params, np.arange(mixing.n_components)
         if problem.is_symmetric:
-            mixed = mixing.reordered(mixed, np.argsort(-mixed.weights, kind="stable"))
-        extras = {"collapsed_": result.degenerate, "_total_weight": problem.total_weight}
+            order = np.argsort(-mixed.weights, kind="stable")
+            mixed = mixing.reordered(mixed, order)
+        extras = _progress(problem, plain(result.statistics), order, 0.0, None)
+        extras |= {"collapsed_": result.degenerate}
         self._install(
             problem.table.schema, mixing, mixed, problem.fixed, diagnostics_of(result) | extras
         )
+
+    def _learn_batch(self, problem: MixtureProblem, is_exact: bool) -> None:
+        """Go on from the fitted parameters, which `problem.init` holds, with one more batch."""
+        earlier, mixing = getattr(self, "statistics_", {}), problem.mixing
+        if earlier and earlier["values"] is None:
+            raise TypeError("partial_fit needs statistics that are arrays, or dataclasses of them.")
+        # The statistics are in the order that the components had before they were sorted.
+        order = earlier.get("order", np.arange(mixing.n_components))
+        seen = getattr(self, "n_samples_seen_", 0.0)
+        start = mixing.assemble(problem.init) if mixing.names else self._current()[1]
+        mixed, statistics = learn_batch(
+            problem,
+            mixing.reordered(start, np.argsort(order)),
+            earlier.get("values"),
+            seen,
+            is_exact=is_exact,
+            n_jobs=getattr(self, "n_jobs", None),
+        )
+        kept = {name: vars(self)[name] for name in _KEPT_BETWEEN_BATCHES if name in vars(self)}
+        kept |= _progress(problem, statistics, order, seen, earlier.get("range"))
+        self._install(self._schema, mixing, mixing.reordered(mixed, order), problem.fixed, kept)
+
+    def _as_next_batch(self, table: Table) -> Table:
+        """The rows, with what earlier batches say of columns that do not vary in this one."""
+        return replace(table, earlier_range=getattr(self, "statistics_", {}).get("range"))
 
     def _install(
         self,
@@ -130,6 +163,30 @@ class ComponentModel(TableEstimator):
             absent = [name for name in mixing.names if name not in checked]
             raise ValueError(f"from_params needs {listing(absent)}.")
         self._install(schema, mixing, mixing.assemble(checked), (), {})
+
+
+def _progress(
+    problem: MixtureProblem, statistics: Any, order: Array, seen: float, earlier_range: Array | None
+) -> dict[str, Any]:
+    """The attributes from which `partial_fit` goes on."""
+    rows = sample_rows(problem.table)
+    rows = rows if earlier_range is None else np.vstack([rows, earlier_range])
+    ends = np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)])
+    return {
+        "statistics_": {"values": statistics, "order": order, "range": ends},
+        "n_samples_seen_": seen + problem.total_weight,
+    }
+
+
+def check_family(family: Family, table: Table) -> None:
+    """Refuse rows that the family cannot model, or cannot model where they lie."""
+    if not is_on_device(table.values):
+        family.check(table)
+    elif not family._has_device_path:
+        raise TypeError(
+            f"X lies on a device, but {type(family).__name__} runs on the CPU only. Copy X first, "
+            "with X.get() for CuPy or X.cpu() for PyTorch."
+        )
 
 
 def _same(left: Any, right: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,20 +14,43 @@ from latently._core.columns import Columns
 from latently._core.row_scores import RowScores
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
-from latently.distributions.components import ComponentModel
+from latently.distributions.components import ComponentModel, check_family
 from latently.distributions.mixing import Mixing
 from latently.distributions.mixing_em import MixtureProblem
 from latently.distributions.priors import Dirichlet
+from latently.inference.domains import off_edges
 
 
 class DensityModel(ComponentModel, RowScores):
     """Scores, imputation and sampling. Missing cells are integrated out, as missing at random."""
+
+    _runs_on_devices = _fits_partitions = True
+    _has_device_path = False  # of a family, whose arithmetic is then all in the primitives
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.estimator_type = "density_estimator"
         tags.input_tags.allow_nan = True
         return tags
+
+    def partial_fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch of rows. The first call is `fit`, which settles the columns.
+
+        One component of an exponential family ends exactly as `fit` would on all the complete rows.
+        Anything else takes a step of stepwise EM, so give the batches in random order.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, sample_weight=sample_weight)
+        table = self._as_next_batch(self._read_new(self._columns(X), sample_weight))
+        problem = self._batch_problem(table.without_weightless())
+        self._learn_batch(problem, problem.n_components == 1 == problem.family.usual_starts())
+        return self
+
+    def _batch_problem(self, table: Table) -> MixtureProblem:
+        """The problem of these rows, whose `init` is the fitted model."""
+        mixing, mixed = self._current()
+        start = off_edges(mixing.domains, mixing.export(mixed), {})
+        return MixtureProblem(Mixing(self.prepare(table), 1), table, start, (), None, {})
 
     def impute(self, X: Any, return_std: bool = False) -> Any:
         """Fill each missing cell from the rest of its row.
@@ -58,29 +81,22 @@ class DensityModel(ComponentModel, RowScores):
                 if return_std:
                     spreads[block.rows][here] = np.sqrt(variances)
 
-        self._each_block(fill, table)
+        with Workers(getattr(self, "n_jobs", None)) as workers:
+            workers.map(fill, table.blocks(mixing.n_components))
         return containers.imputed(
             self._schema, columns, gaps, values, spreads if return_std else None
         )
 
     def _weighed_rows(self, X: Any, sample_weight: Any) -> tuple[Array, Array | None]:
-        table = self._read_new(Columns(X), sample_weight)
+        table = self._read_new(self._columns(X), sample_weight)
         return self._score_rows(table), table.weights
 
     def _score_rows(self, table: Table) -> Array:
         mixing, mixed = self._current()
         return self._by_row(lambda block: mixing.posterior(mixed, block).log_totals, table)
 
-    def _by_row(
-        self, function: Callable[[Block], Array], table: Table, *width: int, dtype: Any = float
-    ) -> Array:
-        out = np.empty((len(table), *width), dtype)
-        self._each_block(lambda block: np.copyto(out[block.rows], function(block)), table)
-        return out
-
-    def _each_block(self, function: Callable[[Block], None], table: Table) -> None:
-        with Workers(getattr(self, "n_jobs", None)) as workers:
-            workers.map(function, table.blocks(self._mixing.n_components))
+    def _by_row(self, function: Callable[[Block], Array], table: Table) -> Array:
+        return self._gather_rows(function, table.blocks(self._mixing.n_components))
 
     def _sample(self, n_samples: int, rng: np.random.Generator) -> tuple[Any, Array]:
         mixing, mixed = self._current()
@@ -93,7 +109,7 @@ class DensityModel(ComponentModel, RowScores):
     def _read_new(self, columns: Columns, sample_weight: Any = None) -> Table:
         self._require_fit()
         table = self._read(self._schema, columns, sample_weight)
-        self._mixing.family.check(table)
+        check_family(self._mixing.family, table)
         return table
 
     def _fit_mixing(
@@ -108,7 +124,7 @@ class DensityModel(ComponentModel, RowScores):
         **settings: Any,
     ) -> None:
         start = mixing.checked(init or {}, "init")
-        if table.weights is not None and not table.weights.all():
-            counted = np.flatnonzero(table.weights)
-            table, labels = table.take(counted), None if labels is None else labels[counted]
+        if labels is not None and table.weights is not None:
+            labels = labels[np.flatnonzero(table.weights)]
+        table = table.without_weightless()
         self._solve(MixtureProblem(mixing, table, start, fixed, labels, priors or {}), settings)

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from latently._core.arrays import Array, log
+from latently._core.devices import namespace
 from latently._core.errors import ImpossibleEvidenceError, listing
 from latently._core.softmax import Posterior, softmax
+from latently._core.sums import Sums
 from latently._core.table import Block
 from latently.inference.domains import Constant, Domain, Simplex
 
@@ -32,14 +34,11 @@ class Mixed:
 
 
 @dataclass(frozen=True)
-class MixedStatistics:
+class MixedStatistics(Sums):
     """The weight that each component has drawn, and the family's statistics."""
 
     counts: Array
     components: Any
-
-    def __add__(self, other: MixedStatistics) -> MixedStatistics:
-        return MixedStatistics(self.counts + other.counts, self.components + other.components)
 
 
 @dataclass(frozen=True)
@@ -121,8 +120,9 @@ class Mixing:
 
 def refuse_impossible(log_likelihoods: Array, block: Block) -> None:
     """Name the first row that has probability zero."""
-    if log_likelihoods.min() == -np.inf:
-        row = block.rows.start + int(np.argmin(log_likelihoods))
+    xp = namespace(log_likelihoods)
+    if float(xp.min(log_likelihoods)) == -np.inf:
+        row = block.rows.start + int(xp.argmin(log_likelihoods))
         raise ImpossibleEvidenceError(
             f"Row {row} has probability zero under every component. "
             'A fit with prior="weak" rules out no row.'

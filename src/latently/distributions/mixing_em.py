@@ -10,6 +10,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from latently._core.arrays import Array, divide
+from latently._core.devices import beside, namespace
 from latently._core.softmax import Posterior, softmax
 from latently._core.table import Block, Table
 from latently.distributions.mixing import Mixed, MixedStatistics, Mixing, refuse_impossible
@@ -70,15 +71,18 @@ class MixtureProblem(EMProblem[Mixed]):
         self._apply_labels(log_densities, block.rows)
         posterior = softmax(log_densities, params.log_weights, block.weights)
         by_row = posterior.log_totals
-        total = by_row.sum() if block.weights is None else by_row @ block.weights
+        total = float(
+            namespace(by_row).sum(by_row) if block.weights is None else by_row @ block.weights
+        )
         if total == -np.inf:
             refuse_impossible(by_row, block)
-        return posterior, float(total)
+        return posterior, total
 
     def _apply_labels(self, log_densities: Array, rows: slice) -> None:
         if self.labels is not None:
             known = self.labels[rows, None]
-            log_densities[(known >= 0) & (known != np.arange(self.n_components))] = -np.inf
+            ruled_out = (known >= 0) & (known != np.arange(self.n_components))
+            log_densities[beside(log_densities, ruled_out)] = -np.inf
 
     def m_step(self, statistics: MixedStatistics, params: Mixed) -> Mixed:
         weights = likeliest_probs(statistics.counts, self.priors.get("weights"), params.weights)
@@ -112,7 +116,7 @@ class MixtureProblem(EMProblem[Mixed]):
         if table is self.table:
             return self
         scout = copy.copy(self)
-        scout._use(table, None if self.labels is None else self.labels[rows])
+        scout._use(table, self.labels if self.labels is None or rows is None else self.labels[rows])
         return scout
 
     @property

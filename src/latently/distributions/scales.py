@@ -8,6 +8,7 @@ from latently._core.arrays import Array, divide
 from latently._core.errors import ColumnError
 from latently._core.moments import Moments, column_moments
 from latently._core.table import Block, Table
+from latently._core.workers import Workers
 
 _SAMPLE_ROWS = 2048
 _FLOOR = 1e-3  # times the squared resolution
@@ -28,7 +29,7 @@ class Scales:
 def sample_rows(table: Table) -> Array:
     """A bounded sample of the rows, the same on every call."""
     if len(table) <= _SAMPLE_ROWS:
-        return table.read()
+        return table.read(slice(None) if table.is_in_memory else np.arange(len(table)))
     jitter = np.random.default_rng(0).random(_SAMPLE_ROWS)
     return table.read(((np.arange(_SAMPLE_ROWS) + jitter) * len(table) / _SAMPLE_ROWS).astype(int))
 
@@ -39,8 +40,10 @@ def measure_scales(table: Table, sample: Array) -> Scales:
     for place, ordered in enumerate(np.sort(sample.T)):
         values = _distinct(ordered)
         if len(values) < 2 and len(table) > len(sample):
-            values = np.unique(table.select([place]).read())
-            values = values[~np.isnan(values)]
+            values = table.distinct(place)
+        if len(values) < 2 and table.earlier_range is not None:
+            earlier = table.earlier_range[:, place if table.places is None else table.places[place]]
+            values = np.union1d(values, earlier[~np.isnan(earlier)])
         figures[:, place] = *_measure(values), len(values) < 2
     scales = Scales(figures[0], figures[1], figures[2], figures[3] > 0)
     if scales.floor.min() < 1e-290:
@@ -88,6 +91,5 @@ def whole_moments(table: Table) -> tuple[Array, Array]:
     def of_block(block: Block) -> Moments:
         return column_moments(block.X, block.row_weights[:, None])
 
-    first, *rest = map(of_block, table.blocks(1))
-    moments = sum(rest, first)
+    moments = Workers(1).fold(of_block, table.blocks(1))
     return moments.mean[0], divide(moments.scatter, moments.weight)[0]

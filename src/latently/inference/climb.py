@@ -34,7 +34,8 @@ class Climb(Generic[Params]):
     ) -> None:
         self.problem, self.params = problem, params
         self._workers, self._report = workers, report
-        self._statistics, self.objective = self._evaluate(params)
+        self.statistics, self.objective = self._evaluate(params)
+        self.gathered_at = params  # the last step gathers no statistics
         self.first_objective = self.objective
         self.history: list[float] = []
         self._extrapolator = Extrapolator() if accelerate else None
@@ -57,7 +58,7 @@ class Climb(Generic[Params]):
     def run(self, tol: float, max_iter: int, pause_after: float = math.inf) -> None:
         """Step until converged, or until the history has `max_iter` or `pause_after` entries."""
         while len(self.history) < min(max_iter, pause_after) and not self.has_converged(tol):
-            following = self.problem.m_step(self._statistics, self.params)
+            following = self.problem.m_step(self.statistics, self.params)
             self._record(following)
             # A small jump may only mean a short horizon, so a plain step must confirm it.
             to_confirm = (
@@ -69,7 +70,7 @@ class Climb(Generic[Params]):
             self._report(self.objective)
 
     def _evaluate(self, params: Params, is_last: bool = False) -> tuple[Any, float]:
-        statistics, total = self.problem.sweep(params, self._workers, not is_last)
+        statistics, total = self.problem.measure(params, self._workers, not is_last)
         objective = float(total + self.problem.log_prior(params))
         if math.isnan(objective):
             raise FloatingPointError("EM reached parameters whose log-likelihood is NaN.")
@@ -85,7 +86,9 @@ class Climb(Generic[Params]):
                 self._extrapolator.record(point, self._point)
 
     def _step(self, following: Params, is_last: bool) -> None:
-        self._statistics, objective = self._evaluate(following, is_last)
+        statistics, objective = self._evaluate(following, is_last)
+        if not is_last:
+            self.statistics, self.gathered_at = statistics, following
         gain = objective - self.objective
         self.params, self.objective = following, objective
         self._outlooks.extend([0.0, 0.0] if gain == 0 else [self._outlook(gain)])
@@ -116,6 +119,6 @@ class Climb(Generic[Params]):
         if not self.objective <= objective < math.inf:
             return False
         self._outlooks.append(objective - self.objective)
-        self.params, self._statistics, self.objective = params, statistics, objective
-        self._point = self._plain_gain = None
+        self.params, self.statistics, self.objective = params, statistics, objective
+        self._point, self._plain_gain, self.gathered_at = None, None, params
         return True

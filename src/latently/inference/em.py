@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Generic, Literal
+from typing import Any, Generic, Literal
 
 import numpy as np
 
@@ -40,12 +40,16 @@ class EMResult(Generic[Params]):
         False if `max_iter` came first.
     degenerate : bool
         True if no start led to parameters that the problem accepts as sound.
+    statistics, gathered_at
+        Those of the last E-step, and the parameters that it had.
     """
 
     params: Params
     history: Array
     converged: bool
     degenerate: bool
+    statistics: Any
+    gathered_at: Params
 
     @property
     def n_iter(self) -> int:
@@ -139,7 +143,8 @@ def em(
             ConvergenceWarning,
             stacklevel=2,
         )
-    return EMResult(best.params, np.array(best.history), converged, degenerate)
+    history = np.array(best.history)
+    return EMResult(best.params, history, converged, degenerate, best.statistics, best.gathered_at)
 
 
 def _first_sound(
@@ -170,9 +175,8 @@ def _search(
     if count == 1:
         yield begin(problem, problem.adopt(scout.start(rng, 0)))
         return
-    steps, closeness = (
-        (_FINAL_STEPS, _FINAL_TOL) if scout is problem else (_SCOUT_STEPS, _SCOUT_TOL)
-    )
+    is_whole = scout is problem or scout.n_rows == problem.n_rows
+    steps, closeness = (_FINAL_STEPS, _FINAL_TOL) if is_whole else (_SCOUT_STEPS, _SCOUT_TOL)
 
     def run_heats(attempts: range) -> list[Climb[Params]]:
         climbs: list[Climb[Params]] = []

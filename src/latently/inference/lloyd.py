@@ -6,7 +6,7 @@ data changes an assignment. In the loops `r` is a row, `k` a centre and `j` a co
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -28,52 +28,85 @@ class Clustering(NamedTuple):
     centres: Array
     labels: Array
     costs: Array  # each row's weight times its squared distance
-    n_iter: int
-    converged: bool
 
     @property
     def inertia(self) -> float:
         return float(self.costs.sum())
 
 
-def lloyd(
-    X: Array,
-    weights: Array | None,
-    centres: Array,
-    max_iter: int,
-    tol: float,
-    workers: Workers,
-    report: Report = silent,
-) -> Clustering:
-    """Iterate until no row changes cluster, or until the centres hardly move.
+class Candidates(NamedTuple):
+    """Rows that could found a cluster, the costliest first."""
+
+    rows: Array
+    labels: Array
+    weights: Array
+    costs: Array
+
+
+class Steps(Protocol):
+    """Rows and centres, wherever the rows lie."""
+
+    centres: Array
+
+    @property
+    def tallies(self) -> Array: ...
+    def assign(self) -> int: ...
+    def move(self) -> float: ...
+    def inertia(self) -> float: ...
+
+
+def iterate(state: Steps, max_iter: int, tol: float, report: Report = silent) -> tuple[int, bool]:
+    """Step until no row changes cluster, or the centres hardly move: the steps, and whether so.
 
     That is when their squared moves sum to at most `tol` times a column's variance within clusters.
     """
-    state = _State(X, weights, centres, workers)
     n_iter, converged, inertia = 0, False, math.inf
     while n_iter < max_iter and not converged:
         n_iter += 1
         if not state.assign() and n_iter > 1:
-            return Clustering(state.centres, state.labels, state.costs(), n_iter, True)
+            return n_iter, True
         moved = state.move()
         report(moved)
-        allowance = tol / (X.shape[1] * state.tallies[:, -2].sum())
+        allowance = tol / (state.centres.shape[1] * state.tallies[:, -2].sum())
         # Inertia only falls, so it is measured again only when the last figure would allow a stop.
         if tol and moved <= allowance * inertia:
-            inertia = state.costs().sum()
+            inertia = state.inertia()
             converged = moved <= allowance * inertia
     state.assign()
-    return Clustering(state.centres, state.labels, state.costs(), n_iter, converged)
+    return n_iter, converged
 
 
-def nearest(X: Array, centres: Array, workers: Workers) -> Array:
-    """The index of each row's nearest centre."""
-    state = _State(X, None, centres, workers)
-    state.assign(tally=False)
-    return state.labels
+def lloyd(
+    X: Array, weights: Array | None, centres: Array, max_iter: int, tol: float, workers: Workers
+) -> Clustering:
+    """`iterate` over rows in memory."""
+    state = Assignment(X, weights, centres, workers)
+    iterate(state, max_iter, tol)
+    return Clustering(state.centres, state.labels, state.costs())
 
 
-class _State:
+def farthest(costs: Array, count: int) -> Array:
+    """The places of the `count` largest costs, the largest first."""
+    count = min(count, len(costs))
+    places = np.argpartition(-costs, count - 1)[:count]
+    return places[np.argsort(-costs[places], kind="stable")]
+
+
+def reseed(tallies: Array, centres: Array, candidates: Candidates) -> dict[int, int]:
+    """Move a candidate to each empty cluster, in `tallies`. Returns their clusters by place."""
+    empty, moved = list(np.flatnonzero(tallies[:, -1] == 0)), {}
+    for place, (row, source, weight, cost) in enumerate(zip(*candidates, strict=True)):
+        if empty and cost > 0 and tallies[source, -1] > 1:
+            target = moved[place] = empty.pop(0)
+            tallies[target] = 0
+            for k, sign in ((source, -1), (target, 1)):
+                tallies[k] += sign * np.append(weight * (row - centres[k]), [weight, 1])
+    return moved
+
+
+class Assignment:
+    """Rows in memory, each with its centre and the bounds that spare most of them a look."""
+
     def __init__(self, X: Array, weights: Array | None, centres: Array, workers: Workers) -> None:
         self.X = X.view()
         self.X.flags.writeable = False  # one compiled version serves read-only data too
@@ -115,27 +148,24 @@ class _State:
     def move(self) -> float:
         """Move each centre to its rows' mean. Returns the sum of the squared moves."""
         if not self.tallies[:, -1].all():
-            self._reseed_empty()
+            rows, candidates = self.farthest_rows(2 * len(self.centres))
+            for place, cluster in reseed(self.tallies, self.centres, candidates).items():
+                self.labels[rows[place]], self.bounds[rows[place]] = cluster, (np.inf, 0)
         return self._advance()
 
     def _advance(self) -> float:
         return _advance(self.tallies, self.origin, self.centres, self.linear, self.drifts)
 
-    def _reseed_empty(self) -> None:
-        """Give each empty cluster one of the rows that lie farthest from their own centres."""
-        empty = list(np.flatnonzero(self.tallies[:, -1] == 0))
-        residuals = self.costs()
-        count = min(2 * len(self.centres), len(residuals))
-        farthest = np.argpartition(-residuals, count - 1)[:count]
-        for row in farthest[np.argsort(-residuals[farthest], kind="stable")]:
-            source = self.labels[row]
-            if empty and residuals[row] > 0 and self.tallies[source, -1] > 1:
-                target, weight = empty.pop(0), self.weights[row] if len(self.weights) else 1.0
-                self.tallies[target] = 0
-                for k, sign in ((source, -1), (target, 1)):
-                    deviation = weight * (self.X[row] - self.centres[k])
-                    self.tallies[k] += sign * np.append(deviation, [weight, 1])
-                self.labels[row], self.bounds[row] = target, (np.inf, 0)
+    def farthest_rows(self, count: int) -> tuple[Array, Candidates]:
+        """The rows that lie farthest from their own centres, and their places."""
+        costs = self.costs()
+        rows = farthest(costs, count)
+        weights = self.weights[rows] if len(self.weights) else np.ones(len(rows))
+        return rows, Candidates(self.X[rows], self.labels[rows], weights, costs[rows])
+
+    def inertia(self) -> float:
+        """The sum of `costs`."""
+        return float(self.costs().sum())
 
     def costs(self) -> Array:
         """Each row's weight times its squared distance to its centre."""

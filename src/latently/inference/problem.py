@@ -7,6 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.partitioned.partitions import Partitions
 from latently._core.workers import Workers, add_pairs
 
 Params = TypeVar("Params")
@@ -27,6 +28,7 @@ class EMProblem(ABC, Generic[Params]):
 
     blocks: Sequence[Any]
     n_rows: int = 1
+    parts: "Partitions[EMProblem[Params]] | None" = None  # if set, their data is the data
 
     @property
     def total_weight(self) -> float:
@@ -54,6 +56,16 @@ class EMProblem(ABC, Generic[Params]):
         if not with_statistics:
             return None, workers.fold(lambda block: self.log_likelihood(params, block), self.blocks)
         return workers.fold(lambda block: self.e_step(params, block), self.blocks, add_pairs)
+
+    def measure(self, params: Params, workers: Workers, with_statistics: bool) -> tuple[Any, float]:
+        """`sweep`, wherever the data lies."""
+        if self.parts is None:
+            return self.sweep(params, workers, with_statistics)
+        return self.parts.fold(
+            lambda part, own: part.sweep(params, own, with_statistics),
+            add_pairs if with_statistics else lambda left, right: (None, left[1] + right[1]),
+            workers,
+        )
 
     def log_prior(self, params: Params) -> float:
         """The log prior density, for MAP."""

@@ -1,11 +1,13 @@
 """Where to start: a small sample that stands for the data, and varied partitions of it."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from latently._core.arrays import Array, divide
+from latently._core.devices import to_host
 from latently._core.moments import column_moments
 from latently._core.quadratic import scaled_norms
 from latently._core.table import Table, row_spans
@@ -22,50 +24,71 @@ def subsample(
     """About `size` rows, weighted so that their sums estimate the whole table's, and their places.
 
     Remote and `favoured` rows are drawn more often, so that a small, distant cluster or the few
-    labelled rows are not missed. A table of up to twice the size is returned as it is.
+    labelled rows are not missed. A table of up to twice the size is returned whole.
     """
     if len(table) <= 2 * size:
-        return table, None
-    remoteness = _remoteness(table, rng)
-
-    def pulls(rows: slice) -> Array:
-        own = remoteness[rows]
-        mass = 1.0 if table.weights is None else table.weights[rows]
-        return mass * np.array(
-            [np.ones(len(own)), own, 0 * own if favoured is None else favoured[rows]]
-        )
-
-    # By spans, so that no more than the remoteness is held for every row.
-    spans = row_spans(len(table), 8)
-    totals = sum(pulls(span).sum(axis=1) for span in spans)
-    rates = divide(_SHARES, totals)
-    rates *= size / (rates @ totals)
-    # One mark in each equal stretch: less noise than free draws, and no aliasing with a period.
-    marks, reached, drawn, weights = np.arange(size) + rng.random(size), 0.0, [], []
-    for span in spans:
-        pull = pulls(span)
-        expected = rates @ pull
-        cumulative = reached + np.cumsum(expected)
-        here = marks[slice(*np.searchsorted(marks, [reached, cumulative[-1]]))]
-        rows, counts = np.unique(
-            np.searchsorted(cumulative, here, side="right"), return_counts=True
-        )
-        drawn.append(span.start + rows)
-        weights.append(counts * pull[0, rows] / expected[rows])
-        reached = cumulative[-1]
-    rows = np.concatenate(drawn)
-    return Table(table.schema, table.read(rows), np.concatenate(weights)), rows
-
-
-def _remoteness(table: Table, rng: np.random.Generator) -> Array:
-    """Each row's squared distance from the centre, in standard deviations of the number columns."""
+        return (table, None) if table.is_in_memory else (table.take(np.arange(len(table))), None)
     glance = table.read(rng.integers(len(table), size=1024))
     moments = column_moments(glance, np.ones((len(glance), 1)))
     numeric = np.array([name not in table.schema.categories for name in table.schema.names])
     scales = divide(numeric, np.sqrt(divide(moments.scatter, moments.weight)))
+    lotteries = table.parts.map(
+        lambda part, own: _Lottery(part, _remoteness(part, moments.mean, scales), own),
+        [None if favoured is None else favoured[rows] for rows in table.part_rows],
+    ).keep(4 * len(table))
+    totals = np.array(lotteries.collect(_Lottery.totals))
+    rates = divide(_SHARES, totals.sum(axis=0))
+    rates *= size / (rates @ totals.sum(axis=0))
+    # One mark in each equal stretch: less noise than free draws, and no aliasing with a period.
+    marks, ends = np.arange(size) + rng.random(size), np.cumsum(totals @ rates)
+    own_marks = np.split(marks, np.searchsorted(marks, ends[:-1]))
+    drawn = lotteries.collect(
+        lambda lottery, own, reached: lottery.draw(rates, own, reached),
+        own_marks,
+        [0.0, *ends[:-1]],
+    )
+    places = [rows.start + own for rows, (_, own) in zip(table.part_rows, drawn, strict=True)]
+    return Table.joined([part for part, _ in drawn]), np.concatenate(places)
+
+
+class _Lottery(NamedTuple):
+    """The chances of one partition's rows. It goes by spans, to hold little for every row."""
+
+    table: Table
+    remoteness: Array
+    favoured: Array | None
+
+    def _pulls(self) -> Iterator[tuple[slice, Array]]:
+        for rows in row_spans(len(self.table), 8):
+            own = self.remoteness[rows]
+            mass = 1.0 if self.table.weights is None else self.table.weights[rows]
+            favoured = 0 * own if self.favoured is None else self.favoured[rows]
+            yield rows, mass * np.array([np.ones(len(own)), own, favoured])
+
+    def totals(self) -> Array:
+        return np.sum([pull.sum(axis=1) for _, pull in self._pulls()], axis=0)
+
+    def draw(self, rates: Array, marks: Array, reached: float) -> tuple[Table, Array]:
+        drawn, weights = [], []
+        for span, pull in self._pulls():
+            expected = rates @ pull
+            cumulative = np.cumsum(np.append(reached, expected))
+            here = marks[slice(*np.searchsorted(marks, cumulative[[0, -1]]))]
+            rows, counts = np.unique(
+                np.searchsorted(cumulative[1:], here, side="right"), return_counts=True
+            )
+            drawn.append(span.start + rows)
+            weights.append(counts * pull[0, rows] / expected[rows])
+            reached = cumulative[-1]
+        rows = np.concatenate(drawn)
+        return Table(self.table.schema, self.table.read(rows), np.concatenate(weights)), rows
+
+
+def _remoteness(table: Table, centre: Array, scales: Array) -> Array:
+    """Each row's squared distance from the centre, in standard deviations of the number columns."""
     remoteness = np.empty(len(table), np.float32)
     for block in table.blocks(4):
-        norms = scaled_norms(block.X, True, moments.mean, scales, np.zeros(1), 1.0)
+        norms = to_host(scaled_norms(block.X, True, centre, scales, np.zeros(1), 1.0))
         remoteness[block.rows] = np.minimum(norms[:, 0], 1e30)
     return remoteness
 

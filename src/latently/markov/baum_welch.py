@@ -11,6 +11,7 @@ from scipy.ndimage import uniform_filter1d
 from latently._core.arrays import Array, divide, log
 from latently._core.errors import ImpossibleEvidenceError
 from latently._core.sequences import Arrangement
+from latently._core.sums import Sums
 from latently._core.table import Table
 from latently._core.transpose import fortran_copy
 from latently._core.workers import Workers
@@ -27,17 +28,12 @@ _LEAST_SCOUTING_STEPS = 2**14
 
 
 @dataclass(frozen=True)
-class _Statistics:
+class _Statistics(Sums):
     openings: Array
     moves: Array
     occupancy: Array
     components: Any
     log_likelihood: float
-
-    def __add__(self, other: "_Statistics") -> "_Statistics":
-        return _Statistics(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
 
 
 class HiddenMarkovProblem(MixtureProblem):
@@ -57,6 +53,9 @@ class HiddenMarkovProblem(MixtureProblem):
         super().__init__(chaining, table, init, fixed, labels, priors)
 
     def _cut(self) -> Sequence[Any]:
+        if not self.table.is_in_memory:
+            return ()
+        self.parts = None
         self._sweep = Sweep(self.arrangement.bounds, self.n_components + self.family.n_columns)
         self._has_blanks = bool(np.isnan(self.table.values[:, 0].sum()))
         return self._sweep.pieces
@@ -98,7 +97,7 @@ class HiddenMarkovProblem(MixtureProblem):
 
     def m_step(self, statistics: Any, params: Any) -> Mixed:
         chained = Chained(
-            statistics.occupancy / self.n_rows,
+            statistics.occupancy / statistics.occupancy.sum(),
             self.family.estimate(statistics.components, params.components, self.fixed),
             likeliest_probs(statistics.openings, self.priors.get("startprob"), params.startprob),
             likeliest_probs(statistics.moves, self.priors.get("transmat"), params.transmat),
@@ -119,7 +118,9 @@ class HiddenMarkovProblem(MixtureProblem):
         can_cut = all(np.all(self.init.get(name, 1)) for name in self.mixing.own_domains)
         is_partly_labelled = self.labels is not None and np.mean(self.labels >= 0) < 0.1
         if self.n_rows <= 4 * size or is_partly_labelled:
-            return self
+            if self.parts is None:
+                return self
+            size, can_cut = self.n_rows, False  # all of them, in memory
         if can_cut:
             long = np.flatnonzero(lengths > 2 * _CHUNK)
             cuts = [np.arange(bounds[s], bounds[s + 1], _CHUNK) for s in long]

@@ -1,6 +1,8 @@
 """The Markov chain."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import reduce
 from typing import Any, Literal, Self
 
@@ -13,6 +15,7 @@ from latently._core.column_types import refuse_measurements
 from latently._core.errors import ImpossibleEvidenceError, listing
 from latently._core.schema import Schema, label_array
 from latently._core.sequence_estimator import Steps
+from latently._core.sequences import Arrangement
 from latently._core.table import Table
 from latently._core.text import text_table
 from latently._core.workers import Workers
@@ -24,6 +27,7 @@ from latently.inference.em import MAX_ITER, em
 from latently.inference.forward_backward import backward, forward
 from latently.inference.paths import draw_walk
 from latently.inference.settings import diagnostics_of, em_settings, held_values, named_values
+from latently.inference.stepwise import blend
 from latently.markov.analysis import matrix_power
 from latently.markov.chain_em import ChainProblem
 from latently.markov.chain_sampling import SampledChain
@@ -77,7 +81,7 @@ class MarkovChain(SampledChain, SequenceScores, LongRun):
     array([0.444, 0.556])
     """
 
-    _one_column = True
+    _one_column = _fits_partitions = True
     _layout: Layout
 
     def __init__(
@@ -136,31 +140,102 @@ class MarkovChain(SampledChain, SequenceScores, LongRun):
         steps.table.refuse_empty_columns()
         longest = int(np.diff(steps.arrangement.bounds).max())
         layout = Layout.of(schema, self.order, max(longest - 1, 1) if self.time_varying else None)
-        structure = layout.inner(init, "init")
+        problem = self._problem(layout, steps, is_warm)
+        with self._locating_impossible(problem, steps):
+            result = em(problem, **em_settings(self))
+        n_free = sum(domain.n_free for name, domain in layout.domains.items() if name not in held)
+        fitted = diagnostics_of(result) | {
+            "n_parameters_": n_free - count_zeros(layout.inner(init, "init"), held),
+            "statistics_": {"values": result.statistics},
+            "n_samples_seen_": float(problem.n_rows),
+        }
+        self._install(schema, layout, result.params, fitted | {"_timing": timing})
+        return self
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: None = None,
+        *,
+        sequence_ids: Any = None,
+        times: Any = None,
+        past: Any = None,
+    ) -> Self:
+        """Count one more batch of sequences. The first call is `fit`, which settles the labels.
+
+        Without gaps, the result is that of `fit` on all the batches. With `past`, which needs only
+        the last `order` rows, the batch goes on from those, and the moves from them count too.
+        """
+        if not self.__sklearn_is_fitted__():
+            if past is not None and len(past):
+                raise ValueError("The first batch has no past. Join the two.")
+            return self.fit(X, sequence_ids=sequence_ids, times=times)
+        steps = self._read_steps(X, sequence_ids, times, past)
+        steps.given.refuse_lengths(y)
+        problem = self._problem(self._layout, steps, is_warm=True)
+        start, earlier = (
+            problem.start(np.random.default_rng(0), 0),
+            getattr(self, "statistics_", {}),
+        )
+        with self._locating_impossible(problem, steps), Workers(self.n_jobs) as workers:
+            counts = problem.measure(start, workers, True)[0]
+            if past is not None and len(past):
+                counts = np.maximum(counts - self._counts_of_past(steps, start, workers), 0.0)
+        seen = getattr(self, "n_samples_seen_", 0.0)
+        if earlier:
+            counts = blend(earlier["values"], counts, seen, problem, is_exact=not problem.has_gaps)
+        fitted = {
+            "n_parameters_": self.n_parameters_,
+            "statistics_": {"values": counts},
+            "n_samples_seen_": seen + steps.given.columns.n_rows,
+        }
+        self._install(self._schema, self._layout, problem.m_step(counts, start), fitted)
+        return self
+
+    def _counts_of_past(self, steps: Steps, tables: Tables, workers: Workers) -> Array | float:
+        """Of the steps that lead up to each sequence's own, which an earlier batch has counted."""
+        bounds, own = steps.arrangement.bounds, steps.arrangement.steps
+        assert own is not None
+        firsts = np.sort(own)[np.searchsorted(np.sort(own), bounds[:-1])]
+        rows = np.concatenate([np.arange(*ends) for ends in zip(bounds[:-1], firsts, strict=True)])
+        if not len(rows):
+            return 0.0
+        arrangement = Arrangement(np.unique(np.append(0, np.cumsum(firsts - bounds[:-1]))))
+        before = replace(steps, table=steps.table.take(rows), arrangement=arrangement)
+        return self._problem(self._layout, before, is_warm=True).measure(tables, workers, True)[0]
+
+    def _problem(self, layout: Layout, steps: Steps, is_warm: bool) -> ChainProblem:
+        init = named_values(self.init)
+        held, structure = held_values(self.fixed, init), layout.inner(init, "init")
         start = structure
         if is_warm:
             start = off_edges(layout.domains, layout.inner(self.parameters_, "init"), structure)
             start |= {name: structure[name] for name in held}
-        alphas = {
-            n: p.concentration for n, p in dirichlet_priors(self.prior, layout.public).items()
+        priors = {
+            name: Dirichlet(prior.concentration.reshape(layout.domains[name].shape))
+            for name, prior in dirichlet_priors(self.prior, layout.public).items()
         }
-        priors = {n: Dirichlet(a.reshape(layout.domains[n].shape)) for n, a in alphas.items()}
-        tallies = layout.tallies(steps)
-        problem = ChainProblem(
-            tallies, layout.domains, start, held, structured_priors(priors, structure)
-        )
+        priors = structured_priors(priors, structure)
+
+        def of(tallies: Tallies) -> ChainProblem:
+            return ChainProblem(tallies, layout.domains, start, held, priors)
+
+        if not steps.is_partitioned:
+            return of(layout.tallies(steps))
+        problem = of(layout.no_tallies())
+        problem.share_among(steps.map(lambda own, _: of(layout.tallies(own))))
+        return problem
+
+    @contextmanager
+    def _locating_impossible(self, problem: ChainProblem, steps: Steps) -> Iterator[None]:
         try:
-            result = em(problem, **em_settings(self))
+            yield
         except ImpossibleEvidenceError:
-            first = problem.start(np.random.default_rng(0), 0)
-            refuse_impossible(
-                tallies.log_likelihoods(first, Workers(1)), steps.table, steps.arrangement
-            )
+            if not steps.is_partitioned:
+                first = problem.start(np.random.default_rng(0), 0)
+                by_step = problem.tallies.log_likelihoods(first, Workers(1))
+                refuse_impossible(by_step, steps.table, steps.arrangement)
             raise
-        n_free = sum(domain.n_free for name, domain in layout.domains.items() if name not in held)
-        extras = diagnostics_of(result) | {"n_parameters_": n_free - count_zeros(structure, held)}
-        self._install(schema, layout, result.params, extras | {"_timing": timing})
-        return self
 
     @classmethod
     def from_params(cls, *, transmat: Any, startprob: Any = None, **settings: Any) -> Self:

@@ -7,6 +7,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.errors import ImpossibleEvidenceError
+from latently._core.partitioned.partitions import Partitions
 from latently._core.workers import Workers
 from latently.distributions.priors import Dirichlet, likeliest_probs
 from latently.inference import domains
@@ -31,11 +32,19 @@ class ChainProblem(EMProblem[Tables]):
         self._free = {name: domain for name, domain in own.items() if name not in fixed}
         self._even = Tables(*(np.full(d.shape, 1 / d.shape[-1]) for d in own.values()))
         self._known = tallies.known_counts(self._even)
+        self.has_gaps = bool(tallies.unknown.any())
+
+    def share_among(self, parts: Partitions[Any]) -> None:
+        """Take the data of these problems in place of this one's own."""
+        found = parts.collect(lambda part: (part._known, part.n_rows, part.has_gaps))
+        known, lengths, gaps = zip(*found, strict=True)
+        self._known, self.n_rows, self.has_gaps = np.sum(known, axis=0), sum(lengths), any(gaps)
+        self.parts = parts if self.has_gaps else None  # or the counts are all that it takes
 
     def start(self, rng: np.random.Generator, attempt: int) -> Tables:
         # Gaps may hide transitions that were never seen, which EM could not bring back from zero.
         pseudo = rng.exponential(size=self._known.shape) if attempt else 1.0
-        counts = self._known + pseudo * self.tallies.unknown.any()
+        counts = self._known + pseudo * self.has_gaps
         if attempt % 2:  # most real chains tend to repeat their last label
             n_states, n_labels = self._even.rows.shape[1:]
             repeats = np.broadcast_to(
@@ -46,7 +55,7 @@ class ChainProblem(EMProblem[Tables]):
 
     def usual_starts(self) -> int:
         """Several, if gaps hide so much that the likelihood may have more than one peak."""
-        is_hidden = self.tallies.unknown.any() and self._known.sum() < self.n_rows / 3
+        is_hidden = self.has_gaps and self._known.sum() < self.n_rows / 3
         return 6 if is_hidden and "transmat" not in self.init else 1
 
     def sweep(self, params: Tables, workers: Workers, with_statistics: bool) -> tuple[Array, float]:
@@ -82,7 +91,7 @@ class ChainProblem(EMProblem[Tables]):
         return sum(prior.log_density(values[name]) for name, prior in self.priors.items())
 
     def to_coordinates(self, params: Tables) -> Array | None:
-        is_slow = self._free and self.tallies.unknown.any()
+        is_slow = self._free and self.has_gaps
         return domains.encode(self._free, _named(params)) if is_slow else None
 
     def from_coordinates(self, coordinates: Array, like: Tables) -> Tables:

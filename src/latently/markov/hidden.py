@@ -13,7 +13,6 @@ from latently._core.arrays import Array, Seed
 from latently._core.checks import fits_in_memory, not_negative, whole_number
 from latently._core.labels import read_labels
 from latently._core.sequence_estimator import Steps
-from latently._core.sequences import Arrangement
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.distributions.automatic import split_prior
@@ -75,6 +74,8 @@ class HiddenMarkovModel(SampledHiddenModel, SequenceScores, ChosenFamilyModel, L
     >>> lt.HiddenMarkovModel(2, lt.Poisson(), random_state=0).fit(counts).predict(counts)
     array([0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 0, 0, 0])
     """
+
+    _fits_partitions = True
 
     def __init__(
         self,
@@ -141,36 +142,53 @@ class HiddenMarkovModel(SampledHiddenModel, SequenceScores, ChosenFamilyModel, L
         steps = self._in_order(rows, given)
         known, names = read_labels(given.joined(labels), len(rows), self.n_components, names)
         known = None if known is None else steps.arrangement.lay_out(known, -1)
-        self._fit_steps(family, steps.table, steps.arrangement, init, known)
+        self._solve_steps(self._problem(family, steps, init, known))
         self.family_, self.component_labels_, self._timing = family, names, timing
         return self
 
-    def _fit_steps(
-        self,
-        family: Family,
-        table: Table,
-        arrangement: Arrangement,
-        init: dict[str, Any],
-        known: Array | None,
-    ) -> None:
-        count = self.n_components
-        self._check_room(len(table))
+    def partial_fit(
+        self, X: Any, y: None = None, *, sequence_ids: Any = None, times: Any = None
+    ) -> Self:
+        """A step of stepwise EM on one more batch of whole sequences. The first call is `fit`."""
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, sequence_ids=sequence_ids, times=times)
+        steps = self._read_steps(X, sequence_ids, times)
+        steps.given.refuse_lengths(y)
+        steps = replace(steps, table=self._as_next_batch(steps.table))
+        self._learn_batch(
+            self._problem(self.family_, steps, self._last_fit(), None), is_exact=False
+        )
+        return self
+
+    def _problem(
+        self, family: Family, steps: Steps, init: dict[str, Any], known: Array | None
+    ) -> HiddenMarkovProblem:
+        count, table = self.n_components, steps.table
         if count > _MOST_STATES:
             raise ValueError(f"n_components={count} is past the limit of {_MOST_STATES} states.")
-        if arrangement.steps is not None:
+        if steps.given.has_moved_rows:
             family.check(table)  # skipped steps are gaps, which a user's family may not take
         with_prior, priors = split_prior(self.prior, family, Chaining(family, count).own_domains)
         chaining, held = Chaining(with_prior.prepare(table), count), tuple(self._held())
-        given = chaining.checked(self._init(), "init")
+        start = chaining.checked(init, "init")
         stickiness = self.sticky * np.eye(count) if not_negative("sticky", self.sticky) else None
-        priors = structured_priors(priors, given, stickiness)
-        start = chaining.checked(init, "init") if self.warm_start else given
-        self._solve(
-            HiddenMarkovProblem(chaining, table, arrangement, start, held, known, priors),
-            em_settings(self),
-        )
+        priors = structured_priors(priors, chaining.checked(self._init(), "init"), stickiness)
+
+        def of(own: Steps, _: Any = None) -> HiddenMarkovProblem:
+            return HiddenMarkovProblem(
+                chaining, own.table, own.arrangement, start, held, known, priors
+            )
+
+        problem = of(steps)
+        problem.parts = steps.map(of) if steps.is_partitioned else None
+        return problem
+
+    def _solve_steps(self, problem: HiddenMarkovProblem) -> None:
+        self._check_room(problem.n_rows)
+        self._solve(problem, em_settings(self))
         if hasattr(self, "n_parameters_"):
-            self.n_parameters_ -= count_zeros(given, held)
+            given = problem.mixing.checked(self._init(), "init")
+            self.n_parameters_ -= count_zeros(given, problem.fixed)
 
     def _cross_validate(
         self, X: Any, n_folds: int, seed: Any, labels: Any = None, **order: Any
@@ -190,7 +208,9 @@ class HiddenMarkovModel(SampledHiddenModel, SequenceScores, ChosenFamilyModel, L
             held, model = fold_of == fold, clone(self)
             kept = replace(table, values=np.where(held[:, None], np.nan, table.values))
             hints = None if known is None else np.where(held, -1, arrangement.lay_out(known, -1))
-            model._fit_steps(self.family_, kept, arrangement, self._init(), hints)
+            model._solve_steps(
+                model._problem(self.family_, replace(steps, table=kept), self._init(), hints)
+            )
             whole, part = (
                 model._by_step(replace(steps, table=t)).sum()
                 for t in (table.without_labels_absent_from(kept), kept)

@@ -73,6 +73,11 @@ class Layout:
                 f"This chain has {self.n_matrices + 1} steps, and {length} are needed."
             )
 
+    def no_tallies(self) -> Tallies:
+        """Those of one complete sequence, to stand in for steps that lie elsewhere."""
+        codes, bounds = np.zeros(self.order, np.intp), np.array([0, self.order])
+        return Tallies(codes, bounds, self.n_labels, self.order, self.n_matrices is not None)
+
     def tallies(self, steps: Steps) -> Tallies:
         """The steps, ready to be counted."""
         bounds = steps.arrangement.bounds

@@ -129,4 +129,4 @@ class GaussianMixture(Mixture):
     @property
     def lower_bound_(self) -> float:
         """The objective a row, at the end of the fit."""
-        return float(self.history_[-1] / self._total_weight)
+        return float(self.history_[-1] / self.n_samples_seen_)

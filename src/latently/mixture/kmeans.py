@@ -7,10 +7,10 @@ from typing import Any, Literal, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 
-from latently._core.arrays import Array, Seed, generator
+from latently._core.arrays import Array, Seed, divide, generator
 from latently._core.checks import fits_in_memory, not_negative, one_of, whole_number
 from latently._core.column_types import refuse_named_ids
-from latently._core.columns import Columns
+from latently._core.devices import is_on_device, to_host
 from latently._core.errors import ConvergenceWarning
 from latently._core.estimator import TableEstimator
 from latently._core.progress import progress
@@ -19,7 +19,8 @@ from latently._core.table import Block, Table
 from latently._core.text import text_table
 from latently._core.workers import Workers
 from latently.inference.domains import Real
-from latently.inference.lloyd import Clustering, lloyd, nearest
+from latently.inference.lloyd import Assignment, Clustering, iterate, lloyd
+from latently.inference.lloyd_afresh import Afresh, nearest_in
 from latently.inference.starts import (
     random_seeds,
     rebalanced,
@@ -61,7 +62,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
     Attributes
     ----------
     cluster_centers_ : ndarray of shape (K, d)
+    cluster_sizes_ : ndarray of shape (K,)
+        The weight of each cluster's rows.
     labels_ : ndarray of shape (n,)
+        Absent after a fit to `Chunks` or a Dask collection.
     inertia_ : float
     n_iter_ : int
     converged_ : bool
@@ -73,6 +77,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
     array([[0., 2.],
            [9., 1.]])
     """
+
+    _runs_on_devices = _fits_partitions = True
 
     def __init__(
         self,
@@ -107,7 +113,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         count = whole_number("n_clusters", self.n_clusters)
         whole_number("max_iter", self.max_iter)
         not_negative("tol", self.tol)
-        columns = Columns(X)
+        columns = self._columns(X)
         names = self._modelled_columns(columns)
         refuse_named_ids(columns, names)
         schema = Schema.learn(columns, dict.fromkeys(names, "numeric"), {})
@@ -119,23 +125,61 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
                 centres = self._best_start(table, workers)
             else:
                 centres = Real((count, len(schema.names))).check("init", self.init)
-            result = lloyd(
-                table.values, table.weights, centres, self.max_iter, self.tol, workers, report
-            )
-        sizes = np.bincount(result.labels, table.weights, minlength=count)
-        centres, labels = result.centres, result.labels
-        if isinstance(self.init, str):
-            order = np.argsort(-sizes, kind="stable")
-            centres, labels = centres[order], np.argsort(order).astype(np.int32)[labels]
+            state = _steps(table, centres, workers)
+            n_iter, converged = iterate(state, self.max_iter, self.tol, report)
+            inertia = state.inertia()
+        labels = state.labels if isinstance(state, Assignment) else None
+        sizes = (
+            state.tallies[:, -2] if labels is None else np.bincount(labels, table.weights, count)
+        )
+        order = (
+            np.argsort(-sizes, kind="stable") if isinstance(self.init, str) else np.arange(count)
+        )
         if not sizes.all():
             message = f"Only {np.count_nonzero(sizes)} of {count} clusters have rows; rows repeat."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        if not result.converged and self.tol:
+        if not converged and self.tol:
             message = f"K-means had not converged after max_iter={self.max_iter} steps."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        fitted = {"cluster_centers_": centres, "labels_": labels, "inertia_": result.inertia}
-        self._publish(schema, fitted | {"n_iter_": result.n_iter, "converged_": result.converged})
+        fitted = {"cluster_centers_": state.centres[order], "cluster_sizes_": sizes[order] * 1.0}
+        if labels is not None:
+            is_moved = isinstance(self.init, str)
+            fitted["labels_"] = np.argsort(order).astype(np.int32)[labels] if is_moved else labels
+        elif is_on_device(table.values):
+            fitted["labels_"] = to_host(self._nearest(table, state.centres[order]))
+        self._publish(
+            schema, fitted | {"inertia_": inertia, "n_iter_": n_iter, "converged_": converged}
+        )
         return self
+
+    def partial_fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
+        """Move each centre to the mean of all the rows that it has had. The first call is `fit`.
+
+        `labels_` and `inertia_` are then of this batch.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, sample_weight=sample_weight)
+        table, centres = self._read_new(X, sample_weight)
+        with Workers(self.n_jobs) as workers:
+            state = _steps(table, centres, workers)
+            state.assign()
+            sizes = getattr(self, "cluster_sizes_", 0.0) + state.tallies[:, -2]
+            centres = centres + divide(state.tallies[:, :-2], sizes[:, None])
+            state = _steps(table, centres, workers)
+            state.assign()
+            fitted = {
+                "cluster_centers_": centres,
+                "cluster_sizes_": sizes,
+                "inertia_": state.inertia(),
+            }
+        labels = {"labels_": state.labels} if isinstance(state, Assignment) else {}
+        self._publish(self._schema, fitted | labels | {"n_iter_": getattr(self, "n_iter_", 0) + 1})
+        return self
+
+    def fit_predict(self, X: Any, y: None = None, sample_weight: Any = None) -> Any:
+        """`fit`, then each row's cluster."""
+        self.fit(X, sample_weight=sample_weight)
+        return self.predict(X) if is_on_device(X) or not hasattr(self, "labels_") else self.labels_
 
     def _best_start(self, table: Table, workers: Workers) -> Array:
         style = one_of("init", self.init, ("k-means++", "random"))
@@ -147,9 +191,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         if self.n_init == "auto" and count > _MANY_CLUSTERS:
             n_starts = 1
         # As the whole table is laid out, so that one compiled loop serves both.
-        values = np.array(
-            rows, table.values.dtype, order="F" if np.isfortran(table.values) else "C"
-        )
+        like = table.values if table.is_in_memory else rows
+        values = np.array(rows, like.dtype, order="F" if np.isfortran(like) else "C")
 
         def run() -> Clustering:
             if style == "random":
@@ -178,18 +221,27 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         self._require_fit()
         shape = (len(self.cluster_centers_), len(self._schema.names))
         centres = Real(shape).check("cluster_centers_", self.cluster_centers_)
-        return self._read(self._schema, Columns(X), sample_weight), centres
+        return self._read(self._schema, self._columns(X), sample_weight), centres
 
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre, (n,)."""
-        table, centres = self._read_new(X)
+        return self._nearest(*self._read_new(X))
+
+    def _nearest(self, table: Table, centres: Array) -> Array:
+        if not table.is_in_memory:
+            return self._gather_rows(lambda b: nearest_in(b, centres), table.views(len(centres)))
         with Workers(self.n_jobs) as workers:
-            return nearest(table.values, centres, workers)
+            state = Assignment(table.values, None, centres, workers)
+            state.assign(tally=False)
+        return state.labels
 
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre, (n, K)."""
         table, centres = self._read_new(X)
         fits_in_memory(len(table) * len(centres), "The distances", "Ask for them in parts.")
+        if not table.is_in_memory:
+            blocks = table.blocks(len(centres))
+            return self._gather_rows(lambda b: squared_distances(b.X, centres) ** 0.5, blocks)
         distances = np.empty((len(table), len(centres)), table.values.dtype, order="F")
 
         def measure(block: Block) -> None:
@@ -205,15 +257,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         """Minus the weighted sum of squared distances to the nearest centres."""
         table, centres = self._read_new(X, sample_weight)
         with Workers(self.n_jobs) as workers:
-            return -lloyd(table.values, table.weights, centres, 0, 0.0, workers).inertia
+            state = _steps(table, centres, workers)
+            state.assign()
+            return -state.inertia()
 
     def summary(self) -> str:
         """A readable table of the centres."""
         self._require_fit()
         centres = self.cluster_centers_
         rows = [["", *(f"cluster {k}" for k in range(len(centres)))]]
-        if hasattr(self, "labels_"):
-            rows.append(["rows", *map(str, np.bincount(self.labels_, minlength=len(centres)))])
+        if hasattr(self, "cluster_sizes_"):
+            rows.append(["rows", *(f"{size:.10g}" for size in self.cluster_sizes_)])
         for name, values in zip(self._schema.names, centres.T, strict=True):
             rows.append([self._schema.title(name), *(f"{value:.6g}" for value in values)])
         return text_table(rows)
@@ -221,3 +275,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
+
+
+def _steps(table: Table, centres: Array, workers: Workers) -> Assignment | Afresh:
+    if table.is_in_memory:
+        return Assignment(table.values, table.weights, centres, workers)
+    return Afresh(table, centres, workers)

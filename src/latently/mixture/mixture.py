@@ -9,14 +9,17 @@ from sklearn.base import clone
 from latently._core.arrays import Array, Seed
 from latently._core.checks import fits_in_memory
 from latently._core.columns import Columns
-from latently._core.labels import read_labels
+from latently._core.devices import namespace
+from latently._core.labels import labels_at, read_labels
 from latently._core.row_scores import weighted_total
-from latently._core.table import Table
+from latently._core.table import Block, Table
 from latently.distributions.automatic import split_prior
 from latently.distributions.chosen import ChosenFamilyModel
 from latently.distributions.density import DensityModel
 from latently.distributions.family import Family
 from latently.distributions.mixing import Mixing
+from latently.distributions.mixing_em import MixtureProblem
+from latently.distributions.priors import Dirichlet
 from latently.inference.em import MAX_ITER
 from latently.inference.selection import folds
 from latently.inference.settings import em_settings
@@ -131,7 +134,7 @@ class Mixture(SampledMixture, DensityModel, ChosenFamilyModel):
             from 0 to K - 1 are the components themselves. Other labels name the first components,
             in sorted order, and `predict` then returns them.
         """
-        columns = Columns(X)
+        columns = self._columns(X)
         family, table, init, names = self._begin(
             columns, self._modelled_columns(columns), sample_weight
         )
@@ -144,13 +147,22 @@ class Mixture(SampledMixture, DensityModel, ChosenFamilyModel):
         self, family: Family, table: Table, init: dict[str, Any], known: Array | None, names: Array
     ) -> None:
         self._check_room(len(table))
-        count = self.n_components
-        with_prior, priors = split_prior(self.prior, family, Mixing(family, count).own_domains)
-        mixing, fixed = Mixing(with_prior.prepare(table), count), tuple(self._held())
+        mixing, priors = self._prepare(family, table)
+        fixed = tuple(self._held())
         self._fit_mixing(
             mixing, table, init=init, fixed=fixed, labels=known, priors=priors, **em_settings(self)
         )
         self.family_, self.component_labels_ = family, names
+
+    def _prepare(self, family: Family, table: Table) -> tuple[Mixing, dict[str, Dirichlet]]:
+        count = self.n_components
+        with_prior, priors = split_prior(self.prior, family, Mixing(family, count).own_domains)
+        return Mixing(with_prior.prepare(table), count), priors
+
+    def _batch_problem(self, table: Table) -> MixtureProblem:
+        mixing, priors = self._prepare(self.family_, table)
+        start = mixing.checked(self._last_fit(), "The model")
+        return MixtureProblem(mixing, table, start, tuple(self._held()), None, priors)
 
     def _cross_validate(
         self, X: Any, n_folds: int, seed: Any, sample_weight: Any = None, labels: Any = None
@@ -193,18 +205,20 @@ class Mixture(SampledMixture, DensityModel, ChosenFamilyModel):
 
     def predict_proba(self, X: Any) -> Array:
         """Each row's probability of coming from each component, (n, K)."""
-        table, (mixing, mixed) = self._read_new(Columns(X)), self._current()
+        table, (mixing, mixed) = self._read_new(self._columns(X)), self._current()
         what = f"The probabilities of {len(table):,} rows"
         fits_in_memory(len(table) * mixing.n_components, what, "Ask for them in parts.")
-        return self._by_row(lambda b: mixing.responsibilities(mixed, b), table, mixing.n_components)
+        return self._by_row(lambda block: mixing.responsibilities(mixed, block), table)
 
     def predict(self, X: Any) -> Array:
         """Each row's likeliest component, (n,)."""
-        table, (mixing, mixed) = self._read_new(Columns(X)), self._current()
-        likeliest = self._by_row(
-            lambda block: mixing.responsibilities(mixed, block).argmax(axis=1), table, dtype=np.intp
-        )
-        return self.component_labels_[likeliest]
+        table, (mixing, mixed) = self._read_new(self._columns(X)), self._current()
+
+        def likeliest(block: Block) -> Array:
+            shares = mixing.responsibilities(mixed, block)
+            return labels_at(self.component_labels_, namespace(shares).argmax(shares, axis=1))
+
+        return self._by_row(likeliest, table)
 
     def fit_predict(
         self, X: Any, y: None = None, sample_weight: Any = None, *, labels: Any = None

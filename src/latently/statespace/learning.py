@@ -1,6 +1,7 @@
 """Learning a linear model's matrices, as the EM driver and the direct search see it."""
 
-from collections.abc import Collection, Mapping
+import copy
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
 from latently._core.errors import ImpossibleEvidenceError, listing
+from latently._core.workers import Workers
 from latently.distributions.scales import measure_scales, sample_rows
 from latently.inference.domains import decode, encode
 from latently.inference.kalman.passes import SMOOTHED, Series
@@ -23,7 +25,7 @@ from latently.statespace.freedom import (
     with_floor,
 )
 from latently.statespace.given import Sizes
-from latently.statespace.linear import conditioned
+from latently.statespace.linear import conditioned, refuse_unresolved
 from latently.statespace.parameters import COVARIANCES, Parameters, varies
 from latently.statespace.reading import Training
 from latently.statespace.starts import Sketch, starting_values
@@ -60,13 +62,12 @@ class LinearProblem(EMProblem[Parameters]):
         series, table = training.series, training.steps.table
         size = len(series.y) * 3 * sizes.n**2 + 40 * (sizes.n + sizes.p) ** 2
         fits_in_memory(size, f"Learning {sizes.n:,} states from these rows", "Use fewer states.")
-        self.series, self._sizes, self._given = series, sizes, dict(given)
-        self._arrangement, self.n_rows = training.steps.arrangement, len(series.y)
-        self.blocks = [series.part(share) for share in series.shares(sizes.n)]
-        # Threads go to the blocks if the driver can share those out, and else within each.
-        self._n_jobs = n_jobs if len(self.blocks) == 1 or series.is_slow(sizes.n) else 1
-        self._floor = measure_scales(table, sample_rows(table)).floor
-        self._sketch, self._tied = Sketch.of(series), False
+        self._sizes, self._given, self._threads = sizes, dict(given), n_jobs
+        self._use(training)
+        sample = sample_rows(table)
+        self._floor = measure_scales(table, sample).floor
+        self._sketch = Sketch.of(series, None if training.parts is None else sample)
+        self._tied, self.guesses_start = False, guess_start
         self._kept: dict[str, Array] = {}
 
         held = {*fixed, "noise_loading", *(n for n, value in given.items() if varies(n, value))}
@@ -79,10 +80,10 @@ class LinearProblem(EMProblem[Parameters]):
             "initial_mean",
             "initial_cov",
         }:
-            self._go_diffuse()
+            self._go_diffuse(training)
         if np.isinf(self._given.get("initial_cov", 0.0)).any():
             held |= {"initial_mean", "initial_cov"}
-        elif guess_start and len(series.bounds) - 1 <= sizes.n + sizes.p:
+        elif guess_start and len(self._arrangement.bounds) - 1 <= sizes.n + sizes.p:
             # With a loading the tied start may be singular, which only a free basis makes up for.
             loading = given.get("noise_loading")
             basis = () if loading is None else ("transition", "observation", "initial_mean")
@@ -93,17 +94,44 @@ class LinearProblem(EMProblem[Parameters]):
         free = tuple(name for name in self._first.values if name not in held)
         self._kept = {name: value for name, value in self._first.values.items() if name in held}
         self.freedom = Freedom(free, diagonal, self._tied)
-        self._check_start()
+        self._check_start(training)
+        if training.parts is not None:
+            self.parts = training.parts.map(self._of_part()).keep(16 * len(table) * sizes.p)
 
-    def _go_diffuse(self) -> None:
+    def _use(self, training: Training) -> None:
+        series, n = training.series, self._sizes.n
+        self.series, self._arrangement = series, training.steps.arrangement
+        self.n_rows = self._arrangement.n_steps
+        self.blocks = [series.part(share) for share in series.shares(n)]
+        # Threads go to the blocks if the driver can share those out, and else within each.
+        self._n_jobs = self._threads if len(self.blocks) == 1 or series.is_slow(n) else 1
+
+    def _of_part(self) -> Callable[[Training], "LinearProblem"]:
+        """A function that gives this problem other sequences, and is light enough to travel."""
+        bare = object.__new__(LinearProblem)
+        bare._sizes, bare._threads, bare.origins = self._sizes, 1, self.origins
+
+        def of_part(training: Training) -> LinearProblem:
+            part = copy.copy(bare)
+            part._use(training)
+            return part
+
+        return of_part
+
+    def _go_diffuse(self, training: Training) -> None:
         """Where the states' meaning is held, assume nothing of their start if the data allows."""
         self._given["initial_cov"] = np.diag(np.full(self._sizes.n, np.inf))
-        run = self.start(np.random.default_rng(0), 0).start(self.series)
-        run.run()
-        if run.unresolved.any():
+        params = self.start(np.random.default_rng(0), 0)
+
+        def count_unresolved(own: Training) -> int:
+            run = params.start(own.series)
+            run.run()
+            return int(run.unresolved.sum())
+
+        if training.total(count_unresolved):
             del self._given["initial_cov"]
 
-    def _check_start(self) -> None:
+    def _check_start(self, training: Training) -> None:
         p, learned = self._sizes.p, set(self.freedom.free) - set(self.freedom.diagonal)
         if "observation_cov" in learned and self.n_rows <= p > 1:
             raise ValueError(
@@ -116,7 +144,7 @@ class LinearProblem(EMProblem[Parameters]):
                     "Under a diffuse start, the likelihood grows without limit as the state is "
                     "rescaled. Hold 'observation' or 'transition_cov', or leave initial_cov out."
                 )
-            conditioned(self._first.start(self.series), self._arrangement)
+            refuse_unresolved(self._first, training)
 
     def refuse_weighted_steps(self) -> None:
         """EM's closed forms need noise that is the same at every step."""
@@ -149,7 +177,8 @@ class LinearProblem(EMProblem[Parameters]):
         return replace(params, initial_cov=cov)
 
     @cached_property
-    def _origins(self) -> Origins:
+    def origins(self) -> Origins:
+        """About which the statistics are gathered."""
         free, mean = self.freedom.free, self._first.initial_mean
         regressors = np.append(mean, self.series.inputs.mean(axis=0))
         return Origins(
@@ -163,13 +192,13 @@ class LinearProblem(EMProblem[Parameters]):
         if not np.isfinite(total) or run.unresolved.any():
             conditioned(params.start(self.series), self._arrangement)
             raise ImpossibleEvidenceError("The parameters give the data probability zero.")
-        return gather(params, block, run.moments(), self._origins), total
+        return gather(params, block, run.moments(), self.origins), total
 
     def log_likelihood(self, params: Parameters, block: Series) -> float:
         return params.over(self.series).start(block, 0, self._n_jobs).run()
 
     def m_step(self, statistics: Statistics, params: Parameters) -> Parameters:
-        return self._with(maximise(statistics, params, self.freedom, self._origins), params)
+        return self._with(maximise(statistics, params, self.freedom, self.origins), params)
 
     def _with(self, values: Mapping[str, Array], params: Parameters) -> Parameters:
         floored: dict[str, Any] = with_floor(values, self._floor)
@@ -209,8 +238,7 @@ class LinearProblem(EMProblem[Parameters]):
 
     def height(self, coordinates: Array) -> float:
         """The log-likelihood at these coordinates."""
-        params = self.at(coordinates)
-        return sum(self.log_likelihood(params, block) for block in self.blocks)
+        return self.measure(self.at(coordinates), Workers(1), False)[1]
 
     def gradient(self, coordinates: Array) -> Array:
         """That of `height`."""
@@ -223,8 +251,9 @@ class LinearProblem(EMProblem[Parameters]):
             if name in COVARIANCES
         }
         params = self._with(lifted, params)
-        first, *rest = (self.e_step(params, block)[0] for block in self.blocks)
-        found = gradients(sum(rest, first), params, self.freedom, self._origins)
+        found = gradients(
+            self.measure(params, Workers(1), True)[0], params, self.freedom, self.origins
+        )
         cuts = np.cumsum([domain.n_coordinates for domain in self._domains.values()])[:-1]
         parts = zip(self._domains.items(), np.split(coordinates + self._zero, cuts), strict=True)
         return np.concatenate([domain.slope(part, found[name]) for (name, domain), part in parts])

@@ -19,6 +19,7 @@ from latently.inference.kalman.passes import (
 from latently.inference.kalman.system import initial_state, root
 from latently.statespace.estimator import Layout, StateEstimator, extended, refuse_impossible
 from latently.statespace.parameters import Parameters, apply
+from latently.statespace.reading import Training
 from latently.statespace.results import RunawayError, refuse_overflow
 from latently.statespace.tracking import Tracker
 
@@ -133,6 +134,11 @@ def conditioned(run: Pass, arrangement: Arrangement, must_resolve: bool = True) 
             "unknown. It needs more observed steps, fewer states, or a finite initial_cov."
         )
     return run
+
+
+def refuse_unresolved(params: Parameters, training: Training) -> None:
+    """`conditioned`, for every sequence of a fit."""
+    training.total(lambda own: bool(conditioned(params.start(own.series), own.steps.arrangement)))
 
 
 def _signal(params: Parameters, mean: Array, cov: Array) -> tuple[Array, Array, Array]:

@@ -11,9 +11,10 @@ from latently._core.checks import one_of, whole_number
 from latently._core.errors import ConvergenceWarning
 from latently._core.schema import Schema
 from latently._core.text import text_table
+from latently._core.workers import Workers
 from latently.inference.em import MAX_ITER, em
 from latently.inference.settings import em_settings, held_values
-from latently.statespace import given
+from latently.statespace import batches, given
 from latently.statespace.direct import diagnostics, maximize
 from latently.statespace.freedom import Freedom
 from latently.statespace.learning import LinearProblem
@@ -96,6 +97,8 @@ class StateSpaceModel(SampledStateSpace, LinearEstimator):
     _parameters: Parameters
     _guessed_start = False
 
+    _fits_partitions = True
+
     def __init__(
         self,
         n_states: int = 1,
@@ -149,36 +152,65 @@ class StateSpaceModel(SampledStateSpace, LinearEstimator):
         self._install(training.steps.table.schema, params, fitted | training.remembered)
         return self
 
+    def partial_fit(
+        self,
+        X: Any,
+        y: None = None,
+        *,
+        controls: Any = None,
+        sequence_ids: Any = None,
+        times: Any = None,
+    ) -> Self:
+        """A step of stepwise EM on one more batch of whole sequences. The first call is `fit`."""
+        if self.mapping is not None:
+            raise ValueError("A model with a mapping has no EM step, and so no partial_fit.")
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, controls=controls, sequence_ids=sequence_ids, times=times)
+        steps, series = self._read_series(X, controls, sequence_ids, times)
+        steps.given.refuse_lengths(y)
+        series = series._replace(y=np.ascontiguousarray(series.y, np.float64))
+        problem = self._problem(Training(steps, series, {}), is_warm=True)
+        problem.refuse_weighted_steps()
+        seen, earlier = getattr(self, "n_samples_seen_", 0.0), getattr(self, "statistics_", None)
+        params, statistics = batches.learn_batch(problem, earlier, seen, self.n_jobs)
+        fitted = {"statistics_": statistics, "n_samples_seen_": seen + problem.n_rows}
+        self._install(self._schema, params, fitted | {"n_parameters_": self.n_parameters_})
+        return self
+
     @property
     def _is_warm(self) -> bool:
         return self.warm_start and self.__sklearn_is_fitted__()
 
     def _learn_matrices(self, training: Training) -> Fit:
+        problem = self._problem(training, self._is_warm)
+        params, fitted = self._by_em(problem) if self.method == "em" else self._directly(problem)
+        if "statistics_" not in fitted:
+            with Workers(self.n_jobs) as workers:
+                statistics = problem.measure(params, workers, True)[0]
+            fitted["statistics_"] = batches.kept(statistics, params, problem)
+        return params, fitted | {
+            "n_parameters_": problem.freedom.count(params),
+            "n_samples_seen_": float(problem.n_rows),
+            "_guessed_start": problem.guesses_start,
+        }
+
+    def _problem(self, training: Training, is_warm: bool) -> LinearProblem:
         init = given.named_values(self.init, given.NAMES, "init")
         fixed = held_values(self.fixed, init)
         p, k = training.series.y.shape[1], training.series.inputs.shape[1]
-        guess_start = self._guessed_start if self._is_warm else "initial_cov" not in init
-        if self._is_warm:
+        guess_start = self._guessed_start if is_warm else "initial_cov" not in init
+        if is_warm:
             if self.n_states != self._n_states:
-                raise ValueError("warm_start needs the same n_states as the last fit.")
+                raise ValueError(
+                    "warm_start and partial_fit need the same n_states as the last fit."
+                )
             init = self._current().values | fixed
         sizes = given.Sizes.infer(init, self.n_states, p)
         self._check_width(k, sizes.k or None, "controls")
         sizes = sizes._replace(k=k)
-        problem = LinearProblem(
-            training,
-            sizes,
-            given.checked(init, sizes),
-            fixed,
-            given.diagonal_names(self.diagonal),
-            guess_start,
-            self.n_jobs,
-        )
-        params, fitted = self._by_em(problem) if self.method == "em" else self._directly(problem)
-        return params, fitted | {
-            "n_parameters_": problem.freedom.count(params),
-            "_guessed_start": guess_start,
-        }
+        diagonal = given.diagonal_names(self.diagonal)
+        checked = given.checked(init, sizes)
+        return LinearProblem(training, sizes, checked, fixed, diagonal, guess_start, self.n_jobs)
 
     def _by_em(self, problem: LinearProblem) -> Fit:
         problem.refuse_weighted_steps()
@@ -193,7 +225,10 @@ class StateSpaceModel(SampledStateSpace, LinearEstimator):
                 warnings.simplefilter("ignore", ConvergenceWarning)
             result = em(problem, **settings)
         if result.converged or not finishes:
-            return result.params, diagnostics(result.history, result.converged)
+            statistics = {
+                "statistics_": batches.kept(result.statistics, result.gathered_at, problem)
+            }
+            return result.params, diagnostics(result.history, result.converged) | statistics
         # EM crawls towards a singular covariance, where many optima lie. Newton's steps do not.
         params, last = self._climb(problem, [result.params], _EM_STEPS)
         return params, diagnostics(np.append(result.history, last["history_"]), last["converged_"])
@@ -231,9 +266,10 @@ class StateSpaceModel(SampledStateSpace, LinearEstimator):
             return params
 
         def objective(theta: Array) -> float:
-            return build(theta).start(series, 0, self.n_jobs).run()
+            params, n_jobs = build(theta), self.n_jobs if training.parts is None else 1
+            return training.total(lambda own: params.start(own.series, 0, n_jobs).run())
 
-        best = maximize(objective, [start], len(series.y), self)
+        best = maximize(objective, [start], len(training.steps.table), self)
         fitted = {"theta_": best.point, "n_parameters_": len(start)}
         return build(best.point), best.diagnostics | fitted
 

@@ -1,15 +1,20 @@
 """From a caller's tables and control inputs to the series that the recursions read."""
 
-from collections.abc import Hashable, Sequence
+import operator
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.partitioned.partitions import Partitions
 from latently._core.schema import Schema
 from latently._core.sequence_estimator import SequenceEstimator, Steps
+from latently._core.workers import Workers
 from latently.inference.kalman.passes import Series
 from latently.statespace.controls import checked_inputs, control_names, control_rows, control_values
+
+SKETCH_STEPS = 20_000  # from which starts are taken
 
 
 class Training(NamedTuple):
@@ -18,6 +23,14 @@ class Training(NamedTuple):
     steps: Steps
     series: Series
     remembered: dict[str, Any]
+    # If the steps lie in partitions, those. `series` is then the first few sequences.
+    parts: Partitions["Training"] | None = None
+
+    def total(self, function: Callable[["Training"], Any]) -> Any:
+        """The sum of the function over the partitions, or its value for all the data."""
+        if self.parts is None:
+            return function(self)
+        return self.parts.fold(lambda part, _: function(part), operator.add, Workers(1))
 
 
 class SeriesEstimator(SequenceEstimator):
@@ -34,7 +47,7 @@ class SeriesEstimator(SequenceEstimator):
     def _read_training(
         self, X: Any, y: Any, controls: Any, sequence_ids: Any, times: Any
     ) -> Training:
-        given, names, timing = self._open_for_fit(X, sequence_ids, times, y)
+        given, names, timing = self._open_for_fit(X, sequence_ids, times, y, controls=controls)
         named = given.columns.find(control_names(controls), "controls")
         names = [name for name in names if name not in named]
         if not names:
@@ -46,12 +59,11 @@ class SeriesEstimator(SequenceEstimator):
             rows = self._read(schema, given.columns, reserved=given.reserved)
         rows.refuse_empty_columns()
         steps = self._in_order(rows, given)
-        inputs = _inputs(steps, controls)
-        if controls is not None:
-            inputs = checked_inputs(inputs, steps.arrangement)
-        y = np.ascontiguousarray(steps.table.values, np.float64)
         remembered = {"_timing": timing, "_control_columns": tuple(named)}
-        return Training(steps, Series(y, inputs, steps.arrangement.bounds), remembered)
+        if not steps.is_partitioned:
+            return _training(steps, controls, remembered)
+        parts = steps.map(lambda own, arguments: _training(own, arguments.get("controls"), {}))
+        return Training(steps, _first_sequences(steps, parts), remembered, parts)
 
     def _read_series(
         self,
@@ -103,6 +115,25 @@ class SeriesEstimator(SequenceEstimator):
         if not width:
             raise ValueError(f"{setting} was given, but the model takes no control inputs.")
         raise ValueError(f"The model needs {setting} with {width} column(s); got {found}.")
+
+
+def _training(steps: Steps, controls: Any, remembered: dict[str, Any]) -> Training:
+    inputs = _inputs(steps, controls)
+    if controls is not None:
+        inputs = checked_inputs(inputs, steps.arrangement)
+    y = np.ascontiguousarray(steps.table.values, np.float64)
+    return Training(steps, Series(y, inputs, steps.arrangement.bounds), remembered)
+
+
+def _first_sequences(steps: Steps, parts: Partitions[Training]) -> Series:
+    """Those that begin within `SKETCH_STEPS`, each cut to that length at most."""
+    bounds = steps.arrangement.bounds
+    last = min(int(np.searchsorted(bounds, SKETCH_STEPS)), len(bounds) - 1)
+    stop = min(bounds[last], bounds[last - 1] + SKETCH_STEPS)
+    counts = [max(stop - rows.start, 0) for rows in steps.table.part_rows]
+    heads = parts.collect(lambda part, n: (part.series.y[:n], part.series.inputs[:n]), counts)
+    y, inputs = map(np.concatenate, zip(*heads, strict=True))
+    return Series(y, inputs, np.append(bounds[:last], stop))
 
 
 def _inputs(steps: Steps, controls: Any) -> Array:

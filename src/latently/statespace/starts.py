@@ -10,8 +10,8 @@ from latently.inference.kalman.passes import Series
 from latently.inference.kalman.system import pseudo_inverse
 from latently.statespace.given import Sizes
 from latently.statespace.parameters import varies
+from latently.statespace.reading import SKETCH_STEPS
 
-_MOST_STEPS = 20_000
 _RIDGE = 1e-6
 _LEAST_NOISE = 0.02  # of a variance: EM is slow to leave a singular covariance
 
@@ -26,14 +26,15 @@ class Sketch:
     jitter: Array  # the typical change from one step to the next
 
     @classmethod
-    def of(cls, series: Series) -> "Sketch":
-        """A sketch whose cost does not grow with the data."""
-        head = series.head(_MOST_STEPS)
+    def of(cls, series: Series, later: Array | None = None) -> "Sketch":
+        """A sketch of bounded cost. `later` rows stand in for columns that begin late."""
+        later = series.y if later is None else later
+        head = series.head(SKETCH_STEPS)
         steps, y = np.arange(len(head.y)), np.empty(head.y.shape)
         spread, jitter = np.empty((2, head.y.shape[1]))
         for j, column in enumerate(head.y.T):
             if np.isnan(column).all():  # it starts later
-                column = np.resize(series.y[~np.isnan(series.y[:, j]), j], len(y))
+                column = np.resize(later[~np.isnan(later[:, j]), j], len(y))
             seen = np.flatnonzero(~np.isnan(column))
             y[:, j] = np.interp(steps, seen, column[seen])
             owners = head.bounds.searchsorted(seen, side="right")

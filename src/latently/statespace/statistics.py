@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.sums import Sums
 from latently.inference.kalman.passes import Moments, Series
 from latently.inference.kalman.system import pseudo_inverse
 from latently.statespace.freedom import Freedom, semi_definite
@@ -20,17 +21,12 @@ from latently.statespace.parameters import Parameters, apply
 
 
 @dataclass(frozen=True)
-class Statistics:
+class Statistics(Sums):
     """Expected Gram matrices. The last regressor of each is 1."""
 
     start: Array  # of [x[0] - initial_mean, 1]
     moves: Array  # of [x[t] - A x[t-1] - B u[t] - b, x[t-1], u[t], 1]
     outputs: Array  # of [y[t] - C x[t] - d, x[t], 1]
-
-    def __add__(self, other: "Statistics") -> "Statistics":
-        return Statistics(
-            self.start + other.start, self.moves + other.moves, self.outputs + other.outputs
-        )
 
 
 @dataclass(frozen=True)

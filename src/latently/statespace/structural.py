@@ -19,7 +19,7 @@ from latently.inference.settings import held_values
 from latently.statespace import given
 from latently.statespace.direct import Objective, maximize
 from latently.statespace.estimator import Layout
-from latently.statespace.linear import LinearEstimator, conditioned
+from latently.statespace.linear import LinearEstimator, refuse_unresolved
 from latently.statespace.parameters import Parameters
 from latently.statespace.reading import given_schema
 from latently.statespace.starts import Sketch
@@ -174,7 +174,7 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
     array([33., 30., 27., 34.])
     """
 
-    _one_column = True
+    _one_column = _fits_partitions = True
     _parameter_names = ("variances",)
     _structure: Structure
     variances_: dict[str, float]
@@ -211,21 +211,23 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
     def fit(self, X: Any, y: None = None, *, sequence_ids: Any = None, times: Any = None) -> Self:
         """Estimate the variances, which several sequences share. `y` is ignored."""
         structure = Structure.of(self.trend, self.seasonal, self.harmonics)
-        steps, series, remembered = self._read_training(X, y, None, sequence_ids, times)
+        training = self._read_training(X, y, None, sequence_ids, times)
+        steps, series, remembered, parts = training
         schema, n = steps.table.schema, len(structure.transition)
         if len(schema.names) > 1:
             raise ValueError(
                 f"A structural model is of one series, but there are the columns "
                 f"{listing(schema.names)}. Choose one, or name the others as times or to ignore."
             )
-        n_seen = np.count_nonzero(~np.isnan(series.y))
-        if n_seen <= n * (len(series.bounds) - 1):
+        n_seen = training.total(lambda own: np.count_nonzero(~np.isnan(own.series.y)))
+        if n_seen <= n * (len(steps.arrangement.bounds) - 1):
             raise ValueError(
                 f"This trend and season need more than {n} observed values a sequence; "
                 f"got n_samples={n_seen}."
             )
         # The level takes up any offset, which would only add rounding to the likelihood.
-        size, series = np.nanmax(abs(series.y)), series._replace(y=series.y - np.nanmean(series.y))
+        size, centre = np.nanmax(abs(series.y)), np.nanmean(series.y)
+        series = series._replace(y=series.y - centre)
         init, fixed = self._given(structure.names)
         free = [name for name in structure.names if name not in fixed]
         scale = _typical_change(series, self.seasonal)
@@ -240,11 +242,20 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
             of_variances = structure.likelihood(of, self.n_jobs)
             return lambda point: of_variances(variances(point))
 
+        def in_parts(point: Array) -> float:
+            at = variances(point)
+            return training.total(
+                lambda own: structure.likelihood(own.series._replace(y=own.series.y - centre), 1)(
+                    at
+                )
+            )
+
         starts = _starts(free, {name: value**0.5 / scale for name, value in init.items()})
-        conditioned(structure.parameters(variances(starts[0])).start(series), steps.arrangement)
+        refuse_unresolved(structure.parameters(variances(starts[0])), training)
         scout = likelihood(series.head(int(np.isnan(series.y).argmin()) + _SCOUTING_STEPS + 10 * n))
         starts = sorted(starts, key=scout, reverse=True)[:_CLIMBS]
-        best = maximize(likelihood(series), starts, len(series.y), self, scout=scout)
+        whole = likelihood(series) if parts is None else in_parts
+        best = maximize(whole, starts, len(steps.table), self, scout=scout)
         fitted = best.diagnostics | remembered | {"n_parameters_": len(free)}
         self._install(schema, structure, variances(best.point), fitted)
         return self

@@ -173,10 +173,9 @@ class Diagonal:
         return 1 / self.variances
 
     def measure(self, X: Array, offsets: Array, factor: float) -> Measured:
-        gaps = np.isnan(X)
-        gappy = bool(np.count_nonzero(gaps))
+        gappy = has_gaps(X)
         values = quadratic.scaled_norms(X, gappy, self.means, self.whiteners, offsets, factor)
-        return Measured(values, (self._log_widths @ gaps.T).T if gappy else None, NO_FILLS)
+        return Measured(values, (self._log_widths @ np.isnan(X).T).T if gappy else None, NO_FILLS)
 
     def moments(self, X: Array, measured: Measured, weights: Array, gap_weights: Array) -> Moments:
         # Columns are independent, so missing cells drop out exactly.

@@ -1,14 +1,16 @@
 """The variance floor, and telling a collapsed component from a sound one."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.devices import beside, namespace, to_host
+from latently._core.moments import Moments
 from latently._core.quadratic import has_gaps
 from latently._core.table import Table
+from latently._core.workers import Workers
 from latently.distributions.gaussian.ellipsoids import heights, raised_to_floor
 from latently.distributions.gaussian.forms import Form, GaussianParameters
 from latently.distributions.scales import Scales
@@ -35,10 +37,11 @@ class Floor:
             return cls(np.full(len(constant), least), constant & constant.all())
         if not form.dense:
             return cls(scales.floor, constant)
-        floor = cls(scales.floor, constant, _covariance([sample], scales))
+        floor = cls(scales.floor, constant, _covariance(_complete_moments(sample, constant)))
         if len(table) > len(sample) and floor.n_flat > constant.sum():
             # The sample may have missed the few rows that break the pattern.
-            return cls(scales.floor, constant, _covariance((b.X for b in table.blocks()), scales))
+            whole = Workers(1).fold(lambda b: _complete_moments(b.X, constant), table.blocks())
+            return cls(scales.floor, constant, _covariance(whole))
         return floor
 
     @cached_property
@@ -81,12 +84,20 @@ class Floor:
         return bool((few & amid_others & (ellipsoids.thinness(sizes / sizes.sum()) < _THIN)).any())
 
 
-def _covariance(blocks: Iterable[Array], scales: Scales) -> Array | None:
-    """Of the columns that vary, over the complete rows, if there are enough of those."""
-    count, sums, products = 0, np.zeros(1), np.zeros(1)
-    for X in blocks:
-        rows = X - scales.centre
-        rows = rows[:, ~scales.constant] if scales.constant.any() else rows
-        rows = rows[~np.isnan(rows).any(axis=1)] if has_gaps(rows) else rows
-        count, sums, products = count + len(rows), sums + rows.sum(axis=0), products + rows.T @ rows
-    return (products - np.outer(sums, sums) / count) / count if count > len(sums) > 1 else None
+def _complete_moments(X: Array, constant: Array) -> Moments:
+    """Of the columns that vary, over the complete rows."""
+    xp, varying = namespace(X), np.flatnonzero(~constant)
+    rows = xp.take(X, beside(X, varying), axis=1) if constant.any() else X
+    rows = rows[~np.isnan(rows).any(axis=1)] if has_gaps(rows) else rows
+    count = rows.shape[0]
+    mean = xp.sum(rows, axis=0) / max(count, 1)
+    centred = rows - mean
+    return Moments(
+        np.full(1, float(count)), to_host(mean)[None], to_host(centred.T @ centred)[None]
+    )
+
+
+def _covariance(moments: Moments) -> Array | None:
+    """If there are enough rows to tell."""
+    count = moments.weight[0]
+    return moments.scatter[0] / count if count > moments.mean.size > 1 else None

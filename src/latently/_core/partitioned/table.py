@@ -1,0 +1,192 @@
+"""A table whose rows stay in their partitions."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.errors import ColumnError
+from latently._core.partitioned.partitions import Merge, Partitions, starts_of
+from latently._core.schema import Schema
+from latently._core.table import Block, Table
+from latently._core.workers import Workers
+
+_NEEDS_ALL_ROWS = (
+    "With these settings, the model needs all the rows in memory at once, so it cannot take "
+    "Chunks or a Dask collection. Load the data, or a sample of it."
+)
+
+
+class _Elsewhere:
+    """Stands for an array with every row, and refuses to be used as one."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(_NEEDS_ALL_ROWS)
+
+    __array__ = __getitem__ = __len__ = _refuse
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        self._refuse()
+
+
+class _Census(NamedTuple):
+    lengths: list[int]
+    total_weight: float
+    n_weightless: int
+    lowest: Array  # of each column; NaN if it has no value
+    highest: Array
+    has_weights: bool
+    has_targets: bool
+
+    @classmethod
+    def of(cls, part: Table) -> "_Census":
+        ends = (end.reduce(part.values, 0, initial=np.nan) for end in (np.fmin, np.fmax))
+        weights = part.weights
+        n_weightless = 0 if weights is None else len(part) - int(np.count_nonzero(weights))
+        kinds = weights is not None, part.targets is not None
+        return cls([len(part)], part.total_weight, n_weightless, *ends, *kinds)
+
+    def merged(self, other: "_Census") -> "_Census":
+        return self._replace(
+            lengths=self.lengths + other.lengths,
+            total_weight=self.total_weight + other.total_weight,
+            n_weightless=self.n_weightless + other.n_weightless,
+            lowest=np.fmin(self.lowest, other.lowest),
+            highest=np.fmax(self.highest, other.highest),
+        )
+
+
+class _Samples(dict[bytes, Table]):
+    """Rows that were fetched, which every group of columns asks for again. They never travel."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Samples, ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartitionedTable(Table):
+    """Functions of blocks go to the rows. Only what `take` and `read` ask for comes back."""
+
+    whole_parts: Partitions[Table]  # with every column
+    census: _Census
+    samples: _Samples = field(default_factory=_Samples)
+
+    @classmethod
+    def of(cls, schema: Schema, parts: Partitions[Table]) -> "PartitionedTable":
+        """Count the parts' rows, which also makes them, and so brings their errors to light."""
+        with Workers() as workers:
+            census = parts.fold(lambda part, _: _Census.of(part), _Census.merged, workers)
+        if not census.total_weight:
+            raise ValueError("sample_weight is zero for every row.")
+        away: Any = _Elsewhere()
+        weights, targets = (away if has else None for has in census[-2:])
+        return cls(schema, away, weights, targets=targets, whole_parts=parts, census=census)
+
+    def __len__(self) -> int:
+        return sum(self.census.lengths)
+
+    @property
+    def total_weight(self) -> float:
+        return self.census.total_weight
+
+    @property
+    def is_in_memory(self) -> bool:
+        return False
+
+    @property
+    def parts(self) -> Partitions[Table]:
+        places = self.places
+        return (
+            self.whole_parts if places is None else self.whole_parts.map(lambda t: t.select(places))
+        )
+
+    @property
+    def part_rows(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise(starts_of(self.census.lengths))]
+
+    def without_weightless(self) -> "PartitionedTable":
+        if not self.census.n_weightless:
+            return self
+        return self.of(self.schema, self.parts.map(Table.without_weightless))
+
+    def take(self, rows: Array) -> Table:
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        if (key := rows.tobytes()) not in self.samples:
+            order = np.argsort(rows, kind="stable")
+            starts = starts_of(self.census.lengths)
+            pieces = np.split(rows[order], np.searchsorted(rows[order], starts[1:-1]))
+            wanted = [piece - start for piece, start in zip(pieces, starts, strict=False)]
+            found = Table.joined(self.whole_parts.collect(Table.take, wanted))
+            self.samples[key] = found.take(np.argsort(order))
+        return replace(self.samples[key], schema=self.schema, places=self.places)
+
+    def read(self, rows: slice | Array = slice(None)) -> Array:
+        if isinstance(rows, slice):
+            raise TypeError(_NEEDS_ALL_ROWS)
+        return self.take(rows).read()
+
+    def distinct(self, place: int) -> Array:
+        low, high = (ends[place] for ends in self._ends)
+        if not low < high:
+            return np.array([] if np.isnan(low) else [low])
+        return functools.reduce(np.union1d, self.parts.collect(lambda part: part.distinct(place)))
+
+    @property
+    def _ends(self) -> tuple[Array, Array]:
+        places = slice(None) if self.places is None else list(self.places)
+        return self.census.lowest[places], self.census.highest[places]
+
+    def _empty_columns(self) -> Array:
+        return np.isnan(self._ends[0])
+
+    def blocks(self, results_per_row: int = 0) -> Sequence[Block]:
+        return _PartitionedBlocks(self, lambda part: part.blocks(results_per_row))
+
+    def views(self, *args: Any, **options: Any) -> Sequence[Block]:
+        return _PartitionedBlocks(self, lambda part: part.views(*args, **options))
+
+
+class _PartitionedBlocks(Sequence[Block]):
+    """Blocks that `Workers.fold` and `Workers.map` alone can reach."""
+
+    def __init__(self, table: PartitionedTable, cut: Callable[[Table], Sequence[Block]]) -> None:
+        self._parts, self._cut = table.parts, cut
+        self._starts = [rows.start for rows in table.part_rows]
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise TypeError(_NEEDS_ALL_ROWS)
+
+    def fold(self, function: Callable[[Block], Any], merge: Merge, workers: Workers) -> Any:
+        cut = self._cut
+
+        def fold_part(part: Table, workers: Workers, start: int) -> Any:
+            def visit(block: Block) -> Any:
+                rows = slice(start + block.rows.start, start + block.rows.stop)
+                return function(block._replace(rows=rows))
+
+            return workers.fold(visit, cut(part), merge) if len(part) else None
+
+        def merge_any(left: Any, right: Any) -> Any:
+            return right if left is None else left if right is None else merge(left, right)
+
+        return self._parts.fold(fold_part, merge_any, workers, self._starts)
+
+
+@contextmanager
+def counting_from(first_row: int) -> Iterator[None]:
+    """Let an error about a partition's row name its place in the whole."""
+    try:
+        yield
+    except ColumnError as error:
+        row = None if error.row is None else first_row + error.row
+        raise ColumnError(error.column, error.problem, error.settings, row, error.step) from None

@@ -1,0 +1,75 @@
+"""Stepwise EM for a linear model, whose statistics are of residuals and so go out of date."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.workers import Workers
+from latently.inference.stepwise import blend, plain
+from latently.statespace.learning import LinearProblem
+from latently.statespace.parameters import Parameters
+from latently.statespace.statistics import Origins, Statistics
+
+
+def learn_batch(
+    problem: LinearProblem, earlier: dict[str, Any] | None, weight_seen: float, n_jobs: int | None
+) -> tuple[Parameters, dict[str, Any]]:
+    """The next parameters from those that the problem was given, and what to keep for later."""
+    params = problem.start(np.random.default_rng(0), 0)
+    with Workers(n_jobs) as workers:
+        statistics = problem.measure(params, workers, True)[0]
+    if earlier is not None:
+        before = _rebased(
+            Statistics(**earlier["values"]),
+            _coefficients(params),
+            earlier["coefficients"],
+            problem.origins,
+            Origins(**earlier["origins"]),
+        )
+        statistics = blend(before, statistics, weight_seen, problem, is_exact=False)
+    return problem.m_step(statistics, params), kept(statistics, params, problem)
+
+
+def kept(statistics: Statistics, params: Parameters, problem: LinearProblem) -> dict[str, Any]:
+    """Statistics that were gathered under these parameters, as plain arrays."""
+    return {
+        "values": plain(statistics),
+        "origins": plain(problem.origins),
+        "coefficients": _coefficients(params),
+    }
+
+
+def _coefficients(params: Parameters) -> dict[str, Array]:
+    """Of each regression, with the constant last. What varies is held, so any step does."""
+    firsts: dict[str, Any] = {name: stack[0] for name, stack in params.varying.items()}
+    own = replace(params, **firsts)
+    offset = (
+        np.zeros(params.n_outputs) if own.observation_offset is None else own.observation_offset
+    )
+    return {
+        "start": own.initial_mean[:, None],
+        "moves": own.effects,
+        "outputs": np.column_stack([own.observation, offset]),
+    }
+
+
+def _rebased(
+    statistics: Statistics,
+    coefficients: dict[str, Array],
+    old_coefficients: dict[str, Array],
+    origins: Origins,
+    old_origins: Origins,
+) -> Statistics:
+    """The same sums for the residuals of new coefficients, and regressors about new origins."""
+    grams = {}
+    for name, gram in vars(statistics).items():
+        change = coefficients[name] - old_coefficients[name]
+        origin, old = (getattr(each, name, np.empty(0)) for each in (origins, old_origins))
+        size, linear = len(change), np.eye(len(gram))
+        linear[:size, size:] = -change
+        linear[:size, -1] -= change[:, :-1] @ old
+        linear[size:-1, -1] = old - origin
+        grams[name] = linear @ gram @ linear.T
+    return Statistics(**grams)
