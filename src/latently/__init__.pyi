@@ -50,8 +50,8 @@ from .linear import FourierBasis as FourierBasis
 from .linear import GaussianBasis as GaussianBasis
 from .linear import LinearRegression as LinearRegression
 from .linear import LogisticRegression as LogisticRegression
-from .linear import PolynomialBasis as PolynomialBasis
 from .linear import Ridge as Ridge
+from .linear import SeparationWarning as SeparationWarning
 from .linear import SigmoidBasis as SigmoidBasis
 from .linear import bias_variance as bias_variance
 from .linear import compare_models as compare_models

@@ -102,6 +102,13 @@ class Columns:
             return self.array
         return None
 
+    @property
+    def is_float_frame(self) -> bool:
+        """Whether this is a pandas frame of one float type, which may hold one array."""
+        if self.frame is None or not self.frame.implementation.is_pandas():
+            return False
+        return set(self.frame.to_native().dtypes) in ({np.dtype("f4")}, {np.dtype("f8")})
+
     def __getitem__(self, name: Any) -> Column:
         if name in self._labelled:
             return self._labelled[name]

@@ -16,7 +16,7 @@ _HOST_TYPES = (np.ndarray, np.generic)
 
 def is_on_device(data: Any) -> bool:
     """Whether this is a CuPy array, a tensor off the CPU, or another array-API library's array."""
-    if isinstance(data, _HOST_TYPES):
+    if isinstance(data, _HOST_TYPES) or not hasattr(type(data), "__dlpack_device__"):
         return False
     if array_api_compat.is_torch_array(data):
         return data.device.type != "cpu"

@@ -50,8 +50,11 @@ class Schema:
     @property
     def types(self) -> dict[Hashable, str]:
         """Each input column's type: "numeric", "categorical" or "ignored"."""
-        types = dict.fromkeys(self.input_names, "ignored") | dict.fromkeys(self.names, "numeric")
-        return types | dict.fromkeys(self.categories, "categorical")
+        types = dict.fromkeys(self.names, "numeric")
+        if self.names != self.input_names:
+            types = dict.fromkeys(self.input_names, "ignored") | types
+        types.update(dict.fromkeys(self.categories, "categorical"))
+        return types
 
     @property
     def places(self) -> dict[Hashable, int]:
@@ -88,6 +91,8 @@ class Schema:
                     f"X lacks the column(s) {listing(absent)}. It has {listing(columns.names)}."
                 )
             return list(self.names)
+        if columns.names == self.input_names:
+            return list(self.names)
         for expected in (self.input_names, self.places):
             if len(columns.names) == len(expected):
                 called = dict(zip(expected, columns.names, strict=True))
@@ -109,6 +114,8 @@ class Schema:
         if self.takes_as_is(columns, owner):
             assert columns.matrix is not None
             return columns.matrix
+        if not self.categories and tuple(sources) == columns.names and columns.is_float_frame:
+            return columns.data.to_numpy().reshape(columns.n_rows, -1)
         if columns.is_on_device:
             if self.categories:
                 raise TypeError("Columns of labels cannot be modelled on a device.")

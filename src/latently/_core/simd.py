@@ -241,6 +241,21 @@ def store_clipped(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring `array[index]` into the cache. An index past the end does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = _address(context, builder, signature, args)[0]
+        for_reading, into_second_level, as_data = _INT32(0), _INT32(2), _INT32(1)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        pointer = builder.bitcast(pointer, cgutils.voidptr_t)
+        builder.call(hint, [pointer, for_reading, into_second_level, as_data])
+
+    return (types.none(array, index), emit) if _holds_vectors(array, index) else None
+
+
+@intrinsic
 def where(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
     """Lane by lane, `chosen` where the condition holds. One of the two may be a scalar."""
     vector = _first_vector(chosen, otherwise)
