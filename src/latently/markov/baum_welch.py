@@ -118,9 +118,8 @@ class HiddenMarkovProblem(MixtureProblem):
         can_cut = all(np.all(self.init.get(name, 1)) for name in self.mixing.own_domains)
         is_partly_labelled = self.labels is not None and np.mean(self.labels >= 0) < 0.1
         if self.n_rows <= 4 * size or is_partly_labelled:
-            if self.parts is None:
-                return self
-            size, can_cut = self.n_rows, False  # all of them, in memory
+            is_here = self.parts is None
+            return self if is_here else self._scout(np.arange(self.n_rows), self.arrangement)
         if can_cut:
             long = np.flatnonzero(lengths > 2 * _CHUNK)
             cuts = [np.arange(bounds[s], bounds[s + 1], _CHUNK) for s in long]
@@ -130,9 +129,11 @@ class HiddenMarkovProblem(MixtureProblem):
             ((np.arange(count) + rng.random(count)) * (len(bounds) - 1) / count).astype(int)
         )
         rows = np.concatenate([np.arange(bounds[s], bounds[s + 1]) for s in chosen.tolist()])
+        return self._scout(rows, Arrangement(np.append(0, np.cumsum(np.diff(bounds)[chosen]))))
+
+    def _scout(self, rows: Array, arrangement: Arrangement) -> Self:
         scout = copy.copy(self)
-        scout.arrangement = Arrangement(np.append(0, np.cumsum(np.diff(bounds)[chosen])))
-        scout._size = len(rows)
+        scout.arrangement, scout._size = arrangement, len(rows)
         scout._use(self.table.take(rows), None if self.labels is None else self.labels[rows])
         return scout
 

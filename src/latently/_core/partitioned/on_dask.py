@@ -2,12 +2,16 @@
 
 import functools
 import sys
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Alias
 
 from latently._core.checks import memory_size
 from latently._core.partitioned.partitions import Item, Merge, Partitions, Result, overlaps
@@ -34,7 +38,16 @@ class DaskPartitions(Partitions[Item]):
             return cls(data.to_delayed().ravel().tolist())
         if not hasattr(data, "columns") and not hasattr(data, "dtype"):
             raise TypeError(f"Of Dask's collections, arrays and frames are taken; got {data!r}.")
-        return cls(data.to_delayed())
+        tasks = data.to_delayed()
+        # Frames from `from_delayed` have aliases under another key than their own, on which the
+        # optimiser of arrays fails.
+        graph = {
+            key: Alias(key, task.target) if isinstance(task, Alias) else task
+            for key, task in tasks[0].dask.items()
+        }
+        layer = f"partitions-{uuid.uuid4()}"
+        layers = HighLevelGraph.from_collections(layer, graph)
+        return cls([Delayed(task.key, layers, layer=layer) for task in tasks])
 
     def map(self, function: Callable[..., Result], *each: Any) -> "DaskPartitions[Result]":
         if any(isinstance(o, Partitions) and not isinstance(o, DaskPartitions) for o in each):

@@ -1,0 +1,83 @@
+"""A real cluster on loopback, with worker processes."""
+
+import cloudpickle
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+import latently as lt
+from latently.inference.climb import Climb
+from tests.partitioned.cases import (
+    as_dask,
+    assert_same_parameters,
+    clusters,
+    fit,
+    mixed_frame,
+    visits,
+)
+
+PLAIN = {"max_iter": 6, "tol": 0, "accelerate": False, "random_state": 0, "n_init": 1}
+
+
+@pytest.fixture(scope="module")
+def client():
+    local = {"host": "127.0.0.1", "dashboard_address": None}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **local) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def test_models_equal_their_fits_in_memory(client):
+    rows, order = visits(), {"sequence_ids": "who", "times": "day"}
+    for model, X, arguments in [
+        (lt.Mixture(2, **PLAIN), mixed_frame(), {}),
+        (lt.KMeans(3, random_state=0), clusters(), {}),
+        (lt.HiddenMarkovModel(2, **PLAIN), rows[["who", "day", "x"]], order),
+        (lt.StateSpaceModel(1, **PLAIN), rows[["who", "day", "walk"]], order),
+        (lt.BayesianNetwork([("town", "grade")], **PLAIN), mixed_frame()[["town", "grade"]], {}),
+    ]:
+        assert_same_parameters(fit(model, as_dask(X), **arguments), fit(model, X, **arguments))
+
+
+def test_predictions_are_computed_on_the_cluster(client):
+    X = clusters()
+    model = lt.GaussianMixture(3, random_state=0).fit(X)
+    np.testing.assert_array_equal(model.predict(as_dask(X)).compute(), model.predict(X))
+
+
+def test_the_rows_stay_on_the_workers(client, monkeypatch):
+    X = da.random.default_rng(0).normal(size=(1_000_000, 4), chunks=(250_000, 4))
+    moved, compute = [], dask.compute
+
+    def counted(*tasks):
+        results = compute(*tasks)
+        graphs = [dict(task.__dask_graph__()) for task in tasks]
+        moved.append(len(cloudpickle.dumps((graphs, results))))
+        return results
+
+    monkeypatch.setattr(dask, "compute", counted)
+    fit(lt.GaussianMixture(2, **PLAIN), X)
+    assert sum(moved) < X.nbytes / 50
+    assert moved[-1] < 50_000
+
+
+def test_a_worker_that_ends_in_mid_fit_changes_nothing(client, monkeypatch):
+    X, model = clusters(), lt.GaussianMixture(3, **PLAIN)
+    expected, step, ended = fit(model, X), Climb._step, []
+
+    def step_and_end_a_worker(self, *args, **options):
+        if len(self.history) == 2:
+            holder = max(client.has_what().items(), key=lambda item: len(item[1]))
+            ended.append(holder)
+            client.restart_workers([holder[0]])
+        step(self, *args, **options)
+
+    monkeypatch.setattr(Climb, "_step", step_and_end_a_worker)
+    assert_same_parameters(fit(model, as_dask(X)), expected)
+    assert len(ended) == 1
+    assert ended[0][1], "the worker held no partition"
+    assert ended[0][0] not in client.scheduler_info()["workers"]
