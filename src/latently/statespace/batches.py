@@ -7,6 +7,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.workers import Workers
+from latently.distributions.gaussian.ellipsoids import raised_to_floor
 from latently.inference.stepwise import blend, plain
 from latently.statespace.learning import LinearProblem
 from latently.statespace.parameters import Parameters
@@ -18,6 +19,8 @@ def learn_batch(
 ) -> tuple[Parameters, dict[str, Any]]:
     """The next parameters from those that the problem was given, and what to keep for later."""
     params = problem.start(np.random.default_rng(0), 0)
+    if earlier is not None and "initial_cov" in problem.freedom.free:
+        params = _with_room_to_start(params, earlier["values"]["start"][-1, -1])
     with Workers(n_jobs) as workers:
         statistics = problem.measure(params, workers, True)[0]
     if earlier is not None:
@@ -30,6 +33,15 @@ def learn_batch(
         )
         statistics = blend(before, statistics, weight_seen, problem, is_exact=False)
     return problem.m_step(statistics, params), kept(statistics, params, problem)
+
+
+def _with_room_to_start(params: Parameters, n_sequences: float) -> Parameters:
+    """A few sequences can leave `initial_cov` singular, from which EM would never recover."""
+    if params.noise_loading is not None or "transition_cov" in params.varying:
+        return params
+    fading = min((params.n_states + params.n_outputs) / n_sequences, 1.0)
+    least = np.maximum(params.transition_cov.diagonal() * fading, 1e-300)
+    return replace(params, initial_cov=raised_to_floor(params.initial_cov[None], least)[0])
 
 
 def kept(statistics: Statistics, params: Parameters, problem: LinearProblem) -> dict[str, Any]:

@@ -139,7 +139,7 @@ class NonlinearStateSpaceModel(StateEstimator):
 
         The particle estimate is too rough to climb, so that method learns by the unscented one.
         """
-        steps, series, remembered = self._read_training(X, y, controls, sequence_ids, times)
+        steps, series, remembered, _ = self._read_training(X, y, controls, sequence_ids, times)
         init = given.named_values(self.init, Noises._fields, "init")
         fixed, diagonal = held_values(self.fixed, init), given.diagonal_names(self.diagonal)
         if self.warm_start and self.__sklearn_is_fitted__():
