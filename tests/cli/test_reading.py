@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from latently.cli import reading_types
 from latently.cli.reading import distinct_names, read_table
 
 NAN = np.nan
@@ -103,6 +104,32 @@ def test_column_types(read, cells, values):
 def test_the_last_row_of_a_long_file_has_a_say(read):
     frame = read(column(*["1"] * 30_000, "2,5")).frame
     assert frame["x"].sum() == 30_002.5
+
+
+@pytest.mark.parametrize(
+    ("usual", "late"),
+    [
+        ("12", ["NA", "08", "2.5"]),
+        ("1.5", ["7", "2,5", "1_0", "-"]),
+        ("1,5", ["7", "1.234"]),
+        ("red", ["", " 2.5"]),
+        ("NA", ["7"]),
+    ],
+)
+def test_a_glance_at_a_long_file_reads_it_as_a_full_count_does(read, usual, late, monkeypatch):
+    def outcome(content):
+        try:
+            source = read(content)
+        except ValueError as error:
+            return str(error).partition(" has ")[0]
+        return source.frame["x"].astype(str).fillna("").tolist(), source.notes, source.decimal
+
+    for cell in late:
+        content = column(*[usual] * 4, *[cell] * 5)
+        expected = outcome(content)
+        with monkeypatch.context() as patch:
+            patch.setattr(reading_types, "GLANCE_ROWS", 2)
+            assert outcome(content) == expected, cell
 
 
 def test_as_text_keeps_labels_and_raises_no_doubts(read):

@@ -17,6 +17,7 @@ from latently.cli.reading_types import is_number, is_word
 # In order of preference: on a tie, the commas in a semicolon file are decimal marks.
 SEPARATORS = "\t;,|"
 SAMPLE_LINES = 200
+_MOST_SAMPLE_TEXT = 2**18
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,8 @@ def find_layout(
         separator = separator or declared[1]
         skipped = max(skipped, 1)
     lines = first_lines(text, skipped + SAMPLE_LINES)[skipped:]
+    if sum(map(len, lines)) > _MOST_SAMPLE_TEXT:  # a wide table, whose every cell would be tested
+        lines = lines[: SAMPLE_LINES // 5]
     separator = separator or _find_separator(lines, decimal)
     rows = list(parse_rows(lines, separator, skipped))
     if not rows:

@@ -16,6 +16,8 @@ MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "-nan", "NAN", "null", "NULL", 
 # Missing among numbers, but real labels among words.
 PLACEHOLDERS = ("None", "none", "na", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", ".")
 
+GLANCE_ROWS = 1000
+
 _MINUS = "\N{MINUS SIGN}"
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _GROUPERS = _SPACES + "'\N{RIGHT SINGLE QUOTATION MARK}"
@@ -150,13 +152,51 @@ class Census:
 
 
 def take_census(connection: Connection, names: Mapping[str, str]) -> dict[str, Census]:
-    """Count kinds in the columns of ``cells`` given as ``{column in SQL: its name}``."""
+    """Count kinds in the columns of ``cells`` given as ``{column in SQL: its name}``.
+
+    In a long table, the first rows speak for a column if no later cell could change its reading.
+    """
+    if connection.table("cells").shape[0] <= 4 * GLANCE_ROWS:
+        return _count_kinds(connection, names, "cells")
+    censuses = _count_kinds(connection, names, f"(FROM cells LIMIT {GLANCE_ROWS})")
+    tests = [
+        f"bool_and({_is_alike(column, census)} OR {_among(column, MISSING)})"
+        for column, census in censuses.items()
+    ]
+    [settled] = connection.execute(
+        f"SELECT {', '.join([*tests, 'count(*)'])} FROM cells"
+    ).fetchall()
+    rest = {column: names[column] for column, ok in zip(names, settled, strict=False) if not ok}
+    return censuses | _count_kinds(connection, rest, "cells")
+
+
+def _is_alike(column: str, census: Census) -> str:
+    """Cheap SQL for a cell that leaves a column to be read as its census has it."""
+    kinds = census.counts.keys()
+    if kinds == {Kind.WORD}:
+        return f"({column} >= 'A' AND {column} < '{{' AND try_cast({column} AS DOUBLE) IS NULL)"
+    if not census.is_plain or max(kinds, default=Kind.WORD) >= Kind.ODD_NUMBER:
+        return "false"
+    if kinds == {Kind.WHOLE}:
+        return f"coalesce(try_cast({column} AS BIGINT)::VARCHAR = {column}, {column} IS NULL)"
+    if Kind.POINT in kinds:
+        number, other = column, "false"
+    elif Kind.COMMA in kinds:
+        number, other = f"replace({column}, ',', '.')", f"contains({column}, '.')"
+    else:
+        return "false"
+    return (
+        f"(try_cast({number} AS DOUBLE) IS NOT NULL AND NOT (contains({column}, '_') OR {other}))"
+    )
+
+
+def _count_kinds(connection: Connection, names: Mapping[str, str], rows: str) -> dict[str, Census]:
     censuses = {column: Census(name) for column, name in names.items()}
     if not names:
         return censuses
     groups = connection.execute(f"""
         WITH long AS (
-            SELECT unnest(range({len(names)})) AS i, unnest([{", ".join(names)}]) AS raw FROM cells
+            SELECT unnest(range({len(names)})) AS i, unnest([{", ".join(names)}]) AS raw FROM {rows}
         ), clean AS (SELECT *, {trimmed("raw")} AS cell FROM long
         ), tried AS (SELECT *, {_CASTS} AS casts FROM clean
         ), sorted AS (SELECT *, {_KIND} AS kind FROM tried)
