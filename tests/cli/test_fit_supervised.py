@@ -10,11 +10,14 @@ from latently.inference.selection import folds
 from tests.io.saved_cases import TABLE
 
 X = TABLE[["a", "b", "code"]]
-REGRESSORS = ["linear", "ridge", "bayesian-ridge", "mlp --layers 4 --solver lbfgs --alpha 1"]
+REGRESSORS = ["linear", "ridge", "bayesian-ridge", "gp", "mlp --layers 4 --solver lbfgs --alpha 1"]
 CLASSIFIERS = [
     "logistic",
     "bayesian-logistic",
     "perceptron",
+    "least-squares",
+    "naive-bayes",
+    "gp",
     "mlp --layers 4 --solver lbfgs --alpha 1",
 ]
 
@@ -43,10 +46,39 @@ def test_classifiers(run, model):
     rows, figures = pd.read_csv("rows.csv"), found["quality"]["training"]
     assert rows["predicted_kind"].tolist() == lt.load("m.ltm").predict(X).tolist()
     assert figures["accuracy"] == (rows["predicted_kind"] == TABLE["kind"]).mean() > 0.6
-    if model != "perceptron":
+    if model not in ("perceptron", "least-squares"):
         loss = metrics.log_loss(TABLE["kind"], rows["probability_yes"])
         assert_allclose(figures["log_loss"], loss)
     assert "kind, on the training rows: accuracy" in run(line)
+
+
+@pytest.mark.parametrize("model", ["lda", "qda --shrinkage 0.1", "naive-bayes"])
+def test_generative_classifiers_take_gaps_and_fill_them(run, model):
+    gappy = TABLE[["a", "b", "kind"]].assign(a=TABLE["a"].mask(X.index == 3))
+    gappy.to_csv("gappy.csv", index=False)
+    found = run(f"fit {model} gappy.csv --target kind --folds 2 --save m.ltm --json")
+    saved = lt.load("m.ltm")
+    assert_allclose(found["log_likelihood"], saved.log_likelihood(gappy, "kind"))
+    assert_allclose(run("impute m.ltm gappy.csv --json")["filled"]["a"], saved.impute(gappy)["a"])
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%Y%m%d", "%d.%m.%Y"])
+def test_a_gp_reads_dates_as_days(run, spelling):
+    days = pd.date_range("2024-01-13", periods=40)
+    weekly = pd.DataFrame(
+        {"day": days, "y": np.sin(np.arange(40) * 2 * np.pi / 7) + X["a"][:40] / 50}
+    )
+    weekly.to_csv("weekly.csv", index=False, date_format=spelling)
+    run("fit gp weekly.csv --target y --kernel periodic --period 7 --save m.ltm")
+    later = weekly.assign(day=days + pd.Timedelta(days=70))
+    later.to_csv("later.csv", index=False, date_format=spelling)
+    assert run("predict m.ltm later.csv --json")["quality"]["y"]["r2"] > 0.99
+
+
+def test_labels_that_differ_only_in_case_are_noted(command):
+    TABLE.assign(code=["X", *TABLE["code"][1:]]).to_csv("twins.csv", index=False)
+    words = "fit ridge twins.csv --columns code --target y"
+    assert "both 'X' and 'x'" in command(*words.split()).err
 
 
 def test_held_out_figures_come_from_fits_without_those_rows(run):
@@ -110,6 +142,10 @@ def test_rows_with_gaps_are_left_out_only_on_request(run, refusal):
         ("linear --target y", "--ignore month"),
         ("linear --target y --columns y", "No column is left"),
         ("logistic --target y --columns a", "continuous"),
+        ("gp --target y --kernel rbf-linear", "--kernel takes"),
+        ("gp --target y --period 7", "needs a periodic kernel"),
+        ("lda --target kind --columns a --shrinkage some", "--shrinkage takes"),
+        ("lda --target kind --columns stars --categorical stars", "needs numbers"),
         ("mlp --target y --layers 3x", "--layers takes sizes"),
         ("ridge --target y --columns a --folds 99", "more than the 48"),
     ],

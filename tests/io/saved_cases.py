@@ -87,6 +87,17 @@ def sensor(x):
     return x + 0.1 * np.tanh(x)
 
 
+def level(X):
+    return np.ones(len(X))
+
+
+def _every_kernel():
+    k, a = lt.kernels, {"columns": ["a"]}
+    smooth = k.RBF(**a) * k.Periodic(columns=["month"], period=365) + k.RationalQuadratic(**a)
+    kernel = smooth + k.Linear(**a) + k.Polynomial(**a) + 2.0 * k.Matern(nu=1.5, **a) + k.Constant()
+    return lt.GaussianProcessRegressor(kernel, mean=level, noise_variance=0.1, optimize=False)
+
+
 def _groups():
     return {"size": (lt.Gaussian("tied"), ["b", "a"]), "n": (lt.Multinomial(), ["count", "misses"])}
 
@@ -136,6 +147,17 @@ CASES = {
     "gaussian-basis": Case(lambda: lt.GaussianBasis(3), "a"),
     "sigmoid-basis": Case(lambda: lt.SigmoidBasis(3), "a"),
     "fourier-basis": Case(lambda: lt.FourierBasis(2), "a"),
+    "gp": Case(lambda: lt.GaussianProcessRegressor(), **_REGRESSION),
+    "gp-kernels": Case(_every_kernel, "a month y", {"y": "y"}, {"mean": level}),
+    "gp-inducing": Case(lambda: lt.GaussianProcessRegressor(inducing_points=6), **_REGRESSION),
+    "gp-state-space": Case(
+        lambda: lt.GaussianProcessRegressor(solver="state_space"), "a y", {"y": "y"}
+    ),
+    "gp-classifier": Case(lambda: lt.GaussianProcessClassifier(), **_CLASSIFICATION),
+    "least-squares": Case(lambda: lt.LeastSquaresClassifier(), **_CLASSIFICATION),
+    "lda": Case(lambda: lt.LinearDiscriminantAnalysis(), "a b kind", {"y": "kind"}),
+    "qda": Case(lambda: lt.QuadraticDiscriminantAnalysis(), "a b kind", {"y": "kind"}),
+    "generative": Case(lambda: lt.GenerativeClassifier(prior="weak"), **_CLASSIFICATION),
     "perceptron": Case(lambda: lt.Perceptron(average=True), **_CLASSIFICATION),
     "mlp-classifier": Case(lambda: lt.MLPClassifier((3,), **_QUICK), **_CLASSIFICATION),
     "mlp-regressor": Case(lambda: lt.MLPRegressor((3, 2), **_QUICK), **_REGRESSION),

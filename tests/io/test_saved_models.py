@@ -42,7 +42,10 @@ def fitted(name):
 
 
 def public(model):
-    return {name: value for name, value in vars(model).items() if name[0] != "_"}
+    named = {name: value for name, value in vars(model).items() if name[0] != "_"}
+    if not hasattr(model, "get_params"):
+        return named
+    return model.get_params(deep=False) | {n: v for n, v in named.items() if n.endswith("_")}
 
 
 def assert_same(left, right):
@@ -124,6 +127,10 @@ def test_every_public_estimator_has_a_case():
     estimators = {k for k in everything if isinstance(k, type) and issubclass(k, BaseEstimator)}
     assert {type(case.model()) for case in CASES.values()} == estimators - {lt.Family}
     assert set(map(classes.class_named, classes.ESTIMATORS)) == estimators - {lt.Family}
+    kernels = {f"kernels.{name}" for name in lt.kernels.__all__}
+    assert kernels - {*classes.KERNELS} == {
+        f"kernels.{n}" for n in ("Kernel", "Elementary", "Radial")
+    }
 
 
 READY = {
@@ -299,6 +306,18 @@ def test_a_family_of_the_users_is_asked_for_by_its_class(again):
         loaded = again(model, Gaussian=Gaussian, Rates=Rates)
         assert_same(loaded.score_samples(TABLE), model.score_samples(TABLE))
         model = loaded
+
+
+class Cauchy(lt.kernels.Radial):
+    def profile(self, squares):
+        return 1 / (1 + squares), 2 / (1 + squares) ** 2
+
+
+def test_a_kernel_of_the_users_is_asked_for_by_its_class(again):
+    model = lt.GaussianProcessRegressor(Cauchy() + 1.0).fit(TABLE[["a"]], TABLE["y"])
+    with pytest.raises(ValueError, match="Cauchy"):
+        again(model)
+    assert_same(again(model, Cauchy=Cauchy).predict(TABLE, True), model.predict(TABLE, True))
 
 
 def test_only_our_models_are_saved(again, tmp_path):

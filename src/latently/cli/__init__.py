@@ -12,6 +12,7 @@ import typer
 from latently.cli import (
     fit_clusters,
     fit_factors,
+    fit_gp,
     fit_markov,
     fit_series,
     fit_supervised,
@@ -36,8 +37,13 @@ MODELS = {
     "bayesian-ridge": fit_supervised.bayesian_ridge,
     "logistic": fit_supervised.logistic,
     "bayesian-logistic": fit_supervised.bayesian_logistic,
+    "lda": fit_supervised.lda,
+    "qda": fit_supervised.qda,
+    "naive-bayes": fit_supervised.naive_bayes,
+    "least-squares": fit_supervised.least_squares,
     "perceptron": fit_supervised.perceptron,
     "mlp": fit_supervised.mlp,
+    "gp": fit_gp.gp,
 }
 COMMANDS = {
     "predict": use.predict,
@@ -63,7 +69,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     if arguments in ([], ["fit"]):
         arguments.append("--help")
-    say = functools.cache(functools.partial(_say, arguments))  # so that each is said once
+    command = next(filter(None, map((MODELS | COMMANDS).get, arguments)), None)
+    options = list(inspect.signature(command).parameters) if command else []
+    say = functools.cache(functools.partial(_say, options))  # so that each is said once
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
@@ -73,10 +81,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ValueError, OSError) as error:
         from latently._core.errors import ColumnError
 
-        spelled = (
-            error.describe("--{setting} {word}", 1) if isinstance(error, ColumnError) else error
-        )
-        say(f"error: {spelled}")
+        if isinstance(error, ColumnError):
+            error.settings = tuple(setting for setting in error.settings if setting in options)
+            say(f"error: {error.describe('--{setting} {word}', 1)}")
+        else:
+            say(f"error: {error}")
     return 2
 
 
@@ -96,10 +105,8 @@ def _register(group: typer.Typer, commands: Mapping[str, Command], words: Sequen
         group.command(name, short_help=headline)(command if name in words else lambda: None)
 
 
-def _say(arguments: Sequence[str], message: str) -> None:
+def _say(options: Sequence[str], message: str) -> None:
     """Print one line, in which any setting that is an option of the command is spelled as that."""
-    command = next(filter(None, map((MODELS | COMMANDS).get, arguments)), None)
-    options = inspect.signature(command).parameters if command else {}
 
     def spell(found: re.Match[str]) -> str:
         option = f"--{found[1].replace('_', '-')} {found[2] or ''}".rstrip()

@@ -56,10 +56,10 @@ class Applied:
         with job.locating_errors():
             added, truths = self._predictions(match)
             if hasattr(model, "log_likelihood") and not hasattr(model, "classes_"):
-                scores = added.get("log_probability", added.get("log_likelihood"))
-                if scores is None:
-                    scores = added["log_likelihood"] = model.score_samples(data)
-                figures["log_likelihood"] = scores.sum()
+                title = "log_probability" if "log_probability" in added else "log_likelihood"
+                if title not in added:
+                    added[title] = model.score_samples(data)
+                figures["log_likelihood"] = added[title].sum()
         lines = [job.describe_rows(), *(f"log-likelihood {v:,.3f}" for v in figures.values())]
         if scores := quality.measure(added, truths):
             figures["quality"] = scores

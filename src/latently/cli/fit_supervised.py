@@ -31,6 +31,7 @@ def _flag(name: str, text: str) -> Any:
 
 
 Balanced = Annotated[bool, _flag("--balanced", "Give each class the same total weight.")]
+Shrinkage = Annotated[str | None, option("Steady the covariance, for few rows.", "0.1|auto")]
 MaxIter = Annotated[int, typer.Option(metavar="N", min=1, help="The most passes over the rows.")]
 
 
@@ -119,6 +120,64 @@ def bayesian_logistic(
 
 
 @fits(WeightedTarget)
+def lda(given: Given, shrinkage: Shrinkage = None) -> None:
+    """Linear discriminant analysis: Gaussian classes of one shape, gaps included.
+
+    \b
+    Example:
+      latently fit lda flowers.csv --target species --folds 5 --plot regions.png
+    """
+    _run(given, "lda", lt.LinearDiscriminantAnalysis(shrinkage=_shrinkage(shrinkage)))
+
+
+@fits(WeightedTarget)
+def qda(given: Given, shrinkage: Shrinkage = None) -> None:
+    """Quadratic discriminant analysis: Gaussian classes of their own shapes, gaps included.
+
+    \b
+    Example:
+      latently fit qda flowers.csv --target species --shrinkage auto --folds 5
+    """
+    _run(given, "qda", lt.QuadraticDiscriminantAnalysis(shrinkage=_shrinkage(shrinkage)))
+
+
+def _shrinkage(text: str | None) -> Any:
+    try:
+        return text if text in (None, "auto") else float(str(text))
+    except ValueError:
+        raise ValueError(f"--shrinkage takes a number from 0 to 1, or auto; got {text!r}") from None
+
+
+@fits(WeightedTarget, options.Families)
+def naive_bayes(
+    given: Given,
+    covariance: Annotated[
+        options.CovarianceType | None, option("Of the numbers. By default diag, which is naive.")
+    ] = None,
+) -> None:
+    """Classify by a density for each class, gaps and text columns included.
+
+    \b
+    Example:
+      latently fit naive-bayes birds.csv --target species --folds 5
+    """
+    is_elliptical = given["family"] in ("auto", "gaussian", "student-t")
+    given = {**given, "covariance": covariance or ("diag" if is_elliptical else "full")}
+    _run(given, "naive-bayes", lt.GenerativeClassifier(prior="weak"))
+
+
+@fits(WeightedTarget)
+def least_squares(given: Given) -> None:
+    """A linear function for each class, by least squares. It gives no probabilities.
+
+    \b
+    Example:
+      latently fit least-squares parts.csv --target faulty --folds 5
+    """
+    _run(given, "least-squares", lt.LeastSquaresClassifier())
+
+
+@fits(WeightedTarget)
 def perceptron(
     given: Given,
     average: Annotated[
@@ -133,7 +192,7 @@ def perceptron(
     Example:
       latently fit perceptron parts.csv --target faulty --folds 5
     """
-    weights = "balanced" if balanced else None
+    weights: Any = "balanced" if balanced else None
     _run(
         given, "perceptron", lt.Perceptron(average=average, max_iter=max_iter, class_weight=weights)
     )

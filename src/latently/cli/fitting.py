@@ -1,6 +1,7 @@
 """What every `fit` does before and after its model's own work."""
 
 import sys
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import latently as lt
 from latently.cli.job import Job
 from latently.cli.options import Given
 from latently.cli.predictions import Added, predicted_columns
-from latently.cli.results import print_json, save_figure
+from latently.cli.results import note, print_json, save_figure
 from latently.cli.writing import write_rows
 
 
@@ -53,6 +54,7 @@ def finish(
     hand. The model is saved first, so that a later failure does not lose it.
     """
     options, posterior = job.options, None
+    _note_near_twins(model)
     if options["save"]:
         lt.save(model, options["save"])
     if options.get("posterior"):
@@ -73,6 +75,20 @@ def finish(
         parts = [job.describe_columns(model), *sections()]
         parts += [f"posterior\n{posterior.summary()}"] if posterior else []
         print("\n\n".join(parts + files_written(options)))
+
+
+def _note_near_twins(model: Any) -> None:
+    """Labels stay as written, but `Male` beside `male` is seldom meant."""
+    classes = (
+        dict.fromkeys(model.target_names_, model.classes_) if hasattr(model, "classes_") else {}
+    )
+    for name, labels in (model.categories_ | classes).items():
+        seen: dict[str, str] = {}
+        for label in map(str, labels):
+            plain = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+            if seen.setdefault(plain, label) != label:
+                note(f"column {name!r} has both {seen[plain]!r} and {label!r}, as two labels")
+                break
 
 
 def posterior_figures(posterior: Any) -> dict[str, Any]:

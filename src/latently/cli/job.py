@@ -62,9 +62,9 @@ class Job:
         If the result `counts_rows`, as in a series without times, a blank one cannot be let pass.
         """
         _check_destinations(options)
-        arguments = {name: options[name] for name in _READING} | told
-        blank_rows = options["blank_rows"] or ("refuse" if counts_rows else "skip")
-        source = read_table(options["file"], blank_rows=blank_rows, **arguments)
+        arguments: dict[str, Any] = {name: options[name] for name in _READING} | told
+        arguments["blank_rows"] = options["blank_rows"] or ("refuse" if counts_rows else "skip")
+        source = read_table(options["file"], **arguments)
         return cls(options, source, source.frame)
 
     def named(self, option: str) -> list[str]:

@@ -13,7 +13,7 @@ from latently._core.errors import listing
 from latently.cli.job import Job
 from latently.cli.options import Given
 from latently.cli.results import note
-from latently.cli.series import LOG, logarithm
+from latently.cli.series import LOG, as_dates, logarithm
 
 _MEANING = {"sequence": "one sequence", "time": "consecutive steps, in the file's order"}
 
@@ -45,14 +45,15 @@ def read_for(model: Any, options: Given, keeps_every_row: bool) -> Match:
     if hasattr(model, "classes_"):
         known |= dict.fromkeys(truth_columns(model, options), model.classes_)
     text = {name for name, some in known.items() if not all(map(_is_number, some))}
-    text |= {order.get("sequence")}
+    text |= {order["sequence"]} if "sequence" in order else set()
     used = {*sources.values(), *truth_columns(model, options), *map(str, _controls(model))}
     used |= {name.removeprefix(LOG) for name in sources.values()}
+    dates = {sources[name] for name in getattr(model, "date_columns_", ())}
     read = functools.partial(
         Job.read,
         options,
         as_text=lambda name: name in text,
-        as_numbers=lambda name: name in used,
+        as_numbers=lambda name: name in used and name not in dates,
         unused=lambda name: name not in used and name not in order.values(),
     )
     job = read(counts_rows=not order and (keeps_every_row or hasattr(model, "_timing")))
@@ -147,10 +148,12 @@ def _sources(model: Any, options: Given, present: Sequence[str]) -> dict[Hashabl
 def _matched(
     model: Any, job: Job, sources: Mapping[Hashable, str], labels: Mapping[Hashable, Any]
 ) -> Match:
-    frame, columns, found, logged = job.frame, {}, {}, []
+    frame, columns, logged = job.frame, {}, []
+    found: dict[Hashable, str] = {}
     for name, source in sources.items():
         if source in frame:
-            column = frame[source]
+            is_dates = name in getattr(model, "date_columns_", ())
+            column = as_dates(frame[source]) if is_dates else frame[source]
             columns[name] = as_known(column, labels[name]) if name in labels else column
         elif source.startswith(LOG) and (source := source.removeprefix(LOG)) in frame:
             columns[name] = logarithm(frame[source])
@@ -161,7 +164,7 @@ def _matched(
     if absent and (not found or not hasattr(model, "tables_")):
         raise ValueError(
             f"{job.source.path} lacks the model's column(s) {listing(absent)}. "
-            f"It has {listing(frame.columns, 30)}."
+            f"It has {listing(frame.columns, 30)}. Under other names, list them all in --columns."
         )
     unobserved = {*map(str, getattr(model, "hidden_", ())), job.options.get("target")}
     if absent := [name for name in absent if name not in unobserved]:

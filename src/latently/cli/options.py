@@ -44,8 +44,7 @@ _FamilyName = Literal[
     "auto", "gaussian", "student-t", "categorical", "bernoulli", "multinomial", "poisson",
     "exponential", "gamma",
 ]  # fmt: skip
-_CovarianceType = Literal["full", "tied", "diag", "spherical", "tied_spherical"]
-Covariance = Annotated[_CovarianceType, typer.Option(help="The form of covariance.")]
+CovarianceType = Literal["full", "tied", "diag", "spherical", "tied_spherical"]
 
 
 class Reading:
@@ -96,7 +95,7 @@ class Families:
         _FamilyName,
         typer.Option(help="'auto' is Gaussian for numbers, and categorical for labels."),
     ] = "auto"
-    covariance: Covariance = "full"
+    covariance: Annotated[CovarianceType, typer.Option(help="The form of covariance.")] = "full"
 
 
 class Order:

@@ -1,4 +1,4 @@
-"""Series on the command line: their logarithms, and their forecasts as tables."""
+"""Series on the command line: their dates, their logarithms, and their forecasts as tables."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from latently._core.clock import read_times
+from latently._core.column_types import as_numbers
+from latently._core.columns import DATE_PROBLEM, Columns
 from latently._core.errors import ColumnError
 from latently._core.text import text_table
 
@@ -22,6 +25,18 @@ def logarithm(column: pd.Series) -> pd.Series:
         problem = "is not above 0, so it has no logarithm for --log to take"
         raise ColumnError(column.name, problem, row=int(np.argmax(column <= 0)))
     return np.log(column).rename(LOG + column.name)
+
+
+def as_dates(column: pd.Series) -> pd.Series:
+    """A column of dates that are written as text, parsed. Any other column as it is."""
+    if column.dtype.kind in "ifM":
+        return column
+    try:
+        as_numbers(column.name, Columns(column)[column.name])
+    except ColumnError as error:
+        if error.problem == DATE_PROBLEM:
+            return pd.Series(read_times(column.name, column), column.index, name=column.name)
+    return column
 
 
 def spelled(name: Hashable) -> str:

@@ -11,30 +11,40 @@ from latently._core.column_types import infer_type
 from latently._core.columns import Columns
 from latently._core.errors import ColumnError
 from latently.cli import quality
+from latently.cli.components import family_from_options
 from latently.cli.fitting import begin, configured, finish, parameters_of
 from latently.cli.job import Job
 from latently.cli.options import Given
 from latently.cli.predictions import Added, predicted_columns
 from latently.cli.results import note
+from latently.cli.series import as_dates
 from latently.inference.selection import folds
 
 _FIGURES = ("classes", "log_evidence", "log_likelihood", "converged")
 _PARAMETERS = (
     *("coef_names", "coef", "coef_std", "intercept", "intercept_std", "noise_variance", "alpha"),
-    *("lambda", "C", "priors", "means", "kernel", "length_scales", "relevance"),
+    *("lambda", "C", "kernel", "length_scales", "relevance"),
 )
 
 
-def fit_to_target(options: Given, title: str, *models: Any) -> None:
+def fit_to_target(options: Given, title: str, *models: Any, takes_dates: bool = False) -> None:
     """Fit the model, or whichever of a regressor and a classifier suits the target."""
     job = begin(options)
     name = job.column("target").name
     model = configured(_suited(job, models), options)
-    model.set_params(**{option: names for option, names in job.types().items() if names})
+    if "family" in model.get_params():
+        model.set_params(family=family_from_options(job))
+    elif "categorical" in model.get_params():
+        model.set_params(**job.types())
+    elif labelled := job.types()["categorical"]:
+        raise ValueError(f"{title} needs numbers, so {labelled[0]!r} cannot be --categorical.")
     job = job.complete([name] if get_tags(model).input_tags.allow_nan else [*job.data(), name])
     data, truths, weights = job.data(), {name: job.frame[name]}, job.weights()
     fit_args = {"y": truths[name]} | ({} if weights is None else {"sample_weight": weights})
     with job.locating_errors():
+        if takes_dates:
+            labelled = job.named("categorical")
+            data = data.assign(**{n: as_dates(data[n]) for n in data if n not in labelled})
         model.fit(data, **fit_args)
         added = predicted_columns(model, data)
     scores = {"training": quality.measure(added, truths, weights)}
@@ -49,8 +59,9 @@ def fit_to_target(options: Given, title: str, *models: Any) -> None:
         "model": title,
         "task": "classification" if is_classifier(model) else "regression",
         **parameters_of(model, _FIGURES),
+        **_joint_likelihood(model, data, fit_args),
         "quality": {rows: found[name] for rows, found in scores.items()},
-        "parameters": parameters_of(model, _PARAMETERS),
+        "parameters": getattr(model, "parameters_", None) or parameters_of(model, _PARAMETERS),
     }
 
     def sections() -> list[str]:
@@ -58,6 +69,12 @@ def fit_to_target(options: Given, title: str, *models: Any) -> None:
 
     plot_args = {"y": truths[name]}
     finish(job, model, data, figures, sections, fit_args=fit_args, plot_args=plot_args, added=added)
+
+
+def _joint_likelihood(model: Any, data: Any, fit_args: dict[str, Any]) -> dict[str, float]:
+    """That of the rows and their classes, under a generative classifier."""
+    is_generative = hasattr(model, "log_likelihood")
+    return {"log_likelihood": model.log_likelihood(data, **fit_args)} if is_generative else {}
 
 
 def _suited(job: Job, models: tuple[Any, ...]) -> Any:
@@ -82,9 +99,11 @@ def _suited(job: Job, models: tuple[Any, ...]) -> Any:
 
 def _held_out(model: Any, data: pd.DataFrame, fit_args: dict[str, Any], fold_of: Any) -> Added:
     """Each row's predictions from a fit to the other folds, in which its labels may be unseen."""
-    types = model.column_types_
-    labelled = [name for name in types if types[name] == "categorical"]
-    fresh = clone(model).set_params(handle_unknown="missing", categorical=labelled or None)
+    fresh = clone(model)
+    if "handle_unknown" in fresh.get_params():
+        fresh.set_params(handle_unknown="missing")
+    if model.categories_ and "family" not in fresh.get_params():  # a fold might type them otherwise
+        fresh.set_params(categorical=list(model.categories_))
     parts = []
     for fold in range(fold_of.max() + 1):
         kept, held = fold_of != fold, np.flatnonzero(fold_of == fold)

@@ -15,7 +15,7 @@ class _Using:
     ]
     file: options.File
     columns: Annotated[
-        options.Names, option("The columns, in order, for a model that has no names.", "A,B")
+        options.Names, option("The model's columns in order, if not by its names.", "A,B")
     ] = None
     handle_unknown: Annotated[
         Literal["error", "missing"] | None, option("What to do with a label that is new.")

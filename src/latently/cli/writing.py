@@ -75,26 +75,32 @@ def with_gaps_filled(source: Source, filled: Mapping[str, pd.Series]) -> Source:
 
     Every other cell stays as it was written.
     """
-    table, frame, extra = source.cells.table("cells"), source.frame.copy(), {}
+    table, frame = source.cells.table("cells"), source.frame.copy()
+    extra: dict[str, np.ndarray] = {}
     cells = {column: column for column in table.columns}
     for name, column, dtype in zip(source.frame, table.columns, table.types, strict=True):
         if name in filled and (gaps := frame[name].isna()).any():
             is_numbers = frame[name].dtype.kind in "if"
             new = filled[name] if is_numbers else filled[name].astype(str)
             frame[name] = frame[name].astype(np.float64 if is_numbers else object).fillna(new)
-            is_whole = is_numbers and (abs(new[gaps]) < 2**53).all() and not (new[gaps] % 1).any()
             extra[fill := f"fill{len(extra)}"] = new.where(gaps).to_numpy()
-            fill += "::BIGINT" * bool(is_whole)
-            if dtype.id == "varchar" and is_numbers:
-                fill = f"replace({fill}::VARCHAR, '.', {literal(source.decimal)})"
-            elif not is_numbers or is_whole or dtype.id == "float":
-                # A column without a value may be of any type, and not one that can hold these.
-                fill = f"{fill}::{dtype}" if not gaps.all() else fill
-            old = "NULL" if gaps.all() else column
-            cells[column] = f"coalesce({fill}, {old}) AS {column}"
+            typed = _typed_like(fill, new[gaps], str(dtype), source.decimal, gaps.all())
+            cells[column] = f"{typed if gaps.all() else f'coalesce({typed}, {column})'} AS {column}"
     _beside(source, extra).select(", ".join(cells.values())).create("filled")
     source.cells.execute("DROP TABLE cells; ALTER TABLE filled RENAME TO cells")
     return replace(source, frame=frame)
+
+
+def _typed_like(fill: str, values: pd.Series, kind: str, decimal: str, is_empty: bool) -> str:
+    """SQL for new cells in the type of their column, where that can hold them."""
+    is_numbers = values.dtype.kind in "if"
+    is_whole = is_numbers and (abs(values) < 2**53).all() and not (values % 1).any()
+    fill += "::BIGINT" * bool(is_whole)
+    if kind == "VARCHAR" and is_numbers:
+        return f"replace({fill}::VARCHAR, '.', {literal(decimal)})"
+    # A column without a value may be of any type at all.
+    fits = not is_empty and (not is_numbers or is_whole or kind == "FLOAT")
+    return f"{fill}::{kind}" if fits else fill
 
 
 def _beside(source: Source, extra: Mapping[str, np.ndarray]) -> duckdb.DuckDBPyRelation:

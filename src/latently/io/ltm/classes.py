@@ -1,6 +1,6 @@
 """The closed list of classes that a file may name. Names are only ever added to it."""
 
-from functools import reduce
+from operator import attrgetter
 
 import latently
 from latently.io.ltm.archive import Refusal
@@ -62,4 +62,4 @@ def class_named(name: str) -> type:
             f"The file names the class {name!r}, which latently {latently.__version__} does not "
             "have. If a newer release wrote it, upgrade latently."
         )
-    return reduce(getattr, name.split("."), latently)  # type: ignore[arg-type]
+    return attrgetter(name)(latently)

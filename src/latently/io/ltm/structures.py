@@ -219,6 +219,7 @@ class _Tables(Structure):
 _STRUCTURES: dict[str, tuple[Structure, ...]] = {
     "Family": (_Components(),),
     "Mixture": (_Components(),),
+    "GenerativeClassifier": (_Components(),),
     "HiddenMarkovModel": (_HiddenStates(), _Sequences()),
     "MarkovChain": (_Chain(), _Sequences()),
     "StateSpaceModel": (_Matrices(), _Sequences(), _Controls()),

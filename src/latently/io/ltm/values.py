@@ -88,9 +88,10 @@ class Reader:
         match content:
             case list():
                 return list(map(self.read, content))
-            case {"class": name, **sections}:
+            case {"class": name}:
                 kind = class_named(name) if isinstance(name, str) else self._own_class(name)
-                return models.build(kind, {t: self._named(s) for t, s in sections.items()})
+                titles = (title for title in content if title != "class")
+                return models.build(kind, {title: self._named(content[title]) for title in titles})
             case {"array": member}:
                 return self._read_array(member)
             case {"dict": items}:
