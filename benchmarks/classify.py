@@ -33,6 +33,8 @@ def rivals(name, shrinkage=None):
         return LDA(shrinkage=shrinkage), theirs
     if name == "QDA":
         return QDA(), {"eigen": peer.QuadraticDiscriminantAnalysis(solver="eigen")}
+    if name.startswith("QDA"):
+        return QDA(), {"svd": peer.QuadraticDiscriminantAnalysis()}
     if name == "naive Bayes":
         theirs = sklearn.naive_bayes.GaussianNB(var_smoothing=0)
         return lt.GenerativeClassifier(lt.Gaussian("diag")), {"": theirs}
@@ -73,6 +75,7 @@ def workloads():
     large, middling, small = classes(500_000, 100, 2), classes(100_000, 50, 5), classes(200, 4, 3)
     yield fit("LDA", *large, 5)
     yield fit("QDA", *large, 20)
+    yield fit("QDA by the peer's default solver", *large)
     yield fit("least squares", *large)
     for name in ("LDA", "QDA", "naive Bayes"):
         yield fit(name, *middling)

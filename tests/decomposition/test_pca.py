@@ -52,6 +52,22 @@ def test_the_fit_is_the_svd(shape, count):
     assert_allclose(np.trace(model.get_covariance()), X.var(axis=0, ddof=1).sum(), rtol=1e-7)
 
 
+@pytest.mark.parametrize("strength", [0, 1])
+@pytest.mark.parametrize("shape", [(700, 600), (300, 400)])
+def test_a_few_of_many_components_are_exact_whether_or_not_they_stand_out(shape, strength):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=shape) + strength * rng.normal(size=(shape[0], 3)) @ rng.normal(
+        size=(3, shape[1])
+    )
+    model, (values, axes) = lt.PCA(3).fit(X), np.linalg.eigh(np.cov(X.T))
+    assert_allclose(model.explained_variance_, values[:-4:-1], rtol=1e-11)
+    assert_allclose(model.noise_variance_, values[:-3].mean(), rtol=1e-11)
+    assert_allclose(abs(model.components_), abs(axes.T[:-4:-1]), atol=1e-9)
+    for dtype in ("f4", "f8"):
+        expected = (X - model.mean_) @ model.components_.T
+        assert_allclose(model.transform(X[:-1].astype(dtype)), expected[:-1], atol=1e-4)
+
+
 def test_small_variances_keep_their_digits():
     X = rows(40, 4)
     mixed_units = X * [1e-6, 1e7, 1, 1e3]

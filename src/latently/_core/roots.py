@@ -14,6 +14,7 @@ from latently._core.schema import LARGEST_NUMBER
 
 _NARROW = 64  # columns, whose scatter matrix costs nothing however few the rows are
 _RESOLVED = 1e-6  # of the largest eigenvalue; smaller ones lose too many digits in a Gram matrix
+_SPARE, _EXACT = 6, 1e-10  # vectors that speed a search up; the misfit at which it ends
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -76,14 +77,53 @@ def leading_vectors(gram: Array, count: int) -> Array:
     return np.ascontiguousarray(vectors.T[::-1][:count])
 
 
+def suits_krylov(shape: tuple[int, ...], count: int) -> bool:
+    """Whether so few eigenvectors are wanted that a search for them may beat a Gram matrix."""
+    return min(shape) >= 20 * (count + _SPARE)
+
+
+def leading_rows(root: Any, count: int, n_rough: int = 0) -> Array:
+    """The first eigenvectors of Z Z', as rows: `count` exact ones, and `n_rough` more."""
+    if suits_krylov(root.shape, count) and (found := _search(root, count)) is not None:
+        return found[: count + n_rough]
+    count = min(count + n_rough, *root.shape)
+    if root.shape[0] <= root.shape[1]:
+        return leading_vectors(to_host(root @ root.T), count)
+    right = leading_vectors(to_host(root.T @ root), count)
+    return np.linalg.qr(to_host(root @ beside(root, right.T)))[0].T
+
+
+def _search(root: Any, count: int) -> Array | None:
+    """By a block Krylov method. It gives up once it falls behind the pace that would pay."""
+    width = count + _SPARE
+    n_passes = min(min(root.shape) // (2 * width), 24)
+    basis = images = np.empty((0, root.shape[0]))
+    errors = np.random.default_rng(0).standard_normal((width, root.shape[0]))
+    for done in range(1, n_passes + 1):
+        new = np.linalg.qr(_without(errors, basis).T)[0].T
+        new = np.linalg.qr(_without(new, basis).T)[0].T
+        basis = np.vstack([basis, new])
+        images = np.vstack([images, to_host((beside(root, new) @ root) @ root.T)])
+        mixes = leading_vectors(images @ basis.T, width)
+        vectors, errors = mixes @ basis, mixes @ images
+        values = np.vecdot(vectors, errors)
+        errors -= values[:, None] * vectors
+        misfits = np.linalg.norm(errors[:count], axis=1)
+        if (misfits <= _EXACT * values[:count]).all():
+            return vectors
+        if (misfits > 1e3 * _EXACT ** (done / n_passes) * values[:count]).any():
+            break
+    return None
+
+
 def principal_axes(root: Any, count: int) -> Axes:
-    """As accurate as an SVD of the root, at the cost of its Gram matrix, on any device."""
+    """As accurate as an SVD of the root, for at most its Gram matrix's cost, on any device."""
     total = float(column_squares(root).sum())
     variances, directions = np.zeros(count), np.zeros((count, root.shape[1]))
     found, noise = 0, total * (4 * _EPSILON) ** 2
     while found < count and total > noise:
         # What is too small to resolve beside the largest is the largest of the next round.
-        left = leading_vectors(to_host(root @ root.T), min(count - found, root.shape[0]))
+        left = leading_rows(root, count - found)
         scaled = to_host(beside(root, left) @ root)
         sizes = np.einsum("ij,ij->i", scaled, scaled)
         kept = int(np.count_nonzero(sizes > _RESOLVED * sizes[0]))
@@ -91,7 +131,10 @@ def principal_axes(root: Any, count: int) -> Axes:
         variances[new], directions[new] = sizes[:kept], scaled[:kept] / np.sqrt(sizes[:kept, None])
         found, total = new.stop, total - sizes[:kept].sum()
         if found < count or total < _RESOLVED * sizes[0]:
-            root = root - beside(root, left[:kept].T) @ beside(root, scaled[:kept])
+            if len(left) == root.shape[0]:
+                root = scaled[kept:]
+            else:
+                root = root - beside(root, left[:kept].T) @ beside(root, scaled[:kept])
             root = _without(root, beside(root, directions[:found]))
             total = float(column_squares(root).sum())
     if found < count:  # no variance is left, so any other directions will do

@@ -157,7 +157,8 @@ class FactorModel(Reducer):
     def _install(self, schema: Schema, fitted: dict[str, Any], held: Collection[str]) -> None:
         count, size = fitted["components_"].shape
         n_parameters = count_parameters(count, size, self._shares_noise, held)
-        self._publish(schema, fitted | {"n_components_": count, "n_parameters_": n_parameters})
+        counts = {"n_components_": count, "n_parameters_": n_parameters}
+        self._publish(schema, fitted | counts | {"_cache": {}})
 
     def _cross_validate(self, X: Any, n_folds: int, seed: Any, sample_weight: Any = None) -> float:
         """The mean log-likelihood of held-out rows."""
@@ -198,9 +199,14 @@ class FactorModel(Reducer):
 
     def _factors(self) -> Factors:
         """The density in terms of uncorrelated factors. `_turn` leads to the reported ones."""
-        values = self.parameters_
-        parameters = Parameters(len(self.components_), len(self._schema.names), self._shares_noise)
-        return Factors(**parameters.as_fields(values, "The model"))
+        values, cache = self.parameters_, vars(self).setdefault("_cache", {})
+        key = [np.asarray(value).tobytes() for value in values.values()]
+        last = cache.get("factors")
+        if last is None or last[0] != key:
+            shape = len(self.components_), len(self._schema.names)
+            fields = Parameters(*shape, self._shares_noise).as_fields(values, "The model")
+            last = cache["factors"] = key, Factors(**fields)
+        return last[1]
 
     def _turn(self) -> Array:
         """A matrix (q, q) that takes rows of uncorrelated factors to the reported ones."""

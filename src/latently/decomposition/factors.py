@@ -10,7 +10,7 @@ from scipy.linalg.lapack import dgeqrf, dorgqr, dtrtri
 
 from latently._core.arrays import Array
 from latently._core.devices import as_float64, beside, namespace
-from latently._core.projection import Projection
+from latently._core.projection import Projection, product
 from latently._core.roots import column_squares
 
 _LOG_2_PI = math.log(2 * math.pi)
@@ -73,7 +73,7 @@ class Factors:
     def distances(self, centred: Any) -> Any:
         """Squared Mahalanobis lengths, as sums of squares in which nothing cancels."""
         xp = namespace(centred)
-        scores = centred @ beside(centred, self.given_complete.gain)
+        scores = product(centred, self.given_complete.gain)
         errors = scores @ beside(centred, self.components)
         errors -= centred
         errors *= errors

@@ -12,7 +12,14 @@ from latently._core.checks import fits_in_memory, one_of
 from latently._core.devices import namespace, to_host
 from latently._core.moments import Moments
 from latently._core.projection import Projection, is_finite
-from latently._core.roots import Axes, is_wide, principal_axes, root_of, with_fixed_signs
+from latently._core.roots import (
+    Axes,
+    is_wide,
+    principal_axes,
+    root_of,
+    suits_krylov,
+    with_fixed_signs,
+)
 from latently._core.scatter import block_moments
 from latently._core.table import Table
 from latently._core.workers import Workers
@@ -25,6 +32,7 @@ from latently.decomposition.tables import describe_loadings
 from latently.inference import domains
 
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
+_BROAD = 600  # columns
 _DOUBTFUL = 1e-8  # of the first variance; a scatter matrix holds few digits of smaller ones
 _LEAST_NOISE = 1e-10  # of the last variance that is not zero
 
@@ -58,7 +66,7 @@ class PCA(Reducer):
         The mean variance of the d - q directions that are left out.
     n_components_, n_samples_, n_parameters_ : int
     moments_ : Moments or None
-        What `partial_fit` adds to. None after a `fit` to more columns than rows.
+        What `partial_fit` adds to. None after a `fit` to very many columns.
 
     Examples
     --------
@@ -117,7 +125,7 @@ class PCA(Reducer):
         elif self.moments_ is None:
             raise ValueError(
                 "This PCA keeps no moments to add to, since it was built from parameters or "
-                "fitted to more columns than rows. Use partial_fit from the first rows on."
+                "fitted to very many columns. Use partial_fit from the first rows on."
             )
         else:
             table, n_rows = self._read_new(X, sample_weight), self.n_samples_
@@ -129,7 +137,7 @@ class PCA(Reducer):
 
     def _fit_table(self, table: Table) -> None:
         count = self._count_to_find(len(table), len(table.schema.names), True)
-        if is_wide(len(table), len(table.schema.names)):
+        if _goes_by_rows(len(table), len(table.schema.names), count):
             moments, spread = None, wide_spread(table) or self._refuse(table)
         else:
             moments = self._moments(table)
@@ -302,6 +310,12 @@ class PCA(Reducer):
             "cumulative": [f"{share:.1%}" for share in np.cumsum(shares)],
         }
         return describe_loadings(self._schema, "component", self.components_.T, "z.3f", first)
+
+
+def _goes_by_rows(n_rows: int, size: int, count: int) -> bool:
+    """Whether a few passes over a centred copy of the rows cost less than their scatter matrix."""
+    is_broad = size >= _BROAD and n_rows < 20 * size and suits_krylov((n_rows, size), 2 * count)
+    return is_broad or is_wide(n_rows, size)
 
 
 def _is_doubtful(axes: Axes, spread: Spread) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from latently._core.arrays import Array
-from latently._core.roots import column_squares, leading_vectors, principal_axes
+from latently._core.roots import column_squares, leading_rows, principal_axes
 
 _LARGEST_BY_NEWTON = 160  # columns; with more, each one's noise hardly bears on another's
 _MOST_STEPS, _MOST_HALVINGS = 100, 12
@@ -46,14 +46,13 @@ class Profile:
         Of many columns only the leading rows are turned, and the rest is what they leave.
         """
         scaled = self.root / np.sqrt(self.noise)
-        wanted = len(scaled) if self._is_narrow else min(self.count + 1, len(scaled))
-        left = leading_vectors(scaled @ scaled.T, wanted)
+        left = leading_rows(scaled, len(scaled) if self._is_narrow else self.count, 1)
         turned = left @ scaled
-        if wanted < len(scaled):
+        if len(left) < len(scaled):
             scaled -= left.T @ turned
             turned = np.vstack([turned, np.sqrt(column_squares(scaled))])
         values = np.einsum("ij,ij->i", turned, turned)
-        return values, turned, int(np.count_nonzero(values[: min(self.count, wanted)] > 1))
+        return values, turned, int(np.count_nonzero(values[: min(self.count, len(left))] > 1))
 
     @property
     def _is_narrow(self) -> bool:

@@ -22,7 +22,7 @@ class Spread:
 
     weight: float
     mean: Array  # (d,)
-    root: Array  # (m, d), with m at most the rows or the columns; for PCA, on any device
+    root: Array  # (m, d), which for PCA may lie on a device
 
     @classmethod
     def of_moments(cls, moments: Moments) -> Self:
@@ -45,6 +45,7 @@ class Spread:
 
 def wide_spread(table: Table) -> Spread | None:
     """From all the rows at once. None if some cell is missing or out of range."""
+    fits_in_memory(2 * len(table) * len(table.schema.names), "Centring X", "Use fewer columns.")
     weights = None if table.weights is None else beside(table.values, table.weights)
     with np.errstate(all="ignore"):
         mean, rows = centred_rows(table.values, weights)
