@@ -12,13 +12,15 @@ from latently._core.supervised import Classifier
 from latently.gp.base import GaussianProcess
 from latently.gp.inputs import Features
 from latently.gp.kernels import Kernel
-from latently.gp.laplace import Laplace, curvature_at
+from latently.gp.laplace import Laplace, curvature_at, latent_covs
+from latently.gp.skew import corrected_slopes
 from latently.gp.links import mean_logistic, mean_softmax
 from latently.gp.search import Summit, scouting_rows
 from latently.gp.space import Prospect, Space
 
 _LATENT_VARIANCE = 4.0  # a typical one
 _HEADROOM = 1e3  # above that. Classes that separate would take the variance to infinity
+_GAIN_WORTH_HAVING = 0.01  # in the variational bound, a row
 
 
 class GaussianProcessClassifier(GaussianProcess, Classifier):
@@ -32,12 +34,17 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
     ----------
     kernel : Kernel, optional
         By default Matern 5/2, with a length scale a column.
+    correct_mean : bool or "auto"
+        Move the latent mean from the mode to where the variational bound is greatest. Where classes
+        separate, the mode gives probabilities far too near even. "auto" does it if the kernel is
+        fitted and the bound gains over 0.01 a row.
     optimize, n_init, max_iter, tol, categorical, numeric, ignore, handle_unknown, random_state
         As in `GaussianProcessRegressor`, and so are `n_jobs` and `verbose`.
 
     Attributes
     ----------
     classes_ : ndarray of shape (C,)
+    mean_corrected_ : bool
     kernel_, theta_, log_evidence_, length_scales_, relevance_
         As in `GaussianProcessRegressor`.
 
@@ -52,6 +59,7 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
 
     X_train_: Array
     y_train_: Array
+    latent_mode_: Array
     dual_coef_: Array
 
     def __init__(
@@ -59,6 +67,7 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
         kernel: Kernel | None = None,
         *,
         optimize: bool = True,
+        correct_mean: bool | Literal["auto"] = "auto",
         n_init: int | Literal["auto"] = "auto",
         max_iter: int = 500,
         tol: float = 1e-6,
@@ -72,6 +81,7 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
     ) -> None:
         self.kernel = kernel
         self.optimize = optimize
+        self.correct_mean = correct_mean
         self.n_init = n_init
         self.max_iter = max_iter
         self.tol = tol
@@ -85,6 +95,8 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn the kernel, and find the latent mode. `y` may name a column of `X`."""
+        if self.correct_mean not in ("auto", True, False):
+            raise ValueError(f'correct_mean must be "auto" or a bool; got {self.correct_mean!r}.')
         columns = self._columns(X)
         table, fitted = self._read_training(columns, y)
         if (count := len(fitted["classes_"])) < 2:
@@ -100,9 +112,10 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
         summit = self._maximise(replace(prospect, headroom=_HEADROOM), laplace, rows, codes, count)
         space = prospect.space.at(summit.theta)
         fitted["log_evidence_"] = laplace(space.kernel, 0.0, False).value
-        fitted |= {"X_train_": rows, "y_train_": codes, "dual_coef_": laplace.slopes}
+        fitted |= {"X_train_": rows, "y_train_": codes, "latent_mode_": laplace.mode}
+        fitted |= self._latent_mean(space.kernel, laplace, rows, codes)
         fitted |= self._describe(space, summit, features, rows, columns.dates)
-        self._publish(table.schema, fitted | {"_caches": {}})
+        self._publish(table.schema, fitted | {"_caches": {"curvature": laplace.curvature}})
         return self
 
     def predict(self, X: Any) -> Array:
@@ -157,6 +170,18 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
                 laplace, len(rows), search.run(scout, len(few), rows.shape[1], rng)
             )
 
+    def _latent_mean(
+        self, kernel: Kernel, laplace: Laplace, rows: Array, codes: Array
+    ) -> dict[str, Any]:
+        is_auto = self.correct_mean == "auto"
+        if self.optimize if is_auto else self.correct_mean:
+            K = kernel.gram(rows, rows)
+            covs = latent_covs(laplace.curvature, K, K.diagonal())
+            slopes, gain = corrected_slopes(K, laplace.slopes, covs, codes)
+            if gain > _GAIN_WORTH_HAVING or not is_auto:
+                return {"dual_coef_": slopes, "mean_corrected_": True}
+        return {"dual_coef_": laplace.slopes, "mean_corrected_": False}
+
     def _by_rows(self, X: Any, function: Callable[[Array], Array]) -> Array:
         blocks, features = self._read_new(X).views(self.dual_coef_.size), self._features
         return self._gather_rows(lambda block: function(features.of(block.X)), blocks)
@@ -166,17 +191,12 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
         self._require_fit()
         kernel, training, weights = self._kernel, self.X_train_, self.dual_coef_
 
-        def curvature() -> Any:
-            K = kernel.gram(training, training)
-            return curvature_at(K, K @ weights)
-
-        explained, identity = (
-            self._cached("curvature", curvature).explained,
-            np.eye(weights.shape[1]),
+        curvature = self._cached(
+            "curvature", lambda: curvature_at(kernel.gram(training, training), self.latent_mode_)
         )
 
         def latent(rows: Array) -> Array:
-            cross, prior = kernel.gram(rows, training), kernel.variances(rows)
-            return function(cross @ weights, prior[:, None, None] * identity - explained(cross))
+            cross = kernel.gram(rows, training)
+            return function(cross @ weights, latent_covs(curvature, cross, kernel.variances(rows)))
 
         return self._by_rows(X, latent)

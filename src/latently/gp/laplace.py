@@ -118,6 +118,11 @@ def curvature_at(K: Array, f: Array) -> Logistic | Softmax:
     return (Logistic if f.shape[1] == 1 else Softmax)(K, f)
 
 
+def latent_covs(curvature: Logistic | Softmax, cross: Array, variances: Array) -> Array:
+    """The posterior covariance at some rows, (m, C, C), from their prior ones with the data."""
+    return variances[:, None, None] * np.eye(curvature.probs.shape[1]) - curvature.explained(cross)
+
+
 class Laplace:
     """The approximate evidence as a function of the kernel. Each mode starts from the last."""
 
@@ -126,7 +131,7 @@ class Laplace:
         self._hits = np.eye(n_classes)[codes, int(n_classes == 2) :]
         self._link = Logistic if n_classes == 2 else Softmax
         self.slopes = np.zeros(self._hits.shape)  # a
-        self._mode = np.zeros(self._hits.shape)
+        self.mode = np.zeros(self._hits.shape)
 
     def __call__(self, kernel: Kernel, noise: Any, with_gradient: bool) -> Evidence:
         K = kernel.gram(self._X, self._X)
@@ -138,8 +143,7 @@ class Laplace:
         if not with_gradient:
             return Evidence(value)
         # The mode moves with the kernel too, and only the determinant feels that.
-        covs = K.diagonal()[:, None, None] * np.eye(a.shape[1]) - curvature.explained(K)
-        pull = -0.5 * curvature.log_det_slopes(covs)
+        pull = -0.5 * curvature.log_det_slopes(latent_covs(curvature, K, K.diagonal()))
         pull -= curvature.times_r(K @ pull)
         left, right = np.hstack([a + pull, a]), np.hstack([a, pull])
         slopes = contract_lower(kernel, self._X, left, right, curvature.summed_r(), self._n_jobs)
@@ -147,7 +151,7 @@ class Laplace:
 
     def _find_mode(self, K: Array) -> tuple[Logistic | Softmax, float]:
         """Newton's method, with steps halved until they rise."""
-        a, f, height = np.zeros(self._hits.shape), self._mode, -np.inf
+        a, f, height = np.zeros(self._hits.shape), self.mode, -np.inf
         for _ in range(_MOST_STEPS):
             curvature = self._link(K, f)
             pull = curvature.times_w(f) + self._hits - curvature.probs
@@ -165,7 +169,7 @@ class Laplace:
             else:
                 break
             a, f, height = new_a, new_f, new_height
-        self.slopes, self._mode = a, f
+        self.slopes, self.mode, self.curvature = a, f, curvature
         return curvature, height
 
     def _height(self, a: Array, f: Array) -> float:

@@ -31,12 +31,8 @@ def mean_logistic(mean: Array, variance: Array) -> Array:
 
 def mean_softmax(mean: Array, cov: Array) -> Array:
     """The probabilities (m, C), over one fixed set of quasi-random points."""
-    n_classes = mean.shape[1]
-    # Only differences matter. The symmetric root changes smoothly from row to row.
-    centring = np.eye(n_classes) - 1 / n_classes
-    values, vectors = np.linalg.eigh(centring @ cov @ centring)
-    roots = (vectors * np.sqrt(np.maximum(values, 0.0))[:, None, :]) @ vectors.mT
-    points, probs = _normal_points(n_classes), np.empty(mean.shape)
+    roots, points = contrast_roots(cov), normal_points(mean.shape[1], _LOG2_POINTS)
+    probs = np.empty(mean.shape)
     for rows in even_spans(len(mean), max(_CELLS // points.size, 1)):
         odds = roots[rows] @ points + mean[rows, :, None]
         odds -= odds.max(axis=1, keepdims=True)
@@ -45,12 +41,19 @@ def mean_softmax(mean: Array, cov: Array) -> Array:
     return probs
 
 
+def contrast_roots(cov: Array) -> Array:
+    """Roots of the covariances of the classes' differences, which change smoothly with them."""
+    centring = np.eye(cov.shape[1]) - 1 / cov.shape[1]
+    values, vectors = np.linalg.eigh(centring @ cov @ centring)
+    return (vectors * np.sqrt(np.maximum(values, 0.0))[:, None, :]) @ vectors.mT
+
+
 @cache
-def _normal_points(n_classes: int) -> Array:
+def normal_points(n_classes: int, log2_count: int) -> Array:
     """Standard normal Sobol points among the contrasts of the classes, and their mirror images."""
     from scipy.linalg import helmert
     from scipy.stats import qmc
 
-    uniform = qmc.Sobol(n_classes - 1, rng=0).random_base2(_LOG2_POINTS)
+    uniform = qmc.Sobol(n_classes - 1, rng=0).random_base2(log2_count)
     points = helmert(n_classes).T @ ndtri(uniform).T
     return np.hstack([points, -points])

@@ -1,0 +1,46 @@
+"""A better mean for Laplace's approximation.
+
+Where classes separate, the latent posterior is skewed: its mode lies near zero, and its mass far
+on the right side. A Gaussian about the mode then gives the wrong class much of the probability.
+Keeping its covariance, we move its mean to where the variational bound is greatest.
+"""
+
+import numpy as np
+import scipy.optimize
+
+from latently._core.arrays import Array
+from latently._core.linalg import cholesky, solve_lower
+from latently.gp.links import contrast_roots, normal_points
+from latently.gp.solver import NOISE_FLOORS
+
+_LOG2_POINTS = 6
+_MOST_STEPS = 300
+
+
+def corrected_slopes(K: Array, slopes: Array, covs: Array, codes: Array) -> tuple[Array, float]:
+    """The a for which K @ a is that mean, and the bound's gain a row.
+
+    `slopes` (n, C) is the mode's a, and `covs` (n, C, C) the covariance at each row.
+    """
+    n, n_latent = slopes.shape
+    root = cholesky(K + NOISE_FLOORS[1] * (K.diagonal().max() or 1.0) * np.eye(n))
+    absent = int(n_latent == 1)  # of two classes, the first has the latent value zero
+    covs = np.pad(covs, ((0, 0), (absent, 0), (absent, 0)))
+    shocks = contrast_roots(covs) @ normal_points(n_latent + absent, _LOG2_POINTS)
+    hits, own = np.eye(n_latent + absent)[codes], (np.arange(n), codes)
+
+    def loss(flat: Array) -> tuple[float, Array]:
+        sources, odds = flat.reshape(n, n_latent), shocks.copy()
+        odds[:, absent:] += (root @ sources)[:, :, None]
+        odds -= odds.max(axis=1, keepdims=True)
+        scores = odds[own]
+        totals = np.exp(odds, out=odds).sum(axis=1)
+        misses = np.matvec(odds, 1 / totals) / totals.shape[1] - hits
+        value = 0.5 * flat @ flat - (scores - np.log(totals)).mean(axis=1).sum()
+        return value, (sources + root.T @ misses[:, absent:]).ravel()
+
+    start = (root.T @ slopes).ravel()
+    options = {"maxiter": _MOST_STEPS, "ftol": 1e-8}
+    result = scipy.optimize.minimize(loss, start, method="L-BFGS-B", jac=True, options=options)
+    best = solve_lower(root, result.x.reshape(n, n_latent), transposed=True)
+    return np.ascontiguousarray(best), (loss(start)[0] - result.fun) / n
