@@ -180,7 +180,9 @@ def inducing(n, d, m, target=None):
     scaled.outputscale, likelihood.noise = torch.tensor([1.0, NOISE], dtype=torch.float64)
 
     def theirs():
-        bound = n * gpytorch.mlls.ExactMarginalLogLikelihood(likelihood, peer)(peer(inputs), targets)
+        bound = n * gpytorch.mlls.ExactMarginalLogLikelihood(likelihood, peer)(
+            peer(inputs), targets
+        )
         peer.zero_grad()
         bound.backward()
         return bound.item()
@@ -227,7 +229,11 @@ def classifier(n, d, n_classes):
     return Workload(
         f"{n_classes} classes, fit and probabilities, {size(X[:n])}",
         lambda: accuracy(lt.GaussianProcessClassifier()),
-        {"scikit-learn": quietly(lambda: accuracy(skgp.GaussianProcessClassifier(peer_kernel(d, 2.5))))},
+        {
+            "scikit-learn": quietly(
+                lambda: accuracy(skgp.GaussianProcessClassifier(peer_kernel(d, 2.5)))
+            )
+        },
         at_least(0.03),
     )
 

@@ -18,11 +18,12 @@ from latently._core.schema import Schema
 from latently._core.supervised import SupervisedEstimator
 from latently._core.table import Table
 from latently._core.text import text_table
+from latently.gp.ascent import Summit
 from latently.gp.inputs import DatedColumns, Features
 from latently.gp.kernels import Elementary, Kernel, Matern, Radial
 from latently.gp.kernels.columnwise import spreads
-from latently.gp.search import Search, Summit
-from latently.gp.solver import Objective
+from latently.gp.search import Search
+from latently.gp.solver import GRADIENT, VALUE, Objective
 from latently.gp.space import Prospect, Space
 
 _STARTS_OF_A_COMPOSITE = 3
@@ -70,6 +71,17 @@ class GaussianProcess(SupervisedEstimator):
                 raise
             problem = "holds dates as text. Parse them first, and they are read as days"
             raise ColumnError(error.column, problem, ("ignore",)) from None
+
+    def _read_new(self, X: Any, *, scan: bool = True) -> Table:
+        columns = self._columns(X)
+        table = super()._read_new(columns, scan=scan)
+        if columns.dates:
+            for name, source in zip(
+                self._schema.names, self._schema.locate(columns, "the model"), strict=True
+            ):
+                if source in columns.dates and name not in self.date_columns_:
+                    raise ColumnError(name, "holds dates, but the fit saw numbers there")
+        return table
 
     def _scan(self, table: Table) -> None:
         """A missing label is allowed if unseen ones are: it is equally far from every label."""
@@ -137,7 +149,7 @@ class GaussianProcess(SupervisedEstimator):
             raise ValueError(
                 f"theta must be {len(self.theta_)} logarithms, laid out as theta_; got {theta!r}."
             )
-        value, gradient, _ = space.evaluate(objective, theta, eval_gradient)
+        value, gradient, *_ = space.evaluate(objective, theta, GRADIENT if eval_gradient else VALUE)
         return (value + offset, gradient) if eval_gradient else value + offset
 
     def _report(self, title: str, further: Sequence[tuple[str, str]] = ()) -> str:

@@ -9,17 +9,20 @@ import numpy as np
 from latently._core.arrays import Array, Seed
 from latently._core.checks import fits_in_memory
 from latently._core.supervised import Classifier
+from latently.gp.ascent import Summit
 from latently.gp.base import GaussianProcess
 from latently.gp.inputs import Features
 from latently.gp.kernels import Kernel
 from latently.gp.laplace import Laplace, curvature_at, latent_covs
-from latently.gp.skew import corrected_slopes
 from latently.gp.links import mean_logistic, mean_softmax
-from latently.gp.search import Summit, scouting_rows
+from latently.gp.search import scouting_rows
+from latently.gp.skew import corrected_slopes
+from latently.gp.solver import VALUE
 from latently.gp.space import Prospect, Space
 
 _LATENT_VARIANCE = 4.0  # a typical one
 _HEADROOM = 1e3  # above that. Classes that separate would take the variance to infinity
+_ROUGH = 1e-6  # the precision of the mode during the search
 _GAIN_WORTH_HAVING = 0.01  # in the variational bound, a row
 
 
@@ -108,10 +111,10 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
         rows, codes = np.ascontiguousarray(features.of(block.X)), block.y
         kernel = self._given_kernel(features)
         prospect = Prospect.of(kernel, rows, codes.astype(float), _LATENT_VARIANCE, self.optimize)
-        laplace = Laplace(rows, codes, count, self.n_jobs)
-        summit = self._maximise(replace(prospect, headroom=_HEADROOM), laplace, rows, codes, count)
+        summit = self._maximise(replace(prospect, headroom=_HEADROOM), rows, codes, count)
         space = prospect.space.at(summit.theta)
-        fitted["log_evidence_"] = laplace(space.kernel, 0.0, False).value
+        laplace = Laplace(rows, codes, count, self.n_jobs)
+        fitted["log_evidence_"] = laplace(space.kernel, 0.0, VALUE).value
         fitted |= {"X_train_": rows, "y_train_": codes, "latent_mode_": laplace.mode}
         fitted |= self._latent_mean(space.kernel, laplace, rows, codes)
         fitted |= self._describe(space, summit, features, rows, columns.dates)
@@ -155,17 +158,16 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
         sizes = f"{len(self.classes_)} classes on {len(self.X_train_):,} rows"
         return self._report(f"Gaussian process for {sizes}")
 
-    def _maximise(
-        self, prospect: Prospect, laplace: Laplace, rows: Array, codes: Array, count: int
-    ) -> Summit:
+    def _maximise(self, prospect: Prospect, rows: Array, codes: Array, count: int) -> Summit:
         with self._searching(prospect) as search:
             if not len(prospect.typical):
                 return Summit(prospect.typical, np.nan, 0, True)
             rng = self._fitting_rng()
+            laplace = Laplace(rows, codes, count, self.n_jobs, _ROUGH)
             few = scouting_rows(rows, prospect, rng)
             if len(few) == len(rows):
                 return search.run(laplace, *rows.shape, rng)
-            scout = Laplace(rows[few], codes[few], count, self.n_jobs)
+            scout = Laplace(rows[few], codes[few], count, self.n_jobs, _ROUGH)
             return search.refine(
                 laplace, len(rows), search.run(scout, len(few), rows.shape[1], rng)
             )

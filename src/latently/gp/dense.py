@@ -14,10 +14,12 @@ from latently._core.linalg import (
     log_determinant,
     solve_lower,
 )
-from latently.gp.gram import contract_lower, lower_gram, zeros_beside
+from latently.gp.gram import contract_lower, derivatives_times, lower_gram, zeros_beside
 from latently.gp.kernels import Kernel
 from latently.gp.solver import (
+    CURVATURE,
     NOISE_FLOORS,
+    VALUE,
     Evidence,
     Level,
     Objective,
@@ -80,10 +82,10 @@ class DensePosterior:
         raise not_positive_definite(self.kernel)
 
     def _extend(self, old: Any) -> Any:
-        X, xp, n = self.rows.X, namespace(old), old.shape[0]
+        X, n = self.rows.X, old.shape[0]
         links = solve_lower(old, self.kernel.gram(X[n:, :], X[:n, :]).T)
         own = lower_gram(self.kernel, X[n:, :], self._noise[n:], self._n_jobs)
-        if (corner := cholesky(xp.tril(own - links.T @ links))) is None:
+        if (corner := cholesky(own - links.T @ links)) is None:
             return None
         factor = zeros_beside(X, X.shape[0], X.shape[0])
         factor[:n, :n], factor[n:, :n], factor[n:, n:] = old, links.T, corner
@@ -111,6 +113,18 @@ class DensePosterior:
         errors = weights @ self.level.removal / precisions[:, None]
         return to_host(self.rows.residuals) - errors, 1 / precisions
 
+    def average_information(self) -> Array:
+        """The mean of the observed and the expected information, which costs only O(n²).
+
+        With a = inv(covariance) @ residuals, it is ½ (∂K a).T @ inv(covariance) @ (∂K a). The
+        first output stands for them all.
+        """
+        X, count = self.rows.X, self.rows.residuals.shape[1]
+        weights = self._weights @ beside(X, self.level.removal[:, 0])
+        by_kernel = derivatives_times(self.kernel, X, weights, self._n_jobs)
+        moves = beside(X, np.column_stack([by_kernel, to_host(self._asked_noise * weights)]))
+        return 0.5 * count * to_host(squares(solve_lower(self._factor, moves), "covariance"))
+
     def spend_on_gradient(self) -> Array:
         """The evidence's gradient. It takes the factor's memory, so nothing else works after."""
         X, xp, count = self.rows.X, namespace(self.rows.X), self.rows.residuals.shape[1]
@@ -127,9 +141,10 @@ class DensePosterior:
 
 
 def dense_evidence(
-    rows: Rows, n_jobs: int | None, kernel: Kernel, noise: Any, with_gradient: bool
+    rows: Rows, n_jobs: int | None, kernel: Kernel, noise: Any, order: int
 ) -> Evidence:
     """The evidence and its gradient, in one n x n array on the host."""
     posterior = DensePosterior(kernel, noise, rows, n_jobs)
-    gradient = posterior.spend_on_gradient() if with_gradient else None
-    return posterior.evidence._replace(gradient=gradient)
+    curvature = posterior.average_information() if order == CURVATURE else None
+    gradient = posterior.spend_on_gradient() if order > VALUE else None
+    return posterior.evidence._replace(gradient=gradient, curvature=curvature)

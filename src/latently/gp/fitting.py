@@ -9,13 +9,14 @@ from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
 from latently._core.devices import beside, to_host
 from latently._core.table import Table
+from latently.gp.ascent import Summit
 from latently.gp.dense import DensePosterior, dense_evidence
 from latently.gp.inducing import Basis, InducingPosterior, Reader, Sums, choose_points, common_noise
 from latently.gp.inputs import Features
 from latently.gp.kernels import Elementary, Kernel
 from latently.gp.kernels.columnwise import spreads
 from latently.gp.markov import Line, MarkovPosterior
-from latently.gp.search import Search, Summit, scouting_rows
+from latently.gp.search import Search, scouting_rows
 from latently.gp.solver import Rows
 from latently.gp.space import Prospect, Space
 from latently.gp.training import Training, all_rows, pool, refuse_device
@@ -39,20 +40,24 @@ class Fitting:
         n_jobs: int | None,
     ) -> None:
         block, self._places = pool(table, solver, rng)
-        y, self._rng = block.y, rng
+        y, deviations, self._rng = block.y, spreads(block.y), rng
         offset = y[0] + (y - y[0]).mean(axis=0) if mean is None else mean
         # Outputs share the hyperparameters, so each must have a unit of its own.
         is_scalable = Space(
             kernel.with_parts(Elementary.with_ones), frees_kernel=frees_kernel
         ).overall_scale
         scales = (
-            spreads(y) if is_scalable is not None and not np.any(noise) else np.ones(len(offset))
+            deviations if is_scalable is not None and not np.any(noise) else np.ones(len(offset))
         )
         reader = Reader(features, offset, scales / scales[0], mean is None)
         self.training, self.pool = Training(table, reader, solver, n_jobs), reader(block)
         X, residuals, _ = self.pool
-        variance = float(np.mean((spreads(y) / reader.scales) ** 2))
-        reach = variance if mean is None else max(float(np.mean(residuals**2)), variance)
+        variance = float(np.mean((deviations / reader.scales) ** 2))
+        reach = (
+            variance
+            if mean is None
+            else max(float(np.vdot(residuals, residuals)) / y.size, variance)
+        )
         prospect = Prospect.of(kernel, X, residuals[:, 0], reach, frees_kernel)
         self.prospect = prospect.with_noise(noise, variance)
 
@@ -96,9 +101,9 @@ class Fitting:
         X, residuals, fits_level = self.pool
         rows, own = Rows(X[places], residuals[places], fits_level), self._places[places]
 
-        def objective(kernel: Kernel, noise: Any, with_gradient: bool) -> Any:
+        def objective(kernel: Kernel, noise: Any, order: int) -> Any:
             noise = noise[own] if np.ndim(noise) else noise
-            return dense_evidence(rows, self.training.n_jobs, kernel, noise, with_gradient)
+            return dense_evidence(rows, self.training.n_jobs, kernel, noise, order)
 
         return objective
 
@@ -120,4 +125,4 @@ def posterior(
     if state["solver_"] == "dense":
         return DensePosterior(kernel, noise, rows, n_jobs, known)
     refuse_device(like)
-    return MarkovPosterior(kernel, noise, Line(rows))
+    return MarkovPosterior(kernel, noise, Line(rows), n_jobs)

@@ -15,8 +15,9 @@ from latently._core.workers import Workers
 from latently.gp.kernels import Kernel
 
 _STRIP_CELLS = 2**17
-_FEWEST_STRIP_ROWS, _MOST_STRIP_ROWS = 16, 128
+_FEWEST_STRIP_ROWS, _MOST_STRIP_ROWS = 16, 112
 _ROWS_WORTH_THREADS = 700
+_HALF_SQUARE = np.tri(_MOST_STRIP_ROWS) - 0.5 * np.eye(_MOST_STRIP_ROWS)
 
 
 def zeros_beside(model: Any, *shape: int) -> Any:
@@ -24,20 +25,22 @@ def zeros_beside(model: Any, *shape: int) -> Any:
     return namespace(model).zeros(shape, dtype=model.dtype, device=array_api_compat.device(model))
 
 
+def add_to_diagonal(matrix: Any, values: Any) -> Any:
+    """The same C-ordered matrix, changed in place."""
+    namespace(matrix).reshape(matrix, (-1,), copy=False)[:: matrix.shape[0] + 1] += values
+    return matrix
+
+
 def lower_gram(kernel: Kernel, X: Any, diagonal: Any, n_jobs: int | None) -> Any:
-    """The lower triangle of the Gram matrix, with `diagonal` added, and zeros above."""
+    """The Gram matrix with `diagonal` added. Only its lower triangle is sure."""
     matrix = zeros_beside(X, X.shape[0], X.shape[0])
 
     def fill(rows: slice) -> int:
-        strip = kernel.gram(X[rows, :], X[: rows.stop, :])
-        matrix[rows, : rows.start] = strip[:, : rows.start]
-        below, on = _masks(X, rows.stop - rows.start)
-        corner = strip[:, rows.start :]
-        matrix[rows, rows] = corner * below + on * (corner + diagonal[rows])
+        matrix[rows, : rows.stop] = kernel.gram(X[rows, :], X[: rows.stop, :])
         return 0
 
     _over_strips(fill, X, n_jobs)
-    return matrix
+    return add_to_diagonal(matrix, diagonal)
 
 
 def contract_lower(
@@ -51,11 +54,20 @@ def contract_lower(
         else:
             weights = left[rows, :] @ right[: rows.stop, :].T
         weights -= lower[rows, : rows.stop]
-        below, on = _masks(X, rows.stop - rows.start)
-        weights[:, rows.start :] *= below + 0.5 * on
+        weights[:, rows.start :] *= _half_square(X, rows.stop - rows.start)
         return kernel.contract(X[rows, :], X[: rows.stop, :], weights)
 
     return _over_strips(contract, X, n_jobs)
+
+
+def derivatives_times(kernel: Kernel, X: Any, vector: Any, n_jobs: int | None) -> Array:
+    """Each derivative of the whole Gram matrix times the vector, (n, p)."""
+
+    def multiply(rows: slice) -> list[Array]:
+        weights = namespace(X).broadcast_to(vector, (rows.stop - rows.start, X.shape[0]))
+        return [kernel.contract_rows(X[rows, :], X, weights)]
+
+    return np.vstack(_over_strips(multiply, X, n_jobs))
 
 
 def _over_strips(function: Callable[[slice], Any], X: Any, n_jobs: int | None) -> Any:
@@ -68,12 +80,8 @@ def _over_strips(function: Callable[[slice], Any], X: Any, n_jobs: int | None) -
         return workers.fold(function, strips)
 
 
-def _masks(X: Any, size: int) -> tuple[Any, Any]:
-    """Ones below the diagonal of a square, and ones on it."""
+def _half_square(X: Any, size: int) -> Any:
+    """Ones below the diagonal, halves on it, and zeros above."""
     if isinstance(X, np.ndarray):
-        return _HOST_BELOW[:size, :size], _HOST_ON[:size, :size]
-    xp, ones = namespace(X), zeros_beside(X, size, size) + 1
-    return xp.tril(ones, k=-1), xp.triu(xp.tril(ones))
-
-
-_HOST_BELOW, _HOST_ON = np.tri(_MOST_STRIP_ROWS, k=-1), np.eye(_MOST_STRIP_ROWS)
+        return _HALF_SQUARE[:size, :size]
+    return add_to_diagonal(namespace(X).tril(zeros_beside(X, size, size) + 1), -0.5)

@@ -22,6 +22,7 @@ from latently.gp.inputs import Features
 from latently.gp.kernels import Kernel
 from latently.gp.solver import (
     NOISE_FLOORS,
+    VALUE,
     Evidence,
     Level,
     Rows,
@@ -117,7 +118,7 @@ class InducingPosterior:
     def __init__(self, basis: Basis, noise: float, sums: Sums, fits_level: bool) -> None:
         self.basis, self.sums, self._noise, self.width = basis, sums, noise, len(basis.points)
         self._precision = np.eye(self.width) + sums.loadings / noise
-        if (factor := cholesky(np.tril(self._precision))) is None:
+        if (factor := cholesky(self._precision.copy())) is None:
             raise not_positive_definite(basis.kernel)
         self._root = invert_lower(factor)  # root.T @ root is the sources' covariance
         whitened = self._root @ sums.links / noise
@@ -197,13 +198,13 @@ def inducing_evidence(
     n_jobs: int | None,
     kernel: Kernel,
     noise: Any,
-    with_gradient: bool,
+    order: int,
 ) -> Evidence:
     """The bound and its gradient. Noise by row must be in the table, as weights of 1 / variance."""
     basis = Basis(kernel, points)
     sums = basis.sums(table, reader, n_jobs)
     posterior = InducingPosterior(basis, common_noise(noise), sums, reader.fits_level)
-    gradient = posterior.gradient(table, reader, n_jobs) if with_gradient else None
+    gradient = posterior.gradient(table, reader, n_jobs) if order > VALUE else None
     return posterior.evidence._replace(gradient=gradient)
 
 

@@ -17,7 +17,7 @@ from latently._core.schema import Schema
 from latently._core.table import Table
 
 _DAY = np.timedelta64(1, "D")
-EPOCH = np.datetime64("1970-01-01")
+_EPOCH = np.datetime64("1970-01-01")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class DatedColumns(Columns):
         if times.dtype.kind == "m":
             return times / _DAY
         self.dates += [name] * (name not in self.dates)
-        return (times - EPOCH) / _DAY
+        return (times - _EPOCH) / _DAY
 
     def _times(self, name: Any) -> Array | None:
         if self.is_on_device:
@@ -69,6 +69,11 @@ class DatedColumns(Columns):
             return series.to_native().dt.start_time.to_numpy()  # periods, such as months
         may_hold_times = series.dtype.is_temporal() or series.dtype == nw.Object
         return _as_times(series.to_numpy()) if may_hold_times else None
+
+
+def as_dates(days: Array) -> Array:
+    """Days since 1970 as dates again."""
+    return _EPOCH + (days * (_DAY / np.timedelta64(1, "us"))).astype("timedelta64[us]")
 
 
 def _as_times(cells: Array) -> Array | None:

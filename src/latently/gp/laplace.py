@@ -5,10 +5,10 @@ the logistic link, and otherwise one a class, under the softmax. At the mode, f 
 slope of the log-likelihood. W is its curvature, and R = inv(K + inv(W)).
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_expit, log_softmax, softmax
+from scipy.special import expit, log_expit
 
 from latently._core.arrays import Array
 from latently._core.linalg import (
@@ -18,16 +18,23 @@ from latently._core.linalg import (
     log_determinant,
     solve_lower,
 )
-from latently.gp.gram import contract_lower
+from latently.gp.gram import add_to_diagonal, contract_lower
 from latently.gp.kernels import Kernel
-from latently.gp.solver import Evidence, not_positive_definite
+from latently.gp.solver import VALUE, Evidence, not_positive_definite
 
-_MOST_STEPS, _MOST_HALVINGS = 100, 30
-_ARRIVED = 1e-9  # the largest move of a latent value in a Newton step that is not worth taking
+_MOST_FACTORISATIONS, _STEPS_A_FACTORISATION, _MOST_HALVINGS = 50, 8, 20
+
+
+class _Point(NamedTuple):
+    a: Array
+    f: Array
+    height: float  # the log posterior, less a constant
 
 
 class Logistic:
     """The likelihood's curvature at f, for two classes."""
+
+    link = staticmethod(expit)
 
     def __init__(self, K: Array, f: Array) -> None:
         self.probs = expit(f)
@@ -70,7 +77,7 @@ class Softmax:
     """
 
     def __init__(self, K: Array, f: Array) -> None:
-        self.probs, self.log_det = softmax(f, axis=1), 0.0
+        self.probs, self.log_det = self.link(f), 0.0
         self._blocks, total = np.empty((f.shape[1], *K.shape)), np.zeros(K.shape)
         for block, roots in zip(self._blocks, np.sqrt(self.probs.T), strict=True):
             factor = _balanced_factor(K, roots)
@@ -83,8 +90,12 @@ class Softmax:
         self.log_det += log_determinant(self._factor)
 
     @staticmethod
+    def link(f: Array) -> Array:
+        return np.exp(f - np.logaddexp.reduce(f, axis=1, keepdims=True))
+
+    @staticmethod
     def log_likelihood(f: Array, hits: Array) -> float:
-        return float(np.sum(hits * log_softmax(f, axis=1)))
+        return float(np.sum(hits * (f - np.logaddexp.reduce(f, axis=1, keepdims=True))))
 
     def times_w(self, values: Array) -> Array:
         return self.probs * (values - np.vecdot(self.probs, values)[:, None])
@@ -126,21 +137,23 @@ def latent_covs(curvature: Logistic | Softmax, cross: Array, variances: Array) -
 class Laplace:
     """The approximate evidence as a function of the kernel. Each mode starts from the last."""
 
-    def __init__(self, X: Array, codes: Array, n_classes: int, n_jobs: int | None) -> None:
-        self._X, self._n_jobs = X, n_jobs
+    def __init__(
+        self, X: Array, codes: Array, n_classes: int, n_jobs: int | None, precision: float = 1e-10
+    ) -> None:
+        self._X, self._n_jobs, self._precision = X, n_jobs, precision
         self._hits = np.eye(n_classes)[codes, int(n_classes == 2) :]
         self._link = Logistic if n_classes == 2 else Softmax
         self.slopes = np.zeros(self._hits.shape)  # a
         self.mode = np.zeros(self._hits.shape)
 
-    def __call__(self, kernel: Kernel, noise: Any, with_gradient: bool) -> Evidence:
+    def __call__(self, kernel: Kernel, noise: Any, order: int) -> Evidence:
         K = kernel.gram(self._X, self._X)
         try:
             curvature, height = self._find_mode(K)
         except np.linalg.LinAlgError:
             raise not_positive_definite(kernel) from None
         value, a = height - 0.5 * curvature.log_det, self.slopes
-        if not with_gradient:
+        if order == VALUE:
             return Evidence(value)
         # The mode moves with the kernel too, and only the determinant feels that.
         pull = -0.5 * curvature.log_det_slopes(latent_covs(curvature, K, K.diagonal()))
@@ -150,27 +163,39 @@ class Laplace:
         return Evidence(value, np.append(slopes, 0.0))
 
     def _find_mode(self, K: Array) -> tuple[Logistic | Softmax, float]:
-        """Newton's method, with steps halved until they rise."""
-        a, f, height = np.zeros(self._hits.shape), self.mode, -np.inf
-        for _ in range(_MOST_STEPS):
-            curvature = self._link(K, f)
-            pull = curvature.times_w(f) + self._hits - curvature.probs
-            new_a = pull - curvature.times_r(K @ pull)
-            new_f = K @ new_a
-            if height == -np.inf:  # the last mode only served to linearise about
-                f = np.zeros(f.shape)
-                height = self._height(a, f)
-            elif abs(new_f - f).max() <= _ARRIVED * (1 + abs(f).max()):
-                break
-            for _ in range(_MOST_HALVINGS):
-                if (new_height := self._height(new_a, new_f)) >= height - 1e-12 * abs(height):
+        """Newton's method. A factorisation costs O(n³), so each serves for several steps."""
+        curvature = self._link(K, self.mode)
+        pull = curvature.times_w(self.mode) + self._hits - curvature.probs
+        zeros = np.zeros(pull.shape)
+        point = _Point(zeros, zeros, self._height(zeros, zeros))
+        point = self._step(K, curvature, point, pull) or point
+        for _ in range(_MOST_FACTORISATIONS):
+            for _ in range(_STEPS_A_FACTORISATION):
+                if (following := self._step(K, curvature, point)) is None:
                     break
-                new_a, new_f = (a + new_a) / 2, (f + new_f) / 2
-            else:
+                point = following
+            curvature = self._link(K, point.f)
+            if (following := self._step(K, curvature, point)) is None:
                 break
-            a, f, height = new_a, new_f, new_height
-        self.slopes, self.mode, self.curvature = a, f, curvature
-        return curvature, height
+            point = following
+        self.slopes, self.mode, self.curvature = point.a, point.f, curvature
+        return curvature, point.height
+
+    def _step(
+        self, K: Array, curvature: Logistic | Softmax, point: _Point, pull: Any = None
+    ) -> _Point | None:
+        """A step that rises, halved if need be. None if there is none, or it is too small to take."""
+        if pull is None:
+            pull = self._hits - self._link.link(point.f) - point.a
+        da = pull - curvature.times_r(K @ pull)
+        df = K @ da
+        if abs(df).max() <= self._precision * (1 + abs(point.f).max()):
+            return None
+        for share in 0.5 ** np.arange(_MOST_HALVINGS):
+            a, f = point.a + share * da, point.f + share * df
+            if (height := self._height(a, f)) >= point.height - 1e-13 * abs(point.height):
+                return _Point(a, f, height)
+        return None
 
     def _height(self, a: Array, f: Array) -> float:
         return self._link.log_likelihood(f, self._hits) - 0.5 * float(np.sum(a * f))
@@ -180,8 +205,7 @@ def _balanced_factor(K: Array, roots: Array) -> Array:
     """The Cholesky factor of I + √W K √W, whose eigenvalues are all at least 1."""
     matrix = K * roots
     matrix *= roots[:, None]
-    matrix.flat[:: len(K) + 1] += 1.0
-    return _factor_of(matrix)
+    return _factor_of(add_to_diagonal(matrix, 1.0))
 
 
 def _factor_of(matrix: Array) -> Array:

@@ -16,6 +16,7 @@ from latently._core.table import Block, Table
 from latently.gp.base import GaussianProcess
 from latently.gp.draws import draw_gaussian
 from latently.gp.fitting import Fitting, Posterior, posterior
+from latently.gp.gram import add_to_diagonal
 from latently.gp.inducing import InducingPosterior, Reader
 from latently.gp.inputs import Features, read_points
 from latently.gp.kernels import Elementary, Kernel
@@ -434,8 +435,7 @@ def _with_noise(spread: Any, noise: float) -> Any:
     xp = namespace(spread)
     if spread.ndim == 1:
         return xp.clip(spread, min=0.0) + noise
-    lift = noise - xp.clip(xp.linalg.diagonal(spread), max=0.0)
-    return spread + beside(spread, np.eye(spread.shape[0])) * lift
+    return add_to_diagonal(spread, noise - xp.clip(xp.linalg.diagonal(spread), max=0.0))
 
 
 def _place_of(like: Any) -> Hashable:

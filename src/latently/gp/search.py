@@ -7,35 +7,26 @@ is done on a few hundred of them, and only the last climb sees the rest.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
-import scipy.optimize
 
 from latently._core.arrays import Array
 from latently._core.progress import Report
+from latently.gp.ascent import Summit, climb
 from latently.gp.kernels.columnwise import spreads
-from latently.gp.solver import Objective
+from latently.gp.solver import CURVATURE, VALUE, Objective
 from latently.gp.space import Prospect
 
 _LENGTH_STEP = math.log(3.5)
-_PERIOD_STRIDE = 0.02  # a small change in a period moves the later cycles far
 _SCOUTING_ROWS, _ROWS_A_HYPERPARAMETER, _MOST_SCOUTING_ROWS = 240, 25, 1000
 _CLUMPS = 4
 
 
-class Summit(NamedTuple):
-    """Where a climb ended."""
-
-    theta: Array
-    value: float
-    n_iter: int
-    converged: bool
-
-
 @dataclass(frozen=True)
 class Search:
-    """A climb stops once its steps gain less than `tol` a row."""
+    """A climb stops once less than `tol` a row is left to gain."""
 
     prospect: Prospect
     n_init: int
@@ -48,46 +39,27 @@ class Search:
     ) -> Summit:
         """The highest summit from the best few starts."""
         starts = self._best_starts(objective, n_rows, n_columns, rng)
-        summits = (self.climb(objective, n_rows, start) for start in starts)
+        summits = (self._climb(objective, n_rows, start) for start in starts)
         return max(summits, key=lambda summit: summit.value)
 
     def refine(self, objective: Objective, n_rows: int, scouted: Summit) -> Summit:
         """The summit of all the rows, from that of a few."""
-        return self.climb(objective, n_rows, self.prospect.enlivened(scouted.theta))
-
-    def climb(self, objective: Objective, n_rows: int, start: Array) -> Summit:
-        """L-BFGS within the bounds."""
-        space, allowance = self.prospect.space, self.tol * n_rows
-        strides = np.where(self.prospect.marks("period"), _PERIOD_STRIDE, 1.0)
-        first = space.evaluate(objective, start, True)
-        # The first step is as long as the gradient, which this makes 1.
-        unit = max(float(np.linalg.norm(first.gradient * strides)), allowance, 1e-9)
-        values = [first.value]
-
-        def loss(steps: Array) -> tuple[float, Array]:
-            there = (
-                space.evaluate(objective, start + steps * strides, True) if steps.any() else first
-            )
-            return (first.value - there.value) / unit, there.gradient * strides / -unit
-
-        def watch(intermediate_result: Any) -> None:
-            values.append(first.value - unit * intermediate_result.fun)
-            self.report(values[-1])
-            if len(values) > 3 and values[-1] - values[-3] < allowance:
-                raise StopIteration
-
-        options = {"maxiter": self.max_iter, "maxcor": 30, "maxls": 10, "ftol": 0.0}
-        result = scipy.optimize.minimize(
-            loss,
-            np.zeros(len(start)),
-            method="L-BFGS-B",
-            jac=True,
-            bounds=((self.prospect.bounds - start) / strides).T,
-            callback=watch,
-            options=options | {"gtol": 10 * allowance / unit},
+        return self._climb(
+            objective, n_rows, self.prospect.enlivened(scouted.theta), scouted.curvature
         )
-        theta = self.prospect.inside(start + result.x * strides)
-        return Summit(theta, values[-1], result.nit, result.status != 1)
+
+    def _climb(
+        self, objective: Objective, n_rows: int, start: Array, guess: Array | None = None
+    ) -> Summit:
+        prospect = self.prospect
+        if guess is None:
+            guess = np.diag(np.where(prospect.marks("period"), n_rows**2, 1.0))
+        # Each row tells of the noise. It tells far less of the rest.
+        noise = prospect.marks("noise_variance")
+        guess = np.where(np.outer(noise, noise), n_rows / 2, guess)
+        evaluate = partial(prospect.space.evaluate, objective, order=CURVATURE)
+        limits = self.tol * n_rows, self.max_iter
+        return climb(evaluate, start, guess, prospect.bounds, *limits, self.report)
 
     def _best_starts(
         self, objective: Objective, n_rows: int, n_columns: int, rng: np.random.Generator
@@ -123,7 +95,7 @@ class Search:
 
         def rate(start: Any) -> tuple[float, Any]:
             theta = inside(np.array(start))
-            value, _, scale = space.evaluate(objective, theta, False)
+            value, *_, scale = space.evaluate(objective, theta, VALUE)
             if space.overall_scale is not None and 0 < scale < math.inf:
                 scaled = theta + math.log(scale) * space.overall_scale
                 if (inside(scaled) == scaled).all():

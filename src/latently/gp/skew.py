@@ -13,7 +13,6 @@ from latently._core.linalg import cholesky, solve_lower
 from latently.gp.links import contrast_roots, normal_points
 from latently.gp.solver import NOISE_FLOORS
 
-_LOG2_POINTS = 6
 _MOST_STEPS = 300
 
 
@@ -26,7 +25,7 @@ def corrected_slopes(K: Array, slopes: Array, covs: Array, codes: Array) -> tupl
     root = cholesky(K + NOISE_FLOORS[1] * (K.diagonal().max() or 1.0) * np.eye(n))
     absent = int(n_latent == 1)  # of two classes, the first has the latent value zero
     covs = np.pad(covs, ((0, 0), (absent, 0), (absent, 0)))
-    shocks = contrast_roots(covs) @ normal_points(n_latent + absent, _LOG2_POINTS)
+    shocks = contrast_roots(covs) @ normal_points(n_latent + absent, 4 if absent else 5)
     hits, own = np.eye(n_latent + absent)[codes], (np.arange(n), codes)
 
     def loss(flat: Array) -> tuple[float, Array]:
@@ -40,7 +39,7 @@ def corrected_slopes(K: Array, slopes: Array, covs: Array, codes: Array) -> tupl
         return value, (sources + root.T @ misses[:, absent:]).ravel()
 
     start = (root.T @ slopes).ravel()
-    options = {"maxiter": _MOST_STEPS, "ftol": 1e-8}
+    options = {"maxiter": _MOST_STEPS, "ftol": 1e-5}
     result = scipy.optimize.minimize(loss, start, method="L-BFGS-B", jac=True, options=options)
     best = solve_lower(root, result.x.reshape(n, n_latent), transposed=True)
     return np.ascontiguousarray(best), (loss(start)[0] - result.fun) / n

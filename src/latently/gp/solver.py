@@ -25,11 +25,14 @@ class Evidence(NamedTuple):
 
     value: float
     gradient: Array | None = None  # by the log of each kernel hyperparameter, then of the noise
+    curvature: Array | None = None  # positive semi-definite, and near minus the Hessian
     best_scale: float = 1.0  # the factor on all variances that would raise the value most
 
 
-# (kernel, noise variance, whether the gradient is wanted)
-Objective = Callable[[Kernel, Any, bool], Evidence]
+VALUE, GRADIENT, CURVATURE = range(3)  # how much is wanted. A solver may leave out the curvature
+
+# (kernel, noise variance, how much is wanted)
+Objective = Callable[[Kernel, Any, int], Evidence]
 
 
 class Rows(NamedTuple):

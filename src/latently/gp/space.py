@@ -17,6 +17,7 @@ _RANGES = {"length_scale": (-7, 5), "noise_variance": (-9, 3)}
 _OTHER_RANGE = (-5, 5)
 # Beyond these the evidence is often flat, so that a search which starts there cannot come back.
 _LIVELY_RANGES = {"variance": (-4, 7), "length_scale": (-7, 1.3), "noise_variance": (-4, 3)}
+_LIVELY_SPREAD = math.log(3)  # between the length scales of one kernel
 _NOISE_SHARE = 0.1
 
 
@@ -63,13 +64,15 @@ class Space:
         noise = float(values[-1]) if self.frees_noise else self.noise
         return Space(self.kernel.with_parts(moved), noise, self.frees_noise, self.frees_kernel)
 
-    def evaluate(self, objective: Objective, theta: Array, with_gradient: bool) -> Evidence:
+    def evaluate(self, objective: Objective, theta: Array, order: int) -> Evidence:
         """The evidence at `theta`, with its gradient by `theta`."""
         point = self.at(theta)
-        evidence = objective(point.kernel, point.noise, with_gradient)
+        evidence = objective(point.kernel, point.noise, order)
         if evidence.gradient is None:
             return evidence
-        return evidence._replace(gradient=evidence.gradient[self.is_free])
+        free, whole = self.is_free, evidence.curvature
+        curvature = None if whole is None else whole[free][:, free]
+        return evidence._replace(gradient=evidence.gradient[free], curvature=curvature)
 
     @cached_property
     def overall_scale(self) -> Array | None:
@@ -143,7 +146,15 @@ class Prospect:
 
     def enlivened(self, theta: Array) -> Array:
         """The nearest point at which nothing is switched off."""
-        return self.inside(np.clip(theta, *self._around_typical(_LIVELY_RANGES)))
+        theta = np.clip(theta, *self._around_typical(_LIVELY_RANGES))
+        # A few rows take a weak column for a linear one, or miss it. All the rows must judge anew.
+        lengths, parts = self.marks("length_scale"), [part for part, _ in self.space.owners]
+        for part in self.space.kernel.parts:
+            if (own := lengths & [other is part for other in parts]).any():
+                relative = (theta - self.typical)[own]
+                longest = max(relative.min(), 0.0) + _LIVELY_SPREAD
+                theta[own] = self.typical[own] + np.minimum(relative, longest)
+        return self.inside(theta)
 
     def marks(self, name: str) -> Array:
         """Which entries of theta are this hyperparameter. Only radial length scales count."""

@@ -39,7 +39,7 @@ class Training:
         if self.solver == "dense":
             return partial(dense_evidence, self.rows, self.n_jobs)
         if self.solver == "state_space":
-            return partial(markov_evidence, Line(self.rows))
+            return partial(markov_evidence, Line(self.rows), self.n_jobs)
         assert points is not None
         return partial(inducing_evidence, self.table, self.reader, points, self.n_jobs)
 
@@ -56,9 +56,8 @@ def pool(table: Table, solver: str, rng: np.random.Generator) -> tuple[Block, Ar
     """The rows on the host from which a fit takes its starts, and their places."""
     if solver == "inducing" and len(table) > _MOST_POOLED_ROWS:
         places = np.sort(rng.choice(len(table), _MOST_POOLED_ROWS, replace=False))
-    else:
-        places = np.arange(len(table))
-    return table.take(places).as_block(), places
+        return table.take(places).as_block(), places
+    return table.as_block(), np.arange(len(table))
 
 
 def choose_solver(solver: str, inducing_points: Any, kernel: Kernel, width: int, X: Columns) -> str:

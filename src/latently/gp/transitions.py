@@ -19,6 +19,7 @@ from latently._core.simd import (
     LANES,
     exp,
     full,
+    load,
     load_clipped,
     maximum,
     minimum,
@@ -43,9 +44,8 @@ class Transitions:
         self._orders = [int(term.nu) + 1 for term in terms]
         self._rates = [math.sqrt(2 * t.nu) / np.asarray(t.length_scale).item() for t in terms]
         n_sources = sum(self._orders)
-        self.n = n = n_sources + fits_level
-        self.observation = np.zeros(n)
-        self.observation[np.cumsum([0, *self._orders])[: len(terms) + fits_level]] = 1.0
+        self._observation = observation_of(terms, fits_level)
+        self.n = n = len(self._observation)
         width = padded(1 + n + n * smooths)
         self._shapes = [(rows, width) for rows in (n + 1, n_sources + 1, padded(1 + n, TILE))]
         self._patterns = self._lay_out(terms, fits_level)
@@ -62,11 +62,11 @@ class Transitions:
             )
             starts += (order, order * (order + 1) // 2, 2 * order - 1)
         roots[-1, :count], moments[-1, :count] = np.sqrt(noise), noise
+        for factors, patterns, room in zip(self._factors, self._patterns, self._room, strict=True):
+            _combine(factors, patterns, room[: padded(count, 4)])
         moves, sources, grams = (
-            np.matmul(factors[:, :count].T, pattern, out=room[:count]).reshape(count, *shape)
-            for factors, pattern, room, shape in zip(
-                self._factors, self._patterns, self._room, self._shapes, strict=True
-            )
+            room[:count].reshape(count, *shape)
+            for room, shape in zip(self._room, self._shapes, strict=True)
         )
         return System(moves, sources, grams, False)
 
@@ -74,7 +74,7 @@ class Transitions:
         """The patterns of the moves, the noise and its covariance. The last of each is shared."""
         # How each state shows in a step's variables: the output, and then the states.
         shows = np.eye(self.n, self._shapes[0][1], 1)
-        shows[:, 0] = self.observation
+        shows[:, 0] = self._observation
         moves, sources, grams = [], [], []
         first = 0
         for term, order in zip(terms, self._orders, strict=True):
@@ -98,6 +98,11 @@ class Transitions:
         return pattern.ravel()
 
 
+def observation_of(terms: Sequence[Matern], fits_level: bool) -> Array:
+    """Which states add up to the function: each term's first, and the level."""
+    return np.concatenate([*(np.eye(int(term.nu) + 1)[0] for term in terms), [1.0] * fits_level])
+
+
 @cache
 def _unit_matern(order: int) -> tuple[Array, Array]:
     """N^k / k! for each k, and B, at variance 1."""
@@ -109,6 +114,22 @@ def _unit_matern(order: int) -> tuple[Array, Array]:
     last = 2 * order - 2
     variance = powers[-1, 0, -1] ** 2 * math.factorial(last) / 2 ** (last + 1)
     return powers, powers[:, :, -1] / math.sqrt(variance)
+
+
+@compiled
+def _combine(factors: Array, patterns: Array, out: Array) -> None:
+    """out = factors.T @ patterns, for which BLAS is slow at so few patterns."""
+    for t in range(0, len(out), 4):
+        for v in range(0, out.shape[1], LANES):
+            a = b = c = d = full(out, 0.0)
+            for k in range(len(patterns)):
+                pattern = load(patterns, (k, v))
+                a, b = a + factors[k, t] * pattern, b + factors[k, t + 1] * pattern
+                c, d = c + factors[k, t + 2] * pattern, d + factors[k, t + 3] * pattern
+            store(out, (t, v), a)
+            store(out, (t + 1, v), b)
+            store(out, (t + 2, v), c)
+            store(out, (t + 3, v), d)
 
 
 @inlined

@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
-from latently._core.devices import beside, namespace
+from latently._core.devices import beside, namespace, to_host
 from latently._core.errors import listing
 from latently.gp.inputs import Features, read_points
 
@@ -89,11 +89,15 @@ class Kernel(BaseEstimator):
 
     def contract(self, rows: Any, others: Any, weights: Any) -> Array:
         """Σ weights * derivative, for each derivative of the Gram matrix."""
+        return self.contract_rows(rows, others, weights).sum(axis=0)
+
+    def contract_rows(self, rows: Any, others: Any, weights: Any) -> Array:
+        """The same sums along each row, (a, p), on the host."""
         return self._contract(rows[:, None, :], others[None, :, :], weights)
 
     def contract_variances(self, rows: Any, weights: Any) -> Array:
-        """The same for its diagonal."""
-        return self._contract(rows, rows, weights)
+        """`contract` for the diagonal."""
+        return self._contract(rows, rows, weights).sum(axis=0)
 
     def _covariance(self, x: Any, z: Any) -> Any:
         raise NotImplementedError
@@ -102,8 +106,9 @@ class Kernel(BaseEstimator):
         raise NotImplementedError
 
     def _contract(self, x: Any, z: Any, weights: Any) -> Array:
-        xp = namespace(weights)
-        return np.array([float(xp.sum(weights * slope)) for slope in self._derivatives(x, z)])
+        xp, slopes = namespace(weights), self._derivatives(x, z)
+        sums = [weights * s if x is z else xp.vecdot(weights, s) for s in slopes]
+        return to_host(xp.stack(sums, axis=1))
 
 
 class Elementary(Kernel):
@@ -290,7 +295,7 @@ class Sum(_Pair):
         yield from self.k2._derivatives(x, z)
 
     def _contract(self, x: Any, z: Any, weights: Any) -> Array:
-        return np.concatenate([side._contract(x, z, weights) for side in (self.k1, self.k2)])
+        return np.hstack([side._contract(x, z, weights) for side in (self.k1, self.k2)])
 
 
 class Product(_Pair):
@@ -309,7 +314,7 @@ class Product(_Pair):
 
     def _contract(self, x: Any, z: Any, weights: Any) -> Array:
         left = self.k1._contract(x, z, weights * self.k2._covariance(x, z))
-        return np.concatenate([left, self.k2._contract(x, z, weights * self.k1._covariance(x, z))])
+        return np.hstack([left, self.k2._contract(x, z, weights * self.k1._covariance(x, z))])
 
 
 def _as_kernel(other: Any) -> Kernel:

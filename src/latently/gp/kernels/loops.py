@@ -82,7 +82,7 @@ def contract(
     scratch: Array,
     out: Array,
 ) -> None:
-    """Add Σ weights * derivative at variance 1: by variance, each length scale, and alpha."""
+    """Each row's Σ weights * derivative at variance 1: by variance, each length scale, and alpha."""
     for i in range(len(rows)):
         by_variance = by_alpha = full(others, 0.0)
         for j in range(0, len(scratch), LANES):
@@ -93,11 +93,11 @@ def contract(
             by_variance += weight * value
             by_alpha += weight * shape
             store(scratch, j, weight * slope)
-        out[0] += total(by_variance)
-        out[len(rates) + 1] += total(by_alpha)
+        out[i, 0] = total(by_variance)
+        out[i, len(rates) + 1] = total(by_alpha)
         for k in range(len(rates)):
             by_length = full(others, 0.0)
             for j in range(0, len(scratch), LANES):
                 step = (rows[i, k] - load(others, (k, j))) * rates[k]
                 by_length += (load(scratch, j) * step) * step
-            out[k + 1] += total(by_length)
+            out[i, k + 1] = total(by_length)

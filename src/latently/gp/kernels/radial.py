@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.devices import namespace
+from latently._core.devices import namespace, to_host
 from latently._core.simd import lanes_last
 from latently.gp.inputs import Features
 from latently.gp.kernels import loops
@@ -80,14 +80,20 @@ class Radial(Elementary):
         return super()._covariance(x, z)
 
     def _contract(self, x: Any, z: Any, weights: Any) -> Array:
+        if x is z:  # at distance zero, only the variance matters
+            sums = np.zeros((x.shape[0], len(self.names)))
+            sums[:, 0] = to_host(weights * self._covariance(x, z))
+            return sums
         if (arguments := self._for_loops(self.own(x), self.own(z))) is None:
             return super()._contract(x, z, weights)
         width, padded_length = arguments[3].shape
-        sums = np.zeros(width + 2)
-        loops.contract(*arguments, np.ascontiguousarray(weights), np.empty(padded_length), sums)
+        sums = np.empty((len(weights), width + 2))
+        loops.contract(
+            *arguments, np.require(weights, requirements="CW"), np.empty(padded_length), sums
+        )
         if not isinstance(self.length_scale, np.ndarray):
-            sums = np.array([sums[0], sums[1:-1].sum(), sums[-1]])
-        return self.variance * (sums if arguments[0] == loops.RATIONAL else sums[:-1])
+            sums = np.column_stack([sums[:, 0], sums[:, 1:-1].sum(axis=1), sums[:, -1]])
+        return self.variance * (sums if arguments[0] == loops.RATIONAL else sums[:, :-1])
 
     def _form(self) -> tuple[int, float] | None:
         """The profile as the compiled loops know it."""

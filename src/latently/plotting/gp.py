@@ -1,0 +1,180 @@
+"""Figures of a Gaussian process: its mean, band and draws, and the relevance of its columns."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from matplotlib import dates
+from matplotlib.axes import Axes
+from scipy.special import ndtri
+
+from latently._core import containers
+from latently._core.arrays import Array
+from latently._core.checks import one_of, whole_number
+from latently._core.columns import find_columns
+from latently._core.devices import is_on_device, to_host
+from latently.gp import GaussianProcessClassifier, GaussianProcessRegressor
+from latently.gp.base import GaussianProcess
+from latently.gp.inputs import as_dates
+from latently.plotting.regions import plot_regions
+from latently.plotting.style import colour, finish, short, title_of
+
+_GRID, _MOST_POINTS, _MOST_BARS = 500, 3000, 25
+_MARGIN = 0.06
+
+
+def plot_gp(
+    model: GaussianProcessRegressor,
+    X: Any,
+    ax: Axes,
+    y: Any = None,
+    kind: str = "fit",
+    column: Hashable = None,
+    span: tuple[Any, Any] | None = None,
+    level: float = 0.95,
+    n_draws: int = 3,
+    output: int = 0,
+) -> None:
+    """Draw the posterior along one column, with the others held at typical values."""
+    model._require_fit()
+    if one_of("kind", kind, ("fit", "relevance")) == "relevance":
+        return _draw_relevance(model, ax)
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1; got {level!r}.")
+    if whole_number("output", output, 0) >= len(model.output_scales_):
+        raise ValueError(f"output must be below {len(model.output_scales_)}; got {output}.")
+    schema, (values, targets) = model._schema, _rows(model, X, y)
+    place = _choose_column(model, column)
+    ticks = _ticks(model, values[:, place], span)
+
+    def along(cells: Array) -> Any:
+        rows = np.tile(_typical_row(model, values), (len(cells), 1))
+        rows[:, place] = cells
+        return _as_input(model, rows)
+
+    def own(result: Array) -> Array:
+        return result[:, output] if model.target_shape_ else result
+
+    entries = []
+    if targets is not None:
+        heights, label = targets[:, output], "data"
+        if len(schema.names) > 1:
+            others = model.predict(_as_input(model, values)) - model.predict(
+                along(values[:, place])
+            )
+            heights, label = heights - own(others), "data, less the effect\nof the other columns"
+            note = "other columns at their median or commonest value"
+            ax.set_title(note, loc="left", fontsize="small", color="#555555")
+        size = float(np.clip(3000 / len(values), 3, 16))
+        dots = ax.scatter(
+            values[:, place], heights, size, color="#444444", linewidths=0, zorder=1.5
+        )
+        entries.append((dots, label))
+    grid, width = along(ticks), ndtri(0.5 + level / 2)
+    for is_noisy, opacity, name in ((True, 0.13, "observations"), (False, 0.25, "the function")):
+        mean, std = map(own, model.predict(grid, return_std=True, include_noise=is_noisy))
+        edges = mean - width * std, mean + width * std
+        band = ax.fill_between(ticks, *edges, color=colour(0), alpha=opacity, linewidth=0)
+        entries.append(
+            (band, f"{100 * level:g}% of {name}" if is_noisy else f"{100 * level:g}% for {name}")
+        )
+    if whole_number("n_draws", n_draws, 0):
+        draws = own(model.sample_y(grid, n_draws, random_state=0))
+        entries.append((ax.plot(ticks, draws, color=colour(1), linewidth=0.8)[0], "draws"))
+    entries.append((ax.plot(ticks, mean, color=colour(0))[0], "mean"))
+    target = model.target_names_[output] if model.target_names_ else "y"
+    ax.set(xlabel=title_of(schema, schema.names[place]), ylabel=short(target), xlim=ticks[[0, -1]])
+    _show_dates(model, ax)
+    return finish(ax, entries[::-1])
+
+
+def plot_gp_classifier(
+    model: GaussianProcessClassifier, X: Any, ax: Axes, kind: str = "fit", **options: Any
+) -> None:
+    """Draw the decision regions, or the relevance of the columns."""
+    model._require_fit()
+    if one_of("kind", kind, ("fit", "relevance")) == "relevance":
+        _draw_relevance(model, ax)
+    else:
+        plot_regions(model, X, ax, **options)
+        _show_dates(model, ax)
+
+
+def _draw_relevance(model: GaussianProcess, ax: Axes) -> None:
+    if not model.relevance_:
+        raise ValueError("Relevance comes from length scales, and this kernel has none.")
+    names = sorted(model.relevance_, key=lambda name: -model.relevance_[name])[:_MOST_BARS]
+    bars = ax.barh(range(len(names)), [model.relevance_[name] for name in names], color=colour(0))
+    lengths = [f"length scale {model.length_scales_[name]:.3g}" for name in names]
+    ax.bar_label(bars, lengths, padding=4, fontsize="small", color="#555555")
+    ax.set_yticks(range(len(names)), map(short, names))
+    ax.invert_yaxis()
+    ax.margins(x=0.25)
+    ax.set(xlabel="relevance: standard deviation / length scale")
+    if len(model.relevance_) > _MOST_BARS:
+        note = f"the first {_MOST_BARS} of {len(model.relevance_)}"
+        ax.set_title(note, loc="left", fontsize="small", color="#555555")
+    finish(ax, [])
+
+
+def _rows(model: GaussianProcessRegressor, X: Any, y: Any) -> tuple[Array, Array | None]:
+    """Some rows as numbers, and their targets if they are known."""
+    if X is None:
+        raise ValueError("The figure of a Gaussian process needs rows: plot(model, X, y=y).")
+    given = model._columns(to_host(X) if is_on_device(X) else X)
+    table, target = model._read_new(given), (model.target_names_ or [None])[0]
+    if y is None and not model.target_shape_ and isinstance(target, str) and target in given.names:
+        y = target
+    some = np.random.default_rng(0).permutation(len(table))[:_MOST_POINTS]
+    return table.read(some), None if y is None else model._read_batch(given, y)[0].take(
+        some
+    ).targets
+
+
+def _choose_column(model: GaussianProcessRegressor, column: Hashable) -> int:
+    """The place of the column that is asked for, or else of the most relevant one."""
+    schema = model._schema
+    numeric = tuple(name for name in schema.names if name not in schema.categories)
+    if not numeric:
+        raise ValueError('Every column holds labels, so there is no curve. Try kind="relevance".')
+    if column is not None:
+        return schema.names.index(find_columns([column], numeric, "column")[0])
+    return schema.names.index(max(numeric, key=lambda n: model.relevance_.get(schema.title(n), 0)))
+
+
+def _ticks(model: GaussianProcess, cells: Array, span: Any) -> Array:
+    if span is not None:
+        return np.linspace(*model._columns(np.asarray(span))[0], _GRID)
+    margin = _MARGIN * np.ptp(cells) or 1.0
+    return np.linspace(cells.min() - margin, cells.max() + margin, _GRID)
+
+
+def _typical_row(model: GaussianProcess, values: Array) -> Array:
+    row = np.median(values, axis=0)
+    for place, name in enumerate(model._schema.names):
+        if name in model._schema.categories:
+            row[place] = np.bincount(np.nan_to_num(values[:, place]).astype(np.intp)).argmax()
+    return row
+
+
+def _as_input(model: GaussianProcess, rows: Array) -> Any:
+    """Rows as the fit saw them, since a mean function gets them too."""
+    X, schema = containers.new_rows(model._schema, np.nan_to_num(rows)), model._schema
+    if schema.library is None or not model.date_columns_:
+        return X
+    frame = nw.from_native(X, eager_only=True)
+    dated = (
+        nw.new_series(name, as_dates(rows[:, schema.places[name]]), backend=frame.implementation)  # type: ignore[arg-type]
+        for name in model.date_columns_
+    )
+    return frame.with_columns(*dated).to_native()
+
+
+def _show_dates(model: GaussianProcess, ax: Axes) -> None:
+    """Matplotlib counts days from 1970 too."""
+    titles = [title_of(model._schema, name) for name in model.date_columns_]
+    for axis in (ax.xaxis, ax.yaxis):
+        if axis.get_label_text() in titles:
+            axis.set_major_locator(locator := dates.AutoDateLocator())
+            axis.set_major_formatter(dates.ConciseDateFormatter(locator))
