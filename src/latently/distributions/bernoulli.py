@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -94,6 +94,15 @@ class Bernoulli(Columnwise):
 
     def cdf(self, params: BernoulliParameters, X: Array) -> Array:
         return np.where(X[:, None] >= 1, 1.0, (X[:, None] >= 0) * (1 - params.probs))
+
+    def draw_parameters(
+        self, statistics: Array, current: Any, fixed: Collection[str], rng: np.random.Generator
+    ) -> BernoulliParameters:
+        posterior = self._update(statistics)
+        return BernoulliParameters(rng.beta(posterior.a, posterior.b))
+
+    def _log_priors(self, params: BernoulliParameters) -> Array:
+        return self._prior.log_densities(params.probs).sum(axis=1)
 
     def _update(self, statistics: Array) -> Beta:
         seen, ones = statistics

@@ -12,11 +12,13 @@ from latently._core.arrays import Array, divide, draw_categories, log
 from latently._core.column_types import ColumnType
 from latently._core.jit import compiled
 from latently._core.quadratic import rows_innermost
+from latently._core.schema import Schema
 from latently._core.simd import LANES, lanes_last
 from latently._core.table import Table
 from latently.distributions.conjugate import ConjugateFamily
 from latently.distributions.priors import Dirichlet
 from latently.inference.domains import Domain, ListOf, Simplex
+from latently.inference.variates import draw_probs_in_runs
 
 _FEATURE_LABELS = 32  # a column's commonest labels, by which starts tell rows apart
 
@@ -184,6 +186,20 @@ class Categorical(ConjugateFamily):
     def log_normalizer(self, params: CategoricalParameters | None = None) -> Array:
         """Zeros (K,), since the natural parameters are normalised."""
         return np.zeros(len(self._own(params)[1].probs[0]))
+
+    def draw_parameters(
+        self, statistics: Array, current: Any, fixed: Collection[str], rng: np.random.Generator
+    ) -> CategoricalParameters:
+        alphas = statistics + np.concatenate(self._prior.concentration)
+        return CategoricalParameters(
+            self._by_column(draw_probs_in_runs(alphas, self._offsets, rng))
+        )
+
+    def _axis_labels(self, values: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+        return {"probs": {name: (None, schema.categories[name].tolist()) for name in schema.names}}
+
+    def _log_priors(self, params: CategoricalParameters) -> Array:
+        return self._prior.log_densities(params.probs)
 
     def _update(self, statistics: Array) -> Dirichlet:
         return Dirichlet(self._by_column(statistics + np.concatenate(self._prior.concentration)))

@@ -55,6 +55,15 @@ class ConjugateFamily(Family):
     def log_prior(self, params: Any) -> float:
         return 0.0 if self._prior is None else self._log_conjugate(self._prior, params)
 
+    def draw_gaps(
+        self, params: Any, X: Array, components: Array, rng: np.random.Generator
+    ) -> Array:
+        """The default is right where the columns are independent given the component."""
+        return np.where(np.isnan(X), self.draw(params, components, rng), X)
+
+    def _gaps_drop_out(self) -> bool:
+        return True
+
     def with_prior(self, prior: Any) -> Self | None:
         if self.prior is not None and prior == "weak":
             return self

@@ -12,10 +12,14 @@ from latently._core.column_types import ColumnType
 from latently._core.columns import Columns
 from latently._core.errors import ColumnError
 from latently._core.moments import column_moments
+from latently._core.schema import Schema
 from latently._core.table import Table
 from latently.distributions.density import DensityModel
 from latently.distributions.mixing import Mixing
+from latently.distributions.mixing_posterior import sample_mixture
+from latently.inference.chains import N_CHAINS, N_DRAWS, Schedule
 from latently.inference.domains import Domain
+from latently.inference.posterior import Posterior
 
 Gather = Callable[[Array], Any]
 
@@ -129,6 +133,57 @@ class Family(DensityModel):
         """A copy under this prior, or None if it is not of a kind that the family takes."""
         return None
 
+    # Sampling the posterior
+
+    def draw_parameters(
+        self, statistics: Any, current: Any, fixed: Collection[str], rng: np.random.Generator
+    ) -> Any:
+        """Parameters from their posterior, given that those in `fixed` stay as in `current`.
+
+        A component may have no rows, and is then drawn from the prior.
+        """
+        raise self._lacks("draw_parameters", "sample_posterior")
+
+    def draw_gaps(
+        self, params: Any, X: Array, components: Array, rng: np.random.Generator
+    ) -> Array:
+        """A copy of X, with each NaN cell drawn given its row and that row's component."""
+        raise self._lacks("draw_gaps", "sample_posterior with missing cells")
+
+    def _check_sampling(self) -> None:
+        """Refuse a family whose parameters cannot be drawn."""
+        if type(self).draw_parameters is Family.draw_parameters:
+            raise ValueError(
+                f"{type(self).__name__} has no conjugate prior (no `draw_parameters`), so its "
+                "posterior cannot be sampled. Use fit."
+            )
+
+    def _gaps_drop_out(self) -> bool:
+        """Whether `statistics` leaves missing cells out exactly, so that none need be drawn."""
+        return False
+
+    def _completed(
+        self, params: Any, X: Array, components: Array, rng: np.random.Generator
+    ) -> Array:
+        """X with those gaps drawn that do not drop out."""
+        return X if self._gaps_drop_out() else self.draw_gaps(params, X, components, rng)
+
+    def _log_priors(self, params: Any) -> Array | None:
+        """`log_prior` by component, (K,), if the family can part it so."""
+        return None
+
+    def _axis_labels(self, values: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+        """What lies along each axis of these parameters, as `Posterior.labels` has it."""
+        shared, width = self.shared_names(), len(schema.names)
+        return {
+            name: [
+                schema.names if size == width and (axis or name in shared) else None
+                for axis, size in enumerate(np.shape(value))
+            ]
+            for name, value in values.items()
+            if not isinstance(value, list)
+        }
+
     # Columns
 
     def column_types(self, names: Sequence[Hashable]) -> dict[Hashable, ColumnType]:
@@ -188,13 +243,34 @@ class Family(DensityModel):
         self, X: Any, y: None = None, sample_weight: Any = None, *, random_state: Seed = 0
     ) -> Self:
         """Fit one component by maximum likelihood, or by MAP if the family has a prior."""
-        columns = Columns(X)
-        try:
-            table = self._read_for_fit(self, columns, columns.names, sample_weight)
-        except ColumnError as error:  # a family has none of the settings that it would advise
-            raise ColumnError(error.column, error.problem, row=error.row) from None
+        table = self._read_alone(X, sample_weight)
         self._fit_mixing(Mixing(self.prepare(table), 1), table, random_state=random_state)
         return self
+
+    def sample_posterior(
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        *,
+        n_draws: int = N_DRAWS,
+        n_chains: int = N_CHAINS,
+        n_warmup: int | None = None,
+        thin: int = 1,
+        keep_latent: bool = False,
+        random_state: Seed = None,
+    ) -> Posterior:
+        """Draws of one component's parameters, as in `Mixture.sample_posterior`."""
+        schedule = Schedule.of(self, n_draws, n_chains, n_warmup, thin, random_state)
+        table = self._read_alone(X, sample_weight)
+        mixing = Mixing((self.with_prior("weak") or self).prepare(table), 1)
+        return sample_mixture(mixing, table, schedule, keep_latent, alone=True).checked()
+
+    def _read_alone(self, X: Any, sample_weight: Any) -> Table:
+        columns = Columns(X)
+        try:
+            return self._read_for_fit(self, columns, columns.names, sample_weight)
+        except ColumnError as error:  # a family has none of the settings that it would advise
+            raise ColumnError(error.column, error.problem, row=error.row) from None
 
     @classmethod
     def from_params(

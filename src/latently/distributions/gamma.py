@@ -142,8 +142,20 @@ class Gamma(Columnwise):
         return gammainc(params.shapes, np.maximum(X[:, None], 0) * params.rates)
 
     def _check_conjugate(self, table: Table) -> None:
+        self._check_sampling()
+
+    def _check_sampling(self) -> None:
         if self.shape is None:
             raise ValueError("Gamma has a conjugate prior only if its shape is known. Give shape=.")
+
+    def draw_parameters(
+        self, statistics: Array, current: Any, fixed: Collection[str], rng: np.random.Generator
+    ) -> GammaParameters:
+        rates = self._update(statistics).draw(statistics.shape[1], rng)
+        return GammaParameters(rates, np.full(rates.shape, self.shape, float))
+
+    def _log_priors(self, params: GammaParameters) -> Array:
+        return self._prior.log_densities(params.rates).sum(axis=1)
 
     def _update(self, statistics: Array) -> GammaPrior:
         prior = self._prior

@@ -269,6 +269,49 @@ class Independent(ConjugateFamily):
             for part in self.parts
         )
 
+    # Sampling the posterior
+
+    def draw_parameters(
+        self, statistics: ByGroup, current: Any, fixed: Collection[str], rng: np.random.Generator
+    ) -> dict[str, Any]:
+        return {
+            p.name: p.family.draw_parameters(
+                statistics[p.name], current and current[p.name], p.own(fixed), rng
+            )
+            for p in self.parts
+        }
+
+    def draw_gaps(
+        self, params: dict[str, Any], X: Array, components: Array, rng: np.random.Generator
+    ) -> Array:
+        given = components, rng
+        return np.hstack(
+            [p.family.draw_gaps(params[p.name], X[:, p.places], *given) for p in self.parts]
+        )
+
+    def _completed(
+        self, params: dict[str, Any], X: Array, components: Array, rng: np.random.Generator
+    ) -> Array:
+        given = components, rng
+        return np.hstack(
+            [p.family._completed(params[p.name], X[:, p.places], *given) for p in self.parts]
+        )
+
+    def _check_sampling(self) -> None:
+        for part in self.parts:
+            part.family._check_sampling()
+
+    def _gaps_drop_out(self) -> bool:
+        return all(part.family._gaps_drop_out() for part in self.parts)
+
+    def _log_priors(self, params: dict[str, Any]) -> Array | None:
+        terms = [part.family._log_priors(params[part.name]) for part in self.parts]
+        return None if any(term is None for term in terms) else np.sum(terms, axis=0)
+
+    def _axis_labels(self, values: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+        table = Table.empty(schema)
+        return self._prefixed(lambda p: p.family._axis_labels(p.own(values), p.of(table).schema))
+
     # Conjugacy
 
     def _check_conjugate(self, table: Table) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import bdtr, gammaln, xlogy
@@ -16,6 +16,7 @@ from latently.distributions.conjugate import ConjugateFamily
 from latently.distributions.priors import Dirichlet, likeliest_probs
 from latently.distributions.scales import sample_rows
 from latently.inference.domains import Domain, Simplex
+from latently.inference.variates import draw_probs
 
 
 @dataclass(frozen=True)
@@ -176,6 +177,26 @@ class Multinomial(ConjugateFamily):
         table.refuse_cells(
             partial_gaps, "the posterior then has no closed form. Use fit for the MAP"
         )
+
+    def draw_parameters(
+        self, statistics: Array, current: Any, fixed: Collection[str], rng: np.random.Generator
+    ) -> MultinomialParameters:
+        return MultinomialParameters(draw_probs(self._update(statistics).concentration, rng))
+
+    def draw_gaps(
+        self, params: MultinomialParameters, X: Array, components: Array, rng: np.random.Generator
+    ) -> Array:
+        counts, gaps = self._read_block(X), np.isnan(X)
+        rest = np.where(gaps.all(axis=1), self._usual_total or 0, counts.rest[:, 0])
+        probs = params.probs[components] * gaps
+        shares = divide(probs, probs.sum(axis=1, keepdims=True))
+        return counts.seen + rng.multinomial(rest.astype(np.int64), shares)
+
+    def _gaps_drop_out(self) -> bool:
+        return self.n_trials is None  # without it, only whole rows can be missing
+
+    def _log_priors(self, params: MultinomialParameters) -> Array:
+        return self._prior.log_densities(params.probs)
 
     def _update(self, statistics: Array) -> Dirichlet:
         return self._prior.updated(statistics)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import gammaincc, gammaln
@@ -92,6 +92,14 @@ class Poisson(Columnwise):
     def cdf(self, params: PoissonParameters, X: Array) -> Array:
         counts = np.floor(np.clip(X[:, None], 0, 1e300))
         return np.where(X[:, None] < 0, 0.0, gammaincc(counts + 1, params.rates))
+
+    def draw_parameters(
+        self, statistics: Array, current: Any, fixed: Collection[str], rng: np.random.Generator
+    ) -> PoissonParameters:
+        return PoissonParameters(self._update(statistics).draw(statistics.shape[1], rng))
+
+    def _log_priors(self, params: PoissonParameters) -> Array:
+        return self._prior.log_densities(params.rates).sum(axis=1)
 
     def _update(self, statistics: Array) -> GammaPrior:
         return GammaPrior(self._prior.shape + statistics[1], self._prior.rate + statistics[0])

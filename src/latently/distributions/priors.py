@@ -8,6 +8,7 @@ from scipy.special import betaln, gammaln, xlog1py, xlogy
 
 from latently._core.arrays import Array, divide
 from latently._core.schema import Schema
+from latently.inference.variates import draw_gammas
 
 
 def broadcast(prior: Any, name: str, shape: tuple[int, ...], default: Any = None) -> Array:
@@ -26,7 +27,8 @@ def _require_positive(prior: Any, *names: str) -> None:
     for name in names:
         value = getattr(prior, name)
         for part in value if isinstance(value, list) else [value]:
-            if part is not None and not np.all((np.asarray(part) > 0) & np.isfinite(part)):
+            cells = np.asarray(1.0 if part is None else part)
+            if np.count_nonzero((cells > 0) & (cells < np.inf)) < cells.size:
                 raise ValueError(f"{type(prior).__name__}'s {name} must be positive; got {value}.")
 
 
@@ -82,10 +84,13 @@ class Dirichlet(Prior):
 
     def log_density(self, probs: Any) -> float:
         """The log-density, summed over columns and over any leading axes."""
+        return float(np.sum(self.log_densities(probs)))
+
+    def log_densities(self, probs: Any) -> Any:
+        """The same, with the leading axes kept."""
         pairs = zip(self._columns(), probs if self._is_by_column else [probs], strict=True)
         return sum(
-            float(np.sum((xlogy(a - 1, p) - gammaln(a)).sum(axis=-1) + gammaln(a.sum(axis=-1))))
-            for a, p in pairs
+            (xlogy(a - 1, p) - gammaln(a)).sum(axis=-1) + gammaln(a.sum(axis=-1)) for a, p in pairs
         )
 
     @property
@@ -133,8 +138,11 @@ class Beta(Prior):
 
     def log_density(self, probs: Array) -> float:
         """The log-density, summed over all axes."""
-        terms = xlogy(self.a - 1, probs) + xlog1py(self.b - 1, -probs) - betaln(self.a, self.b)
-        return float(terms.sum())
+        return float(self.log_densities(probs).sum())
+
+    def log_densities(self, probs: Array) -> Array:
+        """The log-density of each probability."""
+        return xlogy(self.a - 1, probs) + xlog1py(self.b - 1, -probs) - betaln(self.a, self.b)
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,12 +179,17 @@ class GammaPrior(Prior):
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """`count` rates for each column, (count, d)."""
-        return rng.standard_gamma(self.shape, (count, self.rate.shape[-1])) / self.rate
+        shapes = self.shape + np.zeros((count, self.rate.shape[-1]))
+        return np.maximum(draw_gammas(shapes, rng) / self.rate, np.finfo(np.float64).tiny)
 
     def log_density(self, rates: Array) -> float:
         """The log-density, summed over all axes."""
+        return float(self.log_densities(rates).sum())
+
+    def log_densities(self, rates: Array) -> Array:
+        """The log-density of each rate."""
         normalizer = self.shape * np.log(self.rate) - gammaln(self.shape)
-        return float((xlogy(self.shape - 1, rates) - self.rate * rates + normalizer).sum())
+        return xlogy(self.shape - 1, rates) - self.rate * rates + normalizer
 
 
 @dataclass(frozen=True, eq=False)

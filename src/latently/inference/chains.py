@@ -99,6 +99,26 @@ class Schedule:
         return store.draws
 
 
+def in_rounds(rounds: Iterator[Mapping[str, Array]]) -> Advance:
+    """A chain whose sweeps come several at a time. What a call does not take waits for the next."""
+    waiting: list[Mapping[str, Array]] = []
+
+    def advance(count: int) -> dict[str, Array]:
+        ready = sum(map(_length, waiting))
+        while ready < count:
+            waiting.append(next(rounds))
+            ready += _length(waiting[-1])
+        joined = {name: np.concatenate([part[name] for part in waiting]) for name in waiting[0]}
+        waiting[:] = [{name: values[count:] for name, values in joined.items()}]
+        return {name: values[:count] for name, values in joined.items()}
+
+    return advance
+
+
+def _length(values: Mapping[str, Array]) -> int:
+    return len(next(iter(values.values())))
+
+
 class _Store:
     """Room for every draw, made when the first shows their shapes."""
 

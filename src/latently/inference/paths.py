@@ -102,13 +102,11 @@ def draw_paths(
 ) -> Array:
     """Paths from the posterior, (count, T), drawn backward from the filtered states (T, K)."""
     paths = np.empty((count, len(log_filtered)), np.intp)
-    filtered, into = (
-        lanes_last(log_filtered, -np.inf),
-        lanes_last(log(chain.matrices[0].T), -np.inf),
-    )
-    into = np.vstack([into, np.zeros(into.shape[1])])  # a sequence's last step leads nowhere
+    filtered = lanes_last(log_filtered, -np.inf)
+    nowhere = np.ones_like(chain.matrices[:, :1])  # where a sequence's last step leads
+    into = lanes_last(log(np.hstack([chain.matrices.mT, nowhere])), -np.inf)
     for path in paths:
-        _draw_back(into, filtered, bounds, rng.random(len(path)), np.empty(into.shape[1]), path)
+        _draw_back(into, filtered, bounds, rng.random(len(path)), np.empty(into.shape[2]), path)
     return paths
 
 
@@ -116,18 +114,21 @@ def draw_paths(
 def _draw_back(
     into: Array, filtered: Array, bounds: Array, uniforms: Array, shares: Array, path: Array
 ) -> None:
+    count = into.shape[1] - 1
     for s in range(len(bounds) - 1):
-        following = len(into) - 1
+        following = count
         for t in range(bounds[s + 1] - 1, bounds[s] - 1, -1):
+            m = min(t - bounds[s], len(into) - 1)
             peak, mass = simd.full(into, -np.inf), simd.full(into, 0.0)
             for j in range(0, len(shares), LANES):
-                simd.store(shares, j, simd.load(filtered, (t, j)) + simd.load(into, (following, j)))
+                onward = simd.load(into, (m, following, j))
+                simd.store(shares, j, simd.load(filtered, (t, j)) + onward)
                 peak = simd.maximum(simd.load(shares, j), peak)
             for j in range(0, len(shares), LANES):
                 simd.store(shares, j, simd.exp(simd.load(shares, j) - simd.largest(peak)))
                 mass += simd.load(shares, j)
             rest = uniforms[t] * simd.total(mass)
-            for i in range(len(into) - 1):
+            for i in range(count):
                 following = i if rest >= 0 and shares[i] > 0 else following
                 rest -= shares[i]
             path[t] = following

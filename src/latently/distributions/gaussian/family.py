@@ -15,6 +15,7 @@ from latently._core.table import Table
 from latently.distributions.conjugate import ConjugateFamily
 from latently.distributions.family import Gather
 from latently.distributions.gaussian import wishart
+from latently.distributions.gaussian.drawing import draw_gaussians
 from latently.distributions.gaussian.floor import Floor
 from latently.distributions.gaussian.forms import Form, GaussianParameters, form_named
 from latently.distributions.gaussian.tails import draw_tails, measure_tails
@@ -214,6 +215,30 @@ class Gaussian(ConjugateFamily):
         quadratic_term = (self.natural_parameters(params)[0] * ellipsoids.means).sum(axis=1)
         return quadratic_term / 2 - ellipsoids.log_normalizers
 
+    def draw_parameters(
+        self, statistics: Moments, current: Any, fixed: Collection[str], rng: np.random.Generator
+    ) -> GaussianParameters:
+        return draw_gaussians(self._prior, self.form, statistics, current, fixed, rng)
+
+    def draw_gaps(
+        self, params: GaussianParameters, X: Array, components: Array, rng: np.random.Generator
+    ) -> Array:
+        gaps, filled = np.isnan(X), X.copy(order="F")
+        if len(rows := np.flatnonzero(gaps.any(axis=1))):
+            # The noise of a whole row, less what its observed cells explain, is conditional noise.
+            gaps, own = gaps[rows], components[rows]
+            noise = params.ellipsoids.colour(rng.standard_normal(gaps.shape), own)
+            means = params.ellipsoids.conditional_moments(X[rows] - noise)[0]
+            within, columns = np.nonzero(gaps)
+            filled[rows[within], columns] = means[np.arange(len(means)), own[within]] + noise[gaps]
+        return filled
+
+    def _gaps_drop_out(self) -> bool:
+        return not self.form.dense
+
+    def _log_priors(self, params: GaussianParameters) -> Array | None:
+        return None if self.form.tied else wishart.log_densities(self._prior, self.form, params)
+
     def _check_conjugate(self, table: Table) -> None:
         if self.form.dense:
             need = "a full covariance then has no closed-form posterior. Use fit for the MAP"
@@ -229,7 +254,7 @@ class Gaussian(ConjugateFamily):
     def _log_conjugate(
         self, distribution: NormalInverseWishart, params: GaussianParameters
     ) -> float:
-        return wishart.log_density(distribution, self.form, params)
+        return float(wishart.log_densities(distribution, self.form, params).sum())
 
     def _log_predictive(self, posterior: NormalInverseWishart, X: Array) -> Array:
         parts = wishart.predictive(posterior, self.form)

@@ -64,8 +64,8 @@ def update(prior: NormalInverseWishart, form: Form, moments: Moments) -> NormalI
     )
 
 
-def log_density(prior: NormalInverseWishart, form: Form, params: GaussianParameters) -> float:
-    """The log-density of all the components' parameters."""
+def log_densities(prior: NormalInverseWishart, form: Form, params: GaussianParameters) -> Array:
+    """The log-density of each component's parameters, (K,). A tied covariance's is shared out."""
     ellipsoids, size = params.ellipsoids, params.means.shape[1]
     offset = params.means - prior.mean
     if form.dense:
@@ -88,7 +88,9 @@ def log_density(prior: NormalInverseWishart, form: Form, params: GaussianParamet
             - (shape + 1) * np.log(variances)
             - rate / variances
         )
-    return float(of_means.sum() / 2 + ellipsoids.log_normalizers.sum() + of_covariances.sum())
+        of_means, of_covariances = of_means.sum(axis=1), of_covariances.sum(axis=1)
+    sharers = len(offset) if form.tied else 1
+    return of_means / 2 + ellipsoids.log_normalizers + of_covariances / sharers
 
 
 def predictive(

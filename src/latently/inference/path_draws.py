@@ -1,0 +1,98 @@
+"""One path of a hidden chain from its posterior: forward filtering, and backward sampling.
+
+A sampler needs this many thousand times, and needs nothing else of the messages. So they are kept
+in one compact table, in scaled probabilities. Near underflow, the general recursions take over.
+In the loops `t` is a step, `i` a state that is left, and `j` one that is entered.
+"""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from latently._core import simd
+from latently._core.arrays import Array
+from latently._core.jit import compiled
+from latently._core.quadratic import rows_innermost
+from latently._core.simd import LANES
+from latently.inference.forward_backward import Chain, forward
+from latently.inference.paths import draw_paths
+
+_SAFE = 1e-120
+
+
+def draw_path(
+    chain: Chain,
+    emit: Callable[[], Iterable[tuple[Array, slice]]],
+    opens: Array,
+    rng: np.random.Generator,
+) -> Array:
+    """The states (T,). `opens` marks each sequence's first step.
+
+    `emit` gives the log-likelihoods (n, K) of each span of steps in turn, with the span.
+    """
+    count = len(chain.start)
+    into = np.empty((count + 1, count))
+    into[:count], into[count] = chain.matrices[0].T, chain.start
+    filtered, path = np.empty((len(opens), count)), np.empty(len(opens), np.intp)
+    if len(chain.matrices) == 1 and all(
+        _filter(rows_innermost(values), steps.start, into, opens, filtered)
+        for values, steps in emit()
+    ):
+        _draw_back(filtered, into, opens, rng.random(len(path)), path)
+        return path
+    bounds = np.append(np.flatnonzero(opens), len(opens))
+    messages = forward(chain, np.vstack([values for values, _ in emit()]), bounds)
+    return draw_paths(chain, messages.log_probs(slice(None)), bounds, 1, rng)[0]
+
+
+def count_moves(path: Array, opens: Array, count: int) -> Array:
+    """Transitions (K, K), and below them a row of the states in which sequences begin."""
+    moves = np.zeros((count + 1, count))
+    _count(path, opens, moves)
+    return moves
+
+
+@compiled
+def _filter(values: Array, first: int, into: Array, opens: Array, filtered: Array) -> bool:
+    """The last row of `into` is the start. Returns False on coming near underflow."""
+    count, n_steps = values.shape
+    for r in range(0, n_steps, LANES):
+        peak = simd.full(values, -np.inf)
+        for j in range(count):
+            peak = simd.maximum(simd.load_clipped(values, (j, r)), peak)
+        for j in range(count):
+            simd.store_clipped(values, (j, r), simd.exp(simd.load_clipped(values, (j, r)) - peak))
+    for r in range(n_steps):
+        t, total, least = np.uintp(first + r), 0.0, 1.0
+        for j in range(count):
+            predicted = into[count, j] if opens[t] else 0.0
+            for i in range(0 if opens[t] else count):
+                predicted += filtered[t - np.uintp(1), i] * into[j, i]
+            filtered[t, j] = predicted * values[j, r]
+            total, least = total + filtered[t, j], min(least, predicted)
+        if not min(total, least) > _SAFE:
+            return False
+        scale = 1.0 / total
+        for j in range(count):
+            filtered[t, j] *= scale
+    return True
+
+
+@compiled
+def _draw_back(filtered: Array, into: Array, opens: Array, uniforms: Array, path: Array) -> None:
+    following, is_last = np.uintp(0), True
+    for back in range(len(path)):
+        t, total = np.uintp(len(path) - 1 - back), 0.0
+        for i in range(filtered.shape[1]):
+            total += filtered[t, i] * (1.0 if is_last else into[following, i])
+            filtered[t, i] = total
+        mark, passed = (1.0 - uniforms[t]) * total, 0
+        for i in range(filtered.shape[1] - 1):
+            passed += filtered[t, i] < mark
+        path[t], following, is_last = passed, np.uintp(passed), opens[t]
+
+
+@compiled
+def _count(path: Array, opens: Array, moves: Array) -> None:
+    for t in range(len(path)):
+        moves[len(moves) - 1 if opens[t] else path[t - 1], path[t]] += 1.0

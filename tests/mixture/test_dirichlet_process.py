@@ -1,0 +1,169 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import integrate, special, stats
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import latently as lt
+from latently.mixture.partition_gibbs import PartitionChain
+from tests.inference.calibration import assert_mean_is
+
+pytestmark = pytest.mark.filterwarnings("ignore::latently.ConvergenceWarning")  # short runs
+QUICK = {"n_draws": 60, "n_chains": 2, "n_warmup": 20, "random_state": 0}
+COUNTS = np.array([[0], [2], [3], [7], [11]])
+POINTS = np.array([[0, 0.5], [1, 1], [2.5, np.nan], [3, 4], [-1, 3]])
+POISSON = lt.Poisson(prior=lt.GammaPrior(2, 0.4))
+PRIOR = lt.NormalInverseWishart(1.0, 0.5, 5.0, 3.0)
+
+
+def partitions(n_rows):
+    found = [[0]]
+    for _ in range(n_rows - 1):
+        found = [[*labels, new] for labels in found for new in range(max(labels) + 2)]
+    return np.array(found)
+
+
+def of_counts(rows, labels):
+    shapes, rates = 2 + np.bincount(labels, rows[:, 0]), 0.4 + np.bincount(labels)
+    return np.sum(special.gammaln(shapes) - shapes * np.log(rates) + 2 * np.log(0.4))
+
+
+def of_points(rows, labels):
+    """The first column is a t, and the second is a t given it, which a gap simply leaves out."""
+    total = 0.0
+    for x, y in (rows[labels == k].T - 1 for k in range(labels.max() + 1)):
+        shape, seen = np.eye(len(x)) + 2, ~np.isnan(y)
+        total += stats.multivariate_t(shape=shape * 3 / 4, df=4).logpdf(x)
+        if seen.any():
+            shape = (shape + np.outer(x, x) / 3)[np.ix_(seen, seen)]
+            total += stats.multivariate_t(shape=shape * 3 / 5, df=5).logpdf(y[seen])
+    return total
+
+
+def of_tied(rows, labels):
+    shape = np.eye(len(rows)) + 2 * (labels[:, None] == labels)
+    return stats.multivariate_t(shape=shape * 3 / 5, df=5).logpdf(rows[:, 0] - 1)
+
+
+CASES = {
+    "poisson": (POISSON, COUNTS, of_counts),
+    "full with a gap": (lt.Gaussian(prior=PRIOR), POINTS, of_points),
+    "tied": (lt.Gaussian("tied", prior=PRIOR), POINTS[:, :1], of_tied),
+}
+
+
+def exact(rows, evidence, of_count):
+    """Every partition, with its posterior probability."""
+    every = partitions(len(rows))
+    logs = [
+        evidence(rows, z) + special.gammaln(np.bincount(z)).sum() + np.log(of_count(z.max() + 1))
+        for z in every
+    ]
+    return every, special.softmax(logs)
+
+
+def figures(labels):
+    first, second = np.triu_indices(labels.shape[-1], 1)
+    count = labels.max(axis=-1, keepdims=True) + 1
+    return np.concatenate([labels[..., first] == labels[..., second], count], axis=-1)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_draws_match_the_sum_over_all_partitions(name):
+    family, rows, evidence = CASES[name]
+    every, chances = exact(rows, evidence, lambda count: 1.5**count)
+    model = lt.DirichletProcessMixture(family, concentration=1.5, **QUICK)
+    draws = model.sample_posterior(rows, n_draws=700, keep_latent=True).draws
+    assert_mean_is(figures(draws["labels"]), chances @ figures(every))
+
+
+@pytest.mark.parametrize("name", ["poisson", "tied"])
+def test_splits_and_merges_alone_match_it_too(name):
+    (family, rows, evidence), rng = CASES[name], np.random.default_rng(0)
+    every, chances = exact(rows, evidence, lambda count: 1.5**count)
+    _, prepared, table = lt.DirichletProcessMixture(family)._prepare(rows, None)
+    chain, visited = PartitionChain(prepared, table.read(), table.read(), 1.5, rng), []
+    for _ in range(1200):
+        chain.split_or_merge(*rng.choice(5, 2, replace=False))
+        visited.append(chain.labels.copy())
+    assert_mean_is(figures(np.array([visited])), chances @ figures(every))
+
+
+def test_the_concentration_and_the_co_clustering_match_their_integrals():
+    def weight(count):
+        return integrate.quad(lambda a: a**count * np.exp(-a) / special.poch(a, 5), 0, 60)[0]
+
+    every, chances = exact(COUNTS, of_counts, weight)
+    model = lt.DirichletProcessMixture(POISSON, **QUICK | {"n_draws": 800}).fit(COUNTS)
+    counts = every.max(axis=1) + 1
+    alphas = np.array([weight(count + 1) / weight(count) for count in range(1, 6)])
+    assert_mean_is(model.draws_["concentration"], chances @ alphas[counts - 1])
+    np.testing.assert_allclose(model.n_clusters_probs_, np.bincount(counts, chances), atol=0.06)
+    together = np.tensordot(chances, every[:, None] == every[..., None], 1)
+    np.testing.assert_allclose(model.co_clustering(COUNTS), together, atol=0.06)
+    assert np.exp(model.score_samples(np.arange(200))).sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("count", "n_columns", "unit", "offset"), [(1, 3, 1, 0), (8, 2, 1e-7, 0), (4, 12, 1, 1e8)]
+)
+def test_the_number_of_clusters_is_found(count, n_columns, unit, offset):
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(count), 150 - 15 * np.arange(count))
+    centres = 12 * np.column_stack(
+        [groups % 3, groups // 3, np.zeros((len(groups), n_columns - 2))]
+    )
+    rows = (rng.normal(size=centres.shape) + centres) * unit + offset
+    model = lt.DirichletProcessMixture(**QUICK).fit(rows)
+    np.testing.assert_array_equal(model.labels_, groups)
+    assert model.n_clusters_ == count == model.n_clusters_probs_.argmax()
+
+
+@pytest.mark.parametrize("form", ["full", "tied"])
+def test_a_frame_with_mixed_columns_and_gaps(form):
+    rng, groups = np.random.default_rng(0), np.repeat([0, 1], [70, 50])
+    frame = pd.DataFrame(rng.normal(size=(120, 2)) + 9 * groups[:, None], columns=["kg", "cm"])
+    frame.insert(0, "sound", np.array(["purr", "bark"])[groups])
+    frame.loc[0, "kg"] = frame.loc[119, "sound"] = None
+    parts = {"size": (lt.Gaussian(form), ["kg", "cm"]), "kind": (lt.Categorical(), ["sound"])}
+    model = lt.DirichletProcessMixture(lt.Independent(parts), **QUICK).fit(frame)
+    np.testing.assert_array_equal(model.predict(frame[["cm", "sound", "kg"]]), groups)
+    filled = model.impute(frame)
+    assert abs(filled.loc[0, "kg"]) < 1
+    assert filled.loc[119, "sound"] == "bark"
+    rows, clusters = pickle.loads(pickle.dumps(model)).sample(200, random_state=0)
+    assert np.mean((rows["kg"] > 4.5) == clusters) > 0.95
+    assert model.posterior_.sample_predictive(n_draws=1)[0].shape == (120, 3)
+    assert "sound = purr" in model.summary()
+    assert not hasattr(model, "bic")
+    before = model.score(frame)
+    assert (
+        model.fit(frame[:70].assign(sound=frame["sound"][::-1].values[:70])).score(frame) < before
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"concentration": 0}, "concentration must be above 0"),
+        ({"family": lt.StudentT()}, "no conjugate prior"),
+        ({"family": lt.Poisson(), "prior": lt.Beta()}, "prior must be one that"),
+    ],
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises(ValueError, match=message):
+        lt.DirichletProcessMixture(**settings).fit(COUNTS)
+
+
+@parametrize_with_checks(
+    [lt.DirichletProcessMixture(lt.Gaussian("diag"), n_draws=3, n_chains=1, n_warmup=0)],
+    expected_failed_checks=lambda _: {
+        "check_fit1d": "A 1-D array is one column, as a series is.",
+        "check_sample_weight_equivalence_on_dense_data": "Shuffled rows take other random draws.",
+    },
+    xfail_strict=True,
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
