@@ -1,14 +1,18 @@
 """Output layers. A loss comes with its slopes, which overwrite the scores (outputs, rows)."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import expit, xlogy
+from scipy.special import xlogy
 
 from latently._core.arrays import Array
+from latently._core.jit import compiled
 from latently._core.softmax import softmax
 
 Loss = Callable[[Array, Array, Array], float]
+
+_NEGLIGIBLE = 1e-18  # a smaller error would make subnormal products in float32, which are slow
 
 
 def squared_error(scores: Array, targets: Array, weights: Array) -> float:
@@ -27,12 +31,19 @@ def poisson_deviance(scores: Array, targets: Array, weights: Array) -> float:
     return loss
 
 
+@compiled
 def binary_entropy(scores: Array, targets: Array, weights: Array) -> float:
     """−Σ weight log P(target), where each output is the log-odds of a target of 1."""
-    signs = 1.0 - 2.0 * targets.T
-    against = scores * signs
-    np.multiply(expit(against), signs * weights, out=scores)
-    return float((np.logaddexp(0.0, against) @ weights).sum())
+    total = 0.0
+    for j in range(len(scores)):
+        for r in range(len(weights)):
+            sign = 1.0 - 2.0 * targets[r, j]
+            against = sign * scores[j, r]
+            odds = math.exp(-abs(against))  # of the less likely value, so that nothing overflows
+            total += weights[r] * (math.log1p(odds) + (0.0 if against < 0 else against))
+            error = (odds if against < 0 else 1.0) / (1.0 + odds)
+            scores[j, r] = sign * weights[r] * error if error > _NEGLIGIBLE else 0.0
+    return total
 
 
 def cross_entropy(scores: Array, targets: Array, weights: Array) -> float:
@@ -40,7 +51,8 @@ def cross_entropy(scores: Array, targets: Array, weights: Array) -> float:
     own = targets, np.arange(len(targets))
     own_scores = scores[own]
     posterior = softmax(scores.T, np.zeros(len(scores)), weights)
-    scores[:] = posterior.responsibilities.T
+    shares = posterior.responsibilities.T
+    np.multiply(shares, shares > _NEGLIGIBLE * weights, out=scores)
     scores[own] -= weights
     return float((posterior.log_totals - own_scores) @ weights)
 

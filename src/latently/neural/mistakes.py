@@ -11,6 +11,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.jit import compiled, inlined
+from latently.neural.prefetch import ROWS_AHEAD, prefetch_row
 
 
 class Rule(NamedTuple):
@@ -37,14 +38,17 @@ class Iterate:
     sums: Array
     n_steps: int = 0
 
-    def learn(self, X: Array, classes: Array, row_weights: Array, rule: Rule, tally: Array) -> None:
-        """Step through the rows, and add to `tally` the number of mistakes and their weight.
+    def learn(
+        self, source: tuple[Array, Array, Array], classes: Array, row_weights: Array, rule: Rule
+    ) -> Array:
+        """Step through the rows of a `Features.source`, and give the mistakes and their weight.
 
-        The weight becomes NaN at a cell that is not finite.
+        The weight is NaN if a cell is not finite.
         """
-        scores = np.empty(len(self.weights))
-        _learn(X, classes, row_weights, self.weights, self.sums, scores, tally, *rule)
-        self.n_steps += len(X)
+        x, scores, tally = np.empty(source[0].shape[1]), np.empty(len(self.weights)), np.zeros(2)
+        _learn(*source, classes, row_weights, self.weights, self.sums, x, scores, tally, *rule)
+        self.n_steps += len(classes)
+        return tally
 
     def coast(self, n_steps: int) -> None:
         """Take steps that are known to make no mistake."""
@@ -58,11 +62,14 @@ class Iterate:
 
 @compiled
 def _learn(
-    X: Array,
+    values: Array,
+    rows: Array,
+    scaling: Array,
     classes: Array,
     row_weights: Array,
     weights: Array,
     sums: Array,
+    x: Array,
     scores: Array,
     tally: Array,
     rate: float,
@@ -73,9 +80,11 @@ def _learn(
     averages: bool,
 ) -> None:
     n_uncounted, is_penalised = 0, l2 > 0 or l1 > 0  # weights join the sums only when they change
-    for r in range(len(X)):
-        x, own, step = X[r], classes[r], rate * row_weights[r]
-        for k in range(len(weights)):
+    for r in range(len(rows)):
+        prefetch_row(values, rows[min(r + ROWS_AHEAD, len(rows) - 1)])
+        own, step = classes[r], rate * row_weights[r]
+        scores[0] = _standardise_and_score(values[rows[r]], scaling[0], scaling[1], x, weights[0])
+        for k in range(1, len(weights)):
             scores[k] = _score(weights[k], x)
         rival, margin = _least_margin(scores, own, is_joint)
         tally[1] += 0.0 * scores[0]
@@ -94,6 +103,16 @@ def _learn(
                     _add(weights[k], sign * step, x, intercept)
     if averages:
         _count(weights, n_uncounted, sums)
+
+
+@inlined
+def _standardise_and_score(row: Array, mean: Array, factors: Array, x: Array, w: Array) -> float:
+    total = 0.0
+    for j in range(len(x)):
+        feature = (row[j] - mean[j]) * factors[j]
+        x[j] = feature
+        total += w[j] * feature
+    return total + w[len(x)]
 
 
 @inlined

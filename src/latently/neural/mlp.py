@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from latently._core.softmax import softmax
 from latently._core.supervised import Classifier, Regressor
 from latently._core.table import Table
 from latently.neural.mlp_base import MLP
-from latently.neural.rows import Scaling, moments_by_column
+from latently.neural.scaling import Scaling, Spread
 from latently.neural.training import require_classes
 
 
@@ -182,19 +183,15 @@ class MLPRegressor(MLP, Regressor):
         targets = np.asarray(table.targets)
         if is_count and targets.min() < 0:
             raise ValueError(f'loss="poisson" needs y of at least 0; got {targets.min():g}.')
-        moments = self._moments(
-            "target_moments_",
-            lambda: moments_by_column(targets, table.weights),
-            resumes,
-            is_partial,
-        )
-        scaling = Scaling.of(moments) if moments else Scaling.identity(targets.shape[1])
-        if is_count and moments:  # a rate can be rescaled, but not shifted
+        measure = partial(Spread.of, targets, table.weights)
+        spread = self._spread("target_spread_", measure, resumes, is_partial)
+        scaling = spread.scaling() if spread else Scaling.identity(targets.shape[1])
+        if is_count and spread:  # a rate can be rescaled, but not shifted
             scaling = Scaling(np.zeros_like(scaling.mean), scaling.mean)
         return replace(table, targets=(targets - scaling.mean) * scaling.factors), {
             "out_activation_": "exp" if is_count else "identity",
             "n_outputs_": targets.shape[1],
-            "target_moments_": moments,
+            "target_spread_": spread and vars(spread),
             "target_mean_": scaling.mean,
             "target_scale_": scaling.scale,
         }

@@ -2,23 +2,25 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
 from latently._core.design import Design
 from latently._core.errors import ConvergenceWarning
-from latently._core.moments import Moments
 from latently._core.progress import progress
 from latently._core.table import Block, Table
 from latently._core.text import text_table
-from latently._core.workers import Workers
+from latently._core.workers import Workers, thread_count
 from latently.neural.mlp_settings import MLPSettings
 from latently.neural.network import Network, count_parameters
-from latently.neural.rows import Features, Scaling, feature_moments
+from latently.neural.rows import Features, feature_spread
+from latently.neural.scaling import Scaling, Spread
 from latently.neural.solvers import Batches, Examples, Record, Validation, run_epochs, run_lbfgs
 from latently.neural.training import Learner, counted_rows, hold_out, resumed_generator
 from latently.optimize.updates import Adam, Momentum, UpdateRule
@@ -32,7 +34,6 @@ class MLP(MLPSettings, Learner):
 
     coefs_: list[Array]
     intercepts_: list[Array]
-    moments_: Moments | None
     activation_: str
     out_activation_: str
     n_outputs_: int
@@ -71,20 +72,20 @@ class MLP(MLPSettings, Learner):
         """The table as the loss reads it, and attributes that include `out_activation_`."""
         raise NotImplementedError
 
-    def _moments(
-        self, name: str, measure: Callable[[], Moments], resumes: bool, is_partial: bool
-    ) -> Moments | None:
+    def _spread(
+        self, name: str, measure: Callable[[], Spread], resumes: bool, is_partial: bool
+    ) -> Spread | None:
         """What to standardise by. A warm start keeps it, and `partial_fit` adds its rows to it."""
         if not resumes:
             return measure() if self.standardize else None
-        earlier = getattr(self, name)
-        return earlier + measure() if is_partial and earlier is not None else earlier
+        earlier = getattr(self, name) and Spread(**getattr(self, name))
+        return earlier + measure() if is_partial and earlier else earlier
 
     def _train(self, table: Table, fitted: dict[str, Any], resumes: bool, is_partial: bool) -> None:
         design = Design(table.schema)
-        measure = partial(feature_moments, table, self.mean_ if resumes else None, self.n_jobs)
-        moments = self._moments("moments_", measure, resumes, is_partial)
-        scaling = Scaling.of(moments, design) if moments else Scaling.identity(design.width)
+        measure = partial(feature_spread, table, self.mean_ if resumes else None, self.n_jobs)
+        spread = self._spread("spread_", measure, resumes, is_partial)
+        scaling = spread.scaling() if spread else Scaling.identity(design.width)
         table, output = self._output(table, fitted, resumes, is_partial)
         assert table.targets is not None
         weights = np.ones(len(table)) if table.weights is None else table.weights
@@ -108,7 +109,11 @@ class MLP(MLPSettings, Learner):
         n_epochs = 1 if is_partial else self.max_iter
         self._solve(network, examples, counted_rows(table), rule, n_epochs, record, rng)
         fitted |= output | self._describe(record, n_earlier)
-        fitted |= {"mean_": scaling.mean, "scale_": scaling.scale, "moments_": moments}
+        fitted |= {
+            "mean_": scaling.mean,
+            "scale_": scaling.scale,
+            "spread_": spread and vars(spread),
+        }
         fitted |= {
             "coefs_": [weights.astype(dtype) for weights in network.layers.weights],
             "intercepts_": [biases.astype(dtype) for biases in network.layers.biases],
@@ -156,7 +161,7 @@ class MLP(MLPSettings, Learner):
         fits_in_memory(4 * size * sum(network.sizes), "A minibatch", "Lower batch_size.")
         batches = Batches(network, examples, rows, size)
         with (
-            Workers(self.n_jobs),
+            _blas_threads(self.n_jobs),
             progress("network", self.verbose, "loss") as report,
             np.errstate(all="ignore"),  # divergence is an error of its own
         ):
@@ -221,3 +226,11 @@ class MLP(MLPSettings, Learner):
         for name, *figures in zip(*columns, strict=True):
             rows.append([name, *(f"{figure:.4g}" for figure in figures)])
         return "\n".join([*lines, "", text_table(rows)])
+
+
+def _blas_threads(n_jobs: int | None) -> AbstractContextManager[Any]:
+    """A step is too short to share among threads of ours, but BLAS's threads are quick to start."""
+    count = thread_count(n_jobs)
+    if count == 1:
+        return Workers(1)
+    return nullcontext() if n_jobs is None else threadpool_limits(count, "blas")

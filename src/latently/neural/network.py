@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from latently._core import simd
 from latently._core.arrays import Array
 from latently._core.jit import compiled
+from latently._core.simd import LANES
 from latently.neural.losses import Loss
 
 ACTIVATIONS = ("identity", "relu", "tanh", "logistic")
@@ -111,12 +113,27 @@ class Backpropagation:
 
 
 def _activate(values: Array, biases: Array, kind: int) -> None:
+    is_smooth = kind in (_TANH, _LOGISTIC)
+    if is_smooth and values.dtype == np.float64:
+        _squash(values, biases, kind == _TANH)
+        return
     _add_biases(values, biases, kind)
-    if kind in (_TANH, _LOGISTIC):
+    if is_smooth:  # NumPy's tanh is quick in float32 only
         np.tanh(values, out=values)
-    if kind == _LOGISTIC:  # which is (1 + tanh(z / 2)) / 2, and NumPy's tanh is vectorised
+    if kind == _LOGISTIC:  # which is (1 + tanh(z / 2)) / 2
         values += 1
         values *= 0.5
+
+
+@compiled
+def _squash(values: Array, biases: Array, is_tanh: bool) -> None:
+    """The logistic function, or tanh, which is that stretched to twice the height and slope."""
+    stretch = 2.0 if is_tanh else 1.0
+    for j in range(len(values)):
+        for r in range(0, values.shape[1], LANES):
+            exponent = (simd.load_clipped(values, (j, r)) + biases[j]) * -stretch
+            odds = simd.exp(simd.minimum(exponent, 100.0))
+            simd.store_clipped(values, (j, r), stretch / (odds + 1.0) + (1.0 - stretch))
 
 
 @compiled

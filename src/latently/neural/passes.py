@@ -9,12 +9,14 @@ from latently._core.design import Design
 from latently._core.progress import Report
 from latently._core.table import Table
 from latently.neural.mistakes import Iterate, Rule
-from latently.neural.rows import Features, Scaling
+from latently.neural.rows import Features
+from latently.neural.scaling import Scaling
 from latently.optimize.updates import Plateau, minibatches
 
-_CHUNK_CELLS = 2**15  # gathered at a time, to stay in cache
+_CHUNK_CELLS = 2**21  # at a time, which bounds expanded labels and the wait for Ctrl-C
 # A pass with few mistakes may be closing in on a narrow gap. Small data gets more such passes.
 _FEW_MISTAKES_A_WEIGHT, _PATIENT_ROWS, _MOST_PATIENCE = 3, 2**17, 40
+_MANY_ROWS, _RUN_LENGTH, _RUNS_AT_ONCE = 2**16, 32, 512
 
 
 class Stopping(NamedTuple):
@@ -32,8 +34,7 @@ class Passes:
         self._features = Features(Design(table.schema), table.values, scaling)
         self._rule, self._classes = rule, np.asarray(table.targets)
         self._weights = np.ones(len(table)) if table.weights is None else table.weights
-        width = self._features.width
-        self._chunk = np.empty((min(_CHUNK_CELLS // width + 8, len(table)), width))
+        self._chunk_rows = _CHUNK_CELLS // self._features.width + 1
 
     def run(
         self,
@@ -82,10 +83,23 @@ class Passes:
     ) -> tuple[int, float]:
         """The number of mistakes, and their share of the weight."""
         tally, total = np.zeros(2), 0.0
-        for chunk in minibatches(rows, len(self._chunk), rng):
-            X, weights = self._features.read(chunk, self._chunk), self._weights[chunk]
-            iterate.learn(X, self._classes[chunk], weights, rule, tally)
+        if rng is not None and len(rows) >= _MANY_ROWS:
+            rows, rng = interleaved(rows, rng), None
+        for chunk in minibatches(rows, self._chunk_rows, rng):
+            source, weights = self._features.source(chunk), self._weights.take(chunk)
+            tally += iterate.learn(source, self._classes.take(chunk), weights, rule)
             total += weights.sum()
         if np.isnan(tally[1]):
             raise FloatingPointError
         return int(tally[0]), tally[1] / total
+
+
+def interleaved(rows: Array, rng: np.random.Generator) -> Array:
+    """A shuffle that memory serves twice as fast: random runs of rows, dealt out in turn.
+
+    Each step still comes from another part of the table, so sorted data does no harm.
+    """
+    starts = _RUN_LENGTH * rng.permutation(-(-len(rows) // _RUN_LENGTH))
+    groups = np.array_split(starts, max(len(starts) // _RUNS_AT_ONCE, 1))
+    places = np.concatenate([np.add.outer(np.arange(_RUN_LENGTH), g).ravel() for g in groups])
+    return rows.take(places[places < len(rows)])

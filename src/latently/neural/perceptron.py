@@ -17,7 +17,8 @@ from latently._core.table import Block, Table
 from latently._core.text import text_table
 from latently.neural.mistakes import Iterate, Rule
 from latently.neural.passes import Passes, Stopping
-from latently.neural.rows import Scaling, feature_moments
+from latently.neural.rows import feature_spread
+from latently.neural.scaling import Scaling
 from latently.neural.training import (
     Learner,
     counted_rows,
@@ -186,9 +187,9 @@ class Perceptron(Learner, Classifier):
             return Scaling.identity(design.width)
         rows = counted_rows(table)
         some = table.take(rows[:: len(rows) // _SCALING_ROWS + 1])
-        mean, scale = Scaling.of(feature_moments(some, None, 1), design)
+        mean, scale = feature_spread(some, None, 1).scaling()
         if len(some) < len(rows) and not scale.all():  # such a column may vary in other rows
-            mean, scale = Scaling.of(feature_moments(table, None, self.n_jobs), design)
+            mean, scale = feature_spread(table, None, self.n_jobs).scaling()
         if not np.isfinite(scale).all():
             self._scan(table)
         if self.fit_intercept:

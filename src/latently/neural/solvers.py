@@ -54,8 +54,9 @@ class Batches:
     def loss(self, batch: Array, total_weight: float, alpha: float) -> float:
         """(Σ weight * loss + alpha |W|² / 2) / total_weight. It sets `gradient`."""
         examples = self._examples
-        X, weights = examples.features.read(batch, self._X), examples.weights[batch] / total_weight
-        return self._backpropagation(X, examples.targets[batch], weights, alpha / total_weight)
+        X, targets = examples.features.read(batch, self._X), examples.targets.take(batch, axis=0)
+        weights = examples.weights.take(batch) / total_weight
+        return self._backpropagation(X, targets, weights, alpha / total_weight)
 
 
 class Validation:
@@ -126,7 +127,8 @@ def run_epochs(
             rate, n_forgiven = rate / 5, n_idle
     # An epoch's loss is from before its steps, so the last step is still to be judged.
     last = batches.loss(first, len(first) * batches.mean_weight, settings.alpha)
-    _refuse_divergence(last < _WILD_AT_THE_END * usual, record, settings, first_rate)
+    is_sound = last < _WILD_AT_THE_END * usual and bool(np.isfinite(rule.x).all())
+    _refuse_divergence(is_sound, record, settings, first_rate)
     if validation:
         batches.network.layers.flat[:] = validation.best_parameters
 

@@ -9,21 +9,41 @@ from latently._core.arrays import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
 BALANCED_STEP = EPSILON ** (1 / 3)  # where a central difference's truncation equals its rounding
+_LARGE = 1e3
+
+
+def central_differences(function: Callable[[Array], Any], x: Array, steps: Array) -> Array:
+    """The derivatives at the vector `x`, with its coordinates on the last axis."""
+    return np.stack([_partial(function, x, i, step) for i, step in enumerate(steps)], axis=-1)
 
 
 def differentiate(function: Callable[[Array], Any], x: Array, steps: Array) -> Array:
-    """Central differences at the vector `x`, with its coordinates on the last axis."""
-    return np.stack([_partial(function, x, i, step) for i, step in enumerate(steps)], axis=-1)
+    """`central_differences`, with shorter steps where a large coordinate is a mere offset."""
+    return np.stack([_steadiest(function, x, i, step) for i, step in enumerate(steps)], axis=-1)
+
+
+def _steadiest(function: Callable[[Array], Any], x: Array, i: int, step: float) -> Array:
+    best = last = _partial(function, x, i, step)
+    least = np.inf if abs(x[i]) > _LARGE else 0.0
+    while least > 1e-8 and (step := step / 32) > max(BALANCED_STEP, 64 * EPSILON * abs(x[i])):
+        slope = _partial(function, x, i, step)
+        size = np.abs([slope, last]).max()
+        if size and (change := np.abs(slope - last).max() / size) < least:
+            best, least = last, change
+        last = slope
+    return best
 
 
 def _partial(function: Callable[[Array], Any], x: Array, i: int, step: float) -> Array:
     ahead, behind = x.copy(), x.copy()
+    is_clear = True  # of the domain's edge, beside which a difference is finite but poor
     while True:
         ahead[i], behind[i] = x[i] + step, x[i] - step
         slope = (np.asarray(function(ahead)) - function(behind)) / (ahead[i] - behind[i])
-        step /= 1024  # the last may have left the function's domain
-        if np.isfinite(slope).all() or step <= EPSILON * max(abs(x[i]), EPSILON):
+        is_finite, step = bool(np.isfinite(slope).all()), step / 4096
+        if (is_finite and is_clear) or step <= EPSILON * max(abs(x[i]), EPSILON**2):
             return slope
+        is_clear = is_finite
 
 
 def least_scales(start: Array) -> Array:

@@ -9,14 +9,15 @@ from scipy.optimize import OptimizeResult
 
 from latently._core.arrays import Array
 from latently._core.checks import not_negative, whole_number
-from latently.optimize.differences import EPSILON
-from latently.optimize.line_search import NOISE, backtrack
+from latently.optimize.differences import EPSILON, least_scales
+from latently.optimize.line_search import NOISE, RUNAWAY, backtrack
 from latently.optimize.objective import Function, Objective, Point
 from latently.optimize.result import Trail, largest
 
 _FLAT_CURVATURE = 1e-8  # taken, as a share of the largest, where rounding hides the true one
 _CLEARLY_NEGATIVE = 1e-7  # as a share of the largest; finite differences are no more exact
 _NEGLIGIBLE_STEP = 1e-6  # as a share of x, once no step gains anything
+_BLUR = 1e-8
 
 
 class NewtonStep(NamedTuple):
@@ -26,6 +27,7 @@ class NewtonStep(NamedTuple):
     gain: float  # what that quadratic promises: half the squared Newton decrement
     scales: Array  # coordinates times these are free of units
     escape: Array | None  # a direction of negative curvature, if there is one
+    is_definite: bool
 
 
 def newton(
@@ -40,7 +42,7 @@ def newton(
     xtol: float = 1e-14,
     ftol: float = 1e-22,
     tol: float | None = None,
-    maxiter: int = 500,
+    maxiter: int = 1000,
     callback: Callable[..., Any] | None = None,
     bounds: Any = None,
     constraints: Any = (),
@@ -48,7 +50,7 @@ def newton(
 ) -> OptimizeResult:
     """Minimise by damped Newton steps, x ← x − t inv(H) g, with t from 1 down by backtracking.
 
-    Where H is not positive definite, its eigenvalues are replaced by their sizes, so that every
+    Where H is not positive definite, it is shifted by twice its lowest eigenvalue, so that every
     step descends, and a saddle or a maximum is left along its negative curvature. A step costs
     O(n³), and nothing is evaluated twice at a point. By default it runs to the limit of rounding,
     whatever the units of x and of the function. Valid as `method=` of `scipy.optimize.minimize`.
@@ -61,7 +63,8 @@ def newton(
     args : tuple
     jac, hess : callable or True, optional
         The gradient, and the Hessian (n, n); finite differences by default. With `jac=True`, `fun`
-        returns (value, gradient), and with `hess=True` (value, gradient, Hessian).
+        returns (value, gradient), and with `hess=True` (value, gradient, Hessian). A constant
+        Hessian may be given as an array.
     hessp : callable, optional
         `hessp(x, v, *args)` is H v. It stands in for `hess`.
     gtol : float
@@ -104,16 +107,14 @@ def newton(
     trail = Trail(objective.shape, callback)
     with np.errstate(all="ignore"):  # a trial point may lie outside the domain
         point, step, reason = _descend(objective.first(), limits, trail)
-    result = trail.result(
+    return trail.result(
         reason,
+        disp,
         jac=objective.unflatten(point.gradient),
         hess=point.hessian,
         next_step=objective.unflatten(step),
         **objective.counts,
     )
-    if disp:
-        print(result.message)
-    return result
 
 
 class _Limits(NamedTuple):
@@ -129,26 +130,39 @@ def _descend(point: Point, limits: _Limits, trail: Trail) -> tuple[Point, Array,
         trail.visit(point.x, point.value, largest(point.gradient))
         if not (np.isfinite(point.gradient).all() and np.isfinite(point.hessian).all()):
             return point, np.zeros_like(point.x), "not finite"
-        step = newton_step(point.gradient, point.hessian)
+        step = newton_step(point.gradient, point.hessian, point.objective.steps(point.x, 1.0))
         reason = _convergence(point, step, last_gain, limits)
         if reason and step.escape is None:
             return point, step.direction, reason
-        if trail.is_interrupted or trail.n_steps >= limits.maxiter:
-            return point, step.direction, "callback" if trail.is_interrupted else "maxiter"
-        following = None if reason else _search(point, step.direction)
+        if limit := trail.limit(limits.maxiter):
+            return point, step.direction, limit
+        following = None if reason else _search(point, step.direction, not step.is_definite)
         if following is None and step.escape is not None:
             following = _search(point, step.escape) or _search(point, -step.escape)
         if following is None:
             is_close = _is_short(point, step, _NEGLIGIBLE_STEP) or _is_noise(point, step)
             return point, step.direction, reason or ("precision" if is_close else "stalled")
-        if following.value == -np.inf or largest(following.x) > 1e150:
+        if following.value == -np.inf or largest(following.x) > RUNAWAY:
             return point, step.direction, "unbounded"
         point, last_gain = following, step.gain
 
 
-def _search(point: Point, direction: Array) -> Point | None:
+def _search(point: Point, direction: Array, may_stretch: bool = False) -> Point | None:
     found = backtrack(point, lambda length: point.x + length * direction)
-    return found[0] if found else None
+    if found is None:
+        return None
+    # Without curvature the step's length was a guess: go on while the fall stays as steep.
+    best, length = found
+    slope = float(point.gradient @ direction)
+    while may_stretch and best.value - point.value < 0.9 * length * slope < -NOISE * abs(
+        point.value
+    ):
+        length *= 4
+        further = point.objective.at(point.x + length * direction)
+        if not further.value < best.value or largest(best.x) > RUNAWAY:
+            break
+        best = further
+    return best
 
 
 def _convergence(point: Point, step: NewtonStep, last_gain: float, limits: _Limits) -> str | None:
@@ -158,7 +172,11 @@ def _convergence(point: Point, step: NewtonStep, last_gain: float, limits: _Limi
         return "decrease"
     if _is_short(point, step, limits.xtol):
         return "step"
-    return "precision" if _is_noise(point, step) and step.gain > 0.9 * last_gain else None
+    # Finite differences cannot follow a flat minimum, such as that of x⁴, any further than this.
+    is_blurred = np.all(np.abs(step.direction) <= _BLUR * least_scales(point.objective.start))
+    is_blurred &= point.objective.estimates_hessian and step.escape is None
+    is_stuck = step.gain > 0.9 * last_gain and (is_blurred or _is_noise(point, step))
+    return "precision" if is_stuck else None
 
 
 def _is_short(point: Point, step: NewtonStep, share: float) -> bool:
@@ -171,8 +189,8 @@ def _is_noise(point: Point, step: NewtonStep) -> bool:
     return step.gain <= NOISE * abs(point.value)
 
 
-def newton_step(gradient: Array, hessian: Array) -> NewtonStep:
-    """A descent direction from any symmetric matrix. The units of x do not affect it."""
+def newton_step(gradient: Array, hessian: Array, units: Array | None = None) -> NewtonStep:
+    """A descent direction from any symmetric matrix. `units` are the usual sizes of x's cells."""
     scales = np.sqrt(np.abs(hessian.diagonal()))
     scales[scales < 1e-150] = 1.0
     slopes, curvature = gradient / scales, hessian / scales / scales[:, None]
@@ -180,10 +198,17 @@ def newton_step(gradient: Array, hessian: Array) -> NewtonStep:
     factor, failed = lapack.dpotrf(curvature, lower=True)
     if not failed and lapack.dpocon(factor, 1.0, uplo="L")[0] > resolution:
         direction = -lapack.dpotrs(factor, slopes, lower=True)[0]
-        return NewtonStep(direction / scales, -float(slopes @ direction) / 2, scales, None)
+        return NewtonStep(direction / scales, -float(slopes @ direction) / 2, scales, None, True)
     values, vectors = np.linalg.eigh(curvature)
-    sizes, top = np.abs(values), largest(values)
-    sizes[sizes <= resolution * top] = _FLAT_CURVATURE * top or 1.0
-    direction = -vectors @ (slopes @ vectors / sizes)
+    top = largest(values)
     escape = vectors[:, 0] / scales if values[0] < -_CLEARLY_NEGATIVE * top else None
-    return NewtonStep(direction / scales, -float(slopes @ direction) / 2, scales, escape)
+    metric = scales
+    if values[0] < -resolution * top and units is not None:
+        # By its curvature alone, a cell that hardly matters yet would be sent far away.
+        metric = 1 / units
+        values, vectors = np.linalg.eigh(hessian * units * units[:, None])
+        top = largest(values)
+    values -= 2 * min(values[0], 0.0)
+    values[values <= resolution * top] = _FLAT_CURVATURE * top or 1.0
+    direction = -vectors @ (gradient / metric @ vectors / values) / metric
+    return NewtonStep(direction, -float(gradient @ direction) / 2, scales, escape, False)

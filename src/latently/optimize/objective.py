@@ -1,6 +1,7 @@
 """A user's function, with derivatives that are worked out at most once a point."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,8 @@ from latently._core.checks import fits_in_memory
 from latently.optimize.differences import BALANCED_STEP, differentiate, least_scales
 
 Function = Callable[..., Any]
+
+_SECOND_STEP = 5 * BALANCED_STEP  # differences of differences lose more to rounding
 
 
 def finite_array(name: str, value: Any) -> Array:
@@ -49,9 +52,18 @@ class Objective:
             raise ValueError("x0 is empty, so there is nothing to solve for.")
         self.shape, self.start = start.shape, start.ravel()
         self.fun, self.jac, self.hess, self.hessp = fun, jac, hess, hessp
+        self.constant_hessian = None
+        if isinstance(hess, np.ndarray | list) or issparse(hess):
+            self.constant_hessian = shaped("hess", hess, (start.size, start.size))
         self.args = args if isinstance(args, tuple) else (args,)
         self.n_returned = 3 if hess is True else 2 if jac is True else 1
         self.counts = {"nfev": 0, "njev": 0, "nhev": 0}
+
+    @property
+    def estimates_hessian(self) -> bool:
+        """Whether the Hessian comes from finite differences."""
+        is_given = self.hess is True or callable(self.hess) or self.hessp is not None
+        return not is_given and self.constant_hessian is None
 
     def at(self, x: Array) -> "Point":
         """The function at a point. Nothing is evaluated until it is asked for."""
@@ -90,7 +102,7 @@ class Point:
         try:
             returned = objective.call(objective.fun, "nfev", self.x)
         except OverflowError:  # Python's own floats raise where NumPy's give infinity
-            return (np.inf, np.full(self.x.size, np.nan))
+            return np.inf, np.full(self.x.size, np.nan)
         if count == 1:
             return (returned,)
         if not isinstance(returned, tuple | list) or len(returned) < count:
@@ -98,7 +110,7 @@ class Point:
             raise ValueError(f"With {setting}=True, fun must return (value, gradient{parts}).")
         objective.counts["njev"] += 1
         objective.counts["nhev"] += count == 3
-        return returned[0], *(part.copy() if np.ndim(part) else part for part in returned[1:count])
+        return returned[0], *(copy(part) for part in returned[1:count])
 
     @cached_property
     def value(self) -> float:
@@ -114,13 +126,22 @@ class Point:
             return shaped("The gradient", self._returned[1], x.shape)
         if callable(objective.jac):
             return shaped("The gradient", objective.call(objective.jac, "njev", x), x.shape)
-        return differentiate(lambda near: objective.at(near).value, x, objective.steps(x))
+        near, far = (self._slopes(size * BALANCED_STEP) for size in (2, 4))
+        return near + (near - far) / 3  # Richardson's: the errors of second order cancel
+
+    def _slopes(self, fraction: float) -> Array:
+        objective = self.objective
+        return differentiate(
+            lambda x: objective.at(x).value, self.x, objective.steps(self.x, fraction)
+        )
 
     @cached_property
     def hessian(self) -> Array:
         """The Hessian, (n, n)."""
         objective, x, shape = self.objective, self.x, (self.x.size, self.x.size)
         fits_in_memory(3 * x.size**2, "The Hessian", "Use gradient descent or L-BFGS.")
+        if objective.constant_hessian is not None:
+            return objective.constant_hessian
         if objective.n_returned > 2:
             return shaped("The Hessian", self._returned[2], shape)
         if callable(objective.hess):
@@ -129,7 +150,9 @@ class Point:
             axes = map(objective.unflatten, np.eye(x.size))
             products = [objective.call(objective.hessp, "nhev", x, axis) for axis in axes]
             return shaped("hessp's products", products, shape)
-        is_exact = objective.n_returned > 1 or callable(objective.jac)
-        steps = objective.steps(x, BALANCED_STEP if is_exact else 20 * BALANCED_STEP)
-        hessian = differentiate(lambda near: objective.at(near).gradient, x, steps)
+        if objective.n_returned > 1 or callable(objective.jac):
+            hessian = differentiate(lambda at: objective.at(at).gradient, x, objective.steps(x))
+        else:
+            steps = objective.steps(x, _SECOND_STEP)
+            hessian = differentiate(lambda at: objective.at(at)._slopes(_SECOND_STEP), x, steps)
         return (hessian + hessian.T) / 2

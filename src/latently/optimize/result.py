@@ -28,6 +28,7 @@ _REASONS = {
     "infeasible": (4, "No point meets the constraints."),
     "unbounded": (5, "The objective falls without bound."),
     "no root": (6, "The residual's norm has a local minimum here, and it is not zero."),
+    "not convex": (7, "The problem is not convex: its Hessian has a negative eigenvalue at x."),
     "callback": (99, "The callback raised StopIteration."),
 }
 
@@ -69,7 +70,11 @@ class Trail:
             except StopIteration:
                 self.is_interrupted = True
 
-    def result(self, reason: str, **fields: Any) -> OptimizeResult:
+    def limit(self, maxiter: int) -> str | None:
+        """The reason to stop without converging, if there is one."""
+        return "callback" if self.is_interrupted else "maxiter" if self.n_steps >= maxiter else None
+
+    def result(self, reason: str, disp: bool = False, **fields: Any) -> OptimizeResult:
         """The result at the last iterate."""
         status, message = _REASONS[reason]
         path, steps = self._path, list(range(0, self.n_steps + 1, self._stride))
@@ -89,6 +94,8 @@ class Trail:
             residual_path=np.array(self.residuals),
         )
         result.update(fields)
+        if disp:
+            print(result.message)
         return result
 
 

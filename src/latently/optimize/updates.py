@@ -60,6 +60,10 @@ class UpdateRule:
         """Take one step."""
         raise NotImplementedError
 
+    def reach(self, rate: float) -> Array | float:
+        """How far a steady gradient of 1 would move each cell in a step."""
+        raise NotImplementedError
+
     def _constants(self, *values: float) -> Array:
         """In the vector's own precision, so that float32 loops stay in float32."""
         return np.array((*values, self._negligible, 0.0), self.x.dtype)
@@ -76,6 +80,9 @@ class Momentum(UpdateRule):
         self.n_steps += 1
         constants = self._constants(rate, self._momentum)
         _momentum_step(self.x, gradient, self.memory[0], self._nesterov, constants)
+
+    def reach(self, rate: float) -> float:
+        return rate / (1 - self._momentum)
 
 
 class Adam(UpdateRule):
@@ -96,6 +103,10 @@ class Adam(UpdateRule):
             rate * spread_bias / bias, 1 - beta_1, 1 - beta_2, self._epsilon * spread_bias
         )
         _adam_step(self.x, gradient, self.memory[0], self.memory[1], constants)
+
+    def reach(self, rate: float) -> Array:
+        squares = self.memory[1] / (1 - self._betas[1] ** self.n_steps)
+        return rate / (np.sqrt(squares) + self._epsilon)
 
 
 @compiled

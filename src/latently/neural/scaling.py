@@ -1,0 +1,82 @@
+"""How columns are standardised, from statistics that merge."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from latently._core import simd
+from latently._core.arrays import Array, divide
+from latently._core.jit import compiled
+from latently._core.moments import Moments, column_moments
+from latently._core.quadratic import rows_innermost
+from latently._core.simd import LANES
+
+
+class Scaling(NamedTuple):
+    """z = (x − mean) / scale, and zero where the scale is: a constant column says nothing."""
+
+    mean: Array
+    scale: Array
+
+    @classmethod
+    def identity(cls, width: int) -> "Scaling":
+        """The one that changes nothing."""
+        return cls(np.zeros(width), np.ones(width))
+
+    @property
+    def factors(self) -> Array:
+        """What a deviation is multiplied by."""
+        return divide(1.0, self.scale)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Each column's moments, and what lies at its two ends."""
+
+    moments: Moments
+    ends: Array  # (2, d): the highest value of x, and of −x
+    inside: Array  # (2, d): the weight of the rows short of that end
+
+    @classmethod
+    def of(cls, values: Array, weights: Array | None) -> "Spread":
+        """The statistics of some rows."""
+        columns = rows_innermost(values)
+        weights = np.ones(len(values)) if weights is None else np.array(weights)
+        ends, inside = np.empty((2, 2, len(columns)))
+        _find_ends(columns, weights, ends, inside)
+        guesses = columns[None, :, weights.argmax()]
+        return cls(column_moments(columns.T, weights[:, None], guesses), ends, inside)
+
+    def __add__(self, other: "Spread") -> "Spread":
+        ends = np.maximum(self.ends, other.ends)
+        inside = [np.where(s.ends < ends, s.moments.weight, s.inside) for s in (self, other)]
+        return Spread(self.moments + other.moments, ends, inside[0] + inside[1])
+
+    def scaling(self) -> Scaling:
+        """The standard deviation, with the rows that pile up at one end left out of its count.
+
+        A rare label, or a pixel that is nearly always blank, then stays near 1 where it is not
+        zero. By the plain deviation, it would be a huge number.
+        """
+        mean = self.moments.mean[0].copy()
+        scale = np.sqrt(divide(self.moments.scatter[0], self.inside.min(axis=0)))
+        scale[self.ends.sum(axis=0) <= 4 * np.spacing(np.abs(mean))] = 0.0
+        return Scaling(mean, scale)
+
+
+@compiled
+def _find_ends(columns: Array, weights: Array, ends: Array, inside: Array) -> None:
+    for j in range(len(columns)):
+        column = columns[j]
+        highs, lows = simd.full(columns, -np.inf), simd.full(columns, np.inf)
+        for r in range(0, len(column), LANES):
+            cells, counts = simd.load_clipped(columns, (j, r)), simd.load_clipped(weights, r) > 0.0
+            highs = simd.maximum(simd.where(counts, cells, highs), highs)
+            lows = simd.minimum(simd.where(counts, cells, lows), lows)
+        high, low = simd.largest(highs), -simd.largest(0.0 - lows)
+        below, above = 0.0, 0.0
+        for r in range(len(column)):
+            below += weights[r] * (column[r] < high)
+            above += weights[r] * (column[r] > low)
+        ends[0, j], ends[1, j], inside[0, j], inside[1, j] = high, -low, below, above

@@ -1,0 +1,161 @@
+"""Newton's method for equations."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from latently._core.arrays import Array
+from latently._core.checks import fits_in_memory, not_negative, whole_number
+from latently.optimize.convex_set import norm
+from latently.optimize.differences import EPSILON, differentiate
+from latently.optimize.objective import Function, Objective, shaped
+from latently.optimize.result import Trail, largest
+
+_ROUNDING = 1e-9  # residuals this small beside their terms pass for zero, once no step helps
+_FLAT = 1e-3  # the most that the norm may change, as a share, for a like change in x at a minimum
+
+
+def newton_root(
+    fun: Function,
+    x0: Any,
+    args: Any = (),
+    *,
+    jac: Any = None,
+    xtol: float = 1e-14,
+    ftol: float = 0.0,
+    maxiter: int = 500,
+    callback: Callable[..., Any] | None = None,
+    disp: bool = False,
+) -> OptimizeResult:
+    """Solve F(x) = 0 by steps x ← x − inv(J) F, damped wherever they fail to lower |F|.
+
+    The damping is Levenberg and Marquardt's, so J may be singular, and the equations may be more or
+    fewer than the unknowns. Where |F| has a local minimum that is not zero, it stops there without
+    success. A step costs O(m n²) for m equations.
+
+    Parameters
+    ----------
+    fun : callable
+        `fun(x, *args)` is a number or an array of residuals.
+    x0 : number or array
+    jac : callable or True, optional
+        The Jacobian (m, n); finite differences by default. With True, `fun` returns both.
+    xtol : float
+        Stop when a change of this share in x could account for each residual.
+    ftol : float
+        Stop when no residual is larger.
+    args, maxiter, callback, disp
+        As for `newton`.
+
+    Returns
+    -------
+    scipy.optimize.OptimizeResult
+        `fun` holds the residuals, and `fun_path` their norms.
+
+    Examples
+    --------
+    >>> import latently as lt
+    >>> print(lt.optimize.newton_root(lambda x: x**2 - 2, 1.0).x.round(12))
+    1.414213562373
+    """
+    xtol, ftol = not_negative("xtol", xtol), not_negative("ftol", ftol)
+    maxiter, objective = whole_number("maxiter", maxiter, 0), Objective(fun, x0, args, jac)
+    trail = Trail(objective.shape, callback)
+    with np.errstate(all="ignore"):  # a trial point may lie outside the domain
+        point = _Equations(objective, objective.start)
+        if not np.isfinite(point.size):
+            raise ValueError("fun is not finite at x0. Start where it is.")
+        while True:
+            trail.visit(point.x, point.size, largest(point.residuals))
+            if reason := _reason(point, xtol, ftol) or trail.limit(maxiter):
+                break
+            following = point.improve()
+            if following is None and (reason := _verdict(point)) == "no root":
+                following = point.nudge()
+            if following is None:
+                break
+            point = following
+    residuals = np.array(point.returned[0], np.float64)[()]
+    assert reason is not None
+    return trail.result(reason, disp, fun=residuals, jac=point.jacobian, **objective.counts)
+
+
+class _Equations:
+    """The residuals at a point, and their linear model."""
+
+    def __init__(self, objective: Objective, x: Array) -> None:
+        self.objective, self.x = objective, x
+        try:
+            returned = objective.call(objective.fun, "nfev", x)
+        except OverflowError:
+            returned = (np.inf, None) if objective.jac is True else np.inf
+        self.returned = returned if objective.jac is True else (returned,)
+        self.residuals = np.array(self.returned[0], np.float64).ravel()
+        self.size = norm(self.residuals)
+
+    @cached_property
+    def jacobian(self) -> Array:
+        objective, x, shape = self.objective, self.x, (len(self.residuals), len(self.x))
+        fits_in_memory(4 * shape[0] * shape[1], "The Jacobian", "Solve fewer equations at once.")
+        if objective.jac is True:
+            return shaped("The Jacobian", self.returned[1], shape)
+        if callable(objective.jac):
+            return shaped("The Jacobian", objective.call(objective.jac, "njev", x), shape)
+        return differentiate(lambda at: _Equations(objective, at).residuals, x, objective.steps(x))
+
+    @cached_property
+    def terms(self) -> Array:
+        """How large the parts are that cancel in each residual. The start scales a root at zero."""
+        return np.abs(self.jacobian) @ (np.abs(self.x) + EPSILON * np.abs(self.objective.start))
+
+    def improve(self) -> "_Equations | None":
+        """The least damped step that lowers the residual's norm."""
+        scales = np.abs(self.jacobian).max(axis=0)
+        scales[scales == 0] = 1.0
+        matrix = self.jacobian / scales
+        # Each equation in its own units, or rounding would hide the small ones.
+        units = np.abs(matrix).max(axis=1) if len(matrix) <= len(scales) else np.ones(len(matrix))
+        units[units == 0] = 1.0
+        step = np.linalg.lstsq(matrix / units[:, None], -self.residuals / units)[0] / scales
+        for length in (1.0, 0.5, 0.25):
+            if (trial := _Equations(self.objective, self.x + length * step)).size < self.size:
+                return trial
+        left, values, right = np.linalg.svd(matrix, full_matrices=False)
+        pulls, damping = values * (self.residuals @ left), 1e-12
+        while np.isfinite(damping):
+            x = self.x - (pulls / (values**2 + damping)) @ right / scales
+            if np.array_equal(x, self.x):
+                break
+            if (trial := _Equations(self.objective, x)).size < self.size:
+                return trial
+            damping *= 10
+        return None
+
+    def nudge(self) -> "_Equations | None":
+        """A better point along some axis: the norm is as flat at a peak as at a minimum."""
+        axes = np.diag(self.objective.steps(self.x, 1e-2))
+        trials = (_Equations(self.objective, self.x + move) for move in [*axes, *-axes])
+        return next((trial for trial in trials if trial.size < self.size), None)
+
+
+def _reason(point: _Equations, xtol: float, ftol: float) -> str | None:
+    if largest(point.residuals) <= ftol:
+        return "residual"
+    if not np.isfinite(point.jacobian).all():
+        return "not finite"
+    return "step" if np.all(np.abs(point.residuals) <= xtol * point.terms) else None
+
+
+def _verdict(point: _Equations) -> str:
+    """Why no step helps."""
+    objective, x = point.objective, point.x
+    beside = _Equations(objective, x + objective.steps(x))  # a double root has no slope
+    terms = point.terms + np.abs(beside.residuals - point.residuals)
+    if np.all(np.abs(point.residuals) <= _ROUNDING * terms):
+        return "precision"
+    slopes = differentiate(lambda at: _Equations(objective, at).size, x, objective.steps(x))
+    is_flat = largest(slopes * objective.steps(x, 1.0)) <= _FLAT * point.size
+    return "no root" if is_flat else "stalled"

@@ -1,0 +1,255 @@
+"""Stochastic gradient descent on a loss plus a penalty."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+from scipy.sparse import issparse
+
+from latently._core.arrays import Array, Seed, generator
+from latently._core.checks import not_negative, one_of, whole_number
+from latently.optimize.convex_set import ConvexSet
+from latently.optimize.objective import Function, Objective
+from latently.optimize.result import Trail, largest
+from latently.optimize.updates import Adam, Momentum, Plateau, UpdateRule, minibatches, positive
+
+Batch = tuple[Any, ...]
+
+_MOST_STREAM_STEPS = 100_000  # unless `maxiter` says otherwise, since a stream may have no end
+_STEPS_A_STREAM_EPOCH = 100
+_WILD = 1e6  # a loss that has risen to this many times its first size has diverged
+_SCHEDULES: dict[str, Callable[[float], float]] = {
+    "constant": lambda age: 1.0,
+    "inverse": lambda age: 1 / (1 + age),
+    "sqrt": lambda age: 1 / math.sqrt(1 + age),
+    "exponential": lambda age: 0.5**age,
+}
+
+
+def sgd(
+    fun: Function,
+    x0: Any,
+    data: Any,
+    *,
+    jac: Any = None,
+    l2: float = 0.0,
+    l1: float = 0.0,
+    penalty: Callable[[Any], tuple[float, Any]] | None = None,
+    within: ConvexSet | None = None,
+    learning_rate: float | Callable[[int], float] = 0.01,
+    schedule: str = "constant",
+    decay_steps: float = 1.0,
+    momentum: float = 0.0,
+    nesterov: bool = False,
+    adam: bool | tuple[float, ...] = False,
+    average: bool | int = False,
+    batch_size: int = 32,
+    epochs: int = 100,
+    shuffle: bool = True,
+    maxiter: int | None = None,
+    tol: float | None = None,
+    n_iter_no_change: int = 5,
+    callback: Callable[..., Any] | None = None,
+    random_state: Seed = None,
+) -> OptimizeResult:
+    """Minimise mean loss + l2 |x|² / 2 + l1 |x|₁ + penalty(x), by one minibatch at a step.
+
+    Parameters
+    ----------
+    fun : callable
+        `fun(x, *batch)` is the mean loss on a minibatch.
+    x0 : array of any shape
+    data : array, tuple of arrays, or iterable
+        Arrays are cut into minibatches along their first axis. An iterator, which may be endless,
+        gives one minibatch at a time: an array, or a tuple of them.
+    jac : callable or True, optional
+        As for `newton`, with the arguments of `fun`.
+    l2, l1 : float
+        L1 is applied by soft thresholding, which gives exact zeros.
+    penalty : callable, optional
+        `penalty(x)` is (value, gradient).
+    within : ConvexSet, optional
+        Each step is projected on it.
+    learning_rate : float or callable
+        A callable takes the step's number, from 0.
+    schedule : {"constant", "inverse", "sqrt", "exponential"}
+        With a = steps / `decay_steps`, the rate is divided by 1, 1 + a, √(1 + a) or 2ᵃ.
+    momentum : float
+    nesterov : bool
+    adam : bool or (beta_1, beta_2, epsilon)
+    average : bool or int
+        Return the mean of the iterates: of all, or of those after this many steps.
+    batch_size, epochs, shuffle
+        For arrays.
+    maxiter : int, optional
+        The most steps. For a stream it is 100,000 by default.
+    tol, n_iter_no_change
+        Stop after this many epochs that lower the mean loss by less than `tol`. A stream's epoch
+        is 100 steps. Without `tol`, every step is taken.
+    callback : callable, optional
+    random_state : int or Generator, optional
+
+    Returns
+    -------
+    scipy.optimize.OptimizeResult
+        `fun` is on all the rows, or on a stream's last minibatch. `path` holds the iterates, not
+        their means, and `fun_path` the objective on each one's minibatch.
+
+    Examples
+    --------
+    >>> import numpy as np, latently as lt
+    >>> def loss(centre, values):
+    ...     return np.mean((values - centre) ** 2) / 2, centre - values.mean()
+    >>> options = {"learning_rate": 1.0, "schedule": "inverse", "batch_size": 1, "epochs": 1}
+    >>> print(lt.optimize.sgd(loss, 0.0, np.arange(11.0), jac=True, **options).x.round(9))
+    5.0
+    """
+    objective = Objective(fun, x0, (), jac)
+    total = _Penalised(objective, not_negative("l2", l2), not_negative("l1", l1), penalty, within)
+    rng = generator(random_state) if shuffle else None
+    source = _Source.of(data, whole_number("batch_size", batch_size), epochs, rng)
+    if adam and momentum:
+        raise ValueError("Adam has its own momentum: give adam=(beta_1, beta_2), not momentum.")
+    x = total.project(objective.start.copy())
+    rule = Adam(x, *(() if adam is True else adam)) if adam else Momentum(x, momentum, nesterov)
+    run = _Run(total, rule, _rates(learning_rate, schedule, decay_steps), _first_averaged(average))
+    plateau = Plateau(None if tol is None else not_negative("tol", tol))
+    most = source.most_steps if maxiter is None else whole_number("maxiter", maxiter)
+    trail = Trail(objective.shape, callback)
+    with np.errstate(all="ignore"):  # divergence is reported
+        reason = run.walk(
+            source, trail, plateau, whole_number("n_iter_no_change", n_iter_no_change), most
+        )
+        if (
+            reason == "finished"
+            and source.rows is None
+            and maxiter is None
+            and rule.n_steps == most
+        ):
+            reason = "maxiter"
+        value, gradient = total.at(run.estimate, source.rows or run.batch)
+    first = trail.values[0]
+    if reason != "not finite" and not value - first <= _WILD * (abs(first) or np.inf):
+        reason = "diverged"
+    x_best, jac_best = objective.unflatten(run.estimate), objective.unflatten(gradient)
+    return trail.result(reason, x=x_best, fun=value, jac=jac_best, **objective.counts)
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Minibatches, with the arrays that they are cut from unless they are a stream."""
+
+    batches: Iterator[Batch]
+    steps_an_epoch: int
+    most_steps: float
+    rows: Batch | None
+
+    @classmethod
+    def of(cls, data: Any, size: int, epochs: int, rng: np.random.Generator | None) -> "_Source":
+        if not (isinstance(data, tuple | list) or hasattr(data, "shape")):
+            batches = (batch if isinstance(batch, tuple) else (batch,) for batch in data)
+            return cls(batches, _STEPS_A_STREAM_EPOCH, _MOST_STREAM_STEPS, None)
+        parts = data if isinstance(data, tuple) else (data,)
+        arrays = tuple(p.tocsr() if issparse(p) else np.atleast_1d(np.asarray(p)) for p in parts)
+        lengths = [array.shape[0] for array in arrays]
+        if len(set(lengths)) != 1 or not lengths[0]:
+            raise ValueError(f"The arrays in data need the same rows, and some; got {lengths}.")
+        rows, passes = np.arange(lengths[0]), range(whole_number("epochs", epochs))
+        cuts = itertools.chain.from_iterable(minibatches(rows, size, rng) for _ in passes)
+        batches = (tuple(array[cut] for array in arrays) for cut in cuts)
+        return cls(batches, -(-len(rows) // size), math.inf, arrays)
+
+
+@dataclass(frozen=True)
+class _Penalised:
+    objective: Objective
+    l2: float
+    l1: float
+    penalty: Callable[[Any], tuple[float, Any]] | None
+    within: ConvexSet | None
+
+    def at(self, x: Array, batch: Batch) -> tuple[float, Array]:
+        """The objective on a minibatch, and the gradient of all of it but L1."""
+        self.objective.args = batch
+        point = self.objective.at(x)
+        value, gradient = point.value, point.gradient
+        if self.l2:
+            value, gradient = value + self.l2 / 2 * float(x @ x), gradient + self.l2 * x
+        if self.penalty is not None:
+            cost, slopes = self.penalty(self.objective.unflatten(x))
+            value, gradient = value + float(cost), gradient + np.ravel(slopes)
+        return value + (self.l1 and self.l1 * float(np.abs(x).sum())), gradient
+
+    def project(self, x: Array) -> Array:
+        if self.within is not None and np.isfinite(x).all():
+            x[:] = self.within.project(x.reshape(self.objective.shape)).ravel()
+        return x
+
+
+class _Run:
+    def __init__(
+        self, total: _Penalised, rule: UpdateRule, rates: Callable[[int], float], skipped: float
+    ) -> None:
+        self._total, self._rule, self._rates, self._skipped = total, rule, rates, skipped
+        self.estimate = rule.x
+        self.batch: Batch = ()
+
+    def walk(
+        self, source: _Source, trail: Trail, plateau: Plateau, patience: int, most: float
+    ) -> str:
+        """Take steps, and say why they ended."""
+        reason, length = None, source.steps_an_epoch
+        for self.batch in source.batches:
+            value, gradient = self._visit(trail)
+            if not (math.isfinite(value) and math.isfinite(trail.residuals[-1])):
+                return (
+                    "diverged" if largest(self._rule.x) > 1e30 or value == np.inf else "not finite"
+                )
+            if trail.is_interrupted:
+                return "callback"
+            self._step(gradient)
+            is_end = self._rule.n_steps % length == 0
+            if is_end and plateau.note(math.fsum(trail.values[-length:]) / length) >= patience:
+                reason = "plateau"
+            if reason or self._rule.n_steps >= most:
+                break
+        if not trail.values:
+            raise ValueError("data gave no minibatch.")
+        self._visit(trail)
+        return reason or ("finished" if plateau.tol is None else "maxiter")
+
+    def _visit(self, trail: Trail) -> tuple[float, Array]:
+        value, gradient = self._total.at(self._rule.x, self.batch)
+        trail.visit(self._rule.x, value, largest(gradient))
+        return value, gradient
+
+    def _step(self, gradient: Array) -> None:
+        rule, x = self._rule, self._rule.x
+        rate = self._rates(rule.n_steps)
+        rule.step(gradient, rate)
+        if self._total.l1:
+            threshold = self._total.l1 * rule.reach(rate)
+            x -= np.clip(x, -threshold, threshold)
+        self._total.project(x)
+        if (count := rule.n_steps - self._skipped) > 0:
+            self.estimate = self.estimate + (x - self.estimate) / count
+
+
+def _rates(learning_rate: Any, schedule: str, decay_steps: float) -> Callable[[int], float]:
+    decay = _SCHEDULES[one_of("schedule", schedule, _SCHEDULES)]
+    steps = positive("decay_steps", decay_steps)
+    if callable(learning_rate):
+        return lambda step: not_negative("learning_rate", learning_rate(step)) * decay(step / steps)
+    first = positive("learning_rate", learning_rate)
+    return lambda step: first * decay(step / steps)
+
+
+def _first_averaged(average: bool | int) -> float:
+    """The steps that the mean leaves out."""
+    if isinstance(average, bool | np.bool_):
+        return 0 if average else math.inf
+    return whole_number("average", average, 0)
