@@ -9,6 +9,7 @@ import numpy as np
 
 from latently._core import simd
 from latently._core.arrays import Array
+from latently._core.cells import Cells, read_only
 from latently._core.devices import as_float64, is_on_device, namespace, to_host
 from latently._core.jit import compiled, inlined
 from latently._core.moments import Moments
@@ -98,27 +99,14 @@ def sums_about(
     """Σ w (row − centre) and Σ w (row − centre)(row − centre)', for the rows of `X` and `y`."""
     size, y = len(centre), np.empty((len(X), 0)) if y is None else np.ascontiguousarray(y)
     width = padded(size)
-    loop, x = (_sum_columns, X.T) if is_by_column(X) else (_sum_rows, np.ascontiguousarray(X))
     roots = NO_WEIGHTS if weights is None else np.sqrt(weights)
     # An odd number of vectors to a row spreads the tile over the cache.
     buffers = _aligned_zeros((_TILE_ROWS + width + 2, width | LANES))
     tile, sums, centres = buffers[:_TILE_ROWS], buffers[_TILE_ROWS:-1], buffers[-1, :width]
     centres[:size] = centre
-    loop(read_only(x), read_only(y), roots, centres, tile, sums)
+    _sum_tiles(Cells.of(X), read_only(y), roots, centres, tile, sums)
     _mirror(sums, size)
     return sums[width, :size], sums[:size, :size]
-
-
-def is_by_column(X: Array) -> bool:
-    """Whether the cells of a column lie together, as in a frame."""
-    return X.strides[0] < X.strides[1] and X.shape[1] > 1
-
-
-def read_only(values: Array) -> Array:
-    """A view for which one compiled version serves, whether or not the data can be written."""
-    view = values.view()
-    view.flags.writeable = False
-    return view
 
 
 def _aligned_zeros(shape: tuple[int, int]) -> Array:
@@ -137,31 +125,26 @@ def _mirror(sums: Array, size: int) -> None:
 
 
 @compiled
-def _sum_rows(x: Array, y: Array, roots: Array, centre: Array, tile: Array, sums: Array) -> None:
-    n_rows, n_columns = x.shape
+def _sum_tiles(x: Cells, y: Array, roots: Array, centre: Array, tile: Array, sums: Array) -> None:
+    cells, n_rows, n_columns, row_step, column_step = x
     for start in range(0, n_rows, len(tile)):
         length = min(len(tile), n_rows - start)
-        for r in range(length):
-            row, out = x[start + r], tile[r]
-            for j in range(n_columns):
-                out[j] = row[j]
-        _add_tile(n_columns, start, length, y, roots, centre, tile, sums)
-
-
-@compiled
-def _sum_columns(x: Array, y: Array, roots: Array, centre: Array, tile: Array, sums: Array) -> None:
-    n_columns, n_rows = x.shape
-    for start in range(0, n_rows, len(tile)):
-        length = min(len(tile), n_rows - start)
-        for j in range(n_columns):
+        if column_step == 1:
             for r in range(length):
-                tile[r, j] = x[j, np.uintp(start + r)]
-        _add_tile(n_columns, start, length, y, roots, centre, tile, sums)
+                first, out = np.uintp((start + r) * row_step), tile[r]
+                for j in range(np.uintp(n_columns)):
+                    out[j] = cells[first + j]
+        else:
+            for j in range(n_columns):
+                first = np.uintp(j * column_step + start)
+                for r in range(np.uintp(length)):
+                    tile[r, j] = cells[first + r]
+        _add_tile(x, start, length, y, roots, centre, tile, sums)
 
 
 @inlined
 def _add_tile(
-    n_columns: int,
+    x: Cells,
     start: int,
     length: int,
     y: Array,
@@ -171,7 +154,11 @@ def _add_tile(
     sums: Array,
 ) -> None:
     """Add the lower triangle of the tile's products to `sums`, and its sums to the last row."""
+    cells, _, n_columns, row_step, column_step = x
     width, size = len(centre), n_columns + y.shape[1]
+    # The next tile is fetched a little at a time, while this one is multiplied.
+    ahead, step = (start + length) * row_step, column_step if column_step > 1 else length
+    last = ahead + (n_columns - 1) * step
     for j in range(n_columns, size):
         for r in range(length):
             tile[r, j] = y[start + r, j - n_columns]
@@ -189,11 +176,13 @@ def _add_tile(
             s2, s3 = simd.load(sums, (i + 2, j)), simd.load(sums, (i + 3, j))
             u = np.uintp(i)
             for r in range(length):
-                cells, row = simd.load(tile, (r, j)), tile[r]
-                s0 += cells * row[u]
-                s1 += cells * row[u + np.uintp(1)]
-                s2 += cells * row[u + np.uintp(2)]
-                s3 += cells * row[u + np.uintp(3)]
+                vector, row = simd.load(tile, (r, j)), tile[r]
+                simd.prefetch(cells, ahead + r)
+                s0 += vector * row[u]
+                s1 += vector * row[u + np.uintp(1)]
+                s2 += vector * row[u + np.uintp(2)]
+                s3 += vector * row[u + np.uintp(3)]
+            ahead = min(ahead + step, last)
             simd.store(sums, (i, j), s0)
             simd.store(sums, (i + 1, j), s1)
             simd.store(sums, (i + 2, j), s2)

@@ -50,8 +50,9 @@ class SupervisedEstimator(TableEstimator):
         """The rows with their targets, and the fitted attributes that describe the target."""
         columns = self._columns(X)
         targets, fitted = self._find_targets(columns, y)
-        taken = columns.find(y, "y") if isinstance(y, str) else ()
-        names = tuple(name for name in self._modelled_columns(columns) if name not in taken)
+        names = self._modelled_columns(columns)
+        if isinstance(y, str):
+            names = tuple(name for name in names if name != y)
         if not names:
             raise ValueError("No column is left to predict the target from.")
         table = self._read(self._learn_schema(columns, names), columns, sample_weight, scan=scan)
@@ -102,7 +103,8 @@ class SupervisedEstimator(TableEstimator):
         types: dict[Hashable, ColumnType] = dict.fromkeys(names, "numeric")
         if columns.matrix is None:
             unsaid = [name for name in names if name not in labelled and name not in measured]
-            labelled += [name for name in unsaid if _holds_labels(name, columns)]
+            if not columns.is_float_frame:
+                labelled += [name for name in unsaid if _holds_labels(name, columns)]
             refuse_named_ids(columns, (name for name in unsaid if name not in labelled))
         types |= {name: "categorical" for name in labelled if name in types}
         return Schema.learn(columns, types, {})

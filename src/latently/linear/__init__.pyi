@@ -3,7 +3,9 @@ from .basis import GaussianBasis as GaussianBasis
 from .basis import SigmoidBasis as SigmoidBasis
 from .bayesian_logistic import BayesianLogisticRegression as BayesianLogisticRegression
 from .bayesian_ridge import BayesianRidge as BayesianRidge
+from .comparison import compare_models as compare_models
 from .least_squares import LinearRegression as LinearRegression
 from .logistic import LogisticRegression as LogisticRegression
 from .logistic_base import SeparationWarning as SeparationWarning
 from .ridge import Ridge as Ridge
+from .tradeoff import bias_variance as bias_variance

@@ -26,7 +26,7 @@ class LinearModel(SupervisedEstimator):
     fit_intercept: bool
     coef_: Array
     intercept_: Any
-    feature_means_: Array
+    centre_: Array  # the features' means
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -45,9 +45,9 @@ class LinearModel(SupervisedEstimator):
         return design if design.width == self.coef_.shape[-1] else Design(self._schema, True)
 
     @property
-    def _centre(self) -> Array:
+    def _origin(self) -> Array:
         """The features at which the score is independent of the coefficients."""
-        return self.feature_means_ if self.fit_intercept else np.zeros_like(self.feature_means_)
+        return self.centre_ if self.fit_intercept else np.zeros_like(self.centre_)
 
     def _over_features(
         self,
@@ -63,7 +63,7 @@ class LinearModel(SupervisedEstimator):
         """
         table, design = self._read_new(X, scan=False), self._design
         is_lenient = getattr(self, "handle_unknown", None) == "missing"
-        usual, faults = self.feature_means_ if is_lenient else None, []
+        usual, faults = self.centre_ if is_lenient else None, []
 
         def of_block(block: Block) -> Any:
             features = design.expand(block.X, usual)

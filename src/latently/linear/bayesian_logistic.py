@@ -11,7 +11,6 @@ from scipy.optimize import minimize_scalar
 
 from latently._core.arrays import Array
 from latently._core.devices import beside, to_host
-from latently._core.table import Table
 from latently.linear.base import Names, intervals
 from latently.linear.laplace import Laplace, expected_log_odds, expected_log_proba, inverse_root
 from latently.linear.logistic_base import LogisticModel
@@ -84,11 +83,9 @@ class BayesianLogisticRegression(LogisticModel):
         # The least that may be tried, so that the coordinates suit any that is.
         return 1e-300 if self.C == "evidence" else super()._penalty()
 
-    def _find_mode(
-        self, search: Search, loss: Loss, survey: Survey, sample: Table | None
-    ) -> tuple[Loss, Mode]:
+    def _find_mode(self, search: Search, loss: Loss, survey: Survey) -> tuple[Loss, Mode]:
         if self.C != "evidence":
-            return super()._find_mode(search, loss, survey, sample)
+            return super()._find_mode(search, loss, survey)
         return _best_prior(search, loss, survey)
 
     def _posterior(self, laplace: Laplace, loss: Loss, mode: Mode) -> dict[str, Any]:
@@ -102,7 +99,7 @@ class BayesianLogisticRegression(LogisticModel):
         self._require_fit()
         laplace, centre, ways = (
             Laplace(**self.laplace_),
-            self._centre,
+            self._origin,
             contrasts(len(self.classes_)),
         )
         coef, levels = self.coef_.T, self.intercept_ + self.coef_ @ centre

@@ -2,20 +2,28 @@
 
 import math
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.linalg
+from sklearn.base import clone
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, Seed
 from latently._core.checks import fits_in_memory, not_negative, whole_number
+from latently._core.design import Design
 from latently._core.errors import ConvergenceWarning
 from latently._core.progress import progress
+from latently._core.workers import Workers
+from latently.inference.chains import N_CHAINS, N_DRAWS, Schedule
+from latently.inference.posterior import Posterior
 from latently.linear.base import Names, intervals, listed
-from latently.linear.evidence import Beliefs, Evidence, Optimum, condition, own_priors, shared_prior
+from latently.linear.evidence import Beliefs, Evidence, Optimum, shared_prior
 from latently.linear.factors import System, spectrum, square
 from latently.linear.regression import Fitted, LinearRegressor
+from latently.linear.relevance import condition, own_priors
 from latently.linear.root import Root
+from latently.linear.sampling import Problem, draw_outputs, simulate
 from latently.linear.spread import Spread
 
 _LEAST_RESIDUAL = 1e-280
@@ -32,7 +40,8 @@ class BayesianRidge(LinearRegressor):
     ----------
     ard : bool
         Give each feature its own prior precision. That drops the needless ones, and makes the fit
-        independent of the columns' units. A sweep over them costs O(d³).
+        independent of the columns' units. A sweep over them costs O(d³). With as many features as
+        rows, each must also overcome prior odds of 1 to d, or the fit would claim to be exact.
     noise_variance, prior_variance : float, optional
         1/alpha and 1/lambda, which are held if given.
     alpha_1, alpha_2, lambda_1, lambda_2 : float
@@ -114,6 +123,47 @@ class BayesianRidge(LinearRegressor):
         spread = Spread(**self.spread_)
         return mean, self._predict_spread(X, spread, self.noise_variance_, include_noise)
 
+    def sample_posterior(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        n_draws: int = N_DRAWS,
+        n_chains: int = N_CHAINS,
+        n_warmup: int | None = None,
+        thin: int = 1,
+        random_state: Seed = None,
+    ) -> Posterior:
+        """Draw "coef", "intercept", "noise_variance" and "lambda" together. No fit is needed.
+
+        Unlike `fit`, this carries the uncertainty of the precisions. Their Gamma priors are those
+        of the settings, or else weak and scaled to the data. `sample_predictive` takes new rows.
+
+        Parameters
+        ----------
+        n_draws, n_chains, n_warmup, thin, random_state
+            As in `gibbs`.
+        """
+        schedule = Schedule.of(self, n_draws, n_chains, n_warmup, thin, random_state)
+        self._check_settings()
+        table, fitted = self._read_training(X, y, sample_weight, scan=False)
+        design, template = Design(table.schema), clone(self)
+        fits_in_memory(4 * n_draws * n_chains * design.width, "The draws", "Ask for fewer.")
+        with Workers(self.n_jobs) as workers:
+            root = self._summarise(table, design, workers)
+        system = root.system(design.width, bool(self.fit_intercept))
+        problem = Problem.of(system, self.ard)
+        evidences = self._evidence(root, system, problem.residuals)
+        draws = draw_outputs(problem, evidences, schedule, root if self.fit_intercept else None)
+        outputs = (fitted["target_names_"],) * len(fitted["target_shape_"])
+        if not outputs:
+            draws = {name: values[:, :, 0] for name, values in draws.items()}
+        by_feature = ("coef", "lambda") if self.ard else ("coef",)
+        labels = dict.fromkeys(draws, outputs) | dict.fromkeys(by_feature, (*outputs, design.names))
+        template._publish(table.schema, fitted | {"centre_": root.mean[: design.width]})
+        return Posterior(draws, labels=labels, simulate=partial(simulate, template)).checked()
+
     @property
     def sigma_(self) -> Array:
         """The posterior covariance of the coefficients."""
@@ -125,7 +175,7 @@ class BayesianRidge(LinearRegressor):
     @property
     def covariance_(self) -> Array:
         """The posterior covariance of the intercept, first, and the coefficients."""
-        sigma, shift = self.sigma_, np.vstack([-self._centre, np.eye(self.coef_.shape[-1])])
+        sigma, shift = self.sigma_, np.vstack([-self._origin, np.eye(self.coef_.shape[-1])])
         joint = shift @ sigma @ shift.T
         joint[..., 0, 0] = np.square(self.intercept_std_)
         return joint
@@ -133,12 +183,8 @@ class BayesianRidge(LinearRegressor):
     def _check_settings(self) -> None:
         whole_number("max_iter", self.max_iter)
         not_negative("tol", self.tol)
-        if self.ard and (self._beliefs().prior or self.lambda_1 or self.lambda_2):
-            raise ValueError(
-                "With ard, each feature's prior is learned: leave prior_variance, lambda_1 and "
-                "lambda_2 unset."
-            )
-        self._beliefs()
+        if self._beliefs().prior and self.ard:
+            raise ValueError("With ard, each feature's prior is learned: unset prior_variance.")
 
     def _beliefs(self) -> Beliefs:
         held = [
@@ -199,6 +245,8 @@ class BayesianRidge(LinearRegressor):
         return optima, parts.solve(ratios), Spread(parts.vectors, variances, outside)
 
     def _with_ard(self, root: Root, system: System) -> tuple[list[Optimum], Array, Spread]:
+        if self.lambda_1 or self.lambda_2:
+            raise ValueError("With ard, lambda_1 and lambda_2 serve sample_posterior only.")
         live, size = system.live, system.n_features
         fits_in_memory(8 * len(live) ** 2, "A prior for each feature", "Use ard=False.")
         A, Z, residuals = square(*system.split(live))

@@ -9,15 +9,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import blas, lapack
 
 from latently._core.arrays import Array
-from latently._core.progress import Report
-from latently.linear.factors import triangle
 
 _REACH = math.log(1e10)  # how far beyond the squared singular values the ratio is sought
 _FINE_STEPS = 64
-_PRUNED = 1e8  # a prior this much more precise than the data holds its coefficient at zero
 
 
 class Beliefs(NamedTuple):
@@ -28,7 +24,7 @@ class Beliefs(NamedTuple):
     noise_shape: float
     noise_rate: float
     prior_shape: float
-    prior_rate: float
+    prior_rate: Any  # in sampling, perhaps one for each feature
 
 
 class Evidence(NamedTuple):
@@ -128,68 +124,3 @@ def _grid(evidence: Evidence, squares: Array, energies: Array) -> Array:
     if beliefs.prior is not None:
         ends += [math.log(beliefs.prior) + whole + shift for shift in (quiet, 0.0)]
     return np.arange(max(min(ends) - _REACH, -700), min(max(ends) + _REACH, 700), 0.5)
-
-
-class Conditional(NamedTuple):
-    """The posterior under given ratios. Its covariance is root @ root.T / noise precision."""
-
-    mean: Array
-    root: Array
-    misfit: float
-    log_volume: float
-
-
-def condition(A: Array, z: Array, ratios: Array) -> Conditional:
-    """The posterior of b in z = A b + noise, where the priors act as further rows."""
-    size = len(ratios)
-    rows = np.zeros((len(A) + size + 1, size + 1))
-    rows[: len(A), :size], rows[: len(A), size] = A, z
-    rows[len(A) : -1, :size] = np.diag(np.sqrt(ratios))
-    upper = triangle(rows)
-    root = lapack.dtrtri(upper[:size, :size])[0] if size else np.empty((0, 0))
-    log_volume = np.log(upper.diagonal()[:size] ** 2 / ratios).sum()
-    return Conditional(root @ upper[:size, size], root, upper[size, size] ** 2, log_volume)
-
-
-def own_priors(
-    evidence: Evidence, A: Array, z: Array, max_iter: int, tol: float, report: Report
-) -> Optimum:
-    """A ratio for each of A's columns, which have unit length. It is infinite for a needless one.
-
-    Each ratio in turn moves to its exact best given the others, so the evidence never falls.
-    """
-    ratios, is_pruned = np.full(A.shape[1], 1 / max(evidence.count, 1)), np.zeros(A.shape[1], bool)
-    last, n_iter, converged = -np.inf, 0, False
-    while n_iter < max_iter and not converged:
-        posterior = condition(A, z, ratios)
-        noise = evidence.noise_precision(posterior.misfit)
-        value = evidence.log(noise, posterior.misfit, posterior.log_volume)
-        report(value)
-        _sweep(posterior, noise, ratios, is_pruned)
-        last, n_iter, converged = value, n_iter + 1, value - last <= tol
-    posterior = condition(A[:, ~is_pruned], z, ratios[~is_pruned])
-    noise = evidence.noise_precision(posterior.misfit)
-    value = evidence.log(noise, posterior.misfit, posterior.log_volume)
-    return Optimum(noise, np.where(is_pruned, np.inf, ratios), value, n_iter, converged)
-
-
-def _sweep(posterior: Conditional, noise: float, ratios: Array, is_pruned: Array) -> None:
-    """Update each ratio, and the posterior with it by a change of rank one."""
-    mean, covariance = posterior.mean, np.asfortranarray(posterior.root @ posterior.root.T)
-    for j in range(len(ratios)):
-        variance = covariance[j, j]
-        # What the data says of this coefficient, with its own prior taken away.
-        precision = 1 / variance - ratios[j]
-        if not precision > 1e-12 * ratios[j]:
-            continue
-        excess = noise * (mean[j] / variance) ** 2 / precision - 1
-        was_pruned, is_pruned[j] = is_pruned[j], excess <= 1 / _PRUNED
-        if was_pruned and is_pruned[j]:
-            continue
-        ratios[j] = precision / max(excess, 1 / _PRUNED)
-        change, column = (
-            (1 / (precision + ratios[j]) - variance) / variance,
-            covariance[:, j].copy(),
-        )
-        mean += change * mean[j] / variance * column
-        blas.dger(change / variance, column, column, a=covariance, overwrite_a=True)

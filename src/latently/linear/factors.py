@@ -102,16 +102,6 @@ def cholesky(matrix: Array, *, equilibrate: bool = True) -> tuple[Array, float]:
     return upper, 1 / reciprocal if reciprocal > 1e-300 else np.inf
 
 
-def semidefinite_root(matrix: Array) -> Array:
-    """Rows R with R'R = matrix, one for each direction that is more than rounding."""
-    scales = np.sqrt(np.maximum(matrix.diagonal(), 0.0))
-    if len(scales) < 2:
-        return np.diag(scales)
-    safe = np.where(scales > 0, scales, 1.0)
-    upper, order, rank, _ = lapack.dpstrf(matrix / safe / safe[:, None])
-    return np.triu(upper[:rank])[:, np.argsort(order)] * scales
-
-
 def whiten(system: System) -> Whitening:
     """The least-squares solution, whatever the features' units and rank."""
     live = system.live

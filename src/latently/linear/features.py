@@ -7,10 +7,12 @@ import numpy as np
 import scipy.sparse
 
 from latently._core.arrays import Array
+from latently._core.cells import read_only
 from latently._core.design import Design
-from latently._core.devices import namespace, to_host
+from latently._core.devices import namespace
 from latently._core.moments import Moments
-from latently._core.scatter import block_moments, centred_rows, read_only
+from latently._core.roots import column_squares
+from latently._core.scatter import block_moments, centred_rows
 from latently._core.table import Block, Table
 from latently.linear.sparse_loops import add_products, add_squares
 
@@ -24,6 +26,8 @@ def feature_blocks(
     rows: Any = getattr(table, "values", None)
     if stay_sparse and scipy.sparse.issparse(rows):
         cells = max(cells, 16 * design.width) * len(table) * design.width // max(rows.nnz, 1)
+        if cells >= 2 * len(table) * design.width:
+            return [Block(rows, table.weights, slice(0, len(table)), table.targets)]
     return table.views(design.width - len(table.schema.names), cells)
 
 
@@ -75,8 +79,7 @@ def column_moments(X: Any, weights: Any = None) -> Moments:
             mean, squares = _sparse_spreads(X, weights)
         else:
             mean, rows = centred_rows(X, weights)
-            rows *= rows
-            squares = to_host(namespace(rows).sum(rows, axis=0))
+            squares = column_squares(rows)
     return Moments(np.full((1, len(mean)), total), mean[None], squares[None])
 
 

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Hashable, Sequence
+from functools import cache, partial
 from numbers import Real
 from typing import Any, Self
 
@@ -10,22 +11,18 @@ import numpy as np
 import scipy.sparse
 
 from latently._core.arrays import Array
-from latently._core.checks import fits_in_memory, not_negative, whole_number
+from latently._core.checks import not_negative, whole_number
 from latently._core.design import Design
 from latently._core.devices import beside, is_on_device, namespace, to_host
 from latently._core.errors import ConvergenceWarning, listing
 from latently._core.progress import progress
 from latently._core.supervised import Classifier
-from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.linear.base import LinearModel
 from latently.linear.laplace import Laplace, inverse_root
 from latently.linear.logistic_loss import Loss, contrasts
-from latently.linear.logistic_mode import FEW_TERMS, Mode, Search, in_memory
-from latently.linear.logistic_survey import Survey, by_column, census, in_basis, jointly, sample_of
-
-_MOST_RELATED = 300  # features whose scatter matrix is worth its cost as a guide
-_SMALL_CELLS = 2**19
+from latently.linear.logistic_mode import Mode, Search
+from latently.linear.logistic_survey import Survey, Surveyor, class_counts
 
 
 class SeparationWarning(ConvergenceWarning):
@@ -46,49 +43,26 @@ class LogisticModel(Classifier, LinearModel):
         penalty, tol = self._penalty(), not_negative("tol", self.tol)
         max_iter = whole_number("max_iter", self.max_iter)
         table, fitted = self._read_training(X, y, sample_weight, scan=False)
-        table, count = self._weigh_classes(table, fitted["classes_"]), len(fitted["classes_"])
-        design = Design(table.schema, bool(self.fit_intercept) and not penalty)
+        table, classes = self._weigh_classes(table, fitted["classes_"]), fitted["classes_"].tolist()
+        has_intercept, scan = bool(self.fit_intercept), cache(partial(self._scan, table))
+        design = Design(table.schema, has_intercept and not penalty)
+        needs_hessian = self._needs_hessian(design.width * (len(classes) - 1), penalty)
         with Workers(self.n_jobs) as workers, progress("logistic", self.verbose, "loss") as report:
-            counts, means = census(table, design, count, workers)
-            if not np.abs(means).max(initial=0.0) < 1e100:
-                self._scan(table)
+            counts = class_counts(table, len(classes), workers)
             if np.count_nonzero(counts) < 2:
-                only = fitted["classes_"].tolist()[int(np.argmax(counts))]
+                only = classes[int(np.argmax(counts))]
                 raise ValueError(f"The rows hold only one class, {only!r}, and two are needed.")
-            needs_hessian = self._needs_hessian(design.width * (count - 1), penalty)
+            surveyor = Surveyor(table, design, has_intercept, penalty, workers, scan)
+            survey = surveyor.survey(len(classes) - 1, needs_hessian, scipy.sparse.issparse(X))
+            loss = Loss(
+                table, survey.coordinates, len(classes), has_intercept, penalty, workers, scan
+            )
             search = Search(counts, tol, max_iter, needs_hessian, report)
-            loss, survey, sample = self._pose(table, design, means, search, workers, X)
-            loss, mode = self._find_mode(search, loss, survey, sample)
-        fitted |= self._describe(loss, survey, mode, search) | {"feature_means_": means}
+            loss, mode = self._find_mode(search, loss.prepared(), survey)
+        fitted |= self._describe(loss, survey, mode, search)
         self._warn(mode, survey, design)
         self._publish(table.schema, fitted)
         return self
-
-    def _pose(
-        self, table: Table, design: Design, means: Array, search: Search, workers: Workers, X: Any
-    ) -> tuple[Loss, Survey, Table | None]:
-        """The loss in coordinates that suit it, and a sample of the rows if they are many."""
-        width, count, penalty = design.width, len(search.counts), self._penalty()
-        has_intercept, is_wide = bool(self.fit_intercept), len(table) <= width
-        centre, sample, survey = means * has_intercept, None, None
-        most_related = FEW_TERMS if scipy.sparse.issparse(X) else _MOST_RELATED
-        if not search.needs_hessian and (width > most_related or (is_wide and width > FEW_TERMS)):
-            survey = by_column(table, design, centre, workers)
-        else:
-            n_terms = (min(width, len(table)) + 1) * count
-            needed = 3 * (workers.count + 1) * n_terms**2 * search.needs_hessian
-            needed += 4 * len(table) * width * is_wide
-            fits_in_memory(needed, "The Hessian", "LogisticRegression can do without one.")
-            sample = sample_of(table, (width + 1) * (count - 1))
-            if not is_wide:
-                survey = jointly(sample or table, design, centre, penalty, workers)
-            survey = survey or in_basis(table, design, has_intercept, penalty, workers)
-        loss = Loss(table, survey.coordinates, count, has_intercept, penalty, workers)
-        has_basis = survey.coordinates.basis is not None
-        is_small = sample is None and len(table) * width <= _SMALL_CELLS
-        if (is_small or (is_wide and has_basis)) and survey.coordinates.size:
-            loss = in_memory(loss)
-        return loss, survey, sample
 
     def _describe(self, loss: Loss, survey: Survey, mode: Mode, search: Search) -> dict[str, Any]:
         """The fitted attributes."""
@@ -98,6 +72,7 @@ class LogisticModel(Classifier, LinearModel):
         fitted = {
             "coef_": coef,
             "intercept_": ways @ mode.theta[:, 0] - coef @ centre,
+            "centre_": survey.means,
             "log_likelihood_": -float(value),
             "n_iter_": mode.n_iter,
             "converged_": mode.converged,
@@ -144,10 +119,8 @@ class LogisticModel(Classifier, LinearModel):
     def _needs_hessian(self, n_terms: int, penalty: float) -> bool:
         return True
 
-    def _find_mode(
-        self, search: Search, loss: Loss, survey: Survey, sample: Table | None
-    ) -> tuple[Loss, Mode]:
-        return loss, search.run(loss, survey.scatter, sample)
+    def _find_mode(self, search: Search, loss: Loss, survey: Survey) -> tuple[Loss, Mode]:
+        return loss, search.run(loss, survey.scatter, survey.sample)
 
     def _posterior(self, laplace: Laplace, loss: Loss, mode: Mode) -> dict[str, Any]:
         return {}

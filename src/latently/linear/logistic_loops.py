@@ -1,7 +1,7 @@
 """Compiled passes for logistic regression. For two classes, a row is read once for all its terms.
 
 In the loops `r` is a row, `j` a column and `k` a class. `work` has a column for each row of a
-tile, and rows for the score and then the error, the class, the weight, and the curvature.
+tile, and rows for the score and then the error, the class, and the weight.
 """
 
 from typing import Any
@@ -11,12 +11,13 @@ import scipy.sparse
 
 from latently._core import simd
 from latently._core.arrays import Array
+from latently._core.cells import Cells, read_only
 from latently._core.jit import compiled, inlined
-from latently._core.scatter import NO_WEIGHTS, is_by_column, read_only
+from latently._core.scatter import NO_WEIGHTS
 from latently._core.simd import LANES, padded
 
 _TILE_CELLS = 2**11  # that stay in the nearest cache from the scores to the gradient
-_COLUMN_TILE_ROWS = 256
+_COLUMN_TILE_ROWS = 128
 
 
 def binary_pass(
@@ -31,18 +32,15 @@ def binary_pass(
     rows = read_only(codes), NO_WEIGHTS if weights is None else weights
     if scipy.sparse.issparse(X):
         cells = X.indptr, X.indices, read_only(X.data)
-        work, level = np.empty((4, 64)), level - centre @ coef
+        work, level = np.empty((3, 64)), level - centre @ coef
         loss = _sparse_pass(*cells, *rows, level, coef, work, slopes, curvatures)
         slopes[1:] -= slopes[0] * centre
-    elif is_by_column(X):
-        x, work = read_only(X.T), np.empty((4, _COLUMN_TILE_ROWS))
-        loss = _column_pass(x, centre, *rows, level, coef, work, slopes, curvatures)
     else:
-        x, work = (
-            read_only(np.ascontiguousarray(X)),
-            np.empty((4, padded(_TILE_CELLS // n_columns + 1))),
-        )
-        loss = _row_pass(x, centre, *rows, level, coef, work, slopes, curvatures)
+        x = Cells.of(X)
+        by_row = x.column_step == 1
+        work = np.empty((3, padded(_TILE_CELLS // n_columns + 1) if by_row else _COLUMN_TILE_ROWS))
+        loop = _row_pass if by_row else _column_pass
+        loss = loop(x, centre, *rows, level, coef, work, slopes, curvatures)
     return loss, slopes, curvatures
 
 
@@ -51,6 +49,13 @@ def multinomial_pass(scores: Array, codes: Array, weights: Array | None) -> tupl
     errors, rows = np.empty_like(scores), np.zeros((2, padded(len(codes))))
     rows[0, : len(codes)], rows[1, : len(codes)] = codes, 1.0 if weights is None else weights
     return _softmax(scores, rows, errors), errors
+
+
+@inlined
+def _fetch(cells: Array, first: int, count: int) -> None:
+    """The passes ask for the next tile a little at a time, so that memory is never idle."""
+    for cell in range(first, first + min(count, 256), 8):
+        simd.prefetch(cells, cell)
 
 
 @inlined
@@ -86,7 +91,7 @@ def _sigmoid(
 
 @compiled
 def _row_pass(
-    x: Array,
+    x: Cells,
     centre: Array,
     codes: Array,
     weights: Array,
@@ -96,29 +101,36 @@ def _row_pass(
     slopes: Array,
     curvatures: Array,
 ) -> float:
-    n_rows, n_columns = x.shape
-    loss, gradient = 0.0, slopes[1:]
+    cells, n_rows, n_columns, step, _ = x
+    loss, gradient, width = 0.0, slopes[1:], np.uintp(n_columns)
     for start in range(0, n_rows, work.shape[1]):
         length = min(work.shape[1], n_rows - start)
         for r in range(0, length, 2):  # a row past the end repeats the last, with no error
-            upper, lower = x[start + r], x[start + min(r + 1, length - 1)]
+            upper = np.uintp((start + r) * step)
+            lower = np.uintp((start + min(r + 1, length - 1)) * step)
             first = second = 0.0
-            for j in range(n_columns):
-                first += (upper[j] - centre[j]) * coef[j]
-                second += (lower[j] - centre[j]) * coef[j]
+            _fetch(cells, (start + length + r // 2) * step, n_columns)
+            for j in range(width):
+                first += (cells[upper + j] - centre[j]) * coef[j]
+                second += (cells[lower + j] - centre[j]) * coef[j]
             work[0, r], work[0, r + 1] = level + first, level + second
         loss += _sigmoid(start, length, codes, weights, work, slopes, curvatures)
         for r in range(0, length, 2):
-            upper, lower = x[start + r], x[start + min(r + 1, length - 1)]
+            upper = np.uintp((start + r) * step)
+            lower = np.uintp((start + min(r + 1, length - 1)) * step)
             first, second = work[0, r], work[0, r + 1]
-            for j in range(n_columns):
-                gradient[j] += (upper[j] - centre[j]) * first + (lower[j] - centre[j]) * second
+            _fetch(cells, (start + length + (length + r) // 2) * step, n_columns)
+            for j in range(width):
+                middle = centre[j]
+                gradient[j] += (cells[upper + j] - middle) * first + (
+                    cells[lower + j] - middle
+                ) * second
     return loss
 
 
 @compiled
 def _column_pass(
-    x: Array,
+    x: Cells,
     centre: Array,
     codes: Array,
     weights: Array,
@@ -128,21 +140,23 @@ def _column_pass(
     slopes: Array,
     curvatures: Array,
 ) -> float:
-    n_columns, n_rows = x.shape
+    cells, n_rows, n_columns, _, step = x
     loss, scores = 0.0, work[0]
     for start in range(0, n_rows, len(scores)):
         length = min(len(scores), n_rows - start)
         for r in range(length):
             scores[r] = level
         for j in range(n_columns):
-            middle, slope = centre[j], coef[j]
-            for r in range(length):
-                scores[r] += (x[j, np.uintp(start + r)] - middle) * slope
+            middle, slope, first = centre[j], coef[j], np.uintp(j * step + start)
+            _fetch(cells, j * step + start + length, length // 2)
+            for r in range(np.uintp(length)):
+                scores[r] += (cells[first + r] - middle) * slope
         loss += _sigmoid(start, length, codes, weights, work, slopes, curvatures)
         for j in range(n_columns):
-            middle, slope = centre[j], 0.0
-            for r in range(length):
-                slope += (x[j, np.uintp(start + r)] - middle) * scores[r]
+            middle, slope, first = centre[j], 0.0, np.uintp(j * step + start)
+            _fetch(cells, j * step + start + length + length // 2, length // 2)
+            for r in range(np.uintp(length)):
+                slope += (cells[first + r] - middle) * scores[r]
             slopes[j + 1] += slope
     return loss
 

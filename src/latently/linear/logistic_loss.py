@@ -5,8 +5,9 @@ the score at the centre of the features, and the rest are coefficients.
 """
 
 import functools
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -18,10 +19,13 @@ from latently._core.arrays import Array
 from latently._core.design import Design
 from latently._core.devices import as_float64, beside, is_on_device, namespace, to_host
 from latently._core.scatter import WIDEST_COMPILED, scatter_cells, sums_about
+from latently._core.schema import Schema
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
 from latently.linear.features import dense, feature_blocks, feature_moments
 from latently.linear.logistic_loops import binary_pass, multinomial_pass
+
+_SMALL_CELLS = 2**14
 
 
 @functools.cache
@@ -84,6 +88,7 @@ class Loss:
     has_intercept: bool
     penalty: float
     workers: Workers
+    scan: Callable[[], None]  # names a bad cell
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -92,10 +97,22 @@ class Loss:
 
     @functools.cached_property
     def penalties(self) -> Array:
-        """For each cell of theta. An unwanted intercept has no effect, and a penalty holds it at 0."""
+        """Shaped as theta. An unwanted intercept has no effect, and a penalty holds it at 0."""
         penalties = np.full(self.shape, self.penalty)
         penalties[:, 0] = not self.has_intercept
         return penalties
+
+    def prepared(self) -> "Loss":
+        """The same loss. If rows are few, their coordinates are worked out once and for all."""
+        table, coordinates = self.table, self.coordinates
+        width, has_basis = coordinates.design.width, coordinates.basis is not None
+        is_few = len(table) * width <= _SMALL_CELLS or (len(table) <= width and has_basis)
+        if not (is_few and coordinates.size and (has_basis or table.schema.categories)):
+            return self
+        values, centre = coordinates.of(table.views(cells=2**62)[0].X)
+        names = tuple(range(coordinates.size))
+        table = replace(table, schema=Schema(names, names), values=values)
+        return replace(self, table=table, coordinates=Coordinates(Design(table.schema), centre))
 
     def slope(self, theta: Array) -> tuple[float, Array]:
         """The value and the gradient."""
@@ -127,6 +144,8 @@ class Loss:
             _block_sums, self.coordinates, float(self.has_intercept), theta, with_hessian
         )
         value, gradient, hessian = self.workers.fold(function, blocks)
+        if not math.isfinite(value + np.vdot(gradient, gradient)):
+            self.scan()
         pull = self.penalties * theta
         return Sums(value + float(np.vdot(pull, theta)) / 2, gradient + pull, hessian)
 

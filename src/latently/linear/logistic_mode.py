@@ -8,12 +8,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from latently._core.arrays import Array
-from latently._core.design import Design
 from latently._core.progress import Report, silent
-from latently._core.schema import Schema
 from latently._core.table import Table
 from latently.linear.factors import cholesky
-from latently.linear.logistic_loss import Coordinates, Loss, contrasts
+from latently.linear.logistic_loss import Loss, contrasts
 from latently.linear.quasi_newton import quasi_newton
 from latently.optimize.newton_method import newton
 
@@ -142,7 +140,10 @@ class Search:
         )
         first = variance * self.counts.sum()
         if scatter.ndim == 1:
-            diagonal = np.append(first, variance * scatter + loss.penalty)
+            # Where rows are few, their curvature is crowded into few directions. And the steps stay
+            # within those, which is quickest, as long as the features are scaled alike.
+            crowded = np.median(scatter) * len(scatter) / len(loss.table)
+            diagonal = np.append(first, variance * np.maximum(scatter, crowded) + loss.penalty)
             inverse = np.tile(1 / np.where(diagonal > 0, diagonal, np.inf), loss.shape[0])
             return lambda vector: inverse * vector
         matrix = np.diag(np.append(first, loss.penalties[0, 1:]))
@@ -169,12 +170,3 @@ class _Watch:
             gains = -np.diff(self._values[-4:])
             if 1e-4 < gains[-1] / self._vanishing < 1 and np.all(gains[1:] > 0.2 * gains[:-1]):
                 raise StopIteration
-
-
-def in_memory(loss: Loss) -> Loss:
-    """The same loss, with the coordinates of all the rows worked out once."""
-    block = loss.table.views(cells=2**62)[0]
-    values, centre = loss.coordinates.of(block.X)
-    names = tuple(range(loss.coordinates.size))
-    table = replace(loss.table, schema=Schema(names, names), values=values)
-    return replace(loss, table=table, coordinates=Coordinates(Design(table.schema), centre))

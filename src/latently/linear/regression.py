@@ -77,7 +77,7 @@ class LinearRegressor(Regressor, LinearModel):
         """The standard deviation of a prediction, whose intercept is uncertain too."""
         assert self.statistics_ is not None
         share = float(include_noise) + bool(self.fit_intercept) / self.statistics_["weight"]
-        centre, floor = self._centre, np.ravel(noise) * share
+        centre, floor = self._origin, np.ravel(noise) * share
 
         def of_features(features: Any) -> Any:
             variances = spread.along(features - beside(features, centre))
@@ -107,7 +107,7 @@ class LinearRegressor(Regressor, LinearModel):
         features, targets = mean[: len(coef)], mean[len(coef) :]
         intercept = targets - features @ coef if self.fit_intercept else np.zeros(len(targets))
         by_output = {"coef_": np.ascontiguousarray(coef.T), "intercept_": intercept}
-        return {"feature_means_": features.copy(), "by_output": by_output}
+        return {"centre_": features.copy(), "by_output": by_output}
 
     def _iterate(self, table: Table, penalties: Array, workers: Workers) -> Fitted:
         """The fitted attributes for a sparse table with too many columns for a factorisation."""

@@ -13,10 +13,11 @@ from latently._core.checks import fits_in_memory
 from latently._core.design import Design
 from latently._core.devices import beside, to_host
 from latently._core.moments import Moments
+from latently._core.roots import column_squares, root_of
 from latently._core.scatter import centred_rows, scatter_cells
 from latently._core.table import Block, Table
 from latently._core.workers import Workers, add_pairs
-from latently.linear.factors import EPSILON, System, cholesky, semidefinite_root, triangle
+from latently.linear.factors import EPSILON, System, cholesky, triangle
 from latently.linear.features import dense, feature_blocks, feature_moments
 
 _SMALL_WORK = 2**18  # rows * columns², below which the stable route is also the quickest
@@ -75,7 +76,7 @@ class Root:
     def system(self, n_features: int, has_intercept: bool) -> System:
         """Equations with the same least-squares solution, and the same residual, as the data."""
         rows, level = self.rows, np.sqrt(self.weight) * self.mean
-        spread = np.sqrt(np.einsum("ij,ij->j", rows, rows))
+        spread = np.sqrt(column_squares(rows))
         size = np.hypot(spread, level)
         if not has_intercept:
             rows, spread = np.vstack([level, rows]), size
@@ -141,7 +142,7 @@ def _by_scatter(table: Table, design: Design, workers: Workers, penalty: float) 
     )
     if condition > _MENDABLE:
         is_tamed = squares[:size].max() < _MENDABLE * penalty
-        return replace(root, rows=semidefinite_root(scatter)) if is_tamed else None
+        return replace(root, rows=root_of(scatter)) if is_tamed else None
     explained = lapack.dtrtrs(upper, scatter[live, size:], trans=1)[0]
     rest = scatter[size:, size:] - explained.T @ explained
     is_close_fit = not penalty and np.any(squares[size:] > _HARMLESS * rest.diagonal())
@@ -153,7 +154,8 @@ def _by_scatter(table: Table, design: Design, workers: Workers, penalty: float) 
         slopes, errors = workers.fold(partial(_residuals, design, mean, coef), blocks, add_pairs)
         missed = lapack.dtrtrs(upper, slopes[live], trans=1)[0]
         explained, rest = explained + missed, errors.scatter[0] - missed.T @ missed
-    residual = semidefinite_root(rest)
+    np.fill_diagonal(rest, np.maximum(rest.diagonal(), 0.0))
+    residual = root_of(rest)
     rows = np.zeros((len(live) + len(residual), len(mean)), order="F")
     rows[: len(live), live] = upper
     rows[:, size:] = np.vstack([explained, residual])

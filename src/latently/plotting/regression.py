@@ -1,0 +1,226 @@
+"""Figures of any regressor, or of a pipeline that ends in one."""
+
+import inspect
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from scipy.special import stdtrit
+
+from latently._core.arrays import Array
+from latently._core.checks import one_of
+from latently._core.column_types import as_numbers
+from latently._core.columns import Columns, Labelled, find_columns
+from latently._core.containers import new_rows
+from latently._core.schema import Schema
+from latently.plotting.style import colour, finish, short, title_of
+
+_MOST_POINTS, _MOST_TERMS, _MOST_CANDIDATES = 3000, 30, 50
+_CURVE_POINTS = 200
+
+
+@dataclass(frozen=True)
+class _View:
+    """One output of a model, and some rows as the numbers that its schema makes of them."""
+
+    model: Any
+    schema: Schema
+    values: Array
+    targets: Array | None
+    output: int
+    title: str
+
+    def predict(self, values: Array) -> Array:
+        return self._own(self.model.predict(new_rows(self.schema, values)))
+
+    def spread(self, values: Array, include_noise: bool) -> Array:
+        rows = new_rows(self.schema, values)
+        return self._own(self.model.predict(rows, return_std=True, include_noise=include_noise)[1])
+
+    @property
+    def has_spread(self) -> bool:
+        last = _last(self.model)
+        is_known = np.isfinite(getattr(last, "noise_variance_", np.nan)).all()
+        return bool(is_known) and "include_noise" in inspect.signature(last.predict).parameters
+
+    def along(self, place: int, cells: Array) -> Array:
+        """Rows with these cells in one column, and typical ones in the others."""
+        typical = np.median(self.values, axis=0).astype(np.float64)
+        for other, name in enumerate(self.schema.names):
+            if name in self.schema.categories:
+                typical[other] = np.bincount(self.values[:, other].astype(np.intp)).argmax()
+        rows = np.tile(typical, (len(cells), 1))
+        rows[:, place] = cells
+        return rows
+
+    def _own(self, results: Array) -> Array:
+        return np.reshape(results, (len(results), -1))[:, self.output]
+
+
+def plot_regression(
+    model: Any,
+    X: Any,
+    ax: Axes,
+    y: Any = None,
+    kind: str | None = None,
+    column: Hashable | None = None,
+    output: Hashable = 0,
+    level: float = 0.95,
+) -> None:
+    """Draw the fit along a column, observed against predicted targets, or the coefficients."""
+    last = _last(model)
+    last._require_fit()
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1; got {level!r}.")
+    if kind is None:
+        kind = (
+            "coefficients" if X is None else "predictions" if scipy.sparse.issparse(X) else "curve"
+        )
+    names = tuple(last.target_names_ or range(int(np.prod(last.target_shape_))))
+    (name,) = find_columns([output], names, "output")
+    if one_of("kind", kind, ("curve", "predictions", "coefficients")) == "coefficients":
+        _draw_coefficients(last, name, level, ax)
+        return
+    if X is None:
+        raise ValueError(f"A figure of the {kind} needs X.")
+    title = short(name) if last.target_names_ else "y" if len(names) == 1 else f"y[:, {name}]"
+    targets = _targets(X, y, last.target_names_, names.index(name))
+    if kind == "predictions":
+        predicted = model.predict(X)
+        _draw_predictions(
+            predicted.reshape(len(predicted), -1)[:, names.index(name)], targets, title, ax
+        )
+        return
+    columns = Columns(X)
+    schema = last._schema if last is model else _schema_of(columns)
+    shown = _some_rows(columns.n_rows)
+    values = schema.encode(columns, type(last).__name__)[shown]
+    model.predict(
+        X if len(shown) == columns.n_rows else new_rows(schema, values)
+    )  # names bad cells
+    view = _View(
+        model, schema, values, None if targets is None else targets[shown], names.index(name), title
+    )
+    _draw_curve(view, _choose_place(view, column), level, ax)
+
+
+def _last(model: Any) -> Any:
+    return model[-1] if hasattr(model, "steps") else model
+
+
+def _schema_of(columns: Columns) -> Schema:
+    is_text = {name: isinstance(columns[name], Labelled) for name in columns.names}
+    return Schema.learn(
+        columns, {n: "categorical" if is_text[n] else "numeric" for n in is_text}, {}
+    )
+
+
+def _some_rows(n_rows: int) -> Array:
+    return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, _MOST_POINTS), False))
+
+
+def _targets(X: Any, y: Any, names: list[Hashable] | None, output: int) -> Array | None:
+    """From `y`, or from the column of X that it names, or that the model was fitted to."""
+    if y is not None and not isinstance(y, str):
+        given, n_rows = Columns(y), X.shape[0] if hasattr(X, "shape") else len(X)
+        if given.n_rows != n_rows:
+            raise ValueError(f"X has {n_rows} rows, but y has {given.n_rows}.")
+        is_named = names is not None and names[output] in given.names
+        return as_numbers("y", given[names[output] if names and is_named else given.names[output]])
+    if scipy.sparse.issparse(X):
+        return None
+    columns = Columns(X)
+    if y is None and (not names or columns.frame is None or names[output] not in columns.names):
+        return None
+    (name,) = columns.find([y if y is not None or not names else names[output]], "y")
+    return as_numbers(name, columns[name])
+
+
+def _choose_place(view: _View, column: Hashable | None) -> int:
+    """The column asked for, or the number column along which the fit varies most."""
+    schema = view.schema
+    if column is not None:
+        return schema.names.index(find_columns([column], schema.names, "column")[0])
+    places = [j for j, name in enumerate(schema.names) if name not in schema.categories] or [0]
+
+    def reach(place: int) -> float:
+        cells = np.quantile(view.values[:, place], np.linspace(0, 1, 15), method="nearest")
+        return float(view.predict(view.along(place, cells)).std())
+
+    return max(places[:_MOST_CANDIDATES], key=reach)
+
+
+def _draw_curve(view: _View, place: int, level: float, ax: Axes) -> None:
+    """With other columns, each row is drawn as if they were typical: at the curve plus its error."""
+    name, x = view.schema.names[place], view.values[:, place].astype(np.float64)
+    labels = view.schema.categories.get(name)
+    grid = np.linspace(x.min(), x.max(), _CURVE_POINTS) if labels is None else np.unique(x)
+    rows, is_alone = view.along(place, grid), len(view.schema.names) == 1
+    mean, entries = view.predict(rows), list[tuple[Artist, str]]()
+    if view.targets is not None:
+        heights = view.targets - view.predict(view.values) + view.predict(view.along(place, x))
+        if labels is not None:
+            x = x + np.random.default_rng(0).uniform(-0.25, 0.25, len(x))
+        entries.append((_dots(ax, x, heights), "rows" if is_alone else "rows, adjusted"))
+    style = {"color": colour(0), "zorder": 3}
+    shape = (
+        {"linewidth": 2} if labels is None else {"linestyle": "", "marker": "_", "ms": 45, "mew": 2}
+    )
+    entries.append((ax.plot(grid, mean, **style, **shape)[0], "fit"))
+    bands = [(False, 0.35, "the mean"), (True, 0.13, "a new row")] if view.has_spread else []
+    for include_noise, alpha, what in bands:
+        law = getattr(_last(view.model), "dof_", np.inf)
+        reach = stdtrit(law, (1 + level) / 2) * view.spread(rows, include_noise)
+        paint: dict[str, Any] = {"color": colour(0), "alpha": alpha, "linewidth": 0}
+        if labels is None:
+            band: Artist = ax.fill_between(grid, mean - reach, mean + reach, **paint)
+        else:
+            band = ax.bar(grid, 2 * reach, 0.6, mean - reach, **paint)[0]
+            ax.use_sticky_edges = False
+        entries.append((band, f"{100 * level:g}% for {what}"))
+    if labels is not None:
+        ax.set_xticks(grid, [short(label) for label in labels[grid.astype(np.intp)]])
+    note = "" if is_alone else ", with the other columns typical"
+    ax.set(xlabel=title_of(view.schema, name), ylabel=view.title + note)
+    finish(ax, entries)
+
+
+def _draw_predictions(predicted: Array, targets: Array | None, title: str, ax: Axes) -> None:
+    if targets is None:
+        raise ValueError("A figure of the predictions needs y.")
+    shown = _some_rows(len(targets))
+    dots, middle = _dots(ax, predicted[shown], targets[shown]), float(predicted.mean())
+    line = ax.axline((middle, middle), slope=1, color=colour(0), linewidth=2)
+    ax.set(xlabel=f"predicted {title}", ylabel=f"observed {title}")
+    finish(ax, [(dots, "rows"), (line, "equality")])
+
+
+def _draw_coefficients(model: Any, output: Hashable, level: float, ax: Axes) -> None:
+    """The largest of them, in the model's order."""
+    if not hasattr(model, "coefficients"):
+        raise ValueError(f"{type(model).__name__} has no coefficients to draw. Give X.")
+    table = model.coefficients(level)
+    table = (table.loc[output] if table.index.nlevels > 1 else table).iloc[
+        int(model.fit_intercept) :
+    ]
+    largest = np.argsort(-np.abs(table["estimate"].to_numpy()), kind="stable")[:_MOST_TERMS]
+    table, heights = table.iloc[np.sort(largest)], -np.arange(len(largest))
+    ax.axvline(0, color="#999999", linewidth=1)
+    entries: list[tuple[Artist, str]] = [
+        (ax.scatter(table["estimate"], heights, color=colour(0)), "estimate")
+    ]
+    if "lower" in table:
+        lines = ax.hlines(heights, table["lower"], table["upper"], color=colour(0))
+        entries.append((lines, f"{100 * level:g}% interval"))
+    ax.set_yticks(heights, [short(term) for term in table.index])
+    ax.set(xlabel="coefficient", ylim=(-len(heights) + 0.4, 0.6))
+    finish(ax, entries)
+
+
+def _dots(ax: Axes, x: Array, y: Array) -> Artist:
+    size, alpha = (14, 0.7) if len(x) < 500 else (5, 0.35)
+    return ax.scatter(x, y, s=size, color="#444444", alpha=alpha, linewidths=0, zorder=2)
