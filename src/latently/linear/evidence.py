@@ -28,9 +28,9 @@ class Beliefs(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """One output's data. `count` is its rows, less one for an intercept."""
+    """One output's data. `n_rows` counts by weight, less one for an intercept."""
 
-    count: float
+    n_rows: float
     residual: float  # the sum of squares that no coefficients explain
     beliefs: Beliefs
 
@@ -41,13 +41,13 @@ class Evidence(NamedTuple):
             return beliefs.noise
         if beliefs.prior is not None and np.any(ratio):
             return beliefs.prior / ratio
-        count = self.count + 2 * (beliefs.noise_shape + beliefs.prior_shape)
+        count = self.n_rows + 2 * (beliefs.noise_shape + beliefs.prior_shape)
         rates = beliefs.noise_rate + beliefs.prior_rate * ratio
         return count / (self.residual + misfit + 2 * rates)
 
     def log(self, precision: Any, misfit: Any, log_volume: Any) -> Any:
         """The log evidence, where `log_volume` is log det(I + A diag(1 / ratios) A')."""
-        scale = self.count * np.log(precision / (2 * np.pi))
+        scale = self.n_rows * np.log(precision / (2 * np.pi))
         return (scale - precision * (self.residual + misfit) - log_volume) / 2
 
 
@@ -82,7 +82,7 @@ def shared_prior(evidence: Evidence, values: Array, targets: Array) -> Optimum:
             slope = slope + beliefs.prior_shape - rate
         else:  # the noise precision falls as the ratio grows
             unexplained = (evidence.residual + misfit) / 2 + beliefs.noise_rate
-            slope = slope + noise * unexplained - evidence.count / 2 - beliefs.noise_shape
+            slope = slope + noise * unexplained - evidence.n_rows / 2 - beliefs.noise_shape
         return value, slope, noise, log_evidence
 
     if beliefs.noise is not None and beliefs.prior is not None:
@@ -116,8 +116,8 @@ def _grid(evidence: Evidence, squares: Array, energies: Array) -> Array:
     beliefs, logs = evidence.beliefs, np.log(squares) if len(squares) else np.zeros(1)
     whole = math.log(energies.sum() + evidence.residual)
     # The less noise, the lower the ratio may lie. But data that is met exactly tells nothing of it.
-    is_interpolated = evidence.count <= len(squares) + 1e-9
-    quiet = 0.0 if is_interpolated else math.log(evidence.residual / max(evidence.count, 1)) - whole
+    is_interpolated = evidence.n_rows <= len(squares) + 1e-9
+    quiet = 0.0 if is_interpolated else math.log(evidence.residual / max(evidence.n_rows, 1)) - whole
     ends = [logs.min() + min(quiet, 0.0), logs.max()]
     if beliefs.noise is not None:
         ends.append(logs.min() - math.log(beliefs.noise) - whole)

@@ -51,8 +51,9 @@ def feature_moments(X: Any, weights: Any = None, y: Any = None) -> Moments:
     if not scipy.sparse.issparse(X) or X.nnz > _DENSE_SHARE * X.shape[0] * X.shape[1]:
         return block_moments(dense(X), weights, y)
     size, lower = X.shape[1], np.zeros((X.shape[1], X.shape[1]))
-    *cells, weights = sparse_cells(X, weights)
-    add_products(*cells, weights, lower)
+    cells = sparse_cells(X, weights)
+    weights = cells[-1]
+    add_products(*cells, lower)
     total, extra = weights.sum(), np.empty((X.shape[0], 0)) if y is None else y
     with np.errstate(all="ignore"):
         # Products are centred afterwards, which is harmless in a column that is mostly zero.
@@ -85,8 +86,9 @@ def column_moments(X: Any, weights: Any = None) -> Moments:
 
 def _sparse_spreads(X: Any, weights: Array | None) -> tuple[Array, Array]:
     """Sums about the mean over the stored cells, and then over the zeros."""
-    *cells, weights = sparse_cells(X, weights)
+    cells = sparse_cells(X, weights)
+    weights = cells[-1]
     total, (held, squares) = weights.sum(), np.zeros((2, X.shape[1]))
     mean = weights @ X / (total or 1.0)
-    add_squares(*cells, weights, mean, held, squares)
+    add_squares(*cells, mean, held, squares)
     return mean, squares + np.where(held < (1 - 1e-12) * total, total - held, 0.0) * mean**2

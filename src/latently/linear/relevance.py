@@ -48,8 +48,8 @@ def own_priors(
     each column is taken to be needed with prior odds of one in their number.
     """
     size = A.shape[1]
-    is_crowded = size >= evidence.count > 2 and evidence.beliefs.noise is None
-    ratios, last, n_iter = np.full(size, max(size / 10, 1) / max(evidence.count, 1)), -np.inf, 0
+    is_crowded = size >= evidence.n_rows > 2 and evidence.beliefs.noise is None
+    ratios, last, n_iter = np.full(size, max(size / 10, 1) / max(evidence.n_rows, 1)), -np.inf, 0
     while True:
         kept = np.isfinite(ratios)
         if n_iter >= _PATIENCE and kept.any():
@@ -58,7 +58,7 @@ def own_priors(
         noise = evidence.noise_precision(posterior.misfit)
         value = evidence.log(noise, posterior.misfit, posterior.log_volume)
         report(value)
-        is_settled = abs(value - last) <= tol or not evidence.count
+        is_settled = abs(value - last) <= tol or not evidence.n_rows
         converged = bool(is_settled and (n_iter > _PATIENCE or not is_crowded))
         if converged or n_iter == max_iter:
             return Optimum(noise, ratios, value, n_iter, converged)

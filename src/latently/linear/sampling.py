@@ -73,7 +73,7 @@ class Conditionals:
 
     @property
     def _vagueness(self) -> float:
-        return 1e-20 if self.evidence.count > 2 * len(self.z) else 1.0
+        return 1e-20 if self.evidence.n_rows > 2 * len(self.z) else 1.0
 
 
 class Problem(NamedTuple):
@@ -83,7 +83,7 @@ class Problem(NamedTuple):
     Z: Array
     residuals: Array
     basis: Array | None
-    spreads: Array  # of the coordinates' own features, as root sums of squares
+    spreads: Any  # of the coordinates' own features, as root sums of squares
 
     @classmethod
     def of(cls, system: System, ard: bool) -> "Problem":

@@ -66,5 +66,5 @@ def _goals(centre: Array, levels: Array, block: Block) -> Array:
 def _image(centre: Array, vector: Array, block: Block) -> Array:
     """The block's scatter about the centre, times the vector."""
     image = np.zeros(len(centre))
-    total = add_image(*sparse_cells(block.X, block.weights), vector, -centre @ vector, image)
+    total = add_image(*sparse_cells(block.X, block.weights), vector, -float(centre @ vector), image)
     return image - total * centre

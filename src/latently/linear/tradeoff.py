@@ -104,7 +104,9 @@ def _training_sets(
 ) -> Iterator[tuple[Any, Any, Any]]:
     """Each with the rows that it drew."""
     if callable(X):
-        yield from ((*X(rng), []) for _ in range(n_rounds))
+        for _ in range(n_rounds):
+            X_fresh, y_fresh = X(rng)
+            yield X_fresh, y_fresh, []
         return
     X = X.tocsr() if scipy.sparse.issparse(X) else X
     n_rows = X.shape[0] if hasattr(X, "shape") else len(X)

@@ -155,7 +155,7 @@ def _choose_place(view: _View, column: Hashable | None) -> int:
 
 
 def _draw_curve(view: _View, place: int, level: float, ax: Axes) -> None:
-    """With other columns, each row is drawn as if they were typical: at the curve plus its error."""
+    """Each row is drawn as if its other columns were typical: at the curve plus its error."""
     name, x = view.schema.names[place], view.values[:, place].astype(np.float64)
     labels = view.schema.categories.get(name)
     grid = np.linspace(x.min(), x.max(), _CURVE_POINTS) if labels is None else np.unique(x)
@@ -166,8 +166,8 @@ def _draw_curve(view: _View, place: int, level: float, ax: Axes) -> None:
         if labels is not None:
             x = x + np.random.default_rng(0).uniform(-0.25, 0.25, len(x))
         entries.append((_dots(ax, x, heights), "rows" if is_alone else "rows, adjusted"))
-    style = {"color": colour(0), "zorder": 3}
-    shape = (
+    style: dict[str, Any] = {"color": colour(0), "zorder": 3}
+    shape: dict[str, Any] = (
         {"linewidth": 2} if labels is None else {"linestyle": "", "marker": "_", "ms": 45, "mew": 2}
     )
     entries.append((ax.plot(grid, mean, **style, **shape)[0], "fit"))
