@@ -25,7 +25,7 @@ from latently._core.errors import ColumnError, listing
 from latently._core.estimator import TableEstimator
 from latently._core.scatter import centred_rows
 from latently._core.schema import Schema, label_array, sorted_labels
-from latently._core.sparse import SparseColumns, refuse_bad_cells
+from latently._core.sparse import SparseColumns, is_sparse, refuse_bad_cells
 from latently._core.table import Table, read_weights
 
 
@@ -115,7 +115,7 @@ class SupervisedEstimator(TableEstimator):
         return self._read(self._schema, self._columns(X), scan=scan)
 
     def _scan(self, table: Table) -> None:
-        if scipy.sparse.issparse(table.values):
+        if is_sparse(table):
             refuse_bad_cells(table, type(self).__name__)
         else:
             super()._scan(table)

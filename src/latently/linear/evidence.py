@@ -117,7 +117,9 @@ def _grid(evidence: Evidence, squares: Array, energies: Array) -> Array:
     whole = math.log(energies.sum() + evidence.residual)
     # The less noise, the lower the ratio may lie. But data that is met exactly tells nothing of it.
     is_interpolated = evidence.n_rows <= len(squares) + 1e-9
-    quiet = 0.0 if is_interpolated else math.log(evidence.residual / max(evidence.n_rows, 1)) - whole
+    quiet = (
+        0.0 if is_interpolated else math.log(evidence.residual / max(evidence.n_rows, 1)) - whole
+    )
     ends = [logs.min() + min(quiet, 0.0), logs.max()]
     if beliefs.noise is not None:
         ends.append(logs.min() - math.log(beliefs.noise) - whole)

@@ -13,6 +13,7 @@ from latently._core.devices import namespace
 from latently._core.moments import Moments
 from latently._core.roots import column_squares
 from latently._core.scatter import block_moments, centred_rows
+from latently._core.sparse import is_sparse
 from latently._core.table import Block, Table
 from latently.linear.sparse_loops import add_products, add_squares
 
@@ -23,8 +24,8 @@ def feature_blocks(
     table: Table, design: Design, cells: int, *, stay_sparse: bool = False
 ) -> Sequence[Block]:
     """Blocks of about this many features: stored ones, if sparse rows are to stay so."""
-    rows: Any = getattr(table, "values", None)
-    if stay_sparse and scipy.sparse.issparse(rows):
+    if stay_sparse and is_sparse(table):
+        rows: Any = table.values
         cells = max(cells, 16 * design.width) * len(table) * design.width // max(rows.nnz, 1)
         if cells >= 2 * len(table) * design.width:
             return [Block(rows, table.weights, slice(0, len(table)), table.targets)]

@@ -8,7 +8,6 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse
 
 from latently._core.arrays import Array
 from latently._core.checks import not_negative, whole_number
@@ -53,7 +52,7 @@ class LogisticModel(Classifier, LinearModel):
                 only = classes[int(np.argmax(counts))]
                 raise ValueError(f"The rows hold only one class, {only!r}, and two are needed.")
             surveyor = Surveyor(table, design, has_intercept, penalty, workers, scan)
-            survey = surveyor.survey(len(classes) - 1, needs_hessian, scipy.sparse.issparse(X))
+            survey = surveyor.survey(len(classes) - 1, needs_hessian)
             loss = Loss(
                 table, survey.coordinates, len(classes), has_intercept, penalty, workers, scan
             )

@@ -107,9 +107,10 @@ class Loss:
         table, coordinates = self.table, self.coordinates
         width, has_basis = coordinates.design.width, coordinates.basis is not None
         is_few = len(table) * width <= _SMALL_CELLS or (len(table) <= width and has_basis)
-        if not (is_few and coordinates.size and (has_basis or table.schema.categories)):
+        is_costly = coordinates.size and (has_basis or table.schema.categories)
+        if not (table.is_in_memory and is_few and is_costly):
             return self
-        values, centre = coordinates.of(table.views(cells=2**62)[0].X)
+        values, centre = coordinates.of(table.as_block().X)
         names = tuple(range(coordinates.size))
         table = replace(table, schema=Schema(names, names), values=values)
         return replace(self, table=table, coordinates=Coordinates(Design(table.schema), centre))

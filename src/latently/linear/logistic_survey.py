@@ -13,6 +13,7 @@ from latently._core.design import Design
 from latently._core.devices import to_host
 from latently._core.moments import Moments
 from latently._core.scatter import scatter_cells
+from latently._core.sparse import is_sparse, take_rows
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
 from latently.linear.factors import cholesky, spectrum, whiten
@@ -60,12 +61,12 @@ class Surveyor:
     workers: Workers
     scan: Callable[[], None]
 
-    def survey(self, n_contrasts: int, needs_hessian: bool, is_sparse: bool) -> Survey:
+    def survey(self, n_contrasts: int, needs_hessian: bool) -> Survey:
         """As close a look as the shape of the problem repays."""
         n_rows, width = len(self.table), self.design.width
         is_wide = n_rows <= width
         if not needs_hessian and width > _MOST_RELATED / (1 + is_wide):
-            return self._by_column(is_sparse)
+            return self._by_column()
         n_terms = (min(width, n_rows) + 1) * (n_contrasts + 1)
         needed = (self.workers.count + 1) * n_terms**2 * needs_hessian + n_rows * width * is_wide
         fits_in_memory(3 * needed, "The Hessian", "LogisticRegression can do without one.")
@@ -81,7 +82,7 @@ class Surveyor:
         if count > _MOST_SAMPLE_SHARE * len(table):
             return None
         edges = np.linspace(0, len(table), count + 1).astype(np.intp)
-        sample = table.take(np.random.default_rng(0).integers(edges[:-1], edges[1:]))
+        sample = take_rows(table, np.random.default_rng(0).integers(edges[:-1], edges[1:]))
         if not sample.total_weight:
             return None
         weights = np.ones(count) if sample.weights is None else sample.weights
@@ -94,13 +95,13 @@ class Surveyor:
             self.scan()
         return moments
 
-    def _by_column(self, is_sparse: bool) -> Survey:
+    def _by_column(self) -> Survey:
         """For features that are too many to relate to one another."""
         moments = self._moments(self.table, column_moments, max(2**17, 32 * self.design.width))
         means, centre = moments.mean[0], moments.mean[0] * self.has_intercept
         squares = moments.scatter[0] + moments.weight[0] * (means - centre) ** 2
         spreads = np.sqrt(squares / moments.weight[0])
-        is_far = not is_sparse and _is_far(centre, spreads)
+        is_far = not is_sparse(self.table) and _is_far(centre, spreads)
         return Survey(Coordinates(self.design, centre, is_far=is_far), squares, means, spreads)
 
     def _jointly(self, rows: Table) -> Survey | None:

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse
 from sklearn.utils.metaestimators import available_if
 
 from latently._core.arrays import Array
 from latently._core.design import Design
 from latently._core.devices import beside, namespace
+from latently._core.sparse import is_sparse
 from latently._core.supervised import Regressor
 from latently._core.table import Table
 from latently._core.workers import Workers
@@ -39,7 +39,7 @@ class LinearRegressor(Regressor, LinearModel):
         table, fitted = self._read_training(X, y, sample_weight, scan=False)
         design = Design(table.schema, self._drops_first())
         with Workers(self.n_jobs) as workers:
-            if scipy.sparse.issparse(X) and design.width > self._most_direct_features():
+            if is_sparse(table) and design.width > self._most_direct_features():
                 self._scan(table)
                 solved = self._solve_sparse(table, workers)
             else:
