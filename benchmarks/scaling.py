@@ -1,0 +1,165 @@
+"""Streams and Dask beside threads: `python -m benchmarks.scaling [memory] [dask] [interrupts]`."""
+
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+
+import latently as lt
+from benchmarks.data import blobs
+from benchmarks.harness import duration, measure
+
+PLAIN = {"max_iter": 10, "tol": 0, "accelerate": False}
+_FIT_AND_REPORT = """
+import resource, sys, time, numpy as np, latently as lt
+path, started = sys.argv[1], time.perf_counter()
+X = lt.Chunks(path) if "parquet" in path else np.load(path, mmap_mode="r")
+resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))  # mapped files do not count
+model = lt.GaussianMixture(8, random_state=0).fit(X)
+status = dict(line.split(":") for line in open("/proc/self/status"))
+peak = "under 1,074" if path.endswith("npy") else int(status["VmHWM"].split()[0]) // 977
+print(f"| {time.perf_counter() - started:.0f} s | {model.n_iter_} | {peak} MB", end=" ")
+print(f"| {model.lower_bound_:.6f} |")
+"""
+
+
+def memory(n_files=32, n_rows=2**20, n_columns=16):
+    """A default fit to 4.3 GB of rows, in a process that may allocate 1 GiB. Linux only."""
+    print("| Source | Time | Steps | Peak memory | Log-likelihood a row |\n" + "|---" * 5 + "|")
+    centres = 2 * np.random.default_rng(0).normal(size=(8, n_columns))
+    with tempfile.TemporaryDirectory() as folder:
+        files, array = Path(folder, "parquet"), Path(folder, "rows.npy")
+        files.mkdir()
+        mapped = np.lib.format.open_memmap(array, "w+", float, (n_files * n_rows, n_columns))
+        for part, rng in enumerate(np.random.default_rng(1).spawn(n_files)):
+            rows = rng.normal(size=(n_rows, n_columns)) + centres[rng.integers(8, size=n_rows)]
+            mapped[part * n_rows : (part + 1) * n_rows] = rows
+            frame = pd.DataFrame(rows).add_prefix("x")
+            frame.to_parquet(files / f"{part}.parquet", row_group_size=2**17, use_dictionary=False)
+        del mapped
+        for path in (files, array):
+            print(f"| {path.name} ", end="", flush=True)
+            subprocess.run([sys.executable, "-c", _FIT_AND_REPORT, str(path)], check=True)
+
+
+def _dask_cases():
+    X = blobs(4_000_000, 16, 16)
+    start = lt.GaussianMixture(16, max_iter=1, n_init=1, random_state=0).fit(X[:5000]).parameters_
+    yield "Mixture, 4M x 16, K=16", lt.GaussianMixture(16, init=start, **PLAIN), X, ()
+    yield "K-means, 4M x 16, K=16", lt.KMeans(16, init=X[:16], max_iter=10, tol=0), X, ()
+    sequences = X[:, :4].reshape(-1, 200, 4)
+    hidden = lt.HiddenMarkovModel(8, lt.Gaussian("diag"), n_init=1, random_state=0, **PLAIN)
+    start = hidden.fit(sequences[:50]).parameters_
+    yield "HMM, 20,000 of 200 x 4, K=8", hidden.set_params(init=start), sequences, ()
+    wide = np.random.default_rng(0).normal(size=(2_000_000, 100))
+    y = wide[:, :10].sum(axis=1) + np.random.default_rng(1).logistic(size=len(wide))
+    yield "Logistic, 2M x 100", lt.LogisticRegression(), wide, (y > 0,)
+    yield "PCA, 2M x 100", lt.PCA(10), wide, ()
+
+
+def dask(n_partitions=8):
+    """Two worker processes against two threads, on data that the workers hold already."""
+    import dask as scheduler
+    import dask.array as da
+    from distributed import Client, wait
+
+    compute, traffic = scheduler.compute, []
+
+    def counted(*tasks):
+        results = compute(*tasks)
+        sent = sum(len(cloudpickle.dumps(task.dask[task.key])) for task in tasks)
+        traffic.append(sent + len(pickle.dumps(results)))
+        return results
+
+    print("| Fit | Threads | Dask | Overhead | Passes | kB a partition and step |")
+    print("|---" * 6 + "|")
+    with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
+        for name, model, X, y in _dask_cases():
+            there = [
+                da.concatenate(
+                    [
+                        da.from_delayed(client.scatter(part, hash=False), part.shape, part.dtype)
+                        for part in np.array_split(values, n_partitions)
+                    ]
+                ).persist()
+                for values in (X, *y)
+            ]
+            wait(there)
+            here = measure(lambda: model.fit(X, *y), compiles=True).seconds  # noqa: B023
+            away = measure(lambda: model.fit(*there), compiles=True).seconds  # noqa: B023
+            scheduler.compute, traffic[:] = counted, []
+            model.fit(*there)
+            scheduler.compute = compute
+            step = np.median(traffic) / n_partitions / 1e3
+            print(
+                f"| {name} | {duration(here)} | {duration(away)} | {away / here:.2f}x "
+                f"| {len(traffic)} | {step:.0f} |",
+                flush=True,
+            )
+        _round_trips(da)
+
+
+def _round_trips(da):
+    """A step over partitions so small that it is all scheduling."""
+    print("\n| Partitions | Scheduling a step |\n|---|---|")
+    for count in (2, 100, 400):
+        X = da.random.default_rng(0).normal(size=(40 * count, 16), chunks=(40, 16)).persist()
+        few, many = (
+            measure(lambda m=model, X=X: m.fit(X), least_runs=1).seconds
+            for model in (
+                lt.GaussianMixture(16, n_init=1, random_state=0, **PLAIN | {"max_iter": steps})
+                for steps in (1, 6)
+            )
+        )
+        print(f"| {count} | {duration((many - few) / 5)} |", flush=True)
+
+
+def _long_fits():
+    rng = np.random.default_rng(0)
+    X, endless = rng.normal(size=(1_000_000, 12)), {"max_iter": 10**6, "tol": 0}
+    y, series = X[:, 0] + rng.normal(size=len(X)), X[:, :2].cumsum(axis=0)
+    gappy = np.where(rng.random(X.shape) < 0.2, np.nan, X)
+    yield lt.GaussianMixture(30, **endless), X
+    yield lt.KMeans(500, **endless), X
+    yield lt.HiddenMarkovModel(100, **endless), X[:, :2]
+    yield lt.MarkovChain(3, **endless), np.sign(gappy[:, 0])
+    yield lt.StateSpaceModel(12, **endless), series[:100_000]
+    yield lt.StructuralTimeSeries(seasonal=24), series[:, 0]
+    yield lt.BayesianNetwork(**endless), np.sign(gappy)
+    yield lt.FactorAnalysis(4, **endless), gappy
+    yield lt.LogisticRegression(), X, np.digitize(y, np.linspace(-2, 2, 60))
+    yield lt.Perceptron(max_iter=10**6, tol=None), X, y > 0
+    yield lt.MLPRegressor(max_iter=10**6), X, y
+    yield lt.GaussianProcessRegressor(), X[:3000], y[:3000]
+
+
+def interrupts():
+    """The longest wait after Ctrl-C, over several moments of a fit."""
+    print("| Model | Stops within |\n|---|---|")
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for model, *data in _long_fits():
+        waits = []
+        for after in (10.0, 0.05, 0.5, 1.5, 3.0):  # the first compiles
+            started = time.perf_counter()
+            signal.setitimer(signal.ITIMER_REAL, after)
+            try:
+                model.fit(*data)
+            except KeyboardInterrupt:
+                waits += [time.perf_counter() - started - after] * (after < 10)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        print(f"| {type(model).__name__} | {duration(max(waits))} |", flush=True)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for part in sys.argv[1:] or ("memory", "dask", "interrupts"):
+        print(f"\n## {part}\n")
+        {"memory": memory, "dask": dask, "interrupts": interrupts}[part]()
