@@ -43,12 +43,14 @@ def evidence(n_rows, n_columns, device):
     X = torch.as_tensor(rng.normal(size=(n_rows, n_columns)), device=device)
     y = torch.sin(X.sum(dim=1)) + 0.3 * torch.as_tensor(rng.normal(size=n_rows), device=device)
     kernel = lt.kernels.RBF(np.ones(n_columns), variance=1.0)
-    ours = lt.GaussianProcessRegressor(kernel, mean=0.0, optimize=False).fit(X, y)
+    ours = lt.GaussianProcessRegressor(kernel, noise_variance=0.1, mean=0.0, optimize=False).fit(
+        X, y
+    )
     theirs = gpytorch.kernels.ScaleKernel(gpytorch.kernels.RBFKernel(ard_num_dims=n_columns))
     noise = gpytorch.likelihoods.GaussianLikelihood().double().to(device)
     theirs = theirs.double().to(device)
     theirs.outputscale, theirs.base_kernel.lengthscale = 1.0, 1.0
-    noise.noise = float(ours.noise_variance_)
+    noise.noise = 0.1
 
     def peer():
         with gpytorch.settings.fast_computations(False, False, False):
