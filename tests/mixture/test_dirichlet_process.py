@@ -121,6 +121,15 @@ def test_the_number_of_clusters_is_found(count, n_columns, unit, offset):
     assert model.n_clusters_ == count == model.n_clusters_probs_.argmax()
 
 
+def test_constant_and_collinear_columns_do_not_join_clusters():
+    rows = np.random.default_rng(0).normal(size=(200, 2)) + np.repeat(
+        [[0, 0], [7, 0]], [120, 80], 0
+    )
+    padded = np.column_stack([rows, rows @ [[1, 2], [1, -1]], np.full((200, 2), 2.5)])
+    labels = lt.DirichletProcessMixture(**QUICK).fit_predict(padded)
+    np.testing.assert_array_equal(labels, np.repeat([0, 1], [120, 80]))
+
+
 @pytest.mark.parametrize("form", ["full", "tied"])
 def test_a_frame_with_mixed_columns_and_gaps(form):
     rng, groups = np.random.default_rng(0), np.repeat([0, 1], [70, 50])

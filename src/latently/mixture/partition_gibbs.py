@@ -24,7 +24,6 @@ from latently.inference.variates import draw_components, draw_probs
 _UNBROKEN = 1e-3  # the share of the empty clusters' weight that the last of them stands for
 _SWEEPS_A_MOVE = 3
 _LLOYD_STEPS, _LAUNCH_SWEEPS, _LAUNCH_KEPT = 2, 10, 7
-_SEARCH_ROUNDS, _SEARCH_SWEEPS, _SEARCH_SPLITS = 20, 3, 3
 
 
 class PartitionChain:
@@ -38,7 +37,7 @@ class PartitionChain:
         concentration: float | GammaPrior,
         rng: np.random.Generator,
     ) -> None:
-        self.family, self._X, self._features, self._rng = family, X, features, rng
+        self.family, self._X, self.features, self._rng = family, X, features, rng
         self._prior = concentration if isinstance(concentration, GammaPrior) else None
         self.alpha: Any = self._prior.mean() if self._prior else concentration
         self.labels, self.n_sweeps = np.zeros(len(X), np.intp), 0
@@ -58,9 +57,10 @@ class PartitionChain:
         self.n_sweeps += 1
         if self.n_sweeps % _SWEEPS_A_MOVE == 0 and len(self.labels) > 1:
             self.split_or_merge(*self._rng.choice(len(self.labels), 2, replace=False))
-        self._reassign()
+        self.reassign()
 
-    def _reassign(self) -> None:
+    def reassign(self) -> None:
+        """The sweep without its split-merge move."""
         rng, family, sizes = self._rng, self.family, np.bincount(self.labels)
         self._draw_concentration(len(sizes))
         shares = draw_probs(np.append(sizes, self.alpha), rng)
@@ -104,33 +104,53 @@ class PartitionChain:
 
     # Splits and merges
 
-    def split_or_merge(self, first: Any, second: Any, greedy: bool = False) -> None:
+    def split_or_merge(
+        self, first: Any, second: Any, along: Any = slice(None), bonus: float = 0.0
+    ) -> None:
         """Propose to part two rows' cluster between them, or to join their two clusters.
 
-        A `greedy` merge is judged by the posterior alone, which is no valid step of the chain.
+        A split begins from the rows' distances in the features `along`. A search may add a `bonus`
+        to the log chance of accepting it.
         """
         labels, rng = self.labels, self._rng
         rows = np.flatnonzero((labels == labels[first]) | (labels == labels[second]))
         anchors, allowance = rows.searchsorted([first, second]), rng.standard_exponential()
         if labels[first] == labels[second]:
-            odds = self._launch(rows, anchors)
+            odds = self._launch(rows, anchors, along)
             sides = (rng.choice(odds) > rng.logistic(size=len(rows))).astype(np.intp)
-            if self._gain(rows, sides) - _log_chance(odds, sides) + allowance > 0:
+            if self._gain(rows, sides) - _log_chance(odds, sides) + allowance + bonus > 0:
                 labels[rows[sides == 1]] = self.n_clusters
             return
         sides = (labels[rows] == labels[second]).astype(np.intp)
         margin = allowance - self._gain(rows, sides)
         # The chance of the way back is at most 1, so most merges fail before it is needed.
-        if margin > 0 and (greedy or margin + _log_chance(self._launch(rows, anchors), sides) > 0):
-            labels[rows] = labels[first]
-            self._renumber()
+        if margin > 0 and margin + _log_chance(self._launch(rows, anchors, along), sides) > 0:
+            self._merge(rows)
 
-    def _launch(self, rows: Array, anchors: Array) -> Array:
+    def merge_if_better(self, first: Any, second: Any) -> None:
+        """Join two rows' clusters if that raises the posterior. Only a search may do so."""
+        labels = self.labels
+        rows = np.flatnonzero((labels == labels[first]) | (labels == labels[second]))
+        sides = (labels[rows] != labels[first]).astype(np.intp)
+        if sides.any() and self._gain(rows, sides) < 0:
+            self._merge(rows)
+
+    def _merge(self, rows: Array) -> None:
+        self.labels[rows] = self.labels[rows[0]]
+        self._renumber()
+
+    def log_posterior(self) -> float:
+        """Of the present partition, up to a constant."""
+        sizes = np.bincount(self.labels).tolist()
+        of_prior = len(sizes) * math.log(self.alpha) + sum(map(math.lgamma, sizes))
+        return of_prior + self._log_evidence(np.arange(len(self.labels)), self.labels)
+
+    def _launch(self, rows: Array, anchors: Array, along: Any) -> Array:
         """Some ways to split, as each row's log odds on the second anchor's side, (ways, rows).
 
         They come from Gibbs sweeps of these rows alone, which know nothing of their present labels.
         """
-        family, points = self.family, self._features[rows]
+        family, points = self.family, self.features[rows][:, along]
         X, counted = np.asfortranarray(self._filled[rows]), self._counted[rows]
         centres = points[anchors]
         for _ in range(_LLOYD_STEPS):
@@ -168,40 +188,6 @@ class PartitionChain:
         own = family.log_density(point, self._filled[rows])[np.arange(len(labels)), labels]
         fit = float(own @ self._counted[rows])
         return fit + family.log_prior(point) - family._log_conjugate(posterior, point)
-
-    # The start
-
-    def search(self) -> None:
-        """From one cluster, split and merge until the count stops rising."""
-        most = 0
-        for _ in range(_SEARCH_ROUNDS):
-            self._split_each()
-            self._merge_neighbours()
-            if self.n_clusters <= most:
-                break
-            most = self.n_clusters
-        self._split_each()  # greed joins clusters that overlap
-
-    def _split_each(self) -> None:
-        rng = self._rng
-        for cluster in np.arange(self.n_clusters).repeat(_SEARCH_SPLITS):
-            rows = np.flatnonzero(self.labels == cluster)
-            first = rng.choice(rows)
-            # The far row is likely to lie in any small group that this cluster has swallowed.
-            pulls = ((self._features[rows] - self._features[first]) ** 2).sum(axis=1) ** 2
-            if pulls.any():
-                self.split_or_merge(first, rng.choice(rows, p=pulls / pulls.sum()))
-        for _ in range(_SEARCH_SWEEPS):
-            self._reassign()
-
-    def _merge_neighbours(self) -> None:
-        sizes, members = np.bincount(self.labels), np.unique(self.labels, return_index=True)[1]
-        centres = np.array([np.bincount(self.labels, f) for f in self._features.T]).T
-        centres = centres / sizes[:, None]
-        for member, centre in zip(members, centres, strict=True):
-            for other in members[np.argsort(((centres - centre) ** 2).sum(axis=1))[1:3]]:
-                if self.labels[member] != self.labels[other]:
-                    self.split_or_merge(member, other, greedy=True)
 
 
 def _log_chance(odds: Array, sides: Array) -> float:
