@@ -32,7 +32,10 @@ class LinearEstimator(StateEstimator):
         raise NotImplementedError
 
     def _start(self, series: Series, level: int = 0) -> Pass:
-        return self._current().start(series, level, getattr(self, "n_jobs", None))
+        params = self._current()
+        if level == SMOOTHED and params.outgrows_floats_unseen(series):
+            raise RunawayError
+        return params.start(series, level, getattr(self, "n_jobs", None))
 
     def _total(self, series: Series) -> float:
         run = self._start(series)
@@ -47,8 +50,6 @@ class LinearEstimator(StateEstimator):
         return run.records.scores
 
     def _moments(self, series: Series, arrangement: Arrangement, smooth: bool) -> Moments:
-        if smooth and self._current().outgrows_floats_unseen(series):
-            raise RunawayError
         run = self._start(series, SMOOTHED if smooth else FILTERED)
         return conditioned(run, arrangement, must_resolve=smooth).moments()
 

@@ -10,6 +10,7 @@ from latently._core.checks import fits_in_memory
 from latently.inference.kalman.passes import Pass, Series
 from latently.inference.kalman.system import System, initial_state, linear_system, root
 from latently.statespace.diffuse import stand_in_spreads
+from latently.statespace.gaps import log_growth
 
 OF_TRANSITIONS = ("transition", "transition_cov", "noise_loading", "control", "transition_offset")
 OF_OUTPUTS = ("observation", "observation_cov", "observation_offset")
@@ -154,13 +155,10 @@ class Parameters:
         firsts = series.bounds[:-1]
         if self.n_states < 2 or not np.isnan(series.y[firsts]).all(axis=1).any():
             return False
-        if varies("transition", self.transition):
-            return False
         seen = np.append(np.flatnonzero(~np.isnan(series.y).all(axis=1)), len(series.y))
         first_seen = seen[seen.searchsorted(firsts)]
         blanks = (first_seen - firsts)[first_seen < series.bounds[1:]].max(initial=0)
-        growth = max(np.abs(np.linalg.eigvals(self.transition)).max(), 1.0)
-        return bool(2 * blanks * np.log(growth) > np.log(_VAGUEST))
+        return bool(2 * log_growth(self.over(series).transition, blanks) > np.log(_VAGUEST))
 
     def start(self, series: Series, level: int = 0, n_jobs: int | None = 1) -> Pass:
         """A pass over the series, ready to run."""
