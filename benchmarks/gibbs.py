@@ -3,9 +3,13 @@
 Each side's first run, which is not timed, measures what a draw is worth for its slowest parameter.
 The timed runs then take enough draws for `EFFECTIVE`, so a ratio of times is one of effective
 draws a second, with the warm-up included.
+
+JAGS would take minutes on these rows. `python -m benchmarks.gibbs` gives one shorter run of it
+beside ours and both of NumPyro's mass matrices, which shows that NumPyro is the peer to beat.
 """
 
 import math
+import time
 from functools import partial
 
 import numpy as np
@@ -16,7 +20,7 @@ from benchmarks.data import size
 from benchmarks.harness import Workload
 from latently.inference.diagnostics import ess_bulk, mcse
 
-EFFECTIVE, PILOT_DRAWS = 2000, 500
+EFFECTIVE, PILOT_DRAWS = 4000, 1000
 DATA = "X = np.random.randn(300, 2) + 6 * (np.arange(300) // 100)[:, None]"
 FIRST_CALLS = {
     "Mixture.sample_posterior": (f"{DATA}; model = lt.Mixture(3)", "model.sample_posterior(X)"),
@@ -43,15 +47,21 @@ def simulated(kind, n_rows, count, n_columns=1, apart=4.0, counts=False):
     return peers.Case(*kind.from_params(family=family, **truth).sample(n_rows, 0), truth)
 
 
-def ours(kind, case, n_draws):
+def ours(kind, case, n_draws, searches=False):
+    """From the true parameters, as the peers start, unless it `searches` for the main mode."""
     if "rates" in case.truth:
         family = lt.Poisson(prior=lt.GammaPrior(peers.SHAPE, peers.RATE))
     else:
         prior = lt.NormalInverseWishart(0.0, peers.MEAN_WEIGHT, peers.DOF, peers.SCALE)
         family = lt.Gaussian("diag", prior=prior)
-    model = kind(case.count, family, prior=lt.Dirichlet(1.0), random_state=0)
+    init = None if searches else case.truth
+    model = kind(case.count, family, prior=lt.Dirichlet(1.0), init=init, random_state=0)
     settings = {"n_draws": n_draws, "n_chains": peers.N_CHAINS, "n_warmup": peers.N_WARMUP}
     return model.sample_posterior(case.X, **settings).draws
+
+
+def worth(draws):
+    return min(ess_bulk(values).min() for values in draws.values())
 
 
 def until_effective(sample):
@@ -63,7 +73,7 @@ def until_effective(sample):
             sample(math.ceil(PILOT_DRAWS * EFFECTIVE / pilot["worth"]))
         else:
             pilot["draws"] = sample(PILOT_DRAWS)
-            pilot["worth"] = min(ess_bulk(values).min() for values in pilot["draws"].values())
+            pilot["worth"] = worth(pilot["draws"])
         return pilot["draws"]
 
     return call
@@ -80,15 +90,13 @@ def same_posterior(ours, theirs):
         np.testing.assert_allclose(own.std(axis=(0, 1)), other.std(axis=(0, 1)), rtol=0.3)
 
 
-def workload(title, kind, *shape, target=None, **options):
+def workload(title, kind, *shape, target=None, searches=False, **options):
     case = simulated(kind, *shape, **options)
+    dense_mass = kind is lt.Mixture and case.X.shape[1] == 1  # the faster setting
     return Workload(
         f"{title}, {size(case.X)}, K={case.count}, {EFFECTIVE:,} effective draws",
-        until_effective(partial(ours, kind, case)),
-        {
-            "JAGS": until_effective(partial(peers.jags, case)),
-            "NumPyro": until_effective(partial(peers.numpyro_nuts, case)),
-        },
+        until_effective(partial(ours, kind, case, searches=searches)),
+        {"NumPyro": until_effective(partial(peers.numpyro_nuts, case, dense_mass=dense_mass))},
         same_posterior,
         target,
     )
@@ -97,7 +105,32 @@ def workload(title, kind, *shape, target=None, **options):
 def workloads():
     yield workload("Gaussian mixture", lt.Mixture, 2000, 3, target=10)
     yield workload("Gaussian HMM", lt.HiddenMarkovModel, 1000, 3, target=10)
+    yield workload("Gaussian mixture with no start given", lt.Mixture, 2000, 3, searches=True)
     yield workload("Gaussian mixture", lt.Mixture, 200, 2)
-    yield workload("Gaussian mixture", lt.Mixture, 500, 4, 8, apart=6.0)
-    yield workload("Overlapping mixture", lt.Mixture, 300, 2, apart=3.0)
+    yield workload("Gaussian mixture", lt.Mixture, 1000, 4, 8, apart=6.0)
+    yield workload("Overlapping mixture", lt.Mixture, 1000, 2, apart=2.5)
     yield workload("Poisson HMM", lt.HiddenMarkovModel, 200, 2, counts=True)
+
+
+def compare_peers():
+    """Print effective draws a second for every sampler on the two target models."""
+    print("| Model | Sampler | Effective draws a second |\n|---|---|---|")
+    for kind, n_rows in (lt.Mixture, 2000), (lt.HiddenMarkovModel, 1000):
+        case = simulated(kind, n_rows, 3)
+        samplers = {
+            "latently": partial(ours, kind, case),
+            "NumPyro, diagonal mass": partial(peers.numpyro_nuts, case),
+            "NumPyro, dense mass": partial(peers.numpyro_nuts, case, dense_mass=True),
+            "JAGS": partial(peers.jags, case),
+        }
+        for name, sample in samplers.items():
+            if name != "JAGS":
+                sample(PILOT_DRAWS)  # to compile
+            started = time.perf_counter()
+            draws = sample(PILOT_DRAWS)
+            rate = worth(draws) / (time.perf_counter() - started)
+            print(f"| {kind.__name__} | {name} | {rate:,.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    compare_peers()

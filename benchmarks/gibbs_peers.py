@@ -1,7 +1,7 @@
 """A Gaussian or Poisson mixture or HMM, as JAGS and NumPyro sample it.
 
 Both start at the true parameters, run their chains side by side on every core, and are spared the
-search for the main mode, the alignment of labels and the diagnostics that our timings include.
+alignment of labels and the diagnostics that our timings include.
 """
 
 import functools

@@ -243,7 +243,7 @@ class Family(DensityModel):
         self, X: Any, y: None = None, sample_weight: Any = None, *, random_state: Seed = 0
     ) -> Self:
         """Fit one component by maximum likelihood, or by MAP if the family has a prior."""
-        table = self._read_alone(X, sample_weight)
+        table = self._read_alone(self._columns(X), sample_weight)
         self._fit_mixing(Mixing(self.prepare(table), 1), table, random_state=random_state)
         return self
 
@@ -261,12 +261,11 @@ class Family(DensityModel):
     ) -> Posterior:
         """Draws of one component's parameters, as in `Mixture.sample_posterior`."""
         schedule = Schedule.of(self, n_draws, n_chains, n_warmup, thin, random_state)
-        table = self._read_alone(X, sample_weight)
+        table = self._read_alone(Columns(X), sample_weight)
         mixing = Mixing((self.with_prior("weak") or self).prepare(table), 1)
         return sample_mixture(mixing, table, schedule, keep_latent, alone=True).checked()
 
-    def _read_alone(self, X: Any, sample_weight: Any) -> Table:
-        columns = Columns(X)
+    def _read_alone(self, columns: Columns, sample_weight: Any) -> Table:
         try:
             return self._read_for_fit(self, columns, columns.names, sample_weight)
         except ColumnError as error:  # a family has none of the settings that it would advise

@@ -24,6 +24,9 @@ class ByGroup(dict[str, Any]):
     def __add__(self, other: "ByGroup") -> "ByGroup":
         return ByGroup({group: value + other[group] for group, value in self.items()})
 
+    def __mul__(self, factor: float) -> "ByGroup":
+        return ByGroup({group: value * factor for group, value in self.items()})
+
 
 @dataclass(frozen=True)
 class Part:

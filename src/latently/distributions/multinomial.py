@@ -10,7 +10,8 @@ from scipy.special import bdtr, gammaln, xlogy
 from latently._core.arrays import Array, divide, log
 from latently._core.checks import whole_number
 from latently._core.quadratic import partial_gaps
-from latently._core.table import Table
+from latently._core.table import Block, Table
+from latently._core.workers import Workers
 from latently.distributions.columnwise import log_factorial, require_counts, weigh
 from latently.distributions.conjugate import ConjugateFamily
 from latently.distributions.priors import Dirichlet, likeliest_probs
@@ -87,17 +88,17 @@ class Multinomial(ConjugateFamily):
             table.refuse_cells(partial_gaps, "a partly missing row needs its total. Give n_trials")
             return
         whole_number("n_trials", self.n_trials)
-        for block in table.blocks():
-            counts = self._read_block(block.X)
-            wrong = (counts.rest[:, 0] < 0) | (counts.rest[:, 0] > 0) & ~np.isnan(block.X).any(
-                axis=1
+        Workers(1).map(self._check_totals, table.blocks())
+
+    def _check_totals(self, block: Block) -> None:
+        counts, is_whole = self._read_block(block.X), ~np.isnan(block.X).any(axis=1)
+        wrong = (counts.rest[:, 0] < 0) | (counts.rest[:, 0] > 0) & is_whole
+        if wrong.any():
+            row = int(np.argmax(wrong))
+            raise ValueError(
+                f"Row {block.rows.start + row} has {counts.seen[row].sum():g} trials, "
+                f"but n_trials is {self.n_trials}."
             )
-            if wrong.any():
-                row = int(np.argmax(wrong))
-                raise ValueError(
-                    f"Row {block.rows.start + row} has {counts.seen[row].sum():g} trials, "
-                    f"but n_trials is {self.n_trials}."
-                )
 
     def domains(self, *components: int) -> dict[str, Domain]:
         return {"probs": Simplex((*components, self.n_columns))}

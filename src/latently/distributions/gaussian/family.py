@@ -52,6 +52,7 @@ class Gaussian(ConjugateFamily):
 
     parameter_type = GaussianParameters
     prior_type = NormalInverseWishart
+    _has_device_path = True
 
     def __init__(
         self,

@@ -9,6 +9,7 @@ from scipy.special import digamma, polygamma, stdtr
 
 from latently._core.arrays import Array, divide
 from latently._core.moments import Moments
+from latently._core.sums import Sums
 from latently._core.table import Table
 from latently.distributions.family import Family, Gather
 from latently.distributions.gaussian.family import Gaussian
@@ -31,15 +32,12 @@ class StudentParameters:
 
 
 @dataclass(frozen=True)
-class _Statistics:
+class _Statistics(Sums):
     moments: Moments  # with each row discounted by its distance
     counts: Array  # the same weights, undiscounted
-    slopes: Array  # (2, K): the log-likelihood's first two derivatives in the dof
-
-    def __add__(self, other: "_Statistics") -> "_Statistics":
-        return _Statistics(
-            self.moments + other.moments, self.counts + other.counts, self.slopes + other.slopes
-        )
+    # (2, K): the log-likelihood's slope in log dof, as the intercept and gradient of a line. Lines
+    # add up even when they were found at different dofs, as those of successive batches are.
+    slope_line: Array
 
 
 class StudentT(Family):
@@ -118,7 +116,7 @@ class StudentT(Family):
             counts = weights.sum(axis=0) if self._gaussian.form.dense else weights.T @ ~np.isnan(X)
             if self.dof is not None:
                 return _Statistics(moments, counts, np.zeros((2, len(params.dofs))))
-            return _Statistics(moments, counts, _dof_slopes(params.dofs, tails, discounts, weights))
+            return _Statistics(moments, counts, _slope_line(params.dofs, tails, discounts, weights))
 
         return tails.log_densities, gather
 
@@ -137,9 +135,8 @@ class StudentT(Family):
         if current is None:
             return self._with_first_dofs(shape)
         # EM's own update of the dof crawls, so this climbs the likelihood itself, in log dof.
-        dofs = current.dofs
-        slope = dofs * statistics.slopes[0]
-        curvature = slope + dofs**2 * statistics.slopes[1]
+        dofs, (intercept, curvature) = current.dofs, statistics.slope_line
+        slope = intercept + curvature * np.log(dofs)
         step = divide(slope, np.maximum(-curvature / _DAMPING, abs(slope) / _LONGEST_STEP))
         return StudentParameters(shape, self._bounded(dofs * np.exp(step)))
 
@@ -185,7 +182,7 @@ class StudentT(Family):
         return means, variances * inflation[np.nonzero(np.isnan(X))[0]]
 
 
-def _dof_slopes(dofs: Array, tails: Tails, discounts: Array, weights: Array) -> Array:
+def _slope_line(dofs: Array, tails: Tails, discounts: Array, weights: Array) -> Array:
     sizes = np.flatnonzero(np.bincount(tails.n_observed[:, 0]))
     by_size = (tails.n_observed == sizes).T @ weights
     joined, alone = (dofs + sizes[:, None]) / 2, dofs / 2
@@ -193,4 +190,6 @@ def _dof_slopes(dofs: Array, tails: Tails, discounts: Array, weights: Array) -> 
     first += np.einsum("nk,nk->k", weights, 1 - discounts - tails.log_tails)
     second = (by_size * (polygamma(1, joined) - polygamma(1, alone))).sum(axis=0) / 2
     bends = (tails.distances / dofs - 1 + discounts) / (dofs + tails.distances)
-    return np.array([first, second + np.einsum("nk,nk->k", weights, bends)]) / 2
+    slope = dofs * first / 2
+    curvature = slope + dofs**2 * (second + np.einsum("nk,nk->k", weights, bends)) / 2
+    return np.array([slope - curvature * np.log(dofs), curvature])
