@@ -148,6 +148,17 @@ def test_impute_keeps_the_types_of_parquet_where_it_can(run, known):
     assert filled["stars"].type == pa.int8()
 
 
+def test_true_and_false_match_in_any_spelling_and_are_filled_in_the_files(run):
+    states = {"on": ["TRUE", "FALSE"], "up": [True, False]}
+    tables = {name: [0.7, 0.3] for name in states}
+    lt.save(lt.BayesianNetwork.from_params(states=states, tables=tables), "n.ltm")
+    write("in.csv", "on,up\ntrue,NA\n,TRUE\n")
+    assert run("impute n.ltm in.csv").splitlines() == ["on,up", "true,TRUE", "true,TRUE"]
+    pq.write_table(pa.table({"on": [False, None], "up": [None, False]}), "in.parquet")
+    run("impute n.ltm in.parquet --output out.parquet")
+    assert pq.read_table("out.parquet").to_pydict() == {"on": [False, True], "up": [True, False]}
+
+
 def test_a_forecast_has_the_ids_and_times_of_the_fit(run):
     run("fit structural table.csv --columns wait --log --sequence who --time month --save m.ltm")
     TABLE.sample(frac=1, random_state=0).to_csv("new.csv", index=False)

@@ -1,6 +1,8 @@
 """The `latently` command. Models are imported only once the options have been read."""
 
+import atexit
 import functools
+import gc
 import inspect
 import re
 import sys
@@ -66,7 +68,11 @@ _SETTING = re.compile(r'\b([a-z]+(?:_[a-z]+)+|[a-z]+(?=="))(?:="([\w-]+)")?(?![\
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command. Bad input gives one line on standard error, and the exit code 2."""
-    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    if arguments is None:
+        # The process is ours. Collecting during its imports, and at exit, costs a fifth of a second.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
     if arguments in ([], ["fit"]):
         arguments.append("--help")
     command = next(filter(None, map((MODELS | COMMANDS).get, arguments)), None)

@@ -11,7 +11,7 @@ import latently as lt
 from latently.cli import quality
 from latently.cli.fitting import files_written
 from latently.cli.job import Job
-from latently.cli.matching import Match, as_known, read_for, truth_columns
+from latently.cli.matching import Match, as_known, as_written, read_for, truth_columns
 from latently.cli.options import Given
 from latently.cli.predictions import Added, predicted_columns, target_titles, variable_columns
 from latently.cli.results import note, print_json, save_figure
@@ -99,7 +99,10 @@ class Applied:
         """Fill the gaps in place. Under a model of its logarithm, a column gets its median."""
         job, data, sources = self.match.job, self.match.data, self.match.sources
         filled, spreads = self.model.impute(data, return_std=True)
-        columns = {source: filled[name] for name, source in sources.items()}
+        columns = {
+            source: as_written(filled[name], data[name], job.frame[source])
+            for name, source in sources.items()
+        }
         columns |= {source: np.exp(columns[source]) for source in self.match.logged}
         added = {
             f"{spelled(name) if source in self.match.logged else source}_sd": spreads[

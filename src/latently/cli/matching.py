@@ -15,6 +15,7 @@ from latently.cli.options import Given
 from latently.cli.results import note
 from latently.cli.series import LOG, as_dates, logarithm
 
+_TRUTHS = ("true", "false")
 _MEANING = {"sequence": "one sequence", "time": "consecutive steps, in the file's order"}
 
 
@@ -74,19 +75,27 @@ def as_known(column: pd.Series, labels: Iterable[Any]) -> pd.Series:
     if column.dtype.kind in "if":
         return column
     spellings = {_spelling(label): label for label in labels}
-    if "True" in spellings or "False" in spellings:
-        spellings = {
-            case(s): v for s, v in spellings.items() for case in (str.lower, str.upper)
-        } | spellings
+    truths = {text.lower(): spellings[text] for text in spellings if text.lower() in _TRUTHS}
 
-    def known(cell: Any) -> Any:
+    def known(cell: str) -> Any:
         # A column of whole numbers that has had a gap comes back from pandas as 1.0, 2.0, ...
-        whole = cell.removesuffix(".0")
-        return spellings.get(cell, spellings.get(whole, spellings.get(f"{cell}.0", cell)))
+        found = (
+            spellings[t] for t in (cell, cell.removesuffix(".0"), f"{cell}.0") if t in spellings
+        )
+        return next(found, truths.get(cell.lower(), cell))
 
     cells = {cell: known(cell) for cell in column.dropna().unique()}
     is_same = all(type(label) is str and label == cell for cell, label in cells.items())
     return column if is_same else column.astype(object).map(pd.Series(cells, dtype=object))
+
+
+def as_written(filled: pd.Series, known: pd.Series, written: pd.Series) -> pd.Series:
+    """The inverse of `as_known`, for labels that fill gaps: `TRUE` if that is how it is written."""
+    if written.dtype.kind in "if":
+        return filled
+    is_first = written.notna() & ~written.duplicated()
+    spellings = dict(zip(known[is_first], written[is_first], strict=True))
+    return filled.astype(object).map(lambda label: spellings.get(label, label))
 
 
 def _spelling(value: Any) -> str:
@@ -125,6 +134,8 @@ def _arranged(model: Any, job: Job, order: Mapping[str, str]) -> Job:
     if hasattr(model, "_timing"):
         found = job.order()
         ids, times = found.get("sequence_ids"), found.get("times")
+        if model._timing.had_ids and "sequence" not in order:
+            note("the fit had several sequences, but these rows are one; see --sequence")
         model._timing = replace(model._timing, id_column=ids, time_column=times)
     return job
 
