@@ -125,6 +125,9 @@ CASES = {
     "kmeans": Case(lambda: lt.KMeans(2), "a b"),
     "mixture": Case(lambda: lt.Mixture(2, prior="weak", ignore=["who"]), "code a who flag stars b"),
     "gaussian-mixture": Case(lambda: lt.GaussianMixture(2, "tied_spherical"), "a b"),
+    "dirichlet-process": Case(
+        lambda: lt.DirichletProcessMixture(n_draws=3, n_chains=1, n_warmup=20), "a code"
+    ),
     "markov-chain": Case(lambda: lt.MarkovChain(2, prior="weak"), "who month code", _IN_TIME),
     "hmm": Case(lambda: lt.HiddenMarkovModel(2, prior="weak"), "a code who month", _IN_TIME),
     "hmm-poisson": Case(lambda: lt.HiddenMarkovModel(2, lt.Poisson(), sticky=1), "count"),

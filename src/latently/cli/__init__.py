@@ -25,6 +25,7 @@ from latently.cli.options import Command
 
 MODELS = {
     "mixture": fit_clusters.mixture,
+    "dirichlet-process": fit_clusters.dirichlet_process,
     "kmeans": fit_clusters.kmeans,
     "hmm": fit_markov.hmm,
     "markov-chain": fit_markov.markov_chain,
@@ -69,7 +70,7 @@ _SETTING = re.compile(r'\b([a-z]+(?:_[a-z]+)+|[a-z]+(?=="))(?:="([\w-]+)")?(?![\
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command. Bad input gives one line on standard error, and the exit code 2."""
     if arguments is None:
-        # The process is ours. Collecting during its imports, and at exit, costs a fifth of a second.
+        # The process is ours. Collecting during its imports, and at exit, is time wasted.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
     arguments = list(sys.argv[1:] if arguments is None else arguments)

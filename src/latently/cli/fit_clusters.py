@@ -63,3 +63,36 @@ def kmeans(
         "parameters": {"cluster_centers": model.cluster_centers_},
     }
     finish(job, model, data, figures, lambda: [f"inertia {model.inertia_:.6g}", model.summary()])
+
+
+@fits(options.Families, options.Types, options.Sampling)
+def dirichlet_process(
+    given: Given,
+    concentration: Annotated[
+        float | None, options.option("How readily clusters open. Without it, it is inferred.", "X")
+    ] = None,
+    weight: options.Weight = None,
+) -> None:
+    """Find clusters and their number together, by sampling.
+
+    \b
+    Example:
+      latently fit dirichlet-process birds.csv --draws 500 --output rows.csv --plot fit.png
+    """
+    from latently.cli.components import family_from_options
+    from latently.cli.fitting import chain_sizes, configured, finish, parameters_of
+    from latently.cli.job import Job
+
+    job = Job.open(given)  # not `begin`, as it samples with or without --posterior
+    data, weights, family = job.data(), job.weights(), family_from_options(job)
+    model = lt.DirichletProcessMixture(family, concentration=concentration, **chain_sizes(given))
+    configured(model, given).fit(data, sample_weight=weights)
+    figures = {
+        "model": "dirichlet-process",
+        "n_components": model.n_clusters_,
+        "log_likelihood": (total := model.log_likelihood(data, weights)),
+        **parameters_of(model, ("n_clusters_probs", "converged", "categories")),
+        "parameters": parameters_of(model, model.mixtures_[0]),
+    }
+    heading = f"{model.n_clusters_} clusters; log predictive density of these rows {total:,.1f}"
+    finish(job, model, data, figures, lambda: [heading, model.summary()])

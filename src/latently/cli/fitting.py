@@ -5,18 +5,20 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import pandas as pd
+
 import latently as lt
 from latently.cli.job import Job
 from latently.cli.options import Given
 from latently.cli.predictions import Added, predicted_columns
 from latently.cli.results import note, print_json, save_figure
-from latently.cli.writing import write_rows
+from latently.cli.writing import write_new_rows, write_rows
 
 
 def begin(options: Given) -> Job:
     """Check the options, and read the table."""
-    if options.get("posterior") is False and (options["draws"] or options["chains"]):
-        raise ValueError("--draws and --chains go with --posterior.")
+    if not options.get("posterior") and any(map(options.get, ("draws", "chains", "save_draws"))):
+        raise ValueError("--draws, --chains and --save-draws go with --posterior.")
     return Job.open(options)
 
 
@@ -27,7 +29,7 @@ def configured(model: Any, options: Given) -> Any:
     return model.set_params(**{name: value for name, value in settings.items() if name in known})
 
 
-def chain_sizes(options: Given) -> dict[str, int]:
+def chain_sizes(options: Given) -> dict[str, Any]:
     """The arguments for `--draws` and `--chains`, where those are given."""
     return {f"n_{name}": options[name] for name in ("draws", "chains") if options[name]}
 
@@ -53,14 +55,11 @@ def finish(
     `data` and `fit_args` are what the model was fitted to, and `added` its columns if they are at
     hand. The model is saved first, so that a later failure does not lose it.
     """
-    options, posterior = job.options, None
+    options = job.options
     _note_near_twins(model)
     if options["save"]:
         lt.save(model, options["save"])
-    if options.get("posterior"):
-        given = {name: value for name, value in (fit_args or {}).items() if value is not None}
-        sizes = chain_sizes(options)
-        posterior = model.sample_posterior(data, **given, **sizes, random_state=options["seed"])
+    posterior = _sample(job, model, data, fit_args or {})
     if options["output"]:
         added = added or predicted_columns(model, data)
         write_rows(job.source, job.for_all_rows(added), options["output"])
@@ -69,12 +68,28 @@ def finish(
         save_figure(lambda ax: lt.plot(*shown, ax=ax, **style), options["plot"])
     if options["json"]:
         table = {"n_rows": len(job.frame), "column_types": job.column_types(model)}
-        sampled = {"posterior": posterior_figures(posterior)} if posterior else {}
+        sampled = {"posterior": _posterior_figures(posterior)} if posterior else {}
         print_json({**figures, **table, **sampled})
     else:
         parts = [job.describe_columns(model), *sections()]
         parts += [f"posterior\n{posterior.summary()}"] if posterior else []
         print("\n\n".join(parts + files_written(options)))
+
+
+def _sample(job: Job, model: Any, data: Any, fit_args: Mapping[str, Any]) -> Any:
+    """The posterior, under `--posterior`. Its draws are written if that was asked for."""
+    options = job.options
+    if not (options.get("posterior") or options.get("save_draws")):
+        return None
+    given = {name: value for name, value in fit_args.items() if value is not None}
+    given |= chain_sizes(options) | {"random_state": options["seed"]}
+    posterior = getattr(model, "posterior_", None) or model.sample_posterior(data, **given)
+    if options["save_draws"]:
+        cells, draws = posterior.cells()
+        places = pd.MultiIndex.from_product(map(range, draws.shape[:2]), names=["chain", "draw"])
+        table = pd.DataFrame(draws.reshape(len(places), -1), places, cells).reset_index()
+        write_new_rows(job.source, table, options["save_draws"])
+    return posterior if options["posterior"] else None
 
 
 def _note_near_twins(model: Any) -> None:
@@ -91,7 +106,7 @@ def _note_near_twins(model: Any) -> None:
                 break
 
 
-def posterior_figures(posterior: Any) -> dict[str, Any]:
+def _posterior_figures(posterior: Any) -> dict[str, Any]:
     """What `--json` says of a posterior."""
     return {
         "n_chains": posterior.n_chains,
@@ -103,5 +118,7 @@ def posterior_figures(posterior: Any) -> dict[str, Any]:
 
 def files_written(options: Given) -> list[str]:
     """A line that names them, if there are any."""
-    paths = [str(options[name]) for name in ("save", "output", "plot") if options.get(name)]
+    paths = [
+        str(options[name]) for name in ("save", "save_draws", "output", "plot") if options.get(name)
+    ]
     return [f"Wrote {' and '.join(paths)}."] if paths else []

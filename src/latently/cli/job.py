@@ -176,9 +176,12 @@ class Job:
 
 def _check_destinations(options: Given) -> None:
     inputs = [options[name] for name in _INPUTS if options.get(name)]
-    if output := options.get("output"):
-        check_table_format(output)
-        check_destination(output, *inputs)
+    tables = [options[name] for name in ("output", "save_draws") if options.get(name)]
+    for table in tables:
+        check_table_format(table)
+        check_destination(table, *inputs)
+    if len({table.resolve() for table in tables}) < len(tables):
+        raise ValueError("--output and --save-draws need files of their own.")
     if plot := options.get("plot"):
         check_figure(plot, *inputs)
     if save := options.get("save"):

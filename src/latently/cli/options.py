@@ -109,19 +109,15 @@ class Order:
     ] = None
 
 
-class Chains:
-    """How much to sample."""
-
-    draws: Annotated[int | None, option("The posterior draws in each chain.", "N", min=1)] = None
-    chains: Annotated[int | None, option("The number of chains.", "N", min=1)] = None
-
-
-class Sampling(Chains):
+class Sampling:
     """For a model that has `sample_posterior`."""
 
     posterior: Annotated[
         bool, typer.Option("--posterior", help="Also sample the posterior; --plot then shows it.")
     ] = False
+    draws: Annotated[int | None, option("The posterior draws in each chain.", "N", min=1)] = None
+    chains: Annotated[int | None, option("The number of chains.", "N", min=1)] = None
+    save_draws: Annotated[Path | None, option("Write the draws as a table.", "FILE")] = None
 
 
 def shares(*groups: type) -> Callable[[Command], Command]:
