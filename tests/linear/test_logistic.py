@@ -120,6 +120,7 @@ def test_separation_is_reported_by_column(n_rows, n_classes):
     rest = lt.LogisticRegression(C=np.inf).fit(frame[~rare], y[~rare])
     assert (model.separated_, model.converged_, rest.separated_) == (True, False, False)
     assert_allclose(model.coef_std_[:, :2], rest.coef_std_, rtol=1e-4)
+    assert_allclose(model.intercept_std_, rest.intercept_std_, rtol=1e-4)
     assert np.isnan(model.coef_std_[:, 2]).all()
     assert "separation" in model.summary()
 
@@ -135,6 +136,12 @@ def test_separation_shows_without_a_hessian(monkeypatch):
     with pytest.warns(SeparationWarning):
         model.fit(*classes(30, 200))
     assert model.fit(*classes(1500, 160)).converged_
+
+
+def test_a_class_too_rare_for_a_sample():
+    X, y = classes(20_000, 2)
+    y[np.cumsum(y) > 2] = 0
+    assert np.abs(dense_derivatives(lt.LogisticRegression().fit(X, y), X, y)[0]).max() < 1e-9
 
 
 def test_a_far_row_is_no_separation():

@@ -93,7 +93,7 @@ class LogisticModel(Classifier, LinearModel):
         fitted["coef_std_"] = np.where(
             is_clear, np.sqrt(laplace.coefficient_variances(ways)), np.nan
         )
-        if survey.has_clear_intercept:
+        if survey.has_clear_intercept and not _moves_intercept(mode, survey):
             fitted["intercept_std_"] = np.sqrt(laplace.variances(-centre[None], ways)[0])
         return fitted | self._posterior(laplace, loss, mode)
 
@@ -181,6 +181,15 @@ def _escaping(mode: Mode, survey: Survey) -> Array:
         return np.zeros(len(survey.spreads), dtype=bool)
     moves = np.abs(_coefficients(mode.escape, survey)).max(axis=0) * survey.spreads
     return moves > 1e-3 * moves.max(initial=0.0)
+
+
+def _moves_intercept(mode: Mode, survey: Survey) -> bool:
+    """Whether the intercept takes part in a separation."""
+    if mode.escape is None:
+        return False
+    coef = _coefficients(mode.escape, survey)
+    levels = _shown_contrasts(len(mode.escape) + 1) @ mode.escape[:, 0]
+    return bool(np.abs(levels - coef @ survey.coordinates.centre).max() > 1e-3)
 
 
 def _likeliest(scores: Any) -> Any:

@@ -66,7 +66,10 @@ class Search:
         return Mode(theta, found.fun, found.hess, found.nit, found.success, escape)
 
     def _from_sample(self, loss: Loss, start: Array, sample: Table) -> Mode | None:
-        """None if the sample has no optimum. If it has one, so has the whole."""
+        """None if the sample is no guide, or has no optimum. If it has one, so has the whole."""
+        assert sample.targets is not None
+        if np.bincount(sample.targets, minlength=loss.n_classes).min() < 3 * loss.shape[1]:
+            return None
         rough = replace(self, report=silent).newton(replace(loss, table=sample), start, 1e-4)
         if not loss.penalty and rough.converged:
             rough = replace(self, report=silent).newton(replace(loss, table=sample), rough.theta)

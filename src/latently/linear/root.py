@@ -105,7 +105,7 @@ def summarise(table: Table, design: Design, workers: Workers, penalty: float = 0
 
 def stable_root(table: Table, design: Design, workers: Workers, *, with_targets: bool) -> Root:
     """The statistics of a table, by triangular factors that merge."""
-    blocks = feature_blocks(table, design, max(2**17, 8 * design.width**2))
+    blocks = feature_blocks(table, design, max(2**17, min(8 * design.width**2, 2**24)))
     return workers.fold(partial(_block_root, design, with_targets), blocks)
 
 

@@ -166,11 +166,11 @@ def _draw_curve(view: _View, place: int, level: float, ax: Axes) -> None:
         if labels is not None:
             x = x + np.random.default_rng(0).uniform(-0.25, 0.25, len(x))
         entries.append((_dots(ax, x, heights), "rows" if is_alone else "rows, adjusted"))
-    style: dict[str, Any] = {"color": colour(0), "zorder": 3}
-    shape: dict[str, Any] = (
-        {"linewidth": 2} if labels is None else {"linestyle": "", "marker": "_", "ms": 45, "mew": 2}
-    )
-    entries.append((ax.plot(grid, mean, **style, **shape)[0], "fit"))
+    style: dict[str, Any] = {"color": colour(0), "linewidth": 2, "zorder": 3}
+    if labels is None:
+        entries.append((ax.plot(grid, mean, **style)[0], "fit"))
+    else:
+        entries.append((ax.hlines(mean, grid - 0.3, grid + 0.3, **style), "fit"))
     bands = [(False, 0.35, "the mean"), (True, 0.13, "a new row")] if view.has_spread else []
     for include_noise, alpha, what in bands:
         law = getattr(_last(view.model), "dof_", np.inf)
