@@ -14,8 +14,9 @@ from latently._core.devices import beside, to_host
 from latently.linear.base import Names, intervals
 from latently.linear.laplace import Laplace, expected_log_odds, expected_log_proba, inverse_root
 from latently.linear.logistic_base import LogisticModel
-from latently.linear.logistic_loss import Loss, contrasts
+from latently.linear.logistic_loss import Loss
 from latently.linear.logistic_mode import Mode, Search
+from latently.linear.logistic_sums import contrasts
 from latently.linear.logistic_survey import Survey
 
 _GRID_STEP = math.log(10)

@@ -14,7 +14,6 @@ from latently._core.checks import fits_in_memory, not_negative, whole_number
 from latently._core.design import Design
 from latently._core.errors import ConvergenceWarning
 from latently._core.progress import progress
-from latently._core.workers import Workers
 from latently.inference.chains import N_CHAINS, N_DRAWS, Schedule
 from latently.inference.posterior import Posterior
 from latently.linear.base import Names, intervals, listed
@@ -150,8 +149,7 @@ class BayesianRidge(LinearRegressor):
         table, fitted = self._read_training(X, y, sample_weight, scan=False)
         design, template = Design(table.schema), clone(self)
         fits_in_memory(4 * n_draws * n_chains * design.width, "The draws", "Ask for fewer.")
-        with Workers(self.n_jobs) as workers:
-            root = self._summarise(table, design, workers)
+        root = self._summarise(table, design)
         system = root.system(design.width, bool(self.fit_intercept))
         problem = Problem.of(system, self.ard)
         evidences = self._evidence(root, system, problem.residuals)

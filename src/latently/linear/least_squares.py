@@ -6,7 +6,6 @@ import numpy as np
 
 from latently._core.arrays import Array, divide
 from latently._core.table import Table
-from latently._core.workers import Workers
 from latently.linear.base import Names, intervals, listed
 from latently.linear.factors import System, Whitening, quick_ridge, whiten
 from latently.linear.regression import Fitted, LinearRegressor
@@ -105,8 +104,8 @@ class LinearRegression(LinearRegressor):
         dof = 0.0 if np.isnan(noise[0]) else dof
         return fitted | {"rank_": rank, "dof_": dof, "whitener_": basis}
 
-    def _solve_sparse(self, table: Table, workers: Workers) -> Fitted:
-        fitted = self._iterate(table, np.zeros(1), workers)
+    def _solve_sparse(self, table: Table) -> Fitted:
+        fitted = self._iterate(table, np.zeros(1))
         blank = {name: values * np.nan for name, values in fitted["by_output"].items()}
         fitted["by_output"] |= {"coef_std_": blank["coef_"]} | dict.fromkeys(
             ("intercept_std_", "noise_variance_", "r_squared_"), blank["intercept_"]

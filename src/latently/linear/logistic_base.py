@@ -19,8 +19,9 @@ from latently._core.supervised import Classifier
 from latently._core.workers import Workers
 from latently.linear.base import LinearModel
 from latently.linear.laplace import Laplace, inverse_root
-from latently.linear.logistic_loss import Loss, contrasts
+from latently.linear.logistic_loss import Loss
 from latently.linear.logistic_mode import Mode, Search
+from latently.linear.logistic_sums import contrasts
 from latently.linear.logistic_survey import Survey, Surveyor, class_counts
 
 

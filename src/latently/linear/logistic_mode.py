@@ -11,11 +11,12 @@ from latently._core.arrays import Array
 from latently._core.progress import Report, silent
 from latently._core.table import Table
 from latently.linear.factors import cholesky
-from latently.linear.logistic_loss import Loss, contrasts
+from latently.linear.logistic_loss import Loss
+from latently.linear.logistic_sums import contrasts
 from latently.linear.quasi_newton import quasi_newton
 from latently.optimize.newton_method import newton
 
-FEW_TERMS = 150  # up to which a Hessian costs no more than a few gradients
+_FEW_TERMS = 150  # up to which a Hessian costs no more than a few gradients
 MANY_TERMS = 6000  # beyond which no Hessian is formed unless it is asked for
 _STEPS_FOR_A_NEWTON_STEP = 50
 _VANISHING = 1e-9  # as a share of the loss without features
@@ -48,7 +49,7 @@ class Search:
         if sample is not None and (mode := self._from_sample(loss, start, sample)):
             return mode
         can_finish = self.needs_hessian or n_terms <= MANY_TERMS
-        if n_terms <= FEW_TERMS or (can_finish and not loss.penalty):
+        if n_terms <= _FEW_TERMS or (can_finish and not loss.penalty):
             return self.newton(loss, start)
         # Give way to Newton's method once as much has been spent as it would cost in all.
         budget = n_terms // 2 if can_finish else _STEPS_FOR_A_NEWTON_STEP * self.max_iter

@@ -18,7 +18,7 @@ from latently._core.table import Block, Table
 from latently._core.workers import Workers
 from latently.linear.factors import cholesky, spectrum, whiten
 from latently.linear.features import column_moments, feature_blocks, feature_moments
-from latently.linear.logistic_loss import Coordinates
+from latently.linear.logistic_sums import Coordinates
 from latently.linear.root import stable_root
 
 _LEAST_SAMPLE, _SAMPLE_ROWS_A_TERM, _MOST_SAMPLE_SHARE = 4096, 160, 0.25

@@ -1,7 +1,7 @@
 """What the linear regressions share: fitting from statistics that merge, and predicting."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +21,8 @@ from latently.linear.spread import Spread
 
 Fitted = dict[str, Any]
 
+_WORTH_THREADS = 2**18  # cells
+
 
 class LinearRegressor(Regressor, LinearModel):
     """A subclass solves for its coefficients from a `Root`, which `statistics_` keeps."""
@@ -38,13 +40,13 @@ class LinearRegressor(Regressor, LinearModel):
         self._check_settings()
         table, fitted = self._read_training(X, y, sample_weight, scan=False)
         design = Design(table.schema, self._drops_first())
-        with Workers(self.n_jobs) as workers:
-            if is_sparse(table) and design.width > self._most_direct_features():
-                self._scan(table)
-                solved = self._solve_sparse(table, workers)
-            else:
-                root = self._summarise(table, design, workers)
-                solved = self._solve_table(root, table, design, workers)
+        if is_sparse(table) and design.width > self._most_direct_features():
+            self._scan(table)
+            solved = self._solve_sparse(table)
+        else:
+            root = self._summarise(table, design)
+            with self._threads_for(root):
+                solved = self._solve_table(root, table, design)
         self._publish(table.schema, _shaped(solved, fitted))
         return self
 
@@ -60,8 +62,8 @@ class LinearRegressor(Regressor, LinearModel):
                 "Use partial_fit from the first batch on."
             )
         design = Design(table.schema, self._drops_first())
-        with Workers(self.n_jobs) as workers:
-            root = self._summarise(table, design, workers)
+        root = self._summarise(table, design)
+        with self._threads_for(root):
             if not is_first:
                 root = self._earlier_root(design) + root
             solved = self._solve(root, design.width)
@@ -86,13 +88,19 @@ class LinearRegressor(Regressor, LinearModel):
         spreads = self._over_features(X, of_features)
         return spreads if self.target_shape_ else spreads[:, 0]
 
-    def _summarise(self, table: Table, design: Design, workers: Workers) -> Root:
-        root = summarise(table, design, workers, self._least_penalty())
+    def _summarise(self, table: Table, design: Design) -> Root:
+        with Workers(self.n_jobs) as workers:
+            root = summarise(table, design, workers, self._least_penalty())
         if not root.is_usable:
             self._scan(table)
             if not np.isfinite(root.rows).all() or np.abs(root.mean).max() > 1e140:
                 raise ValueError("y, or its weights, hold numbers past the limit of 1e140.")
         return root
+
+    def _threads_for(self, root: Root) -> AbstractContextManager[Any]:
+        """Large factorisations are left to BLAS's own threads, unless `n_jobs` sets a number."""
+        is_large = root.rows.size > _WORTH_THREADS
+        return nullcontext() if is_large and self.n_jobs is None else Workers(self.n_jobs)
 
     def _earlier_root(self, design: Design) -> Root:
         assert self.statistics_ is not None
@@ -101,7 +109,7 @@ class LinearRegressor(Regressor, LinearModel):
 
     def _line(self, root: Root, coef: Array) -> Fitted:
         """The fitted attributes for these coefficients (d, m)."""
-        return self._through(root.mean, coef) | {"statistics_": vars(replace(root))}
+        return self._through(root.mean, coef) | {"statistics_": vars(root)}
 
     def _through(self, mean: Array, coef: Array) -> Fitted:
         features, targets = mean[: len(coef)], mean[len(coef) :]
@@ -109,9 +117,10 @@ class LinearRegressor(Regressor, LinearModel):
         by_output = {"coef_": np.ascontiguousarray(coef.T), "intercept_": intercept}
         return {"centre_": features.copy(), "by_output": by_output}
 
-    def _iterate(self, table: Table, penalties: Array, workers: Workers) -> Fitted:
+    def _iterate(self, table: Table, penalties: Array) -> Fitted:
         """The fitted attributes for a sparse table with too many columns for a factorisation."""
-        mean, coef = sparse_ridge(table, penalties, bool(self.fit_intercept), workers)
+        with Workers(self.n_jobs) as workers:
+            mean, coef = sparse_ridge(table, penalties, bool(self.fit_intercept), workers)
         return self._through(mean, coef) | {"statistics_": None}
 
     def _output_names(self) -> Sequence[Hashable]:
@@ -139,10 +148,10 @@ class LinearRegressor(Regressor, LinearModel):
         """The fitted attributes. Those under "by_output" have the output on their first axis."""
         raise NotImplementedError
 
-    def _solve_table(self, root: Root, table: Table, design: Design, workers: Workers) -> Fitted:
+    def _solve_table(self, root: Root, table: Table, design: Design) -> Fitted:
         return self._solve(root, design.width)
 
-    def _solve_sparse(self, table: Table, workers: Workers) -> Fitted:
+    def _solve_sparse(self, table: Table) -> Fitted:
         raise NotImplementedError
 
 

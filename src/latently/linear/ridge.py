@@ -108,13 +108,13 @@ class Ridge(LinearRegressor):
             return self._line(root, ridge(system, penalties[0])) | {"alpha_": float(penalties[0])}
         return self._line(root, spectrum(system).solve(penalties)) | {"alpha_": penalties}
 
-    def _solve_sparse(self, table: Table, workers: Workers) -> Fitted:
+    def _solve_sparse(self, table: Table) -> Fitted:
         assert table.targets is not None
         penalties = self._given(table.targets.shape[1])
         alpha = float(penalties[0]) if len(penalties) == 1 else penalties
-        return self._iterate(table, penalties, workers) | {"alpha_": alpha}
+        return self._iterate(table, penalties) | {"alpha_": alpha}
 
-    def _solve_table(self, root: Root, table: Table, design: Design, workers: Workers) -> Fitted:
+    def _solve_table(self, root: Root, table: Table, design: Design) -> Fitted:
         if not self._chooses:
             return self._solve(root, design.width)
         if len(table) < 2:
@@ -128,7 +128,8 @@ class Ridge(LinearRegressor):
             _left_out_errors, design, root.mean * has_intercept, has_intercept / root.weight, parts
         )
         blocks = feature_blocks(table, design, max(2**16, 2**9 * design.width))
-        errors = workers.fold(partial(errors_of, alphas), blocks) / root.weight
+        with Workers(self.n_jobs) as workers:
+            errors = workers.fold(partial(errors_of, alphas), blocks) / root.weight
         best = float(alphas[np.argmin(errors)])
         chosen = {"alpha_": best, "alphas_": alphas, "loo_errors_": errors}
         return self._line(root, parts.solve(best)) | chosen
