@@ -53,7 +53,7 @@ class GaussianProcess(SupervisedEstimator):
         return {name: value for name, value in super().__getstate__().items() if name != "_caches"}
 
     def _cached(self, key: Hashable, build: Callable[[], Any]) -> Any:
-        caches = vars(self).setdefault("_caches", {})
+        caches = self.__dict__.setdefault("_caches", {})
         if key not in caches:
             caches[key] = build()
         return caches[key]
@@ -84,7 +84,7 @@ class GaussianProcess(SupervisedEstimator):
         return table
 
     def _scan(self, table: Table) -> None:
-        """A missing label is allowed if unseen ones are: it is equally far from every label."""
+        """A missing label is allowed if unseen ones are."""
         if self.handle_unknown == "missing" and (labelled := table.schema.categories):
             is_number = np.array([name not in labelled for name in table.schema.names])
             table = replace(table, values=np.where(is_number, table.values, 0.0))
@@ -137,7 +137,7 @@ class GaussianProcess(SupervisedEstimator):
             "length_scales_": {features.names[j]: float(lengths[j]) for j in scaled},
             "relevance_": {features.names[j]: float(relevance[j]) for j in scaled},
             "date_columns_": [name for name in dates if name in features.schema.names],
-            "n_iter_": summit.n_iter,
+            "n_iter_": max(summit.n_iter, 1),
             "converged_": summit.converged,
         }
 

@@ -166,11 +166,9 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
             laplace = Laplace(rows, codes, count, self.n_jobs, _ROUGH)
             few = scouting_rows(rows, prospect, rng)
             if len(few) == len(rows):
-                return search.run(laplace, *rows.shape, rng)
+                return search.run(laplace, rows, rng)
             scout = Laplace(rows[few], codes[few], count, self.n_jobs, _ROUGH)
-            return search.refine(
-                laplace, len(rows), search.run(scout, len(few), rows.shape[1], rng)
-            )
+            return search.refine(laplace, len(rows), search.run(scout, rows[few], rng))
 
     def _latent_mean(
         self, kernel: Kernel, laplace: Laplace, rows: Array, codes: Array

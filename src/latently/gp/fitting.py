@@ -69,7 +69,7 @@ class Fitting:
             places = scouting_rows(self.pool.X, self.prospect, self._rng)
             is_final = len(places) == n_rows and self.training.solver == "dense"
             objective = self.training.objective() if is_final else self._scouting(places)
-            summit = search.run(objective, len(places), self.pool.X.shape[1], self._rng)
+            summit = search.run(objective, self.pool.X[places], self._rng)
         if isinstance(points, int):
             cells = min(points, n_rows) * (len(self.pool.X) + 8 * min(points, n_rows))
             fits_in_memory(cells, f"{points:,} inducing points", "Use fewer.")
@@ -91,7 +91,7 @@ class Fitting:
         }
         if points is None:
             block = all_rows(table)
-            X = to_host(reader.features.of(block.X))
+            X = np.ascontiguousarray(to_host(reader.features.of(block.X)))
             return state | {"X_train_": X, "targets_": to_host(block.y)}
         sums = Basis(space.kernel, points).sums(table, reader, self.training.n_jobs)
         return state | {"inducing_points_": points, "inducing_sums_": tuple(sums)}

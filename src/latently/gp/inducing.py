@@ -1,11 +1,12 @@
 """Titsias' variational solver, as a map-reduce over blocks of rows.
 
-With inducing points Z and K(Z, Z) = L @ L.T, a block's rows have the loadings A = K(X, Z) @ inv(L.T)
-on m independent sources. The bound needs only sums over the rows of products of A and the targets,
-and its gradient one more pass. Nothing of length n is held.
+With inducing points Z and K(Z, Z) = L @ L.T, rows have the loadings A = K(X, Z) @ inv(L.T) on m
+independent sources. The bound needs only sums over the rows of products of A and the targets, and
+its gradient one more pass. Nothing of length n is held.
 """
 
 import math
+import operator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -50,7 +51,7 @@ class Sums(NamedTuple):
 
     def merged(self, other: "Sums") -> "Sums":
         """The sums over both sets of rows."""
-        return Sums(*(left + right for left, right in zip(self, other, strict=True)))
+        return Sums(*map(operator.add, self, other))
 
 
 @dataclass(frozen=True)
@@ -152,12 +153,12 @@ class InducingPosterior:
             basis.kernel,
             basis.points,
             reader,
-            whitener.T @ (count * (identity - cov) - mean @ mean.T) @ whitener / noise,
-            whitener.T @ mean @ self.level.removal.T / noise,
-            -0.5 * count / noise,
+            whitener.T @ (count * (identity - cov) - mean @ mean.T) @ whitener,
+            whitener.T @ mean @ self.level.removal.T,
+            -0.5 * count,
         )
         with Workers(n_jobs) as workers:
-            by_kernel = workers.fold(slopes, basis.blocks(table))
+            by_kernel = workers.fold(slopes, basis.blocks(table)) / noise
         inner = count * (self._precision - 2 * identity + cov) + mean @ mean.T
         weights = -0.5 * whitener.T @ inner @ whitener
         weights.flat[:: self.width + 1] *= 1 + basis.floor
@@ -169,12 +170,12 @@ class InducingPosterior:
 
 @dataclass(frozen=True)
 class _CrossSlopes:
-    """A block's share of the gradient, through K(Z, X) and the rows' own variances."""
+    """A block's share of noise * gradient, through K(Z, X) and the rows' own variances."""
 
     kernel: Kernel
     points: Array
     reader: Reader
-    on_cross: Array  # the bound's slope by K(Z, X) is on_cross @ K(Z, X) + on_sides @ sides.T
+    on_cross: Array  # the slope by K(Z, X) is on_cross @ K(Z, X) + on_sides @ sides.T
     on_sides: Array
     on_variance: float
 

@@ -38,8 +38,8 @@ class Features(Design):
         return np.concatenate([np.flatnonzero(self.sources == place) for place in places])
 
     def of(self, rows: Any) -> Any:
-        """The features of a block's rows, in float64."""
-        return as_float64(self.expand(rows, usual=np.zeros(self.width)))
+        """The features of a block's rows, in float64. A missing label is midway between all."""
+        return as_float64(self.expand(rows, usual=np.full(self.width, 0.5)))
 
 
 class DatedColumns(Columns):

@@ -184,7 +184,7 @@ class Laplace:
     def _step(
         self, K: Array, curvature: Logistic | Softmax, point: _Point, pull: Any = None
     ) -> _Point | None:
-        """A step that rises, halved if need be. None if there is none, or it is too small to take."""
+        """A step that rises, halved if need be. None if there is none worth taking."""
         if pull is None:
             pull = self._hits - self._link.link(point.f) - point.a
         da = pull - curvature.times_r(K @ pull)

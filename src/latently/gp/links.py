@@ -26,7 +26,7 @@ def mean_logistic(mean: Array, variance: Array) -> Array:
     values = ndtr((lower[~narrow] - _LOGISTIC_NODES) / std[~narrow])
     rarer[~narrow] = values @ _LOGISTIC_WEIGHTS / _LOGISTIC_WEIGHTS.sum()
     rarer = np.minimum(rarer, 0.5)
-    return np.where(mean[:, None] > 0, np.c_[rarer, 1 - rarer], np.c_[1 - rarer, rarer])
+    return np.where((mean[:, None] > 0) == [True, False], rarer[:, None], 1 - rarer[:, None])
 
 
 def mean_softmax(mean: Array, cov: Array) -> Array:

@@ -11,16 +11,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from latently._core.arrays import Array
 from latently._core.progress import Report
 from latently.gp.ascent import Summit, climb
-from latently.gp.kernels.columnwise import spreads
+from latently.gp.kernels.columnwise import usual_lengths
 from latently.gp.solver import CURVATURE, VALUE, Objective
 from latently.gp.space import Prospect
 
 _LENGTH_STEP = math.log(3.5)
 _SCOUTING_ROWS, _ROWS_A_HYPERPARAMETER, _MOST_SCOUTING_ROWS = 240, 25, 1000
+_MOST_RUNGS, _NEIGHBOUR_SAMPLE = 10, 32
 _CLUMPS = 4
 
 
@@ -34,11 +36,9 @@ class Search:
     tol: float
     report: Report
 
-    def run(
-        self, objective: Objective, n_rows: int, n_columns: int, rng: np.random.Generator
-    ) -> Summit:
-        """The highest summit from the best few starts."""
-        starts = self._best_starts(objective, n_rows, n_columns, rng)
+    def run(self, objective: Objective, X: Array, rng: np.random.Generator) -> Summit:
+        """The highest summit from the best few starts. `X` holds the objective's rows."""
+        n_rows, starts = len(X), self._best_starts(objective, X, rng)
         summits = (self._climb(objective, n_rows, start) for start in starts)
         return max(summits, key=lambda summit: summit.value)
 
@@ -61,15 +61,9 @@ class Search:
         limits = self.tol * n_rows, self.max_iter
         return climb(evaluate, start, guess, prospect.bounds, *limits, self.report)
 
-    def _best_starts(
-        self, objective: Objective, n_rows: int, n_columns: int, rng: np.random.Generator
-    ) -> list[Array]:
-        prospect = self.prospect
-        rate = self._rater(objective, n_rows)
+    def _best_starts(self, objective: Objective, X: Array, rng: np.random.Generator) -> list[Array]:
+        prospect, rate, rungs = self.prospect, self._rater(objective, len(X)), _length_ladder(X)
         given, lengths = prospect.space.theta, prospect.marks("length_scale")
-        # From the whole span of the data down to the distance between neighbours.
-        n_rungs = max(round(math.log(n_rows) / n_columns / _LENGTH_STEP), 2)
-        rungs = _LENGTH_STEP * np.arange(1 if n_columns > 1 else 0, -n_rungs, -1)
         own = {tuple(given + rung * lengths * prospect.is_blank) for rung in rungs}
         plain = np.where(prospect.marks("period"), given, prospect.typical)
         others = {tuple(plain + rung * lengths) for rung in rungs} - own
@@ -105,6 +99,16 @@ class Search:
         return rate
 
 
+def _length_ladder(X: Array) -> Array:
+    """Logarithms of factors on the usual lengths, down to near the distance between neighbours."""
+    scaled = (X - X[0]) / usual_lengths(X)
+    distances = cdist(scaled[:: len(X) // _NEIGHBOUR_SAMPLE + 1], scaled)
+    nearest = np.sort(np.where(distances > 0, distances, np.inf).min(axis=1))
+    top = _LENGTH_STEP * (X.shape[1] > 1)
+    bottom = min(math.log(3 * nearest[len(nearest) // 2]), -_LENGTH_STEP)
+    return np.linspace(top, bottom, min(round((top - bottom) / _LENGTH_STEP) + 1, _MOST_RUNGS))
+
+
 def scouting_rows(X: Array, prospect: Prospect, rng: np.random.Generator) -> Array:
     """The places of the rows on which to compare starts, which are all if there are few.
 
@@ -114,7 +118,7 @@ def scouting_rows(X: Array, prospect: Prospect, rng: np.random.Generator) -> Arr
     size = min(size * len(prospect.space.kernel.parts), _MOST_SCOUTING_ROWS)
     if len(X) <= 2 * size:
         return np.arange(len(X))
-    chosen, rates = [rng.choice(len(X), 2 * size // 3, replace=False)], 1 / spreads(X)
+    chosen, rates = [rng.choice(len(X), 2 * size // 3, replace=False)], 1 / usual_lengths(X)
     for anchor in chosen[0][:_CLUMPS]:
         distances = np.square((X - X[anchor]) * rates).sum(axis=1)
         clump = size // (3 * _CLUMPS)

@@ -118,7 +118,7 @@ def with_noise(table: Table, noise: Any, solver: str) -> Table:
 
 
 def constant_mean(setting: Any, n_outputs: int) -> Array | None:
-    """The held mean of each output. That is zero under a mean function, and None if it is fitted."""
+    """Each output's held mean: zero under a mean function, and None if it is fitted."""
     if setting is None:
         return None
     mean = np.array(0.0 if callable(setting) else setting)

@@ -1,11 +1,13 @@
 """Figures of a Gaussian process: its mean, band and draws, and the relevance of its columns."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 from matplotlib import dates
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from scipy.special import ndtri
 
@@ -45,48 +47,59 @@ def plot_gp(
     if whole_number("output", output, 0) >= len(model.output_scales_):
         raise ValueError(f"output must be below {len(model.output_scales_)}; got {output}.")
     schema, (values, targets) = model._schema, _rows(model, X, y)
-    place = _choose_column(model, column)
-    ticks = _ticks(model, values[:, place], span)
-
-    def along(cells: Array) -> Any:
-        rows = np.tile(_typical_row(model, values), (len(cells), 1))
-        rows[:, place] = cells
-        return _as_input(model, rows)
-
-    def own(result: Array) -> Array:
-        return result[:, output] if model.target_shape_ else result
-
-    entries = []
-    if targets is not None:
-        heights, label = targets[:, output], "data"
-        if len(schema.names) > 1:
-            others = model.predict(_as_input(model, values)) - model.predict(
-                along(values[:, place])
-            )
-            heights, label = heights - own(others), "data, less the effect\nof the other columns"
-            note = "other columns at their median or commonest value"
-            ax.set_title(note, loc="left", fontsize="small", color="#555555")
-        size = float(np.clip(3000 / len(values), 3, 16))
-        dots = ax.scatter(
-            values[:, place], heights, size, color="#444444", linewidths=0, zorder=1.5
-        )
-        entries.append((dots, label))
-    grid, width = along(ticks), ndtri(0.5 + level / 2)
-    for is_noisy, opacity, name in ((True, 0.13, "observations"), (False, 0.25, "the function")):
-        mean, std = map(own, model.predict(grid, return_std=True, include_noise=is_noisy))
-        edges = mean - width * std, mean + width * std
-        band = ax.fill_between(ticks, *edges, color=colour(0), alpha=opacity, linewidth=0)
-        entries.append(
-            (band, f"{100 * level:g}% of {name}" if is_noisy else f"{100 * level:g}% for {name}")
-        )
-    if whole_number("n_draws", n_draws, 0):
-        draws = own(model.sample_y(grid, n_draws, random_state=0))
-        entries.append((ax.plot(ticks, draws, color=colour(1), linewidth=0.8)[0], "draws"))
-    entries.append((ax.plot(ticks, mean, color=colour(0))[0], "mean"))
+    cut = _Slice(model, _typical_row(model, values), _choose_column(model, column), output)
+    ticks = _ticks(model, values[:, cut.place], span)
+    entries = [] if targets is None else [cut.draw_data(values, targets[:, output], ax)]
+    entries += cut.draw_posterior(ticks, level, whole_number("n_draws", n_draws, 0), ax)
     target = model.target_names_[output] if model.target_names_ else "y"
-    ax.set(xlabel=title_of(schema, schema.names[place]), ylabel=short(target), xlim=ticks[[0, -1]])
+    ax.set(
+        xlabel=title_of(schema, schema.names[cut.place]), ylabel=short(target), xlim=ticks[[0, -1]]
+    )
     _show_dates(model, ax)
     return finish(ax, entries[::-1])
+
+
+@dataclass(frozen=True)
+class _Slice:
+    """One output along the column at `place`, with the other columns as in `row`."""
+
+    model: GaussianProcessRegressor
+    row: Array
+    place: int
+    output: int
+
+    def draw_data(self, values: Array, targets: Array, ax: Axes) -> tuple[Artist, str]:
+        cells, label = values[:, self.place], "data"
+        if len(self.row) > 1:
+            whole = self.model.predict(_as_input(self.model, values))
+            targets = targets - self._own(whole - self.model.predict(self._at(cells)))
+            label = "data, less the effect\nof the other columns"
+            _note(ax, "other columns at their median or commonest value")
+        size = float(np.clip(3000 / len(values), 3, 16))
+        return ax.scatter(cells, targets, size, color="#444444", linewidths=0, zorder=1.5), label
+
+    def draw_posterior(
+        self, ticks: Array, level: float, n_draws: int, ax: Axes
+    ) -> list[tuple[Artist, str]]:
+        grid, width = self._at(ticks), ndtri(0.5 + level / 2)
+        entries: list[tuple[Artist, str]] = []
+        for noisy, opacity, name in ((True, 0.13, "observations"), (False, 0.25, "the function")):
+            mean, std = map(self._own, self.model.predict(grid, True, include_noise=noisy))
+            edges = mean - width * std, mean + width * std
+            band = ax.fill_between(ticks, *edges, color=colour(0), alpha=opacity, linewidth=0)
+            entries.append((band, f"{100 * level:g}% for {name}"))
+        if n_draws:
+            draws = self._own(self.model.sample_y(grid, n_draws, random_state=0))
+            entries.append((ax.plot(ticks, draws, color=colour(1), linewidth=0.8)[0], "draws"))
+        return [*entries, (ax.plot(ticks, mean, color=colour(0))[0], "mean")]
+
+    def _at(self, cells: Array) -> Any:
+        rows = np.tile(self.row, (len(cells), 1))
+        rows[:, self.place] = cells
+        return _as_input(self.model, rows)
+
+    def _own(self, result: Array) -> Array:
+        return result[:, self.output] if self.model.target_shape_ else result
 
 
 def plot_gp_classifier(
@@ -113,9 +126,12 @@ def _draw_relevance(model: GaussianProcess, ax: Axes) -> None:
     ax.margins(x=0.25)
     ax.set(xlabel="relevance: standard deviation / length scale")
     if len(model.relevance_) > _MOST_BARS:
-        note = f"the first {_MOST_BARS} of {len(model.relevance_)}"
-        ax.set_title(note, loc="left", fontsize="small", color="#555555")
+        _note(ax, f"the first {_MOST_BARS} of {len(model.relevance_)}")
     finish(ax, [])
+
+
+def _note(ax: Axes, text: str) -> None:
+    ax.set_title(text, loc="left", fontsize="small", color="#555555")
 
 
 def _rows(model: GaussianProcessRegressor, X: Any, y: Any) -> tuple[Array, Array | None]:
@@ -145,7 +161,8 @@ def _choose_column(model: GaussianProcessRegressor, column: Hashable) -> int:
 
 def _ticks(model: GaussianProcess, cells: Array, span: Any) -> Array:
     if span is not None:
-        return np.linspace(*model._columns(np.asarray(span))[0], _GRID)
+        low, high = model._columns(np.asarray(span))[0]
+        return np.linspace(low, high, _GRID)
     margin = _MARGIN * np.ptp(cells) or 1.0
     return np.linspace(cells.min() - margin, cells.max() + margin, _GRID)
 

@@ -6,6 +6,7 @@ are with respect to the logarithm of each hyperparameter, held ones included.
 """
 
 import copy
+import inspect
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
@@ -154,6 +155,11 @@ class Elementary(Kernel):
         self.bounds = bounds
         self.fixed = fixed
 
+    def __repr__(self) -> str:
+        settings = inspect.signature(type(self)).parameters.values()
+        given = {s.name: v for s in settings if (v := getattr(self, s.name)) is not s.default}
+        return f"{type(self).__name__}({', '.join(f'{k}={_shown(v)}' for k, v in given.items())})"
+
     def covariance(self, x: Any, z: Any) -> Any:
         """k(x, z), in proportion to `variance`, for points (..., d) that broadcast."""
         raise NotImplementedError
@@ -192,21 +198,23 @@ class Elementary(Kernel):
     def replace(self, **settings: Any) -> Self:
         """A copy with these settings changed."""
         changed = copy.copy(self)
-        vars(changed).update(settings)
+        for name, value in settings.items():
+            setattr(changed, name, value)
         return changed
 
     def with_parts(self, change: Callable[["Elementary"], "Elementary"]) -> Kernel:
         return change(self)
 
     def with_values(self, values: Array) -> Self:
-        """A copy with other `values`. Any beyond its own are ignored."""
-        settings, start = {}, 0
+        """A copy with other `values`."""
+        settings: dict[str, Any] = {}
         for name in self.hyperparameters:
-            old = getattr(self, name)
-            if isinstance(old, np.ndarray):
-                settings[name], start = values[start : start + len(old)].copy(), start + len(old)
-            else:
-                settings[name], start = float(values[start]), start + 1
+            is_each = isinstance(old := getattr(self, name), np.ndarray)
+            size = len(old) if is_each else 1
+            settings[name], values = (
+                values[:size].copy() if is_each else float(values[0]),
+                values[size:],
+            )
         return self.replace(**settings)
 
     def with_defaults(self, settings: Mapping[str, Any]) -> Self:
@@ -315,6 +323,12 @@ class Product(_Pair):
     def _contract(self, x: Any, z: Any, weights: Any) -> Array:
         left = self.k1._contract(x, z, weights * self.k2._covariance(x, z))
         return np.hstack([left, self.k2._contract(x, z, weights * self.k1._covariance(x, z))])
+
+
+def _shown(setting: Any) -> str:
+    if isinstance(setting, np.ndarray):
+        return f"[{', '.join(map(_shown, setting.tolist()))}]"
+    return f"{setting:.6g}" if isinstance(setting, float) else repr(setting)
 
 
 def _as_kernel(other: Any) -> Kernel:

@@ -33,6 +33,13 @@ def spreads(X: Array) -> Array:
     return np.where(deviations > 0, deviations, np.where(sizes > 0, sizes, 1.0))
 
 
+def usual_lengths(X: Array) -> Array:
+    """A length a column in which two rows are about 1 apart. A few remote rows do not sway it."""
+    ordered, deviations = np.sort(X, axis=0), spreads(X)
+    bulk = ordered[-1 - len(X) // 10] - ordered[len(X) // 10]
+    return np.where(bulk > 0, np.minimum(deviations, bulk), deviations) * X.shape[1] ** 0.5
+
+
 def as_setting(values: Array) -> float | Array:
     """A value a column, which is a plain number if there is one column."""
     return float(values[0]) if len(values) == 1 else values

@@ -82,7 +82,7 @@ def contract(
     scratch: Array,
     out: Array,
 ) -> None:
-    """Each row's Σ weights * derivative at variance 1: by variance, each length scale, and alpha."""
+    """Each row's Σ weights * derivative at variance 1: by variance, each length, and alpha."""
     for i in range(len(rows)):
         by_variance = by_alpha = full(others, 0.0)
         for j in range(0, len(scratch), LANES):

@@ -12,7 +12,7 @@ from latently._core.simd import lanes_last
 from latently.gp.inputs import Features
 from latently.gp.kernels import loops
 from latently.gp.kernels.base import Bounds, Elementary, Names
-from latently.gp.kernels.columnwise import add_up, as_setting, each_column, pooled, spreads
+from latently.gp.kernels.columnwise import add_up, as_setting, each_column, pooled, usual_lengths
 
 
 class Radial(Elementary):
@@ -63,7 +63,7 @@ class Radial(Elementary):
             yield from self._shape_derivatives(x, z)
 
     def typical(self, X: Array, y: Array) -> dict[str, Any]:
-        return {"variance": 1.0, "length_scale": as_setting(spreads(X) * math.sqrt(X.shape[1]))}
+        return {"variance": 1.0, "length_scale": as_setting(usual_lengths(X))}
 
     def _shape_derivatives(self, x: Any, z: Any) -> Iterable[Any]:
         """Those by any further hyperparameters."""
@@ -89,7 +89,7 @@ class Radial(Elementary):
         width, padded_length = arguments[3].shape
         sums = np.empty((len(weights), width + 2))
         loops.contract(
-            *arguments, np.require(weights, requirements="CW"), np.empty(padded_length), sums
+            *arguments, np.require(weights, requirements=["C", "W"]), np.empty(padded_length), sums
         )
         if not isinstance(self.length_scale, np.ndarray):
             sums = np.column_stack([sums[:, 0], sums[:, 1:-1].sum(axis=1), sums[:, -1]])
@@ -99,7 +99,7 @@ class Radial(Elementary):
         """The profile as the compiled loops know it."""
         return None
 
-    def _for_loops(self, x: Any, z: Any) -> tuple[Any, ...] | None:
+    def _for_loops(self, x: Any, z: Any) -> tuple[int, float, Array, Array, Array] | None:
         is_ours = type(self).__module__ == __name__  # a subclass may have changed the profile
         if not (is_ours and isinstance(x, np.ndarray) and x.ndim == 3 and (form := self._form())):
             return None

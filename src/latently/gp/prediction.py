@@ -1,0 +1,206 @@
+"""What a fitted regression answers: predictions, draws, and each row from the others."""
+
+import math
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import array_api_compat
+import numpy as np
+
+from latently._core.arrays import Array, Seed
+from latently._core.checks import fits_in_memory, whole_number
+from latently._core.columns import Columns
+from latently._core.devices import beside, namespace
+from latently._core.supervised import Regressor
+from latently._core.table import Block, Table
+from latently.gp.base import GaussianProcess
+from latently.gp.draws import draw_gaussian
+from latently.gp.fitting import Posterior, posterior
+from latently.gp.gram import add_to_diagonal
+from latently.gp.inducing import InducingPosterior
+from latently.gp.inputs import read_points
+from latently.gp.kernels import Elementary
+from latently.gp.solver import Spread
+from latently.gp.training import (
+    all_rows,
+    check_noise,
+    constant_mean,
+    mean_function,
+)
+
+_HOST = np.empty(0)
+
+
+class LeaveOneOut(NamedTuple):
+    """Each training row's prediction from all the other rows."""
+
+    mean: Array
+    std: Array
+    log_density: Array  # of the row's target, (n,)
+
+
+class Predictor(GaussianProcess, Regressor):
+    """The half of `GaussianProcessRegressor` that reads the fitted attributes."""
+
+    noise_variance: Any
+    mean: Any
+
+    _runs_on_devices = True
+
+    noise_variance_: Any
+    mean_: Any
+    output_scales_: Array
+    target_offset_: Array
+    solver_: str
+    n_rows_: int
+    fits_mean_: bool
+    targets_: Array
+    prior_means_: Array | None
+    inducing_points_: Array
+
+    def predict(
+        self,
+        X: Any,
+        return_std: bool = False,
+        return_cov: bool = False,
+        *,
+        include_noise: bool = True,
+    ) -> Any:
+        """The mean (m,), and if asked the standard deviation (m,) or the covariance (m, m).
+
+        The spread is that of a new observation, or with `include_noise=False` of the function.
+        Several outputs add a last axis.
+        """
+        if return_std and return_cov:
+            raise ValueError("Ask for return_std or for return_cov, but not for both.")
+        spread: Spread = "covariance" if return_cov else "variance" if return_std else "none"
+        mean, spreads, _ = self._moments(X, spread, include_noise)
+        if spreads is None:
+            return self._shaped(mean)
+        scales = beside(mean, self.output_scales_)
+        if return_cov:
+            return self._shaped(mean), self._shaped(spreads[..., None] * scales**2)
+        return self._shaped(mean), self._shaped(namespace(mean).sqrt(spreads)[:, None] * scales)
+
+    def sample_y(
+        self,
+        X: Any,
+        n_samples: int = 1,
+        random_state: Seed = None,
+        *,
+        prior: bool = False,
+        include_noise: bool = False,
+    ) -> Any:
+        """Draws of the function at these rows: (m, n_samples), or (m, outputs, n_samples).
+
+        They come from the posterior; with `prior`, or before a fit, from the prior.
+        """
+        count, rng = whole_number("n_samples", n_samples), self._rng(random_state)
+        if not self.__sklearn_is_fitted__():
+            return self._unfitted_draws(X, count, rng, include_noise)
+        mean, cov, features = self._moments(X, "covariance", include_noise, prior)
+        draws = draw_gaussian(cov, self._kernel.variances(features), mean.shape[1] * count, rng)
+        draws = namespace(mean).reshape(draws, (*mean.shape, count))
+        draws = mean[..., None] + draws * beside(mean, self.output_scales_[:, None])
+        return draws if self.target_shape_ else draws[:, 0, :]
+
+    def leave_one_out(self) -> LeaveOneOut:
+        """Each training row's prediction from the others, in closed form, with the kernel held."""
+        self._require_fit()
+        known = self._posterior()
+        if isinstance(known, InducingPosterior):
+            raise ValueError("The inducing solver keeps no rows, so it cannot leave one out.")
+        if self.n_rows_ < 2:
+            raise ValueError("Leaving one row out needs two rows at least.")
+        residuals, variances = known.leave_one_out()
+        mean = self.target_offset_ + self.output_scales_ * residuals
+        std = np.sqrt(variances)[:, None] * self.output_scales_
+        scores = -0.5 * ((self.targets_ - mean) / std) ** 2 - np.log(std * math.sqrt(2 * math.pi))
+        mean += 0.0 if self.prior_means_ is None else self.prior_means_
+        return LeaveOneOut(self._shaped(mean), self._shaped(std), scores.sum(axis=1))
+
+    def _posterior(self, like: Any = None) -> Any:
+        """For rows on the device of `like`; by default, wherever the fit was."""
+        if like is None:
+            return self._cached("latest", lambda: self._posterior(_HOST))
+        return self._cached(
+            place_of(like), lambda: posterior(vars(self), self._kernel, like, self.n_jobs)
+        )
+
+    def _moments(
+        self, X: Any, spread: Spread, include_noise: bool, prior: bool = False
+    ) -> tuple[Any, Any, Any]:
+        """The mean (m, outputs), the first output's spread, and for a covariance the features."""
+        self._require_fit()
+        columns = self._columns(X)
+        table, n_outputs = self._read_new(columns), len(self.output_scales_)
+        known = self._posterior(site_of(columns))
+        features = None
+        if spread == "covariance":
+            cells = len(table) * (len(table) * (3 + n_outputs) + 2 * known.width)
+            fits_in_memory(cells, f"The covariance of {len(table):,} rows", "Ask for fewer.")
+        if spread == "covariance" or not known.width:
+            features = self._features.of(all_rows(table).X)
+            mean, spreads = (
+                known.predict(features, spread)
+                if not prior
+                else (
+                    namespace(features).zeros_like(features[:, :1])
+                    + beside(features, known.level.mean),
+                    self._kernel.gram(features, features),
+                )
+            )
+        else:
+            mean, spreads = self._in_blocks(known, table, spread)
+        mean = mean * beside(mean, self.output_scales_) + beside(mean, self.target_offset_)
+        if (means := mean_function(self.mean, columns, n_outputs)) is not None:
+            mean = mean + beside(mean, means)
+        if spreads is not None:
+            spreads = _with_noise(spreads, float(np.mean(self.noise_variance_)) * include_noise)
+        return mean, spreads, features
+
+    def _in_blocks(self, known: Posterior, table: Table, spread: Spread) -> tuple[Any, Any]:
+        features = self._features
+
+        def predict(block: Block) -> Any:
+            mean, variances = known.predict(features.of(block.X), spread)
+            return (
+                mean
+                if variances is None
+                else namespace(mean).concat([mean, variances[:, None]], axis=1)
+            )
+
+        both = self._gather_rows(predict, table.views(known.width))
+        return (both, None) if spread == "none" else (both[:, :-1], both[:, -1])
+
+    def _unfitted_draws(self, X: Any, count: int, rng: np.random.Generator, noisy: bool) -> Any:
+        features, rows, _ = read_points(X)
+        kernel = self._given_kernel(features).with_parts(Elementary.with_ones)
+        fits_in_memory(4 * rows.shape[0] ** 2, "The prior's covariance", "Ask for fewer rows.")
+        noise = check_noise(self.noise_variance, rows.shape[0], "dense") if noisy else None
+        cov = _with_noise(kernel.gram(rows, rows), 0.0 if noise is None else float(np.mean(noise)))
+        draws = draw_gaussian(cov, kernel.variances(rows), count, rng)
+        for means in (constant_mean(self.mean, 1), mean_function(self.mean, self._columns(X), 1)):
+            draws = draws if means is None else draws + beside(draws, means)
+        return draws
+
+    def _shaped(self, by_output: Any) -> Any:
+        return by_output if self.target_shape_ else by_output[..., 0]
+
+
+def _with_noise(spread: Any, noise: float) -> Any:
+    """Variances or covariances with noise, and with no variance that rounding made negative."""
+    xp = namespace(spread)
+    if spread.ndim == 1:
+        return xp.clip(spread, min=0.0) + noise
+    return add_to_diagonal(spread, noise - xp.clip(xp.linalg.diagonal(spread), max=0.0))
+
+
+def site_of(columns: Columns) -> Any:
+    """An array that lies where the columns do."""
+    return columns.array if columns.is_on_device else _HOST
+
+
+def place_of(like: Any) -> Hashable:
+    """A key for the library and the device of an array."""
+    return type(like).__module__, str(array_api_compat.device(like))
