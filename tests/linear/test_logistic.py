@@ -90,6 +90,7 @@ def test_many_terms_need_no_hessian(container, shape):
     [
         lambda X: X + 1e8,
         lambda X: X * [1e-9, 1, 1e9],
+        lambda X: X * 1e-100,
         lambda X: X[:, :1] + 1e-6 * X,
         lambda X: np.column_stack([X, X[:, 0] - X[:, 1], np.full(len(X), 0.1)]),
     ],
@@ -149,6 +150,15 @@ def test_a_far_row_is_no_separation():
     plain = lt.LogisticRegression(C=np.inf).fit(X, y)
     far = np.vstack([X, 1e6 * np.sign(plain.coef_)])
     assert_allclose(lt.LogisticRegression(C=np.inf).fit(far, np.append(y, 1)).coef_, plain.coef_)
+
+
+def test_a_class_without_weight():
+    X, y = classes(n_classes=3)
+    chances = lt.LogisticRegression(C=np.inf).fit(X, y, y < 2).predict_proba(X)
+    rest = lt.LogisticRegression(C=np.inf).fit(X[y < 2], y[y < 2])
+    assert_allclose(chances[:, :2], rest.predict_proba(X), atol=1e-9)
+    with pytest.raises(ValueError, match="A class has no weight"):
+        lt.BayesianLogisticRegression().fit(X, y, y < 2)
 
 
 def test_the_cap_is_reported():

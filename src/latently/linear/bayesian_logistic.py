@@ -85,6 +85,10 @@ class BayesianLogisticRegression(LogisticModel):
         return 1e-300 if self.C == "evidence" else super()._penalty()
 
     def _find_mode(self, search: Search, loss: Loss, survey: Survey) -> tuple[Loss, Mode]:
+        if not search.counts.all():
+            raise ValueError(
+                "A class has no weight, so its intercept has no posterior. Leave its rows out."
+            )
         if self.C != "evidence":
             return super()._find_mode(search, loss, survey)
         return _best_prior(search, loss, survey)
@@ -148,7 +152,7 @@ def _best_prior(search: Search, loss: Loss, survey: Survey) -> tuple[Loss, Mode]
         theta = mode.theta
         return trial, mode
 
-    grid = np.arange(high, low - _GRID_STEP, -_GRID_STEP)
+    grid = np.arange(high, min(low, high) - _GRID_STEP, -_GRID_STEP)
     fits = ((_log_evidence(*fit(at)), at, theta) for at in grid)
     _, best, theta = max(fits, key=lambda found: found[0])
     bounds = best - _GRID_STEP, best + _GRID_STEP

@@ -208,7 +208,7 @@ class BayesianRidge(LinearRegressor):
         with np.errstate(all="ignore"):  # one row leaves the noise unknown
             optima, coef, spread = (self._with_ard if self.ard else self._isotropic)(root, system)
             precision = np.array([optimum.noise_precision or np.nan for optimum in optima])
-            priors = np.array([best.ratio * best.noise_precision for best in optima])
+            priors = (np.array([optimum.ratio for optimum in optima]).T * precision).T
             level = spread.along(root.mean[None, :n_features] * has_intercept)[0]
         fitted = self._line(root, coef)
         fitted["by_output"] |= {

@@ -117,7 +117,7 @@ class Ridge(LinearRegressor):
     def _solve_table(self, root: Root, table: Table, design: Design) -> Fitted:
         if not self._chooses:
             return self._solve(root, design.width)
-        if len(table) < 2:
+        if not len(root.rows):
             raise ValueError("Leave-one-out needs two rows, but there is 1 sample.")
         has_intercept = bool(self.fit_intercept)
         parts = spectrum(root.system(design.width, has_intercept))

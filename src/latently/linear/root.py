@@ -153,6 +153,7 @@ def _by_scatter(table: Table, design: Design, workers: Workers, penalty: float) 
         blocks = feature_blocks(table, design, 2**17)
         slopes, errors = workers.fold(partial(_residuals, design, mean, coef), blocks, add_pairs)
         missed = lapack.dtrtrs(upper, slopes[live], trans=1)[0]
+        root = replace(root, mean=mean + np.append(np.zeros(size), errors.mean))
         explained, rest = explained + missed, errors.scatter[0] - missed.T @ missed
     np.fill_diagonal(rest, np.maximum(rest.diagonal(), 0.0))
     residual = root_of(rest)
