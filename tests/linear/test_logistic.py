@@ -152,13 +152,12 @@ def test_a_far_row_is_no_separation():
     assert_allclose(lt.LogisticRegression(C=np.inf).fit(far, np.append(y, 1)).coef_, plain.coef_)
 
 
-def test_a_class_without_weight():
+def test_a_class_without_weight_is_no_class():
     X, y = classes(n_classes=3)
-    chances = lt.LogisticRegression(C=np.inf).fit(X, y, y < 2).predict_proba(X)
-    rest = lt.LogisticRegression(C=np.inf).fit(X[y < 2], y[y < 2])
-    assert_allclose(chances[:, :2], rest.predict_proba(X), atol=1e-9)
-    with pytest.raises(ValueError, match="A class has no weight"):
-        lt.BayesianLogisticRegression().fit(X, y, y < 2)
+    model = lt.BayesianLogisticRegression().fit(X, y, y > 0)
+    rest = lt.BayesianLogisticRegression().fit(X[y > 0], y[y > 0])
+    assert model.classes_.tolist() == [1, 2]
+    assert_allclose(model.predict_proba(X), rest.predict_proba(X))
 
 
 def test_the_cap_is_reported():

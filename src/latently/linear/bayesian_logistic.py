@@ -85,10 +85,6 @@ class BayesianLogisticRegression(LogisticModel):
         return 1e-300 if self.C == "evidence" else super()._penalty()
 
     def _find_mode(self, search: Search, loss: Loss, survey: Survey) -> tuple[Loss, Mode]:
-        if not search.counts.all():
-            raise ValueError(
-                "A class has no weight, so its intercept has no posterior. Leave its rows out."
-            )
         if self.C != "evidence":
             return super()._find_mode(search, loss, survey)
         return _best_prior(search, loss, survey)

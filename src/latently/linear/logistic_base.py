@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from numbers import Real
 from typing import Any, Self
@@ -16,6 +17,7 @@ from latently._core.devices import beside, is_on_device, namespace, to_host
 from latently._core.errors import ConvergenceWarning, listing
 from latently._core.progress import progress
 from latently._core.supervised import Classifier
+from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.linear.base import LinearModel
 from latently.linear.laplace import Laplace, inverse_root
@@ -43,26 +45,32 @@ class LogisticModel(Classifier, LinearModel):
         penalty, tol = self._penalty(), not_negative("tol", self.tol)
         max_iter = whole_number("max_iter", self.max_iter)
         table, fitted = self._read_training(X, y, sample_weight, scan=False)
-        table, classes = self._weigh_classes(table, fitted["classes_"]), fitted["classes_"].tolist()
+        table, fitted["classes_"], counts = self._count_classes(table, fitted["classes_"])
         has_intercept, scan = bool(self.fit_intercept), cache(partial(self._scan, table))
-        design = Design(table.schema, has_intercept and not penalty)
-        needs_hessian = self._needs_hessian(design.width * (len(classes) - 1), penalty)
+        design, count = Design(table.schema, has_intercept and not penalty), len(counts)
+        needs_hessian = self._needs_hessian(design.width * (count - 1), penalty)
         with Workers(self.n_jobs) as workers, progress("logistic", self.verbose, "loss") as report:
-            counts = class_counts(table, len(classes), workers)
-            if np.count_nonzero(counts) < 2:
-                only = classes[int(np.argmax(counts))]
-                raise ValueError(f"The rows hold only one class, {only!r}, and two are needed.")
             surveyor = Surveyor(table, design, has_intercept, penalty, workers, scan)
-            survey = surveyor.survey(len(classes) - 1, needs_hessian)
-            loss = Loss(
-                table, survey.coordinates, len(classes), has_intercept, penalty, workers, scan
-            )
+            survey = surveyor.survey(count - 1, needs_hessian)
+            loss = Loss(table, survey.coordinates, count, has_intercept, penalty, workers, scan)
             search = Search(counts, tol, max_iter, needs_hessian, report)
             loss, mode = self._find_mode(search, loss.prepared(), survey)
         fitted |= self._describe(loss, survey, mode, search)
         self._warn(mode, survey, design)
         self._publish(table.schema, fitted)
         return self
+
+    def _count_classes(self, table: Table, classes: Array) -> tuple[Table, Array, Array]:
+        """The weighted rows, and the classes that have any weight, with how much."""
+        table = self._weigh_classes(table, classes)
+        counts = class_counts(table, len(classes), Workers(1))
+        present = counts > 0
+        if np.count_nonzero(present) < 2:
+            only = classes[present].tolist()[0]
+            raise ValueError(f"The rows hold only one class, {only!r}, and two are needed.")
+        if not present.all():  # its rows have no weight, so they can pass for any other's
+            table = replace(table, targets=np.maximum(np.cumsum(present) - 1, 0)[table.targets])
+        return table, classes[present], counts[present]
 
     def _describe(self, loss: Loss, survey: Survey, mode: Mode, search: Search) -> dict[str, Any]:
         """The fitted attributes."""

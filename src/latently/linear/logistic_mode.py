@@ -124,15 +124,11 @@ class Search:
 
     @property
     def _null_loss(self) -> float:
-        present = self.counts[self.counts > 0]
-        return float(present @ np.log(present.sum() / present))
+        return float(self.counts @ np.log(self.counts.sum() / self.counts))
 
     def start(self, loss: Loss) -> Array:
         """The best fit without features."""
-        theta, logs = (
-            np.zeros(loss.shape),
-            np.log(np.maximum(self.counts / self.counts.sum(), 1e-20)),
-        )
+        theta, logs = np.zeros(loss.shape), np.log(self.counts)
         theta[:, 0] = (logs - logs[0]) @ contrasts(len(logs)) * loss.has_intercept
         return theta
 

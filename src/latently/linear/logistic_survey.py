@@ -113,8 +113,8 @@ class Surveyor:
         if not self.has_intercept:
             scatter = scatter + np.outer(weight * means, means)
         centre, spreads = means * self.has_intercept, np.sqrt(scatter.diagonal() / weight)
-        if not self.penalty and np.any(spreads <= 1e-5 * np.abs(centre)):
-            return None  # rounding may hide that columns are constant or collinear
+        if not self.penalty and np.any(spreads <= 1e-5 * np.abs(centre) + 1e-30):
+            return None  # rounding may hide collinearity, or coefficients pass for runaways
         condition = cholesky(scatter + 4 * self.penalty * np.eye(len(means)))[1]
         if condition > (_TAME_WITH_PENALTY if self.penalty else _TAME_WITHOUT):
             return None
