@@ -186,6 +186,16 @@ def test_with_gaps_the_fit_is_the_likeliest(kind):
 
 
 @both_models
+def test_gaps_in_constant_and_copied_columns_are_harmless(kind):
+    X, y = classes()
+    constant = np.column_stack([X, np.where(np.arange(len(X)) % 5, 0.1, np.nan)])
+    expected = kind().fit(X, y).predict_proba(X)
+    assert_allclose(kind().fit(constant, y).predict_proba(constant), expected, atol=1e-6)
+    copied = np.column_stack([X, np.where(np.arange(len(X)) % 5, X[:, 0], np.nan)])
+    assert np.mean(kind().fit(copied, y).predict(copied) == expected.argmax(axis=1)) > 0.9
+
+
+@both_models
 def test_priors_move_the_odds(kind):
     X, y = classes(count=2)
     labels = np.array(["no", "yes"])[y]

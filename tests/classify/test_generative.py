@@ -45,6 +45,16 @@ def test_weights_count_rows(name):
     assert_allclose(weighted, repeated, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore::latently.CollapseWarning")
+@pytest.mark.parametrize("name", ["gaussian-diag", "categorical", "poisson"])
+def test_partial_fit_equals_one_fit(name):
+    (X, y), model = labelled(FAMILIES[name]), lt.GenerativeClassifier(FAMILIES[name].family)
+    for rows in (np.flatnonzero(y == 0), *np.array_split(np.flatnonzero(y), 2)):
+        model.partial_fit(X[rows], y[rows], classes=[0, 1])
+    streamed = model.predict_proba(X)
+    assert_allclose(streamed, model.fit(X, y).predict_proba(X), atol=1e-10)
+
+
 def test_naive_bayes_is_scikit_learns():
     rng = np.random.default_rng(0)
     y = rng.integers(3, size=200)

@@ -251,3 +251,12 @@ def test_a_warm_start_keeps_the_factors_in_place(kind):
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         lt.FactorAnalysis(**{"n_components": 2} | settings).fit(rows())
+
+
+@pytest.mark.parametrize(
+    ("kind", "missing"), [(lt.PCA, 0), (lt.ProbabilisticPCA, 0), (lt.FactorAnalysis, 0.1)]
+)
+def test_chunks_give_the_fit_in_memory(kind, missing):
+    X = rows(missing=missing)
+    model = kind(2).fit(lt.Chunks(np.array_split(X, 3)))
+    assert_allclose(model.transform(X), kind(2).fit(X).transform(X), atol=1e-5)

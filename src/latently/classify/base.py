@@ -28,11 +28,12 @@ class ClassDensity(Classifier, DensityModel):
     The scores are of p(x), or of p(x, y) if they are given `y`. Only `score` is the accuracy.
     """
 
+    _runs_on_devices = _fits_partitions = False
     priors: Any
 
     def _read_new(self, X: Any, sample_weight: Any = None, *, scan: bool = True) -> Table:
         self._require_fit()
-        columns = X if isinstance(X, Columns) else Columns(X)
+        columns = X if isinstance(X, Columns) else self._columns(X)
         table = self._read(self._schema, columns, sample_weight, scan=scan)
         self._mixing.family.check(table)
         return table

@@ -5,6 +5,7 @@ shrunk. A direction in which no class varies gets the same tiny variance in ever
 constant or copied column changes no probability, and one that equals the label decides it.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -41,6 +42,7 @@ class Shrinkage:
     amount: Any  # None, "auto", or the share of a multiple of the identity
     of_identity: float = 0.0
     has_gaps: bool = False  # filled cells add to the rank, which then hides a lack of rows
+    always: Collection[int] = ()  # classes to shrink even if they do not look singular
 
     def dense(self, moments: Moments) -> tuple[Array, Array]:
         """Covariances in the shape of the scatter, and how far each was shrunk."""
@@ -62,9 +64,10 @@ class Shrinkage:
             rank = _rank(average())
         flat = np.linalg.eigh(average())[1][:, : size - rank] if rank < size else None
         for k, covariance in enumerate(covariances):
-            is_short = goes_by_count and freedom[k] < rank and not (amounts[k] or self.of_identity)
+            is_short = k in self.always or (goes_by_count and freedom[k] < rank)
             if len(shares) > 1 and (
-                is_short or _rank(_correlation(covariance), _FLAT / 100) < rank
+                (is_short and not (amounts[k] or self.of_identity))
+                or _rank(_correlation(covariance), _FLAT / 100) < rank
             ):
                 amounts[k] = _shrink(covariance, freedom[k], pooled)
             if flat is not None:

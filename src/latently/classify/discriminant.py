@@ -16,11 +16,16 @@ from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.classify.base import ClassDensity, given_classes
 from latently.classify.covariances import Shrinkage
-from latently.classify.labelled import LabelledProblem, counted_rows
-from latently.classify.statistics import is_in_range, merged, overall_mean, table_class_moments
+from latently.classify.gaps import ShrunkProblem
+from latently.classify.statistics import (
+    class_means,
+    is_in_range,
+    merged,
+    table_class_moments,
+)
 from latently.distributions.gaussian.family import Gaussian
 from latently.distributions.gaussian.forms import FORMS, GaussianParameters
-from latently.distributions.mixing import Mixed, MixedStatistics, Mixing
+from latently.distributions.mixing import Mixed, Mixing
 from latently.inference import domains
 from latently.inference.em import em
 from latently.inference.settings import diagnostics_of, em_settings
@@ -40,7 +45,7 @@ class GaussianClasses(ClassDensity):
         self._learn(*self._read_training(X, y, sample_weight, scan=False), None)
         return self
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Add these rows to those seen so far. `classes` lists all, if the first rows lack some.
 
         For complete rows, the result is that of one `fit` to them all. The gaps of later rows are
@@ -78,9 +83,11 @@ class GaussianClasses(ClassDensity):
             moments = table_class_moments(table, workers, count, FORMS[self._form].tied)
             if not is_in_range(moments, table.schema):
                 self._scan(table)
-                shrinkage = replace(shrinkage, has_gaps=True)
-                moments, diagnostics = self._expect(table, count, shrinkage, earlier, workers)
-                fitted = fitted | diagnostics
+                table = table.without_weightless()
+                mixing = Mixing(Gaussian(self._form).prepare(table), count)
+                problem = ShrunkProblem(mixing, table, shrinkage, workers)
+                moments, diagnostics = self._expect(problem, earlier is None, workers)
+                fitted, shrinkage = fitted | diagnostics, problem.shrinkage
             moments = moments if earlier is None else merged(earlier, moments)
             covariances, amounts = shrinkage.dense(moments)
             fitted = fitted | {
@@ -91,20 +98,18 @@ class GaussianClasses(ClassDensity):
             self._finish(table.schema, moments, fitted)
 
     def _expect(
-        self, table: Table, count: int, shrinkage: Shrinkage, earlier: Any, workers: Workers
+        self, problem: ShrunkProblem, is_first: bool, workers: Workers
     ) -> tuple[Moments, dict[str, Any]]:
         """The expected moments of rows with gaps, and the course of any EM that it took."""
-        table = counted_rows(table)
-        mixing = Mixing(Gaussian(self._form).prepare(table), count)
-        problem = _ShrunkProblem(mixing, table, shrinkage)
-        if earlier is None:
-            table.refuse_empty_columns()
+        count = problem.n_components
+        if is_first:
+            problem.table.refuse_empty_columns()
             result = em(problem, **em_settings(self))
             mixed, diagnostics = result.params, diagnostics_of(result)
         else:
             mixed, diagnostics = self._current()[1], {}
         mixed = replace(mixed, weights=np.full(count, 1 / count))  # a class may be new
-        return problem.moments(problem.sweep(mixed, workers, True)[0]), diagnostics
+        return problem.moments(problem.sweep(mixed, workers, True)[0], is_first), diagnostics
 
     def _finish(self, schema: Schema, moments: Moments, fitted: dict[str, Any]) -> None:
         priors = self._given_priors(fitted["classes_"])
@@ -112,7 +117,7 @@ class GaussianClasses(ClassDensity):
         if priors is not None and not shares.all():  # a class without rows has no density
             priors = priors * (shares > 0) / (priors @ (shares > 0))
         fitted = {"n_iter_": 1, "converged_": True} | fitted
-        fitted |= {"priors_": shares if priors is None else priors, "means_": _means(moments)}
+        fitted |= {"priors_": shares if priors is None else priors, "means_": class_means(moments)}
         self._publish_classes(schema, fitted)
 
     def _publish_classes(self, schema: Schema, fitted: dict[str, Any]) -> None:
@@ -174,42 +179,6 @@ class GaussianClasses(ClassDensity):
             values = np.array(self.means_), np.array(self.covariance_)
             known = cache["gaussians"] = GaussianParameters(*values, FORMS[self._form])
         return self._mixing, Mixed(self.priors_, known)
-
-
-class _ShrunkProblem(LabelledProblem):
-    """EM over the gaps, whose M-step is the estimate from complete rows."""
-
-    def __init__(self, mixing: Mixing, table: Table, shrinkage: Shrinkage) -> None:
-        super().__init__(mixing, table, {}, (), {})
-        self._shrinkage, self._has_shrunk = shrinkage, bool(shrinkage.of_identity)
-
-    def moments(self, statistics: MixedStatistics) -> Moments:
-        """As complete rows would have given them."""
-        moments = statistics.components
-        return replace(moments, scatter=self.family.form.pool(moments.scatter))
-
-    def m_step(self, statistics: MixedStatistics, params: Mixed) -> Mixed:
-        moments, form = self.moments(statistics), self.family.form
-        covariances, amounts = self._shrinkage.dense(moments)
-        self._has_shrunk |= bool(amounts.any())
-        gaussians = GaussianParameters(_means(moments), form.compact(covariances), form)
-        return Mixed(moments.weight / moments.weight.sum(), gaussians)
-
-    def to_coordinates(self, params: Mixed) -> Array | None:
-        """Jumps are judged by the likelihood, which shrinkage gives some of away on purpose."""
-        return None if self._has_shrunk else super().to_coordinates(params)
-
-    def may_fall(self) -> bool:
-        return True
-
-    def is_degenerate(self, params: Mixed) -> bool:
-        return False
-
-
-def _means(moments: Moments) -> Array:
-    """A class without rows sits at the centre."""
-    centre = overall_mean(moments.weight / moments.weight.sum(), moments.mean)
-    return np.where(moments.weight[:, None] > 0, moments.mean, centre)
 
 
 def _is_share(value: Any) -> bool:

@@ -2,21 +2,22 @@
 
 import warnings
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from latently._core.arrays import Array, Seed
-from latently._core.columns import Columns
 from latently._core.errors import CollapseWarning
 from latently._core.schema import Schema
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.classify.base import ClassDensity, given_classes
-from latently.classify.labelled import LabelledProblem, counted_rows
+from latently.classify.labelled import LabelledProblem
 from latently.distributions.automatic import choose_family, fitted_groups, split_prior
 from latently.distributions.bernoulli import Bernoulli
 from latently.distributions.categorical import Categorical
+from latently.distributions.components import _progress
 from latently.distributions.family import Family
 from latently.distributions.gamma import Exponential
 from latently.distributions.gaussian.family import Gaussian
@@ -27,6 +28,7 @@ from latently.distributions.poisson import Poisson
 from latently.inference.domains import off_edges
 from latently.inference.em import MAX_ITER, em
 from latently.inference.settings import diagnostics_of, em_settings, held_values, named_values
+from latently.inference.stepwise import plain
 
 
 class GenerativeClassifier(ClassDensity):
@@ -125,26 +127,57 @@ class GenerativeClassifier(ClassDensity):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit a density to each class. `y` may name a column of `X`."""
-        init = named_values(self.init)
-        held = held_values(self.fixed, init)
         if self.warm_start and self.__sklearn_is_fitted__():
             table, fitted = self._read_batch(X, y, sample_weight, scan=False)
-            family = self.family or self.family_
-            init = off_edges(self._mixing.domains, self.parameters_, init)
+            self._learn(self.family or self.family_, table, fitted, self._last_fit())
         else:
+            self._learn(*self._read_with_family(X, y, sample_weight), named_values(self.init))
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]
+        """Learn from one more batch. The first settles the columns, and `classes` lists them all.
+
+        Where the fit has a closed form, the result is that of one `fit` to all the rows. Otherwise
+        this is a step of stepwise EM.
+        """
+        if not self.__sklearn_is_fitted__():
             family, table, fitted = self._read_with_family(X, y, sample_weight)
-        has_gaps = table.schema.scan(table.values)
+            table, fitted = self._match_targets(table, fitted, classes)
+            self._learn(family, table, fitted, named_values(self.init))
+            return self
+        table, _ = self._read_batch(X, y, sample_weight, classes=classes, scan=False)
+        problem, is_exact = self._pose(
+            self.family_, self._as_next_batch(table), self.classes_, self._last_fit()
+        )
+        self._learn_batch(problem, is_exact)
+        return self
+
+    def _last_fit(self) -> dict[str, Any]:
+        return off_edges(self._mixing.domains, self.parameters_, named_values(self.init))
+
+    def _pose(
+        self, family: Family, table: Table, classes: Array, init: dict[str, Any]
+    ) -> tuple[LabelledProblem, bool]:
+        """The problem, and whether its statistics are the same whatever the parameters."""
+        has_gaps = not table.is_in_memory or table.schema.scan(table.values)
         family.check(table)
-        table = counted_rows(table)
-        table.refuse_empty_columns()
-        if (weights := self._given_priors(fitted["classes_"])) is not None:
+        table, count = table.without_weightless(), len(classes)
+        held = held_values(self.fixed, named_values(self.init))
+        if (weights := self._given_priors(classes)) is not None:
             held["weights"] = weights
-        count = len(fitted["classes_"])
         with_prior, priors = split_prior(self.prior, family, Mixing(family, count).own_domains)
         mixing = Mixing(with_prior.prepare(table), count)
         start = mixing.checked(init | held, "init")
         problem = LabelledProblem(mixing, table, start, tuple(held), priors)
-        if start.keys() <= {"weights"} and _has_closed_form(mixing.family, has_gaps):
+        return problem, _has_closed_form(mixing.family, has_gaps)
+
+    def _learn(
+        self, family: Family, table: Table, fitted: dict[str, Any], init: dict[str, Any]
+    ) -> None:
+        table.refuse_empty_columns()
+        problem, is_exact = self._pose(family, table, fitted["classes_"], init)
+        mixing, start = problem.mixing, problem.init
+        if is_exact and start.keys() <= {"weights"}:
             with Workers(self.n_jobs) as workers:
                 result = problem.solve_at_once(workers)
         else:
@@ -155,16 +188,22 @@ class GenerativeClassifier(ClassDensity):
                 "A class has too few rows, or a column that does not vary, so its density is a "
                 'spike and the probabilities are too sure. Use prior="weak".',
                 CollapseWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
+        order = np.arange(mixing.n_components)
+        fitted |= _progress(problem, plain(result.statistics), order, 0.0, None)
         fitted |= diagnostics_of(result) | {"collapsed_": result.degenerate, "family_": family}
-        self._install(table.schema, mixing, result.params, held, fitted)
-        return self
+        self._install(table.schema, mixing, result.params, problem.fixed, fitted)
+
+    def _publish(self, schema: Schema, fitted: dict[str, Any]) -> None:
+        """A later batch keeps the target of the first."""
+        kept = {n: vars(self)[n] for n in ("classes_", "target_names_") if n in vars(self)}
+        super()._publish(schema, kept | fitted)
 
     def _read_with_family(
         self, X: Any, y: Any, sample_weight: Any
     ) -> tuple[Family, Table, dict[str, Any]]:
-        columns = Columns(X)
+        columns = self._columns(X)
         targets, fitted = self._find_targets(columns, y)
         taken = columns.find(y, "y") if isinstance(y, str) else ()
         names = [name for name in self._modelled_columns(columns) if name not in taken]
@@ -174,7 +213,7 @@ class GenerativeClassifier(ClassDensity):
         types = family.column_types(names)
         schema = Schema.learn(columns, types, family.declared_categories(list(types)))
         table = self._read(schema, columns, sample_weight, scan=False)
-        return family, Table(schema, table.values, table.weights, targets=targets), fitted
+        return family, replace(table, targets=targets), fitted
 
     @classmethod
     def from_params(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.softmax import Posterior
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
 from latently.distributions.mixing import Mixed, MixedStatistics, Mixing
@@ -25,16 +26,19 @@ class LabelledProblem(MixtureProblem):
         fixed: Collection[str],
         priors: Mapping[str, Dirichlet],
     ) -> None:
-        super().__init__(mixing, table, init, fixed, table.targets, priors)
+        super().__init__(mixing, table, init, fixed, None, priors)
+
+    def _expect(self, params: Mixed, log_densities: Array, block: Block) -> tuple[Posterior, float]:
+        np.copyto(log_densities.T, -np.inf, where=block.y != np.arange(self.n_components)[:, None])
+        return super()._expect(params, log_densities, block)
 
     def usual_starts(self) -> int:
         return 1 if self._is_placed else self.family.usual_starts()
 
     def start(self, rng: np.random.Generator, attempt: int) -> Mixed:
         block = self.table.as_block()
-        memberships = _memberships(block, self.labels, self.n_components)
-        shares = memberships.sum(axis=0)
-        components = self.family.start(block.X, memberships, rng)
+        weights = memberships(block, self.n_components)
+        shares, components = weights.sum(axis=0), self.family.start(block.X, weights, rng)
         return self._with_init(Mixed(shares / shares.sum(), components))
 
     def solve_at_once(self, workers: Workers) -> EMResult[Mixed]:
@@ -42,25 +46,19 @@ class LabelledProblem(MixtureProblem):
         family, count = self.family, self.n_components
 
         def gather(block: Block) -> MixedStatistics:
-            memberships = _memberships(block, block.y, count)
-            components = family.statistics(block.X, memberships, None)
-            return MixedStatistics(memberships.sum(axis=0), components)
+            weights = memberships(block, count)
+            return MixedStatistics(weights.sum(axis=0), family.statistics(block.X, weights, None))
 
         statistics = workers.fold(gather, self.blocks)
         weights = likeliest_probs(statistics.counts, self.priors.get("weights"), 1 / count)
         components = family.estimate(statistics.components, None, ())
         mixed = Mixed(self._held.get("weights", weights), components)
         objective = self.sweep(mixed, workers, False)[1] + self.log_prior(mixed)
-        return EMResult(mixed, np.array([objective]), True, self.is_degenerate(mixed))
+        return EMResult(
+            mixed, np.array([objective]), True, self.is_degenerate(mixed), statistics, mixed
+        )
 
 
-def counted_rows(table: Table) -> Table:
-    """The table without its rows of weight zero, which may well be impossible."""
-    if table.weights is None or table.weights.all():
-        return table
-    return table.take(np.flatnonzero(table.weights))
-
-
-def _memberships(block: Block, codes: Any, count: int) -> Array:
+def memberships(block: Block, count: int) -> Array:
     """Each row's weight, put in its class's column, (n, K)."""
-    return ((codes == np.arange(count)[:, None]) * block.row_weights).T
+    return ((block.y == np.arange(count)[:, None]) * block.row_weights).T

@@ -34,7 +34,7 @@ def table_class_moments(table: Table, workers: Workers, count: int, pooled: bool
 def wide_class_moments(table: Table, count: int) -> Moments | None:
     """Pooled moments with a root (1, n, d) in place of the scatter; None unless d exceeds n."""
     design = Design(table.schema)
-    if not is_wide(len(table), design.width):
+    if not (table.is_in_memory and is_wide(len(table), design.width)):
         return None
     fits_in_memory(5 * len(table) * design.width, "The features", "Use fewer columns.")
     codes, weights = np.asarray(table.targets), table.weights
@@ -87,6 +87,12 @@ def overall_mean(shares: Array, means: Array) -> Array:
     """The classes' means averaged, so that a column on which they agree keeps its exact value."""
     origin = means[shares.argmax()]
     return origin + shares @ (means - origin)
+
+
+def class_means(moments: Moments) -> Array:
+    """A class without rows sits at the centre."""
+    centre = overall_mean(moments.weight / moments.weight.sum(), moments.mean)
+    return np.where(moments.weight[:, None] > 0, moments.mean, centre)
 
 
 def is_in_range(moments: Moments, schema: Schema) -> bool:

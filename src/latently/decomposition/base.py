@@ -114,7 +114,7 @@ class FactorModel(Reducer):
             return [most]
         if isinstance(self.n_components, str):
             one_of("n_components", self.n_components, ("bic",))
-            return range(1, most + 1)
+            return range(1, max(min(most, len(table) // 3), 1) + 1)
         if whole_number("n_components", self.n_components) > size:
             raise ValueError(
                 f"n_components={self.n_components} is more than the columns: n_features={size}."

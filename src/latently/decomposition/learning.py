@@ -18,6 +18,7 @@ from latently.decomposition.spread import Spread, usable_moments, wide_spread
 from latently.inference.problem import EMProblem
 
 _LEAST_UNIQUENESS, _LEAST_SHARED_NOISE = 1e-8, 1e-10  # of a column's variance
+_ROUNDING = 1e-24  # of the largest variance
 _CONSTANT_NOISE = 1e-6  # a constant column has no scale, so any number would do
 _START_ROWS, _DOUBTFUL_STARTS = 2048, 12
 
@@ -34,14 +35,15 @@ class Rows:
     @classmethod
     def measure(cls, table: Table, workers: Workers) -> "Rows":
         """The table need not have been scanned."""
-        if is_wide(len(table), len(table.schema.names)):
+        if table.is_in_memory and is_wide(len(table), len(table.schema.names)):
             spread = wide_spread(table)
         else:
             moments = usable_moments(table, workers)
             spread = None if moments is None else Spread.of_moments(moments)
         if spread is not None:
             return cls(table, spread, spread.variances, None)
-        table.schema.scan(table.values)
+        if table.is_in_memory:  # partitions are scanned as they are read
+            table.schema.scan(table.values)
         table.refuse_empty_columns()
         apart = workers.fold(
             lambda block: column_moments(block.X, block.row_weights[:, None]), table.blocks(1)
@@ -86,7 +88,7 @@ class FactorProblem(EMProblem[Factors]):
             # The factors may take up the largest columns whole, and leave the noise to the next.
             ordered = np.sort(variances[varies])[::-1]
             least = _LEAST_SHARED_NOISE * ordered[min(form.count, len(ordered) - 1)]
-            self.floor = np.full(len(variances), least)
+            self.floor = np.full(len(variances), max(least, _ROUNDING * ordered[0]))
         else:
             self.floor = np.where(varies, _LEAST_UNIQUENESS * variances, _CONSTANT_NOISE)
 

@@ -11,6 +11,7 @@ from latently._core.arrays import Array, Seed, divide
 from latently._core.checks import fits_in_memory, one_of
 from latently._core.devices import namespace, to_host
 from latently._core.moments import Moments
+from latently._core.partitioned.table import PartitionedTable
 from latently._core.projection import Projection, is_finite
 from latently._core.roots import (
     Axes,
@@ -115,7 +116,7 @@ class PCA(Reducer):
         """`fit`, then `transform`."""
         table = self._read_training(X, sample_weight)
         self._fit_table(table)
-        return self._scores(table)
+        return self.transform(X) if isinstance(table, PartitionedTable) else self._scores(table)
 
     def partial_fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Add these rows to those seen so far. The result is that of one `fit` to them all."""
@@ -137,7 +138,7 @@ class PCA(Reducer):
 
     def _fit_table(self, table: Table) -> None:
         count = self._count_to_find(len(table), len(table.schema.names), True)
-        if _goes_by_rows(len(table), len(table.schema.names), count):
+        if _goes_by_rows(table, count):
             moments, spread = None, wide_spread(table) or self._refuse(table)
         else:
             moments = self._moments(table)
@@ -312,10 +313,11 @@ class PCA(Reducer):
         return describe_loadings(self._schema, "component", self.components_.T, "z.3f", first)
 
 
-def _goes_by_rows(n_rows: int, size: int, count: int) -> bool:
+def _goes_by_rows(table: Table, count: int) -> bool:
     """Whether a few passes over a centred copy of the rows cost less than their scatter matrix."""
+    n_rows, size = len(table), len(table.schema.names)
     is_broad = size >= _BROAD and n_rows < 20 * size and suits_krylov((n_rows, size), 2 * count)
-    return is_broad or is_wide(n_rows, size)
+    return not isinstance(table, PartitionedTable) and (is_broad or is_wide(n_rows, size))
 
 
 def _is_doubtful(axes: Axes, spread: Spread) -> bool:

@@ -20,6 +20,7 @@ from latently.decomposition.factors import Factors
 class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowScores, TableEstimator):
     """Tables are not scanned on the way in: a bad cell shows in the result, and is named then."""
 
+    _fits_partitions = True
     components_: Array
     mean_: Array
 
