@@ -9,7 +9,6 @@ from scipy import special
 
 import latently as lt
 from tests.contract.families import FAMILIES
-from tests.contract.models import flat
 
 every_family = pytest.mark.parametrize("case", FAMILIES.values(), ids=FAMILIES)
 
@@ -40,8 +39,8 @@ def test_any_family_classifies_by_bayes_rule_at_its_optimum(case):
 def test_weights_count_rows(name):
     X, y = labelled(FAMILIES[name])
     counts, model = np.arange(len(X)) % 3, lt.GenerativeClassifier(FAMILIES[name].family)
-    weighted = flat(model.fit(X, y, counts).parameters_)
-    repeated = flat(model.fit(X.repeat(counts, axis=0), y.repeat(counts)).parameters_)
+    weighted = model.fit(X, y, counts).score_samples(X, y)[counts > 0]
+    repeated = model.fit(X.repeat(counts, axis=0), y.repeat(counts)).score_samples(X, y)[counts > 0]
     assert_allclose(weighted, repeated, atol=1e-5)
 
 

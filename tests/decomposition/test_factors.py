@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 import latently as lt
 from latently.decomposition import gaps
 from latently.decomposition.profile import Profile
-from tests.decomposition.contract_cases import covariance, log_likelihood
+from tests.decomposition.oracles import covariance, log_likelihood
 
 both_models = pytest.mark.parametrize("kind", [lt.ProbabilisticPCA, lt.FactorAnalysis])
 

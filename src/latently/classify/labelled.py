@@ -1,7 +1,8 @@
 """A mixture whose every row has its class, as the EM driver sees it."""
 
+import copy
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,6 +32,19 @@ class LabelledProblem(MixtureProblem):
     def _expect(self, params: Mixed, log_densities: Array, block: Block) -> tuple[Posterior, float]:
         np.copyto(log_densities.T, -np.inf, where=block.y != np.arange(self.n_components)[:, None])
         return super()._expect(params, log_densities, block)
+
+    def subsample(self, rng: np.random.Generator) -> Self:
+        """Rare classes get more than their share, since each class is fitted by itself."""
+        if self.n_rows <= 2 * self._scouting_rows:
+            return self
+        rows = rng.choice(self.n_rows, self._scouting_rows, replace=False)
+        if self.table.is_in_memory:
+            least = self._scouting_rows // self.n_components
+            members = (np.flatnonzero(self.table.targets == k) for k in range(self.n_components))
+            rows = np.concatenate([rows, *(own for own in members if len(own) <= least)])
+        scout = copy.copy(self)
+        scout._use(self.table.take(np.unique(rows)), None)
+        return scout
 
     def usual_starts(self) -> int:
         return 1 if self._is_placed else self.family.usual_starts()
