@@ -75,6 +75,13 @@ def test_a_gp_reads_dates_as_days(run, spelling):
     assert run("predict m.ltm later.csv --json")["quality"]["y"]["r2"] > 0.99
 
 
+def test_row_numbers_without_a_name_are_no_feature(run, refusal):
+    TABLE[["a", "y"]].to_csv("indexed.csv")
+    assert "--ignore column1" in refusal("fit linear indexed.csv --target y")
+    found = run("fit linear indexed.csv --target y --numeric column1 --json")
+    assert found["parameters"]["coef_names"] == ["column1", "a"]
+
+
 def test_labels_that_differ_only_in_case_are_noted(command):
     TABLE.assign(code=["X", *TABLE["code"][1:]]).to_csv("twins.csv", index=False)
     words = "fit ridge twins.csv --columns code --target y"

@@ -135,6 +135,8 @@ def test_impute_changes_only_the_gaps(run, known):
     ]
     write("in.csv", "x,call,stars,id\n,,,1\n")
     assert run("impute m.ltm in.csv").splitlines()[1] == "1.25,'=low,2,1"
+    run("impute m.ltm in.csv --output filled.csv")
+    assert run("predict m.ltm filled.csv --json")["n_rows"] == 1
     found = run("impute m.ltm in.csv --json")
     assert (found["n_filled"]["x"], found["filled"]["call"]) == (1, ["=low"])
 

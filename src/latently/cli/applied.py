@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import get_tags
 
 import latently as lt
@@ -65,16 +66,21 @@ class Applied:
             figures["quality"] = scores
             lines.append(quality.describe(scores, "on this file's rows with a true value"))
         if self.options["plot"]:
-            shown = (
-                {"y": next(iter(truths.values()))}
-                if hasattr(model, "target_names_") and truths
-                else {}
-            )
-            save_figure(lambda ax: lt.plot(model, data, ax=ax, **shown), self.options["plot"])
+            self._draw(data, truths)
         added = dict(job.for_all_rows(added))
         if self._writes_table:
             write_rows(job.source, added, self.options["output"])
         self._report(job, figures, {"predictions": added}, lines)
+
+    def _draw(self, data: Any, truths: Mapping[str, Any]) -> None:
+        style, known = {}, [truth.dropna() for truth in truths.values() if truth.notna().any()]
+        if hasattr(self.model, "target_names_") and len(known) == len(target_titles(self.model)):
+            truth = known[0] if len(known) == 1 else pd.concat(known, axis=1, join="inner")
+            data, style = data.loc[truth.index], {"y": truth}
+        try:
+            save_figure(lambda ax: lt.plot(self.model, data, ax=ax, **style), self.options["plot"])
+        except TypeError as error:  # as for a model that has no figure
+            raise ValueError(str(error)) from error
 
     def _predictions(self, match: Match) -> tuple[Added, dict[str, Any]]:
         """The columns to add, and any true values by the name of their target."""

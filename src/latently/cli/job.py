@@ -25,10 +25,8 @@ ROLES = ("target", "labels", "weight", "sequence", "time", "controls")
 _MOST_LABELS = 5
 _READING = ("separator", "decimal", "skip_rows", "header", "encoding")
 _INPUTS = ("file", "model", "future")
-_ON_A_GAP = (
-    "is missing, but this model needs it. Pass --drop-incomplete to leave out such rows, or fill "
-    "them with a mixture and `latently impute`"
-)
+_ON_A_GAP = "is missing, but this model needs it. Pass --drop-incomplete to leave out such rows"
+_OR_FILL = ", or fill them with a mixture and `latently impute`"
 
 
 @dataclass(frozen=True)
@@ -53,6 +51,7 @@ class Job:
             unused=lambda name: name in ignored or bool(options["columns"] and name not in wanted),
         )
         note(*job.source.notes)
+        job._refuse_row_numbers()
         return job
 
     @classmethod
@@ -66,6 +65,17 @@ class Job:
         arguments["blank_rows"] = options["blank_rows"] or ("refuse" if counts_rows else "skip")
         source = read_table(options["file"], **arguments)
         return cls(options, source, source.frame)
+
+    def _refuse_row_numbers(self) -> None:
+        """pandas and R write them in a first column without a name, unless told not to."""
+        name = self.frame.columns[0]
+        if self.source.header[0].strip() or name not in self.data():
+            return
+        column = self.frame[name]
+        is_chosen = any(name in self.named(option) for option in ("columns", "numeric"))
+        if column.dtype.kind == "i" and column.is_unique and len(column) > 2 and not is_chosen:
+            problem = "has no name in the file, and looks like an id: it numbers the rows"
+            raise ColumnError(name, problem, ("time", "ignore", "numeric"))
 
     def named(self, option: str) -> list[str]:
         """The columns that an option names, which must exist. A name may itself hold a comma."""
@@ -136,7 +146,8 @@ class Job:
             if error.row is not None:
                 error.row = self.frame.index[error.row]
                 if error.column in self.frame and pd.isna(self.frame.at[error.row, error.column]):
-                    error.settings, error.problem = (), _ON_A_GAP
+                    is_target = error.column == self.options.get("target")
+                    error.settings, error.problem = (), _ON_A_GAP + _OR_FILL * (not is_target)
             raise
 
     def for_all_rows(self, columns: Mapping[str, Array]) -> Mapping[str, Array]:

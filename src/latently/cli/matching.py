@@ -78,10 +78,9 @@ def as_known(column: pd.Series, labels: Iterable[Any]) -> pd.Series:
     truths = {text.lower(): spellings[text] for text in spellings if text.lower() in _TRUTHS}
 
     def known(cell: str) -> Any:
-        # A column of whole numbers that has had a gap comes back from pandas as 1.0, 2.0, ...
-        found = (
-            spellings[t] for t in (cell, cell.removesuffix(".0"), f"{cell}.0") if t in spellings
-        )
+        # pandas writes whole numbers beside a gap as 1.0, and we write the label +a as '+a.
+        forms = cell, cell.removesuffix(".0"), f"{cell}.0", cell.removeprefix("'")
+        found = (spellings[form] for form in forms if form in spellings)
         return next(found, truths.get(cell.lower(), cell))
 
     cells = {cell: known(cell) for cell in column.dropna().unique()}

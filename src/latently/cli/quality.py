@@ -18,7 +18,7 @@ _PHRASES = {
     "rmse": "RMSE {:.4g}",
     "coverage": "{:.1%} within the 95% intervals",
     "accuracy": "accuracy {:.1%}",
-    "n_errors": "{:,} errors",
+    "n_errors": "{:,} wrong",
     "log_loss": "log loss {:.4f}",
 }
 
