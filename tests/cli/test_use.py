@@ -94,6 +94,14 @@ def test_a_model_of_an_array_takes_columns_in_order(run, refusal):
     assert_allclose(read(run("predict m.ltm two.csv"))["predicted_y"], model.predict(X))
 
 
+def test_columns_may_be_renamed_but_never_swapped(run, refusal):
+    lt.save(model := lt.Ridge().fit(TABLE[["a", "b", "y"]], "y"), "m.ltm")
+    TABLE.rename(columns={"a": "A"}).to_csv("new.csv", index=False)
+    for words in ("table.csv --columns b,a", "new.csv --columns b,A"):
+        assert_allclose(read(run(f"predict m.ltm {words}"))["predicted_y"], model.predict(TABLE))
+    assert "a column for each of 'a', 'b'" in refusal("predict m.ltm new.csv --columns A")
+
+
 def test_a_network_predicts_any_variable_from_any_format(run):
     run("fit network table.csv --columns kind,code,stars --edges 'kind->code' --save n.bif")
     TABLE[["kind", "code", "month"]].to_csv("new.csv", index=False)

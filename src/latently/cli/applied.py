@@ -110,13 +110,9 @@ class Applied:
             for name, source in sources.items()
         }
         columns |= {source: np.exp(columns[source]) for source in self.match.logged}
-        added = {
-            f"{spelled(name) if source in self.match.logged else source}_sd": spreads[
-                name
-            ].to_numpy()
-            for name, source in sources.items()
-            if self.options["std"] and name not in self.model._schema.categories
-        }
+        titles = {n: spelled(n) if s in self.match.logged else s for n, s in sources.items()}
+        numbers = [name for name in sources if name not in self.model._schema.categories]
+        added = {f"{titles[n]}_sd": spreads[n].to_numpy() for n in numbers if self.options["std"]}
         counts = {source: int(job.frame[source].isna().sum()) for source in columns}
         source = with_gaps_filled(job.source, columns)
         if self._writes_table:

@@ -72,7 +72,7 @@ def truth_columns(model: Any, options: Given) -> list[str]:
 
 def as_known(column: pd.Series, labels: Iterable[Any]) -> pd.Series:
     """The column with each cell that spells one of these labels replaced by that label."""
-    if column.dtype.kind in "if":
+    if column.dtype.kind in "ifM":
         return column
     spellings = {_spelling(label): label for label in labels}
     truths = {text.lower(): spellings[text] for text in spellings if text.lower() in _TRUTHS}
@@ -142,17 +142,23 @@ def _arranged(model: Any, job: Job, order: Mapping[str, str]) -> Job:
 def _sources(model: Any, options: Given, present: Sequence[str]) -> dict[Hashable, str]:
     """What the file should call each modelled column."""
     schema = model._schema
-    if schema.library is not None and not options["columns"]:
-        names = model.states_ if hasattr(model, "tables_") else schema.places
-        return {name: str(name).strip() for name in names}
     given = [part.strip() for value in options["columns"] or () for part in value.split(",")]
-    given = given or list(present)
-    for names in (schema.places, schema.input_names):
-        if len(given) == len(names):
-            called = dict(zip(names, given, strict=True))
-            return {name: called[name] for name in schema.places}
-    cause = "The model has no column names, so " * (schema.library is None)
-    raise ValueError(f"{cause}--columns must give its {len(schema.names)} columns in order.")
+    if schema.library is None:
+        for names in (schema.places, schema.input_names):
+            if len(given or present) == len(names):
+                called = dict(zip(names, given or present, strict=True))
+                return {name: called[name] for name in schema.places}
+        raise ValueError(
+            f"The model has no column names, so --columns must give its {len(schema.names)} "
+            "columns in order."
+        )
+    own = {name: str(name).strip() for name in getattr(model, "tables_", schema.places)}
+    # A name of the model's own stands for itself, wherever it comes. Others stand in by order.
+    absent = [name for name in schema.places if given and own[name] not in given]
+    others = [name for name in given if name not in own.values()]
+    if absent and len(absent) != len(others):
+        raise ValueError(f"--columns must give a column for each of {listing(schema.places)}.")
+    return own | dict(zip(absent, others, strict=False))
 
 
 def _matched(
