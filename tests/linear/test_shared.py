@@ -150,7 +150,7 @@ def test_threads_and_layout(model):
     assert_allclose(model.fit(pd.DataFrame(X), y).coef_, one.coef_, rtol=1e-7)
 
 
-@pytest.mark.parametrize("shape", SIZES)
+@pytest.mark.parametrize("shape", [*SIZES, (3000, 4)])
 @pytest.mark.parametrize(
     ("bad", "words"), [(np.nan, "is missing"), (-np.inf, "holds infinity"), (1e200, "holds 1e")]
 )

@@ -14,6 +14,7 @@ from latently._core.devices import is_on_device, namespace, to_host
 
 EPSILON = float(np.finfo(np.float64).eps)
 _WELL_CONDITIONED = 1e6  # a product A'A may lose this factor of its precision
+_SMALL_CELLS = 2**13
 _NEGLIGIBLE_PART = 3e-7  # of a column in a vanishing combination of columns
 
 
@@ -82,10 +83,10 @@ def triangle(rows: Any) -> Array:
     """R of rows = Q R, on the host."""
     if is_on_device(rows):
         return to_host(namespace(rows).linalg.qr(rows)[1])
-    size = min(rows.shape)
-    if not size:
-        return rows[:0]
-    return np.triu(lapack.dgeqrt(min(size, 16 if size < 256 else 64), rows)[0][:size])
+    if not 0 < rows.size < _SMALL_CELLS:
+        return np.linalg.qr(rows, mode="r")
+    size = min(rows.shape)  # SciPy's call costs less, but lets no other thread run
+    return np.triu(lapack.dgeqrt(min(size, 16), rows)[0][:size])
 
 
 def cholesky(matrix: Array, *, equilibrate: bool = True) -> tuple[Array, float]:

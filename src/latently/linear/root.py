@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
@@ -179,8 +179,8 @@ def _without_redundancy(rows: Array, weights: Array) -> Array:
     if len(rows) < 2:
         return rows[:0]
     roots = np.sqrt(weights)
-    rows[1:] -= np.outer(roots[1:] / (roots[0] + np.sqrt(weights.sum())), rows[0])
-    return rows[1:]
+    shares = roots[1:] / (roots[0] + np.sqrt(weights.sum()))
+    return blas.dger(-1.0, rows[0], shares, a=rows[1:].T, overwrite_a=True).T
 
 
 def _precision(X: Any) -> float:
