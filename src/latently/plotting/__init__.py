@@ -26,6 +26,7 @@ _PAINTERS = {
     "FactorAnalysis": ("factors", "plot_factors"),
     "DirichletProcessMixture": ("posterior", "plot_dirichlet_process"),
     "Posterior": ("posterior", "plot_posterior"),
+    "Training": ("descent", "plot_training"),
     "OptimizeResult": ("descent", "plot_descent"),
 }
 
@@ -46,6 +47,8 @@ def plot(model: Any, X: Any = None, *, ax: Axes | None = None, **options: Any) -
     kinds = [kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith(owners)]
     if hasattr(model, "steps") and isinstance(model[-1], Regressor):  # such as a basis, then a fit
         kinds = ["Regressor"]
+    if "Learner" in kinds and X is None:
+        kinds = ["Training"]
     module, function = next((_PAINTERS[kind] for kind in kinds if kind in _PAINTERS), ("", ""))
     if not module:
         raise TypeError(f"plot has no figure for {type(model).__name__}.")
