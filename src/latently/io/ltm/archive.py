@@ -22,6 +22,7 @@ VERSION = 1
 MOST_MANIFEST_BYTES = 2**27
 ARRAY_KINDS = "biufcSUmM"  # of dtype: none that could hold an object
 
+_MOST_IMPLIED = 2**24
 _FORMAT, _MANIFEST = "latently model", "model.json"
 # What zipfile, json, NumPy or a model's own checks raise on content that is not as we wrote it.
 _DAMAGE = (
@@ -69,6 +70,12 @@ def opened(path: Path) -> Iterator[tuple[dict[str, Any], Callable[[str], Array]]
             raise Refusal(f"The file is damaged or cut short ({cause}).") from None
 
 
+def check_implied(n_items: int) -> None:
+    """Refuse a few bytes that stand for countless items, as a range does."""
+    if n_items > _MOST_IMPLIED:
+        raise TooLargeError(f"The file is too large: it implies over {_MOST_IMPLIED:,} items.")
+
+
 def _check_manifest(n_bytes: int) -> None:
     if n_bytes > MOST_MANIFEST_BYTES:
         limit = f"{MOST_MANIFEST_BYTES >> 20} MiB"
@@ -110,6 +117,8 @@ def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
         n_bytes = math.prod(shape) * dtype.itemsize
         if dtype.kind not in ARRAY_KINDS or part.tell() + n_bytes != member.file_size:
             raise ValueError(f"{member.filename} is not a plain array of the size that it claims")
+        if not n_bytes:
+            check_implied(math.prod(max(length, 1) for length in shape))
         part.seek(0)
         array = np.lib.format.read_array(part, allow_pickle=False)
     return array.astype(dtype.newbyteorder("="), copy=False)

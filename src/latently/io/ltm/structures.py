@@ -211,6 +211,8 @@ class _Tables(Structure):
 
         fitted = {name: value for name, value in vars(model).items() if name.endswith("_")}
         states, parents, tables = (fitted.pop(f"{n}_") for n in ("states", "parents", "tables"))
+        if not all(isinstance(labels, list) for labels in states.values()):
+            raise ValueError("states must be lists of labels")
         network = Network.from_params(states, parents, tables)
         cells = np.concatenate([np.ravel(tables[name]) for name in states], dtype=np.float64)
         model._install(model._schema, replace(network, cells=cells), fitted)  # not renormalised

@@ -9,7 +9,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently.io.ltm import models
-from latently.io.ltm.archive import ARRAY_KINDS, Refusal
+from latently.io.ltm.archive import ARRAY_KINDS, Refusal, check_implied
 from latently.io.ltm.classes import class_named, is_derived, is_ours, public_name
 from latently.io.ltm.kinds import KINDS
 
@@ -82,6 +82,7 @@ class Reader:
 
     def __init__(self, read_array: Callable[[str], Array], supplied: Mapping[str, Any]) -> None:
         self._read_array, self._supplied = read_array, supplied
+        self._n_implied = 0
 
     def read(self, content: Any) -> Any:
         """The value that this JSON stands for."""
@@ -109,7 +110,11 @@ class Reader:
                         f"The file holds a value of the unknown kind {tag!r}. "
                         "If a newer release wrote it, upgrade latently."
                     )
-                return KINDS[tag].join(*self.read(parts))
+                value = KINDS[tag].join(*self.read(parts))
+                if isinstance(value, range):
+                    self._n_implied += len(value)
+                    check_implied(self._n_implied)
+                return value
         return content
 
     def _named(self, items: Mapping[str, Any]) -> dict[str, Any]:
