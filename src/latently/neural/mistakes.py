@@ -5,7 +5,7 @@ a row of data, and `j` a feature.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,7 +46,9 @@ class Iterate:
         The weight is NaN if a cell is not finite.
         """
         x, scores, tally = np.empty(source[0].shape[1]), np.empty(len(self.weights)), np.zeros(2)
-        _learn(*source, classes, row_weights, self.weights, self.sums, x, scores, tally, *rule)
+        _learn(
+            *source, classes, row_weights, self.weights, self.sums, x, scores, tally, tuple(rule)
+        )
         self.n_steps += len(classes)
         return tally
 
@@ -72,13 +74,9 @@ def _learn(
     x: Array,
     scores: Array,
     tally: Array,
-    rate: float,
-    l2: float,
-    l1: float,
-    intercept: float,
-    is_joint: bool,
-    averages: bool,
+    rule: tuple[Any, ...],
 ) -> None:
+    rate, l2, l1, intercept, is_joint, averages = rule
     n_uncounted, is_penalised = 0, l2 > 0 or l1 > 0  # weights join the sums only when they change
     for r in range(len(rows)):
         prefetch_row(values, rows[min(r + ROWS_AHEAD, len(rows) - 1)])

@@ -1,16 +1,18 @@
 """Multilayer networks for classes and for numbers."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import expit, log_expit, log_softmax
 from sklearn.utils.metaestimators import available_if
 
 from latently._core.arrays import Array
 from latently._core.checks import one_of
+from latently._core.column_types import as_numbers
+from latently._core.columns import Columns
 from latently._core.softmax import softmax
 from latently._core.supervised import Classifier, Regressor
 from latently._core.table import Table
@@ -25,7 +27,7 @@ class MLPClassifier(MLP, Classifier):
 
     Backpropagation minimises (Σ weight * −log P(class) + alpha |W|² / 2) / Σ weight over each
     minibatch. Inputs are standardised inside, and float32 data trains in float32. An epoch costs
-    about 6 n operations a weight.
+    about 6 n operations a weight. Several columns of 0 and 1 in `y` are a label each.
 
     Parameters
     ----------
@@ -91,15 +93,58 @@ class MLPClassifier(MLP, Classifier):
 
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
     @available_if(MLP._takes_steps)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """One more epoch, on these rows. The first call needs `classes`, unless `y` has all."""
         return self._partial_fit(X, y, sample_weight, classes)
 
+    def _read_target(
+        self, columns: Columns, names: Sequence[Hashable], is_flat: bool
+    ) -> tuple[Array, dict[str, Any]]:
+        """Several columns are several labels, which a row may hold together."""
+        if len(names) == 1:
+            return super()._read_target(columns, names, is_flat)
+        flags = np.column_stack([as_numbers(name, columns[name]) for name in names])
+        if not np.isin(flags, (0, 1)).all():
+            raise ValueError("With several columns, y must hold 0 or 1 for each row and label.")
+        return flags.astype(np.float64), {"classes_": np.arange(len(names))}
+
+    def _match_targets(
+        self, table: Table, fitted: dict[str, Any], classes: Any
+    ) -> tuple[Table, dict[str, Any]]:
+        targets, is_fitted = np.asarray(table.targets), self.__sklearn_is_fitted__()
+        if targets.ndim == 1 and not (is_fitted and self._is_multilabel):
+            return super()._match_targets(table, fitted, classes)
+        return replace(
+            table, targets=self._as_fitted(targets, fitted)
+        ) if is_fitted else table, fitted
+
+    def _as_fitted(self, flags: Array, found: dict[str, Any]) -> Array:
+        """The labels in the order of the fit, by name where the names are the same."""
+        if not self._is_multilabel or flags.shape[1:] != (self.n_outputs_,):
+            raise ValueError("y does not have the columns that it had in the fit.")
+        names, known = found["target_names_"] or [], self.target_names_ or []
+        is_named = bool(names) and set(names) == set(known)
+        return flags.take([names.index(name) for name in known], axis=1) if is_named else flags
+
+    @property
+    def _is_multilabel(self) -> bool:
+        self._require_fit()
+        return self.out_activation_ == "logistic" and self.n_outputs_ > 1
+
     def _output(
         self, table: Table, fitted: dict[str, Any], resumes: bool, is_partial: bool
     ) -> tuple[Table, dict[str, Any]]:
         classes = fitted["classes_"]
+        if np.asarray(table.targets).ndim == 2:
+            if self.class_weight is not None:
+                raise ValueError("class_weight needs one class a row. Use sample_weight.")
+            return table, {"out_activation_": "logistic", "n_outputs_": len(classes)}
         require_classes(classes, is_partial)
         table = self._weigh_classes(table, classes)
         if len(classes) > 2:
@@ -108,10 +153,12 @@ class MLPClassifier(MLP, Classifier):
         return table, {"out_activation_": "logistic", "n_outputs_": 1}
 
     def _strata(self, targets: Array) -> Array | None:
-        return targets.ravel()
+        return targets.ravel() if targets.size == len(targets) else None
 
     def predict(self, X: Any) -> Array:
-        """Each row's most probable class, (n,)."""
+        """Each row's most probable class, (n,); or, for several labels, 0 or 1 for each."""
+        if self._is_multilabel:
+            return self._map_scores(X, lambda scores: (scores > 0).astype(np.intp))
         places = self._map_scores(X, lambda scores: _every_class(scores).argmax(axis=1))
         return self.classes_[places]
 
@@ -122,11 +169,21 @@ class MLPClassifier(MLP, Classifier):
             scores = _every_class(scores)
             return softmax(scores, np.zeros(scores.shape[1])).responsibilities
 
-        return self._map_scores(X, normalise)
+        return self._map_scores(X, expit if self._is_multilabel else normalise)
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`, which stays finite where that is zero."""
+        if self._is_multilabel:
+            return self._map_scores(X, log_expit)
         return self._map_scores(X, lambda scores: log_softmax(_every_class(scores), axis=1))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are predicted right, in every label if there are several."""
+        if not self._is_multilabel:
+            return super().score(X, y, sample_weight)
+        flags, found, weights = self._scored(X, y, sample_weight)
+        is_right = (self.predict(X) == self._as_fitted(flags, found)).all(axis=1)
+        return float(np.average(is_right, weights=weights))
 
 
 def _every_class(scores: Array) -> Array:

@@ -22,10 +22,11 @@ from latently.neural.network import Network, count_parameters
 from latently.neural.rows import Features, feature_spread
 from latently.neural.scaling import Scaling, Spread
 from latently.neural.solvers import Batches, Examples, Record, Validation, run_epochs, run_lbfgs
-from latently.neural.training import Learner, counted_rows, hold_out, resumed_generator
+from latently.neural.training import Learner, counted_rows, hold_out, resumed_generator, row_weights
 from latently.optimize.updates import Adam, Momentum, UpdateRule
 
 _LBFGS_ROWS = 512  # at a time, so that their values stay in cache
+_WORTH_THREADS = 2**23  # multiplications in one layer's step
 _COPIES = {"adam": 6, "sgd": 5, "lbfgs": 30}  # of the parameters
 
 
@@ -88,13 +89,8 @@ class MLP(MLPSettings, Learner):
         scaling = spread.scaling() if spread else Scaling.identity(design.width)
         table, output = self._output(table, fitted, resumes, is_partial)
         assert table.targets is not None
-        weights = np.ones(len(table)) if table.weights is None else table.weights
-        examples = Examples(
-            Features(design, table.values, scaling),
-            table.targets,
-            weights,
-            output["out_activation_"],
-        )
+        features = Features(design, table.values, scaling)
+        examples = Examples(features, table.targets, row_weights(table), output["out_activation_"])
         record = self._record_so_far() if resumes else Record()
         n_earlier, rng = len(record.losses), resumed_generator(self.random_state, record.n_seen)
         dtype = self.coefs_[0].dtype if resumes else table.values.dtype
@@ -161,7 +157,7 @@ class MLP(MLPSettings, Learner):
         fits_in_memory(4 * size * sum(network.sizes), "A minibatch", "Lower batch_size.")
         batches = Batches(network, examples, rows, size)
         with (
-            _blas_threads(self.n_jobs),
+            _blas_threads(self.n_jobs, size * max(w.size for w in network.layers.weights)),
             progress("network", self.verbose, "loss") as report,
             np.errstate(all="ignore"),  # divergence is an error of its own
         ):
@@ -228,9 +224,9 @@ class MLP(MLPSettings, Learner):
         return "\n".join([*lines, "", text_table(rows)])
 
 
-def _blas_threads(n_jobs: int | None) -> AbstractContextManager[Any]:
-    """A step is too short to share among threads of ours, but BLAS's threads are quick to start."""
+def _blas_threads(n_jobs: int | None, n_products: int) -> AbstractContextManager[Any]:
+    """BLAS's threads for a large layer. On a small one they gain little, and stall when busy."""
     count = thread_count(n_jobs)
-    if count == 1:
+    if count == 1 or n_products < _WORTH_THREADS:
         return Workers(1)
     return nullcontext() if n_jobs is None else threadpool_limits(count, "blas")

@@ -13,7 +13,7 @@ import numpy as np
 
 from latently._core import simd
 from latently._core.arrays import Array
-from latently._core.jit import compiled
+from latently._core.jit import compiled, inlined
 from latently._core.simd import LANES
 from latently.neural.losses import Loss
 
@@ -84,6 +84,13 @@ class Network:
         np.add.reduce(above, axis=1, out=out.biases[-1])
         for depth in range(len(values) - 1, 0, -1):
             below = values[depth - 1]
+            if len(above) == 1:
+                weights, gradient = self.layers.weights[depth], out.weights[depth]
+                _from_one_unit(
+                    above[0], weights, below, self._kind, gradient, out.biases[depth - 1]
+                )
+                above = below
+                continue
             np.dot(below, above.T, out=out.weights[depth])
             above = np.dot(self.layers.weights[depth], above, out=slopes[depth - 1])
             _through_activation(above, below, self._kind, out.biases[depth - 1])
@@ -146,23 +153,40 @@ def _add_biases(values: Array, biases: Array, kind: int) -> None:
             row[r] = zero if kind == _RELU and z < zero else z
 
 
+@inlined
+def _times_derivative(slope: Any, a: Any, kind: int) -> Any:
+    """Each f gives its derivative from its own value."""
+    zero, one = np.float32(0), np.float32(1)
+    if kind == _RELU:
+        return slope if a > zero else zero
+    if kind == _TANH:
+        return slope * (one - a * a)
+    return slope * a * (one - a) if kind == _LOGISTIC else slope
+
+
 @compiled
 def _through_activation(slopes: Array, values: Array, kind: int, bias_slopes: Array) -> None:
-    """Multiply by f', which each f gives from its own value, and sum over the rows."""
-    zero, one = np.float32(0), np.float32(1)
+    """From slopes by a layer's values to slopes by its inputs, and their sums over the rows."""
     for j in range(len(slopes)):
-        row, a, total = slopes[j], values[j], zero
+        row, a, total = slopes[j], values[j], np.float32(0)
         for r in range(len(row)):
-            slope = row[r]
-            if kind == _RELU:
-                slope = slope if a[r] > zero else zero
-            elif kind == _TANH:
-                slope *= one - a[r] * a[r]
-            elif kind == _LOGISTIC:
-                slope *= a[r] * (one - a[r])
-            row[r] = slope
+            row[r] = slope = _times_derivative(row[r], a[r], kind)
             total += slope
         bias_slopes[j] = total
+
+
+@compiled
+def _from_one_unit(
+    above: Array, weights: Array, values: Array, kind: int, gradient: Array, bias_slopes: Array
+) -> None:
+    """A whole backward step from a layer of one unit, in one pass. Slopes replace the values."""
+    for j in range(len(values)):
+        row, weight, pull, total = values[j], weights[j, 0], np.float32(0), np.float32(0)
+        for r in range(len(row)):
+            pull += row[r] * above[r]
+            row[r] = slope = _times_derivative(weight * above[r], row[r], kind)
+            total += slope
+        gradient[j, 0], bias_slopes[j] = pull, total
 
 
 @compiled

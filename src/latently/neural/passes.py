@@ -11,6 +11,7 @@ from latently._core.table import Table
 from latently.neural.mistakes import Iterate, Rule
 from latently.neural.rows import Features
 from latently.neural.scaling import Scaling
+from latently.neural.training import row_weights
 from latently.optimize.updates import Plateau, minibatches
 
 _CHUNK_CELLS = 2**21  # at a time, which bounds expanded labels and the wait for Ctrl-C
@@ -33,7 +34,7 @@ class Passes:
     def __init__(self, table: Table, scaling: Scaling, rule: Rule) -> None:
         self._features = Features(Design(table.schema), table.values, scaling)
         self._rule, self._classes = rule, np.asarray(table.targets)
-        self._weights = np.ones(len(table)) if table.weights is None else table.weights
+        self._weights = row_weights(table)
         self._chunk_rows = _CHUNK_CELLS // self._features.width + 1
 
     def run(

@@ -25,10 +25,11 @@ from latently.neural.training import (
     hold_out,
     require_classes,
     resumed_generator,
+    row_weights,
 )
 from latently.optimize.updates import positive
 
-_SCALING_ROWS = 2048  # enough for a rough scale, which is all that is needed
+_SCALING_CELLS, _LEAST_SCALING_ROWS = 2**18, 200  # enough for a rough scale, which will do
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -186,7 +187,8 @@ class Perceptron(Learner, Classifier):
         if not wanted:
             return Scaling.identity(design.width)
         rows = counted_rows(table)
-        some = table.take(rows[:: len(rows) // _SCALING_ROWS + 1])
+        chosen = rows[:: len(rows) // max(_SCALING_CELLS // design.width, _LEAST_SCALING_ROWS) + 1]
+        some = Table(table.schema, table.values[chosen], row_weights(table)[chosen])
         mean, scale = feature_spread(some, None, 1).scaling()
         if len(some) < len(rows) and not scale.all():  # such a column may vary in other rows
             mean, scale = feature_spread(table, None, self.n_jobs).scaling()

@@ -58,6 +58,16 @@ class Batches:
         weights = examples.weights.take(batch) / total_weight
         return self._backpropagation(X, targets, weights, alpha / total_weight)
 
+    def mean_loss(self, batch: Array, alpha: float) -> float:
+        """`loss` by the weight that a batch has on average: its own would cancel its rows'."""
+        return self.loss(batch, len(batch) * self.mean_weight, alpha)
+
+    @property
+    def target_size(self) -> float:
+        """A loss that is no sign of divergence: about that of predicting zero."""
+        examples = self._examples
+        return float(np.mean(examples.targets**2)) if examples.output == "identity" else 0.0
+
 
 class Validation:
     """Scores held-out rows after each epoch, and keeps the best parameters."""
@@ -108,8 +118,8 @@ def run_epochs(
     first_rate = rate = settings._first_rate(batches.network.sizes, len(batches.rows))
     schedule = settings.learning_rate if settings.solver == "sgd" else "constant"
     plateau, n_forgiven = Plateau(settings.tol), 0
-    first = batches.rows[:: len(batches.rows) // batches.size][: batches.size]
-    usual = max(batches.loss(first, len(first) * batches.mean_weight, settings.alpha), 1.0)
+    probe = batches.rows[:: len(batches.rows) // batches.size][: batches.size]
+    usual = max(batches.mean_loss(probe, settings.alpha), batches.target_size, 1.0)
     for _ in range(n_epochs):
         if schedule == "invscaling":
             rate = first_rate / (record.n_seen + 1) ** settings.power_t
@@ -126,7 +136,7 @@ def run_epochs(
                 break
             rate, n_forgiven = rate / 5, n_idle
     # An epoch's loss is from before its steps, so the last step is still to be judged.
-    last = batches.loss(first, len(first) * batches.mean_weight, settings.alpha)
+    last = batches.mean_loss(probe, settings.alpha)
     is_sound = last < _WILD_AT_THE_END * usual and bool(np.isfinite(rule.x).all())
     _refuse_divergence(is_sound, record, settings, first_rate)
     if validation:
@@ -138,8 +148,7 @@ def _epoch(
 ) -> float:
     total = 0.0
     for batch in minibatches(batches.rows, batches.size, rng):
-        # By the weight that a batch has on average: its own would cancel its rows' weights.
-        total += len(batch) * batches.loss(batch, len(batch) * batches.mean_weight, alpha)
+        total += len(batch) * batches.mean_loss(batch, alpha)
         rule.step(batches.gradient, rate)
     return total / len(batches.rows)
 

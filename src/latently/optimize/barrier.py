@@ -195,7 +195,7 @@ class InteriorPoint:
             return SaddleSystem(own + diagonal, constraints.equalities.matrix)
         weighted = state.jacobian * np.sqrt(stiffness[:count, None])
         curvature = hessian + weighted.T @ weighted if count else hessian.copy()
-        curvature[np.diag_indices_from(curvature)] += diagonal
+        curvature.flat[:: len(curvature) + 1] += diagonal
         return SaddleSystem(curvature, constraints.equalities.matrix)
 
     def _search(self, state: State, move: Move, barrier: float, may_shorten: bool) -> State | None:

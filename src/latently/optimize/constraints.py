@@ -154,7 +154,8 @@ class Constraints:
     def values(self, x: Array) -> Array:
         """Every inequality's g(x)."""
         places, signs, limits = self.bounds
-        return np.hstack([*(block.values(x) for block in self.blocks), signs * x[places] - limits])
+        general = [block.values(x) for block in self.blocks]
+        return np.concatenate([*general, signs * x[places] - limits])
 
     def jacobian(self, x: Array) -> Array:
         """Of the general inequalities."""

@@ -94,6 +94,7 @@ def minimize_convex(
             duality_gap=state.point.value - dual_value if np.isfinite(dual_value) else np.nan,
             kkt=kkt,
             problem=problem,
+            residual_name="relative KKT residual",
             **objective.counts,
         )
 

@@ -17,9 +17,13 @@ Function = Callable[..., Any]
 _SECOND_STEP = 5 * BALANCED_STEP  # differences of differences lose more to rounding
 
 
+def _own_copy(value: Any) -> Array:
+    return np.asarray(value.toarray(), float) if issparse(value) else np.array(value, np.float64)
+
+
 def finite_array(name: str, value: Any) -> Array:
     """A float64 copy of an argument, which must hold finite numbers."""
-    array = np.array(value.toarray() if issparse(value) else value, dtype=np.float64)
+    array = _own_copy(value)
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite; it holds {array[~np.isfinite(array)][0]}.")
     return array
@@ -27,7 +31,7 @@ def finite_array(name: str, value: Any) -> Array:
 
 def shaped(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     """A copy of what a user's function returned, which may be a buffer that it reuses."""
-    array = np.array(value.toarray() if issparse(value) else value, dtype=np.float64)
+    array = _own_copy(value)
     try:
         return array.reshape(shape)
     except ValueError:

@@ -92,6 +92,7 @@ class Trail:
             path_steps=np.array(steps),
             fun_path=np.array(self.values),
             residual_path=np.array(self.residuals),
+            residual_name="largest gradient",
         )
         result.update(fields)
         if disp:
@@ -101,7 +102,9 @@ class Trail:
 
 def largest(values: Array) -> float:
     """The largest magnitude, or zero where there is none."""
-    return float(np.abs(values).max(initial=0.0))
+    if values.size > 2**14:  # two passes are then quicker than a copy
+        return float(np.maximum(values.max(), -values.min()))
+    return float(np.maximum.reduce(np.abs(values), None, initial=0.0))
 
 
 def _wants_result(callback: Callable[..., Any] | None) -> bool:

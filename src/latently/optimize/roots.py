@@ -80,7 +80,8 @@ def newton_root(
             point = following
     residuals = np.array(point.returned[0], np.float64)[()]
     assert reason is not None
-    return trail.result(reason, disp, fun=residuals, jac=point.jacobian, **objective.counts)
+    fields = {"fun": residuals, "jac": point.jacobian, "residual_name": "largest residual"}
+    return trail.result(reason, disp, **fields, **objective.counts)
 
 
 class _Equations:
@@ -92,7 +93,8 @@ class _Equations:
             returned = objective.call(objective.fun, "nfev", x)
         except OverflowError:
             returned = (np.inf, None) if objective.jac is True else np.inf
-        self.returned = returned if objective.jac is True else (returned,)
+        objective.counts["njev"] += objective.jac is True
+        self.returned: Any = returned if objective.jac is True else (returned,)
         self.residuals = np.array(self.returned[0], np.float64).ravel()
         self.size = norm(self.residuals)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import lapack
 
-from latently._core.arrays import Array, divide
+from latently._core.arrays import Array
 
 _SHIFT = 1e-14  # on a diagonal of ones: it lets equalities repeat, and curvature vanish
 _REFINEMENTS = 2
@@ -17,13 +17,13 @@ class SaddleSystem:
     def __init__(self, curvature: Array, matrix: Array) -> None:
         self._curvature, self._matrix = curvature, matrix
         diagonal = curvature if curvature.ndim == 1 else curvature.diagonal()
-        self._columns = divide(1.0, np.sqrt(np.abs(diagonal)), 1.0)
+        self._columns = _inverse_roots(np.abs(diagonal))
         scaled = matrix * self._columns
-        self._rows = divide(1.0, np.linalg.norm(scaled, axis=1), 1.0)
+        self._rows = _inverse_roots(np.vecdot(scaled, scaled))
         self._scaled = scaled * self._rows[:, None]
-        if curvature.ndim == 1:
-            self._invert, self._inverted = np.asarray, self._scaled.T
-        else:
+        self._invert: Callable[[Array], Array] = np.asarray
+        self._inverted = self._scaled.T
+        if curvature.ndim == 2:
             # A'A changes no solution, and makes the matrix definite where M alone is not.
             unit = curvature * self._columns * self._columns[:, None]
             self._invert = _factor(unit + self._scaled.T @ self._scaled if len(matrix) else unit)
@@ -42,10 +42,16 @@ class SaddleSystem:
         return x, v
 
     def _solve_once(self, top: Array, bottom: Array) -> tuple[Array, Array]:
+        if not len(bottom):
+            return self._invert(top * self._columns) * self._columns, bottom
         top, bottom = top * self._columns, bottom * self._rows
         free = self._invert(top if self._curvature.ndim == 1 else top + bottom @ self._scaled)
         v = self._invert_schur(self._scaled @ free - bottom)
         return (free - self._inverted @ v) * self._columns, v * self._rows
+
+
+def _inverse_roots(squares: Array) -> Array:
+    return 1 / np.sqrt(squares + (squares == 0))
 
 
 def _factor(matrix: Array) -> Callable[[Array], Array]:
@@ -55,9 +61,9 @@ def _factor(matrix: Array) -> Callable[[Array], Array]:
     shift, diagonal = _SHIFT, np.abs(matrix.diagonal())
     diagonal[diagonal == 0] = 1.0
     while True:
-        shifted = matrix.copy().T
-        shifted[np.diag_indices_from(shifted)] += shift * diagonal
-        factor, failed = lapack.dpotrf(shifted, lower=True, overwrite_a=True, clean=False)
+        shifted = matrix.copy()
+        shifted.flat[:: len(matrix) + 1] += shift * diagonal
+        factor, failed = lapack.dpotrf(shifted.T, lower=True, overwrite_a=True, clean=False)
         if not failed or shift > 1e100:
             return lambda values: lapack.dpotrs(factor, values, lower=True)[0]
         shift *= 100

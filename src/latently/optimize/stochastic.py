@@ -136,7 +136,7 @@ def sgd(
     if reason != "not finite" and not value - first <= _WILD * (abs(first) or np.inf):
         reason = "diverged"
     x_best, jac_best = objective.unflatten(run.estimate), objective.unflatten(gradient)
-    return trail.result(reason, x=x_best, fun=value, jac=jac_best, **objective.counts)
+    return trail.result(reason, False, x=x_best, fun=value, jac=jac_best, **objective.counts)
 
 
 @dataclass(frozen=True)
