@@ -225,3 +225,21 @@ def test_far_apart_inputs_do_not_hide_the_detail(remote):
     t = np.concatenate([T, 1e5 + T[:remote]])
     model = GP().fit(t, np.concatenate([Y, Y[:remote]]))
     assert np.sqrt(np.mean((model.predict(T) - np.sin(T)) ** 2)) < 0.07
+
+
+@pytest.mark.parametrize(("n_rows", "n_columns"), [(40, 120), (100, 50)])
+def test_wide_data_keeps_honest_bands(n_rows, n_columns):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows + 500, n_columns))
+    y = np.sin(X[:, 0]) + X[:, 1] + 0.3 * rng.normal(size=len(X))
+    mean, std = GP().fit(X[:n_rows], y[:n_rows]).predict(X[n_rows:], return_std=True)
+    errors = mean - y[n_rows:]
+    assert np.mean(errors**2) < 0.5 * y.var()
+    assert np.mean(abs(errors) < 1.96 * std) > 0.88
+
+
+def test_wide_data_whose_columns_all_matter_shares_a_length_scale():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 50))
+    y, X = X.sum(axis=1) + 2 * rng.normal(size=600), X * np.logspace(-5, 5, 50)
+    assert GP().fit(X[:100], y[:100]).score(X[100:], y[100:]) > 0.7

@@ -20,6 +20,7 @@ from latently.gp.search import Search, scouting_rows
 from latently.gp.solver import Rows
 from latently.gp.space import Prospect, Space
 from latently.gp.training import Training, all_rows, pool, refuse_device
+from latently.gp.wide import is_wide, validated
 
 Posterior = DensePosterior | InducingPosterior | MarkovPosterior
 
@@ -63,21 +64,33 @@ class Fitting:
 
     def maximise(self, search: Search, points: Array | int | None) -> tuple[Summit, Array | None]:
         """The best hyperparameters, and any inducing points: those given, or that many chosen."""
-        space, n_rows = self.prospect.space, len(self.training.table)
-        summit, is_final = Summit(space.theta, np.nan, 0, True), not len(space.theta)
-        if not is_final:
-            places = scouting_rows(self.pool.X, self.prospect, self._rng)
-            is_final = len(places) == n_rows and self.training.solver == "dense"
-            objective = self.training.objective() if is_final else self._scouting(places)
-            summit = search.run(objective, self.pool.X[places], self._rng)
-        if isinstance(points, int):
-            cells = min(points, n_rows) * (len(self.pool.X) + 8 * min(points, n_rows))
-            fits_in_memory(cells, f"{points:,} inducing points", "Use fewer.")
-            kernel = space.at(summit.theta).kernel
-            points = choose_points(kernel, self.pool.X, points, self._rng)
-        if not is_final:
-            summit = search.refine(self.training.objective(points), n_rows, summit)
-        return summit, points
+        training, n_rows = self.training, len(self.training.table)
+        if not len(theta := self.prospect.space.theta):
+            return Summit(theta, np.nan, 0, True), self._placed(points, theta)
+        few = scouting_rows(self.pool.X, self.prospect, self._rng)
+        if len(few) == n_rows and training.solver == "dense":
+            if is_wide(self.prospect, n_rows):
+                return validated(search, self.pool, self._rng), None
+            return search.run(training.objective(), self.pool.X, self._rng), None
+        scouted = search.run(self._scouting(few), self.pool.X[few], self._rng)
+        first = self._placed(points, self.prospect.enlivened(scouted.theta))
+        summit = search.refine(training.objective(first), n_rows, scouted)
+        if isinstance(points, int) and points < n_rows and self.prospect.space.frees_kernel:
+            # The kernel that all the rows favour may want its points elsewhere.
+            second = self._placed(points, summit.theta)
+            resumed = search.resume(training.objective(second), n_rows, summit)
+            if resumed.value > summit.value:
+                return resumed, second
+        return summit, first
+
+    def _placed(self, points: Array | int | None, theta: Array) -> Array | None:
+        if not isinstance(points, int):
+            return points
+        count, kernel = min(points, len(self.pool.X)), self.prospect.space.at(theta).kernel
+        fits_in_memory(
+            count * (len(self.pool.X) + 8 * count), f"{count:,} inducing points", "Use fewer."
+        )
+        return choose_points(kernel, self.pool.X, count, self._rng)
 
     def stored(self, space: Space, points: Array | None) -> dict[str, Any]:
         """The fitted attributes from which `posterior` works."""

@@ -36,7 +36,7 @@ from latently.gp.solver import (
 
 _BLOCK_CELLS = 2**19
 _PANEL = 128  # columns of a triangular product at a time
-_PROPOSALS = 32  # inducing points drawn between updates of what is left unexplained
+_PROPOSALS, _KEPT = 24, 8  # inducing points in a round
 
 
 class Sums(NamedTuple):
@@ -215,9 +215,10 @@ def common_noise(noise: Any) -> float:
 
 
 def choose_points(kernel: Kernel, X: Array, count: int, rng: np.random.Generator) -> Array:
-    """Distinct rows, each drawn in proportion to the variance that those before leave it.
+    """Distinct rows that leave little of the prior variance unexplained, as the bound asks.
 
-    That is a randomly pivoted Cholesky factorisation, which keeps the bound's penalty small.
+    This is a pivoted Cholesky factorisation. Rows are proposed in proportion to the variance that
+    is left to them, and those that explain most of the others' are kept.
     """
     X = np.unique(X, axis=0)
     if len(X) <= count:
@@ -226,16 +227,15 @@ def choose_points(kernel: Kernel, X: Array, count: int, rng: np.random.Generator
     least = NOISE_FLOORS[1] * (prior.max() or 1.0)
     left, loadings, chosen = np.maximum(prior, least), np.empty((count, len(X))), list[int]()
     while (known := len(chosen)) < count:
-        # A batch costs one matrix product. A proposal is kept with the odds that are left to it.
         places = np.unique(rng.choice(len(X), _PROPOSALS, p=left / left.sum()))
         crosses = kernel.gram(X[places], X) - loadings[:known, places].T @ loadings[:known]
-        for place, cross, hurdle in zip(
-            places, crosses, rng.random(len(places)) * left[places], strict=True
-        ):
-            if (size := len(chosen)) < count and left[place] > hurdle:
-                cross = cross - loadings[known:size, place] @ loadings[known:size]
-                loadings[size] = cross / math.sqrt(max(cross[place], 0.0) + least)
-                left = np.maximum(left - loadings[size] ** 2, least * (left > 0))
-                left[place] = 0.0
-                chosen.append(place)
+        for _ in range(min(_KEPT, len(places), count - known)):
+            roots = np.sqrt(np.maximum(crosses[:, places].diagonal(), 0.0) + least)
+            candidates = crosses / roots[:, None]
+            best = np.argmax(np.where(left[places] > 0, np.vecdot(candidates, candidates), -1.0))
+            loadings[len(chosen)] = own = candidates[best]
+            crosses -= np.outer(own[places], own)
+            left = np.maximum(left - own**2, least * (left > 0))
+            left[places[best]] = 0.0
+            chosen.append(places[best])
     return X[chosen]

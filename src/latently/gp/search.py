@@ -17,7 +17,7 @@ from latently._core.arrays import Array
 from latently._core.progress import Report
 from latently.gp.ascent import Summit, climb
 from latently.gp.kernels.columnwise import usual_lengths
-from latently.gp.solver import CURVATURE, VALUE, Objective
+from latently.gp.solver import CURVATURE, VALUE, Evidence, Objective
 from latently.gp.space import Prospect
 
 _LENGTH_STEP = math.log(3.5)
@@ -42,11 +42,33 @@ class Search:
         summits = (self._climb(objective, n_rows, start) for start in starts)
         return max(summits, key=lambda summit: summit.value)
 
+    def run_tied(self, objective: Objective, n_rows: int) -> Summit:
+        """The summit where the length scales that were left blank all change by one factor."""
+        prospect, start = self.prospect, self.prospect.inside(self.prospect.space.theta)
+        is_tied = prospect.marks("length_scale") & prospect.is_blank
+        moves = np.column_stack([is_tied, np.eye(len(start))[:, ~is_tied]])
+
+        def evaluate(steps: Array) -> Evidence:
+            value, gradient, curvature, _ = prospect.space.evaluate(
+                objective, start + moves @ steps, CURVATURE
+            )
+            return Evidence(value, gradient @ moves, moves.T @ curvature @ moves)
+
+        low, high = prospect.bounds - start
+        bounds = np.array([[low[own].max(), high[own].min()] for own in moves.T > 0]).T
+        size, limits = moves.shape[1], (self.tol * n_rows, self.max_iter, self.report)
+        summit = climb(evaluate, np.zeros(size), np.eye(size), bounds, *limits)
+        return summit._replace(theta=start + moves @ summit.theta, curvature=None)
+
     def refine(self, objective: Objective, n_rows: int, scouted: Summit) -> Summit:
         """The summit of all the rows, from that of a few."""
         return self._climb(
             objective, n_rows, self.prospect.enlivened(scouted.theta), scouted.curvature
         )
+
+    def resume(self, objective: Objective, n_rows: int, summit: Summit) -> Summit:
+        """The summit of an objective that has changed a little."""
+        return self._climb(objective, n_rows, summit.theta, summit.curvature)
 
     def _climb(
         self, objective: Objective, n_rows: int, start: Array, guess: Array | None = None
