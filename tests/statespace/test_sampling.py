@@ -202,7 +202,7 @@ def test_a_free_basis_mixes_and_recovers_the_dynamics():
     assert not model.__sklearn_is_fitted__()
     new = pickle.loads(pickle.dumps(posterior)).sample_predictive(n_draws=1, random_state=0)[0]
     assert new.shape == X.shape
-    assert abs(new["a"].mean() - 1e8) < 10
+    assert abs(new["a"].mean() - X["a"].mean()) < 2 * X["a"].std()
 
 
 def test_loadings_controls_and_varying_matrices_are_sampled():
