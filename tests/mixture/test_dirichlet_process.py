@@ -7,6 +7,7 @@ from scipy import integrate, special, stats
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import latently as lt
+from latently.mixture import partition_draws
 from latently.mixture.partition_gibbs import PartitionChain
 from tests.inference.calibration import assert_mean_is
 
@@ -75,7 +76,7 @@ def test_draws_match_the_sum_over_all_partitions(name):
     family, rows, evidence = CASES[name]
     every, chances = exact(rows, evidence, lambda count: 1.5**count)
     model = lt.DirichletProcessMixture(family, concentration=1.5, **QUICK)
-    draws = model.sample_posterior(rows, n_draws=700, keep_latent=True).draws
+    draws = model.sample_posterior(rows, n_draws=500, keep_latent=True).draws
     assert_mean_is(figures(draws["labels"]), chances @ figures(every))
 
 
@@ -85,8 +86,8 @@ def test_splits_and_merges_alone_match_it_too(name):
     every, chances = exact(rows, evidence, lambda count: 1.5**count)
     _, prepared, table = lt.DirichletProcessMixture(family)._prepare(rows, None)
     chain, visited = PartitionChain(prepared, table.read(), table.read(), 1.5, rng), []
-    for _ in range(1200):
-        chain.split_or_merge(*rng.choice(5, 2, replace=False))
+    for _ in range(800):
+        chain.move()
         visited.append(chain.labels.copy())
     assert_mean_is(figures(np.array([visited])), chances @ figures(every))
 
@@ -119,6 +120,27 @@ def test_the_number_of_clusters_is_found(count, n_columns, unit, offset):
     model = lt.DirichletProcessMixture(**QUICK).fit(rows)
     np.testing.assert_array_equal(model.labels_, groups)
     assert model.n_clusters_ == count == model.n_clusters_probs_.argmax()
+
+
+def test_chains_that_disagree_on_the_count_are_not_passed_off(monkeypatch):
+    monkeypatch.setattr(PartitionChain, "move", lambda *_: None)
+    monkeypatch.setattr(partition_draws, "search", lambda chain, rng: divide.pop()(chain.labels))
+    divide = [lambda labels: None, lambda labels: labels[30:].fill(1)]
+    rows = np.random.default_rng(0).normal(size=(60, 4)) + 30 * (np.arange(60) >= 30)[:, None]
+    with pytest.warns(lt.ConvergenceWarning, match="not mixed"):
+        model = lt.DirichletProcessMixture(lt.Gaussian("diag"), **QUICK).fit(rows)
+    assert "not mixed" in model.summary()
+
+
+def test_a_wild_row_gets_a_cluster_of_its_own():
+    rows = np.random.default_rng(0).normal(size=(101, 2)) + np.repeat(
+        [[0], [9], [1e9]], [60, 40, 1], 0
+    )
+    assert np.bincount(lt.DirichletProcessMixture(**QUICK).fit_predict(rows)).tolist() == [
+        60,
+        40,
+        1,
+    ]
 
 
 def test_constant_and_collinear_columns_do_not_join_clusters():

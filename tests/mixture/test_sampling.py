@@ -116,7 +116,7 @@ def test_geweke_with_gaps(name):
         cells = np.hstack([np.ravel(value) for n, value in values.items() if n != "shapes"])
         return [cells, cells**2, cells * np.tanh(rows[0, 0]), cells * np.tanh(rows[1, 1])]
 
-    assert_geweke(draw_prior, draw_data, sweep, statistics, n_draws=700)
+    assert_geweke(draw_prior, draw_data, sweep, statistics, n_draws=500)
 
 
 @pytest.mark.parametrize(

@@ -42,4 +42,4 @@ def test_a_dirichlet_process_shows_its_clusters_and_their_number():
     model = lt.DirichletProcessMixture(n_draws=20, n_chains=1, n_warmup=5, random_state=0).fit(x)
     assert sum(bar.get_height() for bar in drawn(model, x)[1].patches) == pytest.approx(1)
     image = drawn(model, x, kind="co_clustering")[0].images[0].get_array()
-    np.testing.assert_allclose(image, np.kron(np.eye(2), np.ones((30, 30))), atol=0.3)
+    np.testing.assert_array_equal(image > 0.1, np.kron(np.eye(2), np.ones((30, 30))))

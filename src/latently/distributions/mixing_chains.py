@@ -142,13 +142,14 @@ class Leaps:
     ) -> Iterator[dict[str, Array]]:
         sampler, mixing, chart = self.sampler, self.sampler.mixing, self.chart
         target = functools.partial(_log_density, sampler, chart)
-        count, tries = self.proposal.pace(self.n_draws)
+        count, tries = self.proposal.pace(self.n_draws, len(sampler.problem.table))
         count = min(count, _CELLS_A_ROUND // sampler.cells + 1)
         while True:
             params, labels = sampler.sweep(params, rng)
             like = mixing.export(params)
             points, has_left = self.proposal.leap(target, chart.point(like), count, tries, rng)
-            draws = flat(chart.values(points)[0])
+            with np.errstate(divide="ignore"):
+                draws = flat(chart.values(points)[0])
             if has_left[-1]:
                 last = {name: values[-1].copy() for name, values in draws.items()}
                 params = mixing.assemble(nested(last, like), params)

@@ -17,7 +17,7 @@ from latently.inference.alignment import kinds_of
 from latently.inference.evidence import MixtureEvidence
 from latently.inference.variates import draw_components, draw_probs
 
-_CACHED_CELLS = 2**16
+_CACHED_CELLS = 2**18
 _LEAST_ROWS = 64
 
 

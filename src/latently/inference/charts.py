@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from latently._core.arrays import Array
 from latently.inference import domains
@@ -37,10 +38,10 @@ def _flatten(domain: Domain, value: Any) -> Array:
         case domains.Constant():
             return np.empty(0)
         case domains.Simplex():
-            logs = np.log(value + _TINY)
-            value = logs[..., :-1] - logs[..., -1:]
+            later = np.cumsum(value[..., ::-1], axis=-1)[..., -2::-1]
+            value = _probits(value[..., :-1], later)
         case domains.Probability():
-            value = np.log(value + _TINY) - np.log(1 - value + _TINY)
+            value = _probits(value, 1 - value)
         case domains.Positive() | domains.NonNegative():
             value = np.log(value + _TINY)
         case domains.PositiveDefinite():
@@ -48,6 +49,16 @@ def _flatten(domain: Domain, value: Any) -> Array:
             factors[..., own, own] = np.log(factors[..., own, own])
             value = factors[..., own[:, None] >= own]
     return value.ravel()
+
+
+def _probits(own: Array, others: Array) -> Array:
+    """Of own / (own + others). Where few counts give log-odds long tails, these are near normal."""
+    lesser = (np.minimum(own, others) + _TINY) / (own + others + 2 * _TINY)
+    return np.copysign(ndtri(lesser), own - others)
+
+
+def _log_normal(points: Array) -> Array:
+    return -(points**2 + math.log(2 * math.pi)) / 2
 
 
 def _unfold_each(parts: list[Domain], points: Array) -> tuple[list[Any], Array]:
@@ -69,13 +80,14 @@ def _unfold(domain: Domain, points: Array) -> tuple[Any, Array]:
         case domains.Constant():
             return np.broadcast_to(domain.value, shape), points
         case domains.Simplex():
-            logs = np.zeros(shape)
-            logs[..., :-1] = points.reshape(*shape[:-1], shape[-1] - 1)
-            logs -= np.logaddexp.reduce(logs, axis=-1, keepdims=True)
-            return np.exp(logs), logs
+            # Each probability in turn takes its share of what is left.
+            probits, probs = points.reshape(*shape[:-1], shape[-1] - 1), np.ones(shape)
+            np.cumprod(ndtr(-probits), axis=-1, out=probs[..., 1:])
+            log_slopes = np.log(probs[..., :-1]) + _log_normal(probits)
+            probs[..., :-1] *= ndtr(probits)
+            return probs, log_slopes
         case domains.Probability():
-            logs = -np.logaddexp(0, -points)
-            return np.exp(logs).reshape(shape), 2 * logs - points
+            return ndtr(points).reshape(shape), _log_normal(points)
         case domains.Positive() | domains.NonNegative():
             return np.exp(points).reshape(shape), points
         case domains.PositiveDefinite():

@@ -5,6 +5,7 @@ The definitions are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2
 split in two, so that a drift shows in a single chain too. Fewer than four draws give NaN.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from scipy import fft
 from scipy.special import ndtri
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, divide
 
 _FLOATS_AT_ONCE = 1 << 17
 FEWEST_DRAWS = 4
@@ -23,7 +24,19 @@ def rhat(draws: Any) -> Array:
 
     It is NaN for a cell that is the same in every draw.
     """
-    return _by_cell(_rhat, draws)
+    return rhat_and_ess(draws)[0]
+
+
+def rhat_and_ess(draws: Any) -> Array:
+    """`rhat` and `ess_bulk` on a first axis, for less than the cost of each in turn."""
+
+    def both(cells: Array) -> Array:
+        halves = _halves(cells)
+        scores = _normal_scores(halves)
+        folded = _normal_scores(abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
+        return np.array([np.fmax(_spread_ratio(scores), _spread_ratio(folded)), _ess(scores)])
+
+    return _by_cell(both, draws, 2)
 
 
 def ess_bulk(draws: Any) -> Array:
@@ -43,25 +56,37 @@ def ess_tail(draws: Any) -> Array:
 
 def mcse(draws: Any) -> Array:
     """The Monte Carlo standard error of the mean."""
-    return _by_cell(lambda c: c.std(axis=(1, 2), ddof=1) / np.sqrt(_ess(_halves(c))), draws)
+
+    def of_means(cells: Array) -> Array:
+        scaled, units = unit_free(cells, (1, 2))
+        return units * scaled.std(axis=(1, 2), ddof=1) / np.sqrt(_ess(_halves(scaled)))
+
+    return _by_cell(of_means, draws)
 
 
-def _by_cell(function: Callable[[Array], Array], draws: Any) -> Array:
+def unit_free(draws: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
+    """Draws put between 0 and 1, where squares neither overflow nor vanish, and their range."""
+    above = 1.0 * draws - draws.min(axis=axes, keepdims=True)
+    units = above.max(axis=axes, keepdims=True)
+    return divide(above, units), units.squeeze(axes)
+
+
+def _by_cell(function: Callable[[Array], Array], draws: Any, *leading: int) -> Array:
     """Apply a function of (cell, chain, draw) to as many cells at a time as stay in cache."""
     draws = np.asarray(draws)
     if draws.ndim < 2 or not draws.shape[0]:
         raise ValueError(f"Draws must have shape (chain, draw, ...); got {draws.shape}.")
     n_chains, n_draws, *shape = draws.shape
-    figures = np.full(shape, np.nan).ravel()
+    figures = np.full((*leading, math.prod(shape)), np.nan)
     if n_draws >= FEWEST_DRAWS:
         cells = np.moveaxis(draws.reshape(n_chains, n_draws, -1), 2, 0)
         step = max(_FLOATS_AT_ONCE // (n_chains * n_draws), 1)
         for first in range(0, len(cells), step):
             part = np.ascontiguousarray(cells[first : first + step], np.float64)
             with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-                found = function(part)
-            figures[first : first + step] = np.where(np.isnan(part).any(axis=(1, 2)), np.nan, found)
-    return figures.reshape(shape)[()]
+                found, has_nan = function(part), np.isnan(part).any(axis=(1, 2))
+            figures[..., first : first + step] = np.where(has_nan, np.nan, found)
+    return figures.reshape((*leading, *shape))[()]
 
 
 def _halves(cells: Array) -> Array:
@@ -85,12 +110,6 @@ def _normal_scores(cells: Array) -> Array:
             edges = np.concatenate([[0], firsts, [size]])
             out[order] = by_twice_the_rank[edges[:-1] + edges[1:] - 1].repeat(np.diff(edges))
     return scores.reshape(cells.shape)
-
-
-def _rhat(cells: Array) -> Array:
-    halves = _halves(cells)
-    folded = abs(halves - np.median(halves, axis=(1, 2), keepdims=True))
-    return np.fmax(_spread_ratio(_normal_scores(halves)), _spread_ratio(_normal_scores(folded)))
 
 
 def _spread_ratio(cells: Array) -> Array:

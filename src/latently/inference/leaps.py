@@ -18,9 +18,9 @@ LogDensity = Callable[[Array], Array]  # of points (B, size); NaN where it canno
 
 MOST_COORDINATES = 40
 _TRIALS, _ROUNDS = 256, 3  # proposals by which one is judged, and how often it is refitted
-_GOOD, _USELESS = 0.7, 0.04  # efficiencies
-_MOST_TRIES, _MOST_LEAPS = 8, 127
-_LONG_RUN = 3000  # draws
+_GOOD, _USELESS = 0.8, 0.04  # efficiencies
+_MOST_TRIES, _MOST_LEAPS = 8, 255
+_LONG_RUN, _ROWS_EACH = 3000, 40  # draws, and rows for each coordinate
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,17 @@ class Proposal:
     root: Array  # times its own transpose, the scale matrix
     efficiency: float = 0.0
 
-    def pace(self, n_draws: int) -> tuple[int, int]:
+    def pace(self, n_draws: int, n_rows: int) -> tuple[int, int]:
         """The draws for each sweep, and the leaps for each draw, in a run of this many in all.
 
-        A poor fit has tails in which leaps get stuck, and a short run has no draws to spare. Both
-        call for more sweeps, and for more leaps a draw.
+        A poor fit, or few rows, leave tails in which leaps get stuck, and a short run has no draws
+        to spare. All call for more sweeps.
         """
-        length, fit = min(n_draws / _LONG_RUN, 1.0), min(self.efficiency / _GOOD, 1.0)
+        ample = n_draws / _LONG_RUN, self.efficiency / _GOOD, n_rows / _ROWS_EACH / len(self.centre)
+        length, fit, support = (min(share, 1.0) for share in ample)
         tries = min(round(1 / self.efficiency / length**0.5), _MOST_TRIES)
-        return max(round(_MOST_LEAPS * length**2 * fit**8 / tries), 1), tries
+        count = _MOST_LEAPS * (length * fit * support) ** 2 / tries
+        return max(round(count), round(4 * length), 1), tries
 
     @cached_property
     def _dof(self) -> int:

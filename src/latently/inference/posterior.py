@@ -83,7 +83,7 @@ class Posterior:
 
     def std(self, name: str | None = None) -> Any:
         """The posterior standard deviation."""
-        return self._apply(lambda values: values.std(axis=(0, 1)), name)
+        return self._apply(_std, name)
 
     def interval(self, name: str | None = None, level: float = 0.95) -> Any:
         """The lower and upper ends of the central interval that has this probability."""
@@ -107,7 +107,7 @@ class Posterior:
     def unmixed(self) -> dict[str, str]:
         """The cells whose chains have not mixed, the worst first, each with the sign of it."""
         names, draws = self.cells()
-        rhats, sizes = diagnostics.rhat(draws), diagnostics.ess_bulk(draws)
+        rhats, sizes = diagnostics.rhat_and_ess(draws)
         enough = min(FEWEST_EFFECTIVE, self.n_chains * self.n_draws / 4)
         failing = np.flatnonzero((rhats > LARGEST_RHAT) | (sizes < enough))
         broken = np.flatnonzero(~np.isfinite(draws).all(axis=(0, 1)))
@@ -243,6 +243,11 @@ def central_interval(draws: Array, level: float) -> Array:
     return np.quantile(1.0 * draws, [(1 - level) / 2, (1 + level) / 2], axis=(0, 1))
 
 
+def _std(draws: Array) -> Array:
+    scaled, units = diagnostics.unit_free(draws, (0, 1))
+    return units * scaled.std(axis=(0, 1))
+
+
 def _axes(draws: Array, labels: Labels | None) -> list[Sequence[Any]]:
     sizes = np.shape(draws)[2:]
     pairs = zip(sizes, labels or [None] * len(sizes), strict=True)
@@ -253,7 +258,7 @@ def _figures(draws: Array, level: float) -> dict[str, Array]:
     lower, upper = central_interval(draws, level)
     return {
         "mean": draws.mean(axis=(0, 1)),
-        "sd": (draws - draws[:1, :1]).std(axis=(0, 1)),
+        "sd": _std(draws),
         "lower": lower,
         "upper": upper,
         "mcse": diagnostics.mcse(draws),

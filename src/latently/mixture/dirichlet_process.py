@@ -28,6 +28,7 @@ from latently.mixture.partition_draws import (
     ADVICE,
     as_base_measure,
     draw_partitions,
+    is_precise,
     read_concentration,
 )
 
@@ -69,12 +70,13 @@ class DirichletProcessMixture(TableEstimator):
     mixtures_ : list of dict
         Up to 400 draws of all the weights and parameters.
     converged_ : bool
+        Whether the chains mixed, or at least fix each of `n_clusters_probs_` to about 0.05.
 
     Examples
     --------
     >>> import numpy as np, latently as lt
     >>> x = np.random.default_rng(0).normal(size=180) + np.repeat([0, 10, 20], [80, 60, 40])
-    >>> model = lt.DirichletProcessMixture(concentration=0.1, n_draws=100, random_state=0).fit(x)
+    >>> model = lt.DirichletProcessMixture(concentration=0.1, n_draws=200, random_state=0).fit(x)
     >>> model.n_clusters_, model.means_.round().ravel().tolist()
     (3, [0.0, 10.0, 20.0])
     >>> model.co_clustering([[0], [1], [20]]).round(1)
@@ -128,7 +130,7 @@ class DirichletProcessMixture(TableEstimator):
         family, prepared, table = self._prepare(X, sample_weight)
         rows, concentration = counted_rows(table, None, True)[0], self.concentration
         draws, mixtures = draw_partitions(prepared, rows, concentration, schedule, False)
-        posterior = Posterior(draws).checked(ADVICE)
+        converged = is_precise(draws) or Posterior(draws).checked(ADVICE).converged
         mixing = Mixing(prepared, 1)
         values = mixing.export(partition_summary.summarise(prepared, mixtures, rows, schedule.rng))
         summary, counts = self._mixture(family, table.schema, values), draws["n_clusters"].ravel()
@@ -138,7 +140,7 @@ class DirichletProcessMixture(TableEstimator):
             "n_clusters_probs_": np.bincount(counts) / len(counts),
             "draws_": draws,
             "mixtures_": [mixing.export(mixed) for mixed in mixtures],
-            "converged_": posterior.converged,
+            "converged_": converged,
             "family_": family,
         }
         self.__dict__.pop("_predictive", None)

@@ -16,12 +16,14 @@ from latently.distributions.independent import Independent
 from latently.distributions.mixing import Mixed
 from latently.distributions.priors import GammaPrior
 from latently.inference.chains import Advance, Schedule
+from latently.inference.diagnostics import mcse
 from latently.inference.gibbs import Sweeps
 from latently.mixture.partition_gibbs import PartitionChain
 from latently.mixture.partition_search import search
 
 ADVICE = "Take more draws, or set the concentration."
 
+_TOLERABLE_ERROR = 0.05  # in the probability of a count; half of it in the largest share
 _FLAT = 1e-6  # of the prior's variance
 _MOST_MIXTURES, _FEWEST_MIXTURES = 400, 40
 _FLOATS_A_CLUSTER = 2**18  # over all the mixtures that are kept
@@ -110,6 +112,13 @@ def draw_partitions(
 
     draws = schedule.run(begin)
     return draws, [mixed for chain in mixtures for mixed in chain]
+
+
+def is_precise(draws: dict[str, Array]) -> bool:
+    """Whether a summary can be trusted, even if rare stray clusters come and go slowly."""
+    counts = draws["n_clusters"]
+    errors = mcse(counts[..., None] == np.unique(counts)).max(), 2 * mcse(draws["largest_share"])
+    return bool(np.max(errors) < _TOLERABLE_ERROR)
 
 
 def _figures(chain: PartitionChain, keep_labels: bool) -> dict[str, Any]:

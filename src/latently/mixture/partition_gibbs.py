@@ -22,7 +22,7 @@ from latently.distributions.priors import GammaPrior
 from latently.inference.variates import draw_components, draw_probs
 
 _UNBROKEN = 1e-3  # the share of the empty clusters' weight that the last of them stands for
-_SWEEPS_A_MOVE = 3
+_SWEEPS_A_MOVE = 2
 _LLOYD_STEPS, _LAUNCH_SWEEPS, _LAUNCH_KEPT = 2, 10, 7
 
 
@@ -55,8 +55,8 @@ class PartitionChain:
     def sweep(self) -> None:
         """Leaves in `mixed` the weights and parameters from which the new labels were drawn."""
         self.n_sweeps += 1
-        if self.n_sweeps % _SWEEPS_A_MOVE == 0 and len(self.labels) > 1:
-            self.split_or_merge(*self._rng.choice(len(self.labels), 2, replace=False))
+        if self.n_sweeps % _SWEEPS_A_MOVE == 0:
+            self.move()
         self.reassign()
 
     def reassign(self) -> None:
@@ -104,34 +104,48 @@ class PartitionChain:
 
     # Splits and merges
 
-    def split_or_merge(
-        self, first: Any, second: Any, along: Any = slice(None), bonus: float = 0.0
-    ) -> None:
-        """Propose to part two rows' cluster between them, or to join their two clusters.
+    def move(self) -> None:
+        """Propose a split or a merge. Small clusters are chosen as often as large ones."""
+        rng, count = self._rng, self.n_clusters
+        if rng.random() < 0.5:
+            rows = np.flatnonzero(self.labels == rng.integers(count))
+            if len(rows) > 1:
+                self.split(*rng.choice(rows, 2, replace=False))
+        elif count > 1:
+            pair = rng.choice(count, 2, replace=False)
+            self._try_merge(*(rng.choice(np.flatnonzero(self.labels == one)) for one in pair))
 
-        A split begins from the rows' distances in the features `along`. A search may add a `bonus`
-        to the log chance of accepting it.
+    def split(self, first: Any, second: Any, along: Any = slice(None), bonus: float = 0.0) -> None:
+        """Propose to part two rows' cluster between them, beginning from the features `along`.
+
+        A search may add a `bonus` to the log chance of accepting it.
         """
-        labels, rng = self.labels, self._rng
-        rows = np.flatnonzero((labels == labels[first]) | (labels == labels[second]))
-        anchors, allowance = rows.searchsorted([first, second]), rng.standard_exponential()
-        if labels[first] == labels[second]:
-            odds = self._launch(rows, anchors, along)
-            sides = (rng.choice(odds) > rng.logistic(size=len(rows))).astype(np.intp)
-            if self._gain(rows, sides) - _log_chance(odds, sides) + allowance + bonus > 0:
-                labels[rows[sides == 1]] = self.n_clusters
-            return
-        sides = (labels[rows] == labels[second]).astype(np.intp)
-        margin = allowance - self._gain(rows, sides)
+        rng, rows = self._rng, np.flatnonzero(self.labels == self.labels[first])
+        odds = self._launch(rows, rows.searchsorted([first, second]), along)
+        sides = (rng.choice(odds) > rng.logistic(size=len(rows))).astype(np.intp)
+        margin = self._gain(rows, sides) + _choice_ratio(sides, self.n_clusters + 1) + bonus
+        if margin - _log_chance(odds, sides) + rng.standard_exponential() > 0:
+            self.labels[rows[sides == 1]] = self.n_clusters
+
+    def _try_merge(self, first: Any, second: Any) -> None:
+        rows, sides = self._pair(first, second)
+        margin = self._rng.standard_exponential() - self._gain(rows, sides)
+        margin -= _choice_ratio(sides, self.n_clusters)
         # The chance of the way back is at most 1, so most merges fail before it is needed.
-        if margin > 0 and margin + _log_chance(self._launch(rows, anchors, along), sides) > 0:
-            self._merge(rows)
+        if margin > 0:
+            odds = self._launch(rows, rows.searchsorted([first, second]), slice(None))
+            if margin + _log_chance(odds, sides) > 0:
+                self._merge(rows)
+
+    def _pair(self, first: Any, second: Any) -> tuple[Array, Array]:
+        """The rows of two rows' clusters, with 0 for those of the first and 1 for the others."""
+        labels = self.labels
+        rows = np.flatnonzero((labels == labels[first]) | (labels == labels[second]))
+        return rows, (labels[rows] != labels[first]).astype(np.intp)
 
     def merge_if_better(self, first: Any, second: Any) -> None:
         """Join two rows' clusters if that raises the posterior. Only a search may do so."""
-        labels = self.labels
-        rows = np.flatnonzero((labels == labels[first]) | (labels == labels[second]))
-        sides = (labels[rows] != labels[first]).astype(np.intp)
+        rows, sides = self._pair(first, second)
         if sides.any() and self._gain(rows, sides) < 0:
             self._merge(rows)
 
@@ -188,6 +202,12 @@ class PartitionChain:
         own = family.log_density(point, self._filled[rows])[np.arange(len(labels)), labels]
         fit = float(own @ self._counted[rows])
         return fit + family.log_prior(point) - family._log_conjugate(posterior, point)
+
+
+def _choice_ratio(sides: Array, n_clusters: int) -> float:
+    """The log chance of choosing two anchors to merge, less that of choosing them to split."""
+    size, second = len(sides), int(sides.sum())
+    return math.log(size * (size - 1) / (n_clusters * second * (size - second)))
 
 
 def _log_chance(odds: Array, sides: Array) -> float:

@@ -57,7 +57,7 @@ def _split(
     # The far row is likely to lie in any small group that this cluster has swallowed.
     pulls = ((points[:, along] - points[0, along]) ** 2).sum(axis=1) ** 2
     if pulls.any():
-        chain.split_or_merge(rows[0], rng.choice(rows, p=pulls / pulls.sum()), along, bonus)
+        chain.split(rows[0], rng.choice(rows, p=pulls / pulls.sum()), along, bonus)
 
 
 def _settle(chain: PartitionChain) -> None:

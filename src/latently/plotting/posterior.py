@@ -62,7 +62,7 @@ def _moving(posterior: Posterior, names: Any) -> tuple[list[str], Array]:
 def _draw_traces(posterior: Posterior, names: Any, ax: Axes) -> None:
     """Of the cells that mix worst, if there are too many to show all."""
     cells, draws = _moving(posterior, names)
-    rhats, sizes = diagnostics.rhat(draws), diagnostics.ess_bulk(draws)
+    rhats, sizes = diagnostics.rhat_and_ess(draws)
     shown = np.sort(np.argsort(sizes, kind="stable")[:_MOST_TRACES])
     panels = _panels(ax, [1] * len(shown))
     steps = np.arange(0, posterior.n_draws, -(-posterior.n_draws // _LONGEST_TRACE))

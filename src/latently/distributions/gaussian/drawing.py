@@ -17,7 +17,7 @@ from latently.distributions.gaussian.forms import Form, GaussianParameters
 from latently.distributions.priors import NormalInverseWishart
 from latently.inference.variates import draw_gammas
 
-_RESOLVABLE = 1e-13  # the least share of a variance that the other columns leave unexplained
+RIDGE = 1e-14  # of a variance, for each other column; rounding then leaves a matrix definite
 _LEAST_GAMMA = 1e-12  # keeps the draws of an empty component finite under the vaguest prior
 
 
@@ -114,7 +114,7 @@ def _draw(
                 if j < i:
                     roots[p, i, j] = rest / roots[p, j, j]
                 else:
-                    roots[p, i, i] = math.sqrt(max(rest, _RESOLVABLE * whole))
+                    roots[p, i, i] = math.sqrt(max(rest, RIDGE * whole))
         for i in range(size):
             for j in range(i, -1, -1):
                 roots[p, i, j] /= bartlett[p, j, j]
@@ -125,6 +125,7 @@ def _draw(
                 for c in range(j + 1):
                     product += roots[p, i, c] * roots[p, j, c]
                 covariances[p, i, j] = covariances[p, j, i] = product
+            covariances[p, i, i] *= 1 + RIDGE * (size - 1)
     for b in range(len(means)):
         for i in range(size):
             step = 0.0

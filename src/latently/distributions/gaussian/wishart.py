@@ -12,6 +12,7 @@ from scipy.special import gammaln, multigammaln
 from latently._core.arrays import Array
 from latently._core.moments import Moments
 from latently._core.table import Table
+from latently.distributions.gaussian.drawing import RIDGE
 from latently.distributions.gaussian.forms import Form, GaussianParameters
 from latently.distributions.priors import NormalInverseWishart, broadcast
 from latently.distributions.scales import whole_moments
@@ -59,9 +60,10 @@ def update(prior: NormalInverseWishart, form: Form, moments: Moments) -> NormalI
     """The posterior."""
     merged = with_prior_mean(prior, moments)
     dof = prior.dof + form.pool(form.align(moments.weight))
-    return NormalInverseWishart(
-        merged.mean, merged.weight, dof, prior.scale + form.pool(merged.scatter)
-    )
+    scale, size = prior.scale + form.pool(merged.scatter), merged.mean.shape[1]
+    if form.dense:
+        scale *= 1 + RIDGE * (size - 1) * np.eye(size)
+    return NormalInverseWishart(merged.mean, merged.weight, dof, scale)
 
 
 def log_densities(prior: NormalInverseWishart, form: Form, params: GaussianParameters) -> Array:
