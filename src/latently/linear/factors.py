@@ -84,7 +84,7 @@ def triangle(rows: Any) -> Array:
     if is_on_device(rows):
         return to_host(namespace(rows).linalg.qr(rows)[1])
     if not 0 < rows.size < _SMALL_CELLS:
-        return np.linalg.qr(rows, mode="r")
+        return np.asarray(np.linalg.qr(rows, mode="r"))
     size = min(rows.shape)  # SciPy's call costs less, but lets no other thread run
     return np.triu(lapack.dgeqrt(min(size, 16), rows)[0][:size])
 

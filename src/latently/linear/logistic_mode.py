@@ -71,7 +71,7 @@ class Search:
         assert sample.targets is not None
         if np.bincount(sample.targets, minlength=loss.n_classes).min() < 3 * loss.shape[1]:
             return None
-        rough = replace(self, report=silent).newton(replace(loss, table=sample), start, 1e-4)
+        rough = replace(self, report=silent).newton(replace(loss, table=sample), start, 2e-3)
         if not loss.penalty and rough.converged:
             rough = replace(self, report=silent).newton(replace(loss, table=sample), rough.theta)
         assert rough.hessian is not None
