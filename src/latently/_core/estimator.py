@@ -77,8 +77,7 @@ class TableEstimator(BaseEstimator):
         scan: bool = True,
     ) -> Table:
         """Without `scan`, which costs a pass, call `_scan` if a result comes out not finite."""
-        if columns.may_be_streamed and not schema.takes_as_is(columns, type(self).__name__):
-            columns = PartitionedColumns(Chunks(columns.data))
+        columns = self._streamed_if_copied(schema, columns)
         if isinstance(columns, PartitionedColumns):
             return self._read_partitions(schema, columns, sample_weight)
         handle_unknown = getattr(self, "handle_unknown", "error")
@@ -88,6 +87,11 @@ class TableEstimator(BaseEstimator):
         if scan:
             self._scan(table)
         return table
+
+    def _streamed_if_copied(self, schema: Schema, columns: Columns) -> Columns:
+        if columns.may_be_streamed and not schema.takes_as_is(columns, type(self).__name__):
+            return PartitionedColumns(Chunks(columns.data))
+        return columns
 
     def _read_partitions(
         self,

@@ -2,13 +2,13 @@
 
 import math
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin, clone
 from sklearn.exceptions import DataConversionWarning
 
 from latently._core.arrays import Array, divide
@@ -23,6 +23,9 @@ from latently._core.columns import Columns, Labelled, as_labelled, is_boolean, i
 from latently._core.devices import is_on_device, to_host
 from latently._core.errors import ColumnError, listing
 from latently._core.estimator import TableEstimator
+from latently._core.partitioned.partitions import starts_of
+from latently._core.partitioned.survey import PartitionedColumns
+from latently._core.partitioned.table import counting_from
 from latently._core.scatter import centred_rows
 from latently._core.schema import Schema, label_array, sorted_labels
 from latently._core.sparse import SparseColumns, is_sparse, refuse_bad_cells
@@ -49,14 +52,54 @@ class SupervisedEstimator(TableEstimator):
     ) -> tuple[Table, dict[str, Any]]:
         """The rows with their targets, and the fitted attributes that describe the target."""
         columns = self._columns(X)
-        targets, fitted = self._find_targets(columns, y)
         names = self._modelled_columns(columns)
         if isinstance(y, str):
             names = tuple(name for name in names if name != y)
         if not names:
             raise ValueError("No column is left to predict the target from.")
-        table = self._read(self._learn_schema(columns, names), columns, sample_weight, scan=scan)
-        return replace(table, targets=targets), fitted
+        if isinstance(y, str):
+            columns.find(y, "y")
+        return self._with_targets(
+            self._learn_schema(columns, names), columns, y, sample_weight, scan
+        )
+
+    def _with_targets(
+        self, schema: Schema, columns: Columns, y: Any, sample_weight: Any, scan: bool
+    ) -> tuple[Table, dict[str, Any]]:
+        columns = self._streamed_if_copied(schema, columns)
+        if isinstance(columns, PartitionedColumns):
+            return self._with_partitioned_targets(schema, columns, y, sample_weight)
+        targets, fitted = self._find_targets(columns, y)
+        return replace(
+            self._read(schema, columns, sample_weight, scan=scan), targets=targets
+        ), fitted
+
+    def _with_partitioned_targets(
+        self, schema: Schema, columns: PartitionedColumns, y: Any, sample_weight: Any
+    ) -> tuple[Table, dict[str, Any]]:
+        """One pass agrees on the classes, and the next reads the rows."""
+        reader, (name, y) = clone(self), (y, None) if isinstance(y, str) else (None, y)
+
+        def find(piece: dict[str, Any], first_row: int = 0) -> tuple[Array, dict[str, Any]]:
+            with counting_from(first_row):
+                return reader._find_targets(Columns(piece["X"]), piece.get("y", name))
+
+        pieces, lengths = columns.with_values(y=y)
+        found = pieces.collect(lambda *own: find(*own)[1], starts_of(lengths)[:-1])
+        fitted = found[0]
+        if "classes_" in fitted:
+            labels = dict.fromkeys(label for own in found for label in own["classes_"].tolist())
+            fitted["classes_"] = label_array(sorted_labels(Labelled(np.empty(0), list(labels))))
+
+        def read_targets(piece: dict[str, Any]) -> Array:
+            targets, own = find(piece)
+            return (
+                _recoded(targets, own["classes_"], fitted["classes_"])
+                if "classes_" in own
+                else targets
+            )
+
+        return self._read_partitions(schema, columns, sample_weight, y, read_targets), fitted
 
     def _read_batch(
         self,
@@ -76,9 +119,8 @@ class SupervisedEstimator(TableEstimator):
             table, fitted = self._read_training(X, y, sample_weight, scan=scan)
         else:
             columns = self._columns(X)
-            targets, fitted = self._find_targets(columns, y)
             schema = _with_labels_of(columns, self._schema) if new_labels else self._schema
-            table = replace(self._read(schema, columns, sample_weight, scan=scan), targets=targets)
+            table, fitted = self._with_targets(schema, columns, y, sample_weight, scan)
         table, fitted = self._match_targets(table, fitted, classes)
         names = vars(self).get("target_names_", fitted["target_names_"])
         return table, fitted | {"target_names_": names}
@@ -171,9 +213,10 @@ class Regressor(RegressorMixin, SupervisedEstimator):
     ) -> tuple[Table, dict[str, Any]]:
         if not self.__sklearn_is_fitted__():
             return table, fitted
-        assert table.targets is not None
-        targets = self._as_fitted(table.targets, fitted["target_names_"])
-        return replace(table, targets=targets), fitted | {"target_shape_": self.target_shape_}
+        outputs = np.arange(math.prod(fitted["target_shape_"]))[None]
+        order = self._as_fitted(outputs, fitted["target_names_"])[0]
+        table = with_targets_changed(table, lambda targets: targets.take(order, axis=1))
+        return table, fitted | {"target_shape_": self.target_shape_}
 
     def _as_fitted(self, targets: Array, names: Any) -> Array:
         """The outputs in the order of the fit, by name where the names are the same."""
@@ -241,8 +284,9 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
                 f"y holds {listing(unseen)}, but the classes are {listing(places)}. Name them all "
                 "with classes= in the first call of partial_fit."
             )
-        codes = np.array([places[label] for label in found], np.intp)[table.targets]
-        return replace(table, targets=codes), fitted | {"classes_": known}
+        own = fitted["classes_"]
+        table = with_targets_changed(table, lambda codes: _recoded(codes, own, known))
+        return table, fitted | {"classes_": known}
 
     def _weigh_classes(self, table: Table, classes: Array) -> Table:
         """The table with each row's weight times its class's, by the `class_weight` setting."""
@@ -258,11 +302,33 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
             factors = np.array([not_negative("class_weight", setting.get(k, 1.0)) for k in labels])
         else:
             one_of("class_weight", setting, ("balanced",))
-            assert table.targets is not None
-            counts = np.bincount(table.targets, table.weights, len(labels))
+            counts = class_weights(table, len(labels))
             factors = divide(counts.sum() / len(labels), counts)
-        weights = factors[table.targets] * (1.0 if table.weights is None else table.weights)
-        return replace(table, weights=read_weights(weights, len(table)))
+
+        def weighed(part: Table) -> Table:
+            weights = factors[part.targets] * (1.0 if part.weights is None else part.weights)
+            return replace(part, weights=weights)
+
+        table = table.changed(weighed)
+        if not table.total_weight:
+            raise ValueError("sample_weight and class_weight leave no row any weight.")
+        return table
+
+
+def class_weights(table: Table, n_classes: int) -> Array:
+    """The weight of each class's rows."""
+    counts = table.parts.collect(lambda part: np.bincount(part.targets, part.weights, n_classes))
+    return np.sum(counts, axis=0, dtype=np.float64)
+
+
+def with_targets_changed(table: Table, change: Callable[[Any], Array]) -> Table:
+    """The table with this done to its targets, wherever they lie."""
+    return table.changed(lambda part: replace(part, targets=change(part.targets)))
+
+
+def _recoded(codes: Array, classes: Array, all_classes: Array) -> Array:
+    places = {label: place for place, label in enumerate(all_classes.tolist())}
+    return np.array([places[label] for label in classes.tolist()], np.intp)[codes]
 
 
 def _locate_target(columns: Columns, y: Any) -> tuple[Columns, Sequence[Hashable]]:

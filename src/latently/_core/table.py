@@ -99,6 +99,10 @@ class Table:
         weights, targets = _part(self.weights, rows), _part(self.targets, rows)
         return replace(self, values=to_host(self._rows(rows)), weights=weights, targets=targets)
 
+    def changed(self, change: Callable[["Table"], "Table"]) -> "Table":
+        """The table with this done to each of its parts."""
+        return change(self)
+
     def without_weightless(self) -> "Table":
         """The rows that have any weight."""
         if self.weights is None or self.weights.all():

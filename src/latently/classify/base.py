@@ -28,7 +28,7 @@ class ClassDensity(Classifier, DensityModel):
     The scores are of p(x), or of p(x, y) if they are given `y`. Only `score` is the accuracy.
     """
 
-    _runs_on_devices = _fits_partitions = False
+    _runs_on_devices = False
     priors: Any
 
     def _read_new(self, X: Any, sample_weight: Any = None, *, scan: bool = True) -> Table:

@@ -67,6 +67,8 @@ class LeastSquaresClassifier(Classifier):
     priors_: Array
     moments_: Moments | None
 
+    _fits_partitions = True
+
     def __init__(
         self,
         alpha: float = 0.0,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -21,7 +21,7 @@ Names = Sequence[Hashable] | None
 class LinearModel(SupervisedEstimator):
     """Scores are `features @ coef_.T + intercept_`."""
 
-    _runs_on_devices: ClassVar[bool] = True
+    _runs_on_devices = _fits_partitions = True
 
     fit_intercept: bool
     coef_: Array

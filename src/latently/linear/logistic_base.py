@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from numbers import Real
 from typing import Any, Self
@@ -16,7 +15,7 @@ from latently._core.design import Design
 from latently._core.devices import beside, is_on_device, namespace, to_host
 from latently._core.errors import ConvergenceWarning, listing
 from latently._core.progress import progress
-from latently._core.supervised import Classifier
+from latently._core.supervised import Classifier, class_weights, with_targets_changed
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.linear.base import LinearModel
@@ -24,7 +23,7 @@ from latently.linear.laplace import Laplace, inverse_root
 from latently.linear.logistic_loss import Loss
 from latently.linear.logistic_mode import Mode, Search
 from latently.linear.logistic_sums import contrasts
-from latently.linear.logistic_survey import Survey, Surveyor, class_counts
+from latently.linear.logistic_survey import Survey, Surveyor
 
 
 class SeparationWarning(ConvergenceWarning):
@@ -63,13 +62,13 @@ class LogisticModel(Classifier, LinearModel):
     def _count_classes(self, table: Table, classes: Array) -> tuple[Table, Array, Array]:
         """The weighted rows, and the classes that have any weight, with how much."""
         table = self._weigh_classes(table, classes)
-        counts = class_counts(table, len(classes), Workers(1))
+        counts = class_weights(table, len(classes))
         present = counts > 0
         if np.count_nonzero(present) < 2:
             only = classes[present].tolist()[0]
             raise ValueError(f"The rows hold only one class, {only!r}, and two are needed.")
         if not present.all():  # its rows have no weight, so they can pass for any other's
-            table = replace(table, targets=np.maximum(np.cumsum(present) - 1, 0)[table.targets])
+            table = with_targets_changed(table, np.maximum(np.cumsum(present) - 1, 0).take)
         return table, classes[present], counts[present]
 
     def _describe(self, loss: Loss, survey: Survey, mode: Mode, search: Search) -> dict[str, Any]:

@@ -10,7 +10,6 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
 from latently._core.design import Design
-from latently._core.devices import to_host
 from latently._core.moments import Moments
 from latently._core.scatter import scatter_cells
 from latently._core.sparse import is_sparse, take_rows
@@ -38,16 +37,6 @@ class Survey(NamedTuple):
     determined: Any = True  # whether the data decides each feature's coefficient
     has_clear_intercept: bool = True
     sample: Table | None = None
-
-
-def class_counts(table: Table, n_classes: int, workers: Workers) -> Array:
-    """The weight of each class."""
-
-    def of_block(block: Block) -> Array:
-        weights = None if block.weights is None else to_host(block.weights)
-        return np.bincount(to_host(block.y), weights, n_classes)
-
-    return workers.fold(of_block, table.views(cells=2**62)).astype(np.float64)
 
 
 @dataclass(frozen=True)

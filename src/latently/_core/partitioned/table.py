@@ -89,6 +89,11 @@ class PartitionedTable(Table):
         weights, targets = (away if has else None for has in census[-2:])
         return cls(schema, away, weights, targets=targets, whole_parts=parts, census=census)
 
+    def __post_init__(self) -> None:
+        # Arrays put here by `replace` would never reach the parts.
+        if not all(isinstance(a, _Elsewhere | None) for a in (self.weights, self.targets)):
+            raise TypeError(_NEEDS_ALL_ROWS)
+
     def __len__(self) -> int:
         return sum(self.census.lengths)
 
@@ -111,10 +116,11 @@ class PartitionedTable(Table):
     def part_rows(self) -> list[slice]:
         return [slice(*ends) for ends in pairwise(starts_of(self.census.lengths))]
 
+    def changed(self, change: Callable[[Table], Table]) -> "PartitionedTable":
+        return self.of(self.schema, self.parts.map(change))
+
     def without_weightless(self) -> "PartitionedTable":
-        if not self.census.n_weightless:
-            return self
-        return self.of(self.schema, self.parts.map(Table.without_weightless))
+        return self.changed(Table.without_weightless) if self.census.n_weightless else self
 
     def take(self, rows: Array) -> Table:
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
