@@ -7,8 +7,6 @@ from matplotlib.figure import Figure
 import latently as lt
 from latently.plotting.style import colour
 
-pytestmark = pytest.mark.filterwarnings("ignore::latently.ConvergenceWarning")
-
 
 @pytest.fixture(scope="module")
 def frame():
@@ -35,6 +33,7 @@ def legend(ax):
         lt.LinearDiscriminantAnalysis(ignore=["shop"]),
         lt.QuadraticDiscriminantAnalysis(ignore=["shop"]),
         lt.LeastSquaresClassifier(),
+        lt.LogisticRegression(),
     ],
     ids=lambda model: type(model).__name__,
 )

@@ -22,7 +22,7 @@ from latently.inference.domains import Simplex
 Finish = Callable[[Array], Array]
 
 
-class ClassDensity(Classifier, DensityModel):
+class ClassDensity(Classifier, DensityModel):  # type: ignore[misc]
     """p(x, class) = prior[class] p(x | class). Missing cells are integrated out.
 
     The scores are of p(x), or of p(x, y) if they are given `y`. Only `score` is the accuracy.
@@ -84,15 +84,15 @@ class ClassDensity(Classifier, DensityModel):
         """The log-likelihood of each row's observed cells, and of its class if given, (n,)."""
         return self._weighed_rows((X, y), None)[0]
 
-    def log_likelihood(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def log_likelihood(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:  # type: ignore[override]
         """The total of `score_samples`. With `y`, it is what the fit maximises."""
         return RowScores.log_likelihood(self, (X, y), sample_weight)
 
-    def aic(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def aic(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:  # type: ignore[override]
         """Akaike's information criterion of `log_likelihood`. Lower is better."""
         return RowScores.aic(self, (X, y), sample_weight)
 
-    def bic(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def bic(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:  # type: ignore[override]
         """The Bayesian information criterion of `log_likelihood`. Lower is better."""
         return RowScores.bic(self, (X, y), sample_weight)
 

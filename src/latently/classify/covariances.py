@@ -148,7 +148,7 @@ def _shrink(covariance: Array, freedom: float, pooled: Array) -> float:
     return amount
 
 
-def _oracle_amount(squares: float, size: int, freedom: float) -> float:
+def _oracle_amount(squares: float, size: Any, freedom: float) -> float:
     """Oracle approximating shrinkage, for correlations whose squares sum to `squares`."""
     excess = (max(freedom, 0.0) + 1) * (squares - size)
     return min((squares + size**2) / excess, 1.0) if excess > 0 else 1.0

@@ -170,7 +170,7 @@ class GaussianClasses(ClassDensity):
         self._require_fit()
         count, size = self.means_.shape
         fits_in_memory(4 * count * size**2, f"Densities of {size:,} columns", "Use fewer columns.")
-        cache = vars(self).setdefault("_cache", {})
+        cache = self.__dict__.setdefault("_cache", {})
         known = cache.get("gaussians")
         if known is None or not (
             np.array_equal(known.means, self.means_)

@@ -235,7 +235,7 @@ class GenerativeClassifier(ClassDensity):
         family = model.family or Gaussian()
         values["weights"] = weights
         model._adopt_values(Mixing(family, count), values, columns, categories)
-        vars(model).update(given_classes(classes, count), family_=family)
+        model.__dict__.update(given_classes(classes, count), family_=family)
         return model
 
 

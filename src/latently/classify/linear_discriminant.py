@@ -168,8 +168,8 @@ class LinearDiscriminantAnalysis(
     def _over_classes(self, X: Any, finish: Finish) -> Array:
         table = self._read_new(X, scan=False)
         offsets = _offsets(self.priors_, self.means_ - self.xbar_, self.coef_)
-        possible = np.isfinite(offsets)
-        if len(offsets) > 1 and self.moments_ and abs(offsets[possible]).max() > _LARGEST_SCORE:
+        is_far = len(offsets) > 1 and abs(offsets[np.isfinite(offsets)]).max() > _LARGEST_SCORE
+        if is_far and "covariance_parts_" not in vars(self):
             return super()._over_classes(X, finish)
         project = Projection(self.xbar_, np.sqrt(self.var_), self.coef_.T)
         is_binary, faults = len(self.classes_) == 2, []

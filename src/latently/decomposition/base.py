@@ -89,10 +89,8 @@ class FactorModel(Reducer):
         with Workers(self.n_jobs) as workers:
             rows = Rows.measure(table, workers)
         counts = self._counts_to_try(table, init)
-        if len(counts) == 1:
-            problem, result = self._solve(rows, counts[0], init, held)
-        else:
-            problem, result = self._solve_by_bic(rows, counts, init, held)
+        count = counts[0] if len(counts) == 1 else self._best_by_bic(rows, counts, init, held)
+        problem, result = self._solve(rows, count, init, held)
         collapsed = _has_collapsed(problem, result.params)
         if collapsed:
             warnings.warn(
@@ -132,23 +130,22 @@ class FactorModel(Reducer):
         whole = Factors(**start) if len(start) == 3 else None
         return problem, em(problem, init=whole, **em_settings(self))
 
-    def _solve_by_bic(
+    def _best_by_bic(
         self, rows: Rows, counts: Sequence[int], init: Mapping[str, Any], held: Collection[str]
-    ) -> tuple[FactorProblem, EMResult[Factors]]:
-        fits, scores, size = [], [], len(rows.variances)
+    ) -> int:
+        """Each count gets one start, unless `n_init` asks for more."""
+        scores, size = [], len(rows.variances)
+        scout = copy.copy(self).set_params(n_init=1 if self.n_init == "auto" else self.n_init)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             for count in counts:
-                fits.append(self._solve(rows, count, init, held))
+                log_likelihood = scout._solve(rows, count, init, held)[1].history[-1]
                 n_parameters = count_parameters(count, size, self._shares_noise, held)
                 penalty = math.log(max(rows.spread.weight, 1.0)) * n_parameters
-                scores.append(round(penalty - 2 * fits[-1][1].history[-1], 4))
+                scores.append(round(penalty - 2 * log_likelihood, 4))
                 if len(scores) > np.argmin(scores) + _PATIENCE:
                     break
-        problem, result = fits[np.argmin(scores)]
-        if not result.converged:
-            warnings.warn("The chosen fit had not converged.", ConvergenceWarning, stacklevel=4)
-        return problem, result
+        return counts[int(np.argmin(scores))]
 
     def _describe(self, schema: Schema, factors: Factors, problem: FactorProblem) -> dict[str, Any]:
         """The fitted attributes, with the factors turned to where they are reported."""
@@ -199,7 +196,7 @@ class FactorModel(Reducer):
 
     def _factors(self) -> Factors:
         """The density in terms of uncorrelated factors. `_turn` leads to the reported ones."""
-        values, cache = self.parameters_, vars(self).setdefault("_cache", {})
+        values, cache = self.parameters_, self.__dict__.setdefault("_cache", {})
         key = [np.asarray(value).tobytes() for value in values.values()]
         last = cache.get("factors")
         if last is None or last[0] != key:

@@ -166,7 +166,7 @@ class FactorProblem(EMProblem[Factors]):
         if form.shared_noise or form.starts_at_random or form.init.keys() - {"mean"}:
             return 1
         is_sound = self._first.is_clear_cut and not self.on_floor(self._first.noise).any()
-        affordable = max(2e7 // self._first.root.size**1.5, 2)
+        affordable = max(2e6 // self._first.root.size**1.5, 2)
         if self.rows.gaps_a_row is not None:  # each start then costs passes over the rows
             affordable = min(affordable, 1e6 // (self.n_rows * len(self.floor)))
         return 1 if is_sound else int(np.clip(affordable, 1, _DOUBTFUL_STARTS))

@@ -63,8 +63,9 @@ def plot_regions(
     else:
         size = float(np.clip(8000 / len(codes), 6, 28))
         for k in range(len(model.classes_)):
-            look = {"marker": marker(k), "color": colour(k), "edgecolors": "white"}
-            ax.scatter(*view.points[codes == k].T, size, linewidths=size / 60, **look)
+            look: dict[str, Any] = {"marker": marker(k), "color": colour(k), "edgecolors": "white"}
+            own = view.points[codes == k]
+            ax.scatter(own[:, 0], own[:, 1], size, linewidths=size / 60, **look)
         ax.set(ylabel=view.titles[1])
     ax.set(xlabel=view.titles[0])
     ax.set_title(view.note, loc="left", fontsize="small", color="#555555")
@@ -82,7 +83,7 @@ def _rows(model: Classifier, X: Any, y: Any) -> tuple[Array, Array]:
     if y is None and isinstance(target, str) and target in given.names:
         y = target
     some = np.random.default_rng(0).permutation(len(table))[:_MOST_POINTS]
-    values = table.values[some]
+    values: Any = table.values[some]
     values = np.asarray(values.toarray() if scipy.sparse.issparse(values) else values, np.float64)
     codes, found = model._find_targets(given, model.predict(X) if y is None else y)
     return values, _places(found["classes_"], model.classes_)[codes[some]]
