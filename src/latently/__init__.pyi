@@ -6,6 +6,7 @@ from ._core.errors import ImpossibleEvidenceError as ImpossibleEvidenceError
 from ._core.errors import TooLargeError as TooLargeError
 from ._core.partitioned.stream import Chunks as Chunks
 from .bayesnet import BayesianNetwork as BayesianNetwork
+from .classify import Decisions as Decisions
 from .classify import GenerativeClassifier as GenerativeClassifier
 from .classify import LeastSquaresClassifier as LeastSquaresClassifier
 from .classify import LinearDiscriminantAnalysis as LinearDiscriminantAnalysis
