@@ -161,7 +161,7 @@ class Posterior:
             import arviz
         except ImportError as error:
             raise ImportError("to_arviz needs ArviZ: pip install 'latently[arviz]'.") from error
-        values, dims, coords = {}, {}, {}
+        values, dims, coords = {}, {}, dict[str, list[Any]]()
         for name, draws, labels in self.arrays(self.draws):
             values[name] = draws
             dims[name] = [f"{name}_dim_{axis}" for axis in range(len(labels))]
@@ -183,7 +183,7 @@ class Posterior:
         rng, total = generator(random_state), self.n_chains * self.n_draws
         picks = np.resize(rng.permutation(total), whole_number("n_draws", n_draws))
         sets = [
-            self.simulate(self.draw(*divmod(pick, self.n_draws)), rng, *args, **options)
+            self.simulate(self.draw(*divmod(int(pick), self.n_draws)), rng, *args, **options)
             for pick in picks
         ]
         is_numeric = all(isinstance(one, np.ndarray | Real) for one in sets)
