@@ -103,6 +103,11 @@ def test_defaults_learn_a_curve_from_few_rows():
     assert lt.MLPRegressor(random_state=0).fit(t, y).score(t, np.sin(t)) > 0.97
 
 
+def test_defaults_fit_wide_rows():
+    wide = np.random.default_rng(0).normal(size=(20, 3000))
+    assert lt.MLPRegressor(random_state=0).fit(wide, Y[:20]).score(wide, Y[:20]) > 0.97
+
+
 def test_units_of_inputs_and_targets_do_not_matter():
     moved = X * [1e-9, 1e9, 1] + [0, 0, 1e8]
     plain = lt.MLPRegressor(max_iter=20, random_state=0).fit(X, Y).predict(X)

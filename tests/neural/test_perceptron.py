@@ -57,7 +57,7 @@ def test_it_keeps_the_mistake_bound(seed, margin):
 
 @pytest.mark.parametrize("average", [False, True])
 @pytest.mark.parametrize(
-    ("unit", "offset"), [(1, 0), (1e-9, 0), ([1e9, 1, 1e-3, 1, 1], 0), (1, 1e8)]
+    ("unit", "offset"), [(1, 0), (1e-200, 0), ([1e9, 1, 1e-3, 1, 1], 0), (1, 1e8)]
 )
 def test_defaults_separate_a_narrow_gap_in_any_units(unit, offset, average):
     X, y = separable(0, 0.02)

@@ -87,6 +87,11 @@ def test_a_search_stays_in_the_domain(step):
     assert result.success
 
 
+def test_differences_see_a_cell_that_starts_near_zero():
+    result = gradient_descent(lambda x: 1 + (x - 1) @ (x - 1), [1e-12, 0])
+    np.testing.assert_allclose(result.x, 1, atol=1e-7)
+
+
 def test_a_start_at_the_minimum_is_a_success():
     assert gradient_descent(np.cos, np.pi, jac=lambda x: -np.sin(x)).success
 

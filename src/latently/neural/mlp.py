@@ -44,7 +44,7 @@ class MLPClassifier(MLP, Classifier):
         The schedule of "sgd". It divides the rate by (rows seen + 1) ** `power_t`, or by 5 at each
         plateau.
     learning_rate_init : float or "auto"
-        "auto" is 0.001, and up to 0.02 for few rows of few columns.
+        "auto" is 0.001, but for few rows it is up to 0.02 if they are narrow, and less if wide.
     max_iter : int
         Epochs, or L-BFGS steps. `max_fun` limits the evaluations of L-BFGS.
     shuffle : bool

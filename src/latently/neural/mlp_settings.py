@@ -11,7 +11,7 @@ from latently.neural.network import ACTIVATIONS
 from latently.optimize.updates import positive
 
 _USUAL_BATCH = 200
-_LEAST_RATE = 1e-3
+_USUAL_RATE = 1e-3
 
 
 @dataclass(eq=False, repr=False)
@@ -74,4 +74,6 @@ class MLPSettings:
         if self.learning_rate_init != "auto":
             return positive("learning_rate_init", self.learning_rate_init)
         n_batches = n_rows / self._rows_a_batch(n_rows)
-        return max(min(0.04 / sizes[0] ** 2, 2 / max(sizes), 0.02 / n_batches**0.5), _LEAST_RATE)
+        rate = max(min(0.04 / sizes[0] ** 2, 2 / max(sizes), 0.02 / n_batches**0.5), _USUAL_RATE)
+        # On a few wide rows, Adam moves all of a unit's weights in concert, and overshoots.
+        return min(rate, 0.1 * n_batches / sizes[0]) if self.solver == "adam" else rate

@@ -61,7 +61,9 @@ class Spread:
         """
         mean = self.moments.mean[0].copy()
         scale = np.sqrt(divide(self.moments.scatter[0], self.inside.min(axis=0)))
-        scale[self.ends.sum(axis=0) <= 4 * np.spacing(np.abs(mean))] = 0.0
+        ranges = self.ends.sum(axis=0)
+        scale = np.where(ranges < 1e-140, ranges / 4, scale)  # the squares may have underflowed
+        scale[ranges <= 4 * np.spacing(np.abs(mean))] = 0.0
         return Scaling(mean, scale)
 
 

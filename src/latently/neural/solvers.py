@@ -15,6 +15,7 @@ from latently.neural.rows import Features
 from latently.optimize.updates import Plateau, UpdateRule, minibatches
 
 _LEAST_ADAPTIVE_RATE = 1e-6
+_SWING_STEPS = 50
 # A loss this many times the first has diverged: in any epoch, and in the last.
 _WILD, _WILD_AT_THE_END = 1e8, 30.0
 
@@ -130,7 +131,10 @@ def run_epochs(
         report(loss)
         n_idle = validation.judge(record) if validation else plateau.note(loss)
         n_forgiven = min(n_forgiven, n_idle)
-        if n_idle - n_forgiven > settings.n_iter_no_change:
+        # With few steps an epoch, one overshoot of the momentum would pass for a plateau.
+        is_recent = n_idle * len(batches.rows) < _SWING_STEPS * batches.size
+        is_swinging = is_recent and loss > plateau.best + settings.tol
+        if n_idle - n_forgiven > settings.n_iter_no_change and not is_swinging:
             if schedule != "adaptive" or rate <= _LEAST_ADAPTIVE_RATE:
                 record.converged = True
                 break

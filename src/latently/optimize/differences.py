@@ -9,7 +9,7 @@ from latently._core.arrays import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
 BALANCED_STEP = EPSILON ** (1 / 3)  # where a central difference's truncation equals its rounding
-_LARGE = 1e3
+_LARGE = 1e3  # a larger coordinate may be a mere offset, which needs a shorter step
 
 
 def central_differences(function: Callable[[Array], Any], x: Array, steps: Array) -> Array:
@@ -18,11 +18,12 @@ def central_differences(function: Callable[[Array], Any], x: Array, steps: Array
 
 
 def differentiate(function: Callable[[Array], Any], x: Array, steps: Array) -> Array:
-    """`central_differences`, with shorter steps where a large coordinate is a mere offset."""
+    """`central_differences`, with other steps where a coordinate's size misleads."""
     return np.stack([_steadiest(function, x, i, step) for i, step in enumerate(steps)], axis=-1)
 
 
 def _steadiest(function: Callable[[Array], Any], x: Array, i: int, step: float) -> Array:
+    step = _resolved(function, x, i, step)
     best = last = _partial(function, x, i, step)
     least = np.inf if abs(x[i]) > _LARGE else 0.0
     while least > 1e-8 and (step := step / 32) > max(BALANCED_STEP, 64 * EPSILON * abs(x[i])):
@@ -32,6 +33,19 @@ def _steadiest(function: Callable[[Array], Any], x: Array, i: int, step: float) 
             best, least = last, change
         last = slope
     return best
+
+
+def _resolved(function: Callable[[Array], Any], x: Array, i: int, step: float) -> float:
+    """A longer step, where a small coordinate is merely near zero and rounding would hide it."""
+    if step > 1e-4 * BALANCED_STEP:
+        return step
+    here, ahead = np.asarray(function(x)), x.copy()
+    while step < BALANCED_STEP:
+        ahead[i] = x[i] + step
+        if not np.abs(function(ahead) - here).max() <= 1e3 * EPSILON * np.abs(here).max():
+            break
+        step *= 100
+    return step
 
 
 def _partial(function: Callable[[Array], Any], x: Array, i: int, step: float) -> Array:
