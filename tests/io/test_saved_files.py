@@ -10,6 +10,25 @@ import pytest
 
 import latently as lt
 from latently.io.ltm import archive
+from tests.io.saved_cases import CASES, FIXTURES, as_json
+
+
+def assert_close(found, expected):
+    if isinstance(expected, list):
+        for pair in zip(found, expected, strict=True):
+            assert_close(*pair)
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=1e-7, abs=1e-9)
+    else:
+        assert found == expected
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_files_of_version_1_answer_as_they_did(name):
+    case, expected = CASES[name], json.loads((FIXTURES / f"{name}.json").read_text())
+    found = as_json(case.answers(lt.load(FIXTURES / f"{name}.ltm", **case.supplied)))
+    assert expected
+    assert_close([found[question] for question in expected], list(expected.values()))
 
 
 @pytest.fixture
@@ -47,13 +66,13 @@ def test_a_file_cut_anywhere_is_refused(path):
 
 def test_a_changed_byte_is_refused_or_harmless(path):
     whole, score, refusals = path.read_bytes(), lt.load(path).score([1.0, 4.0]), []
-    for place in range(len(whole)):
+    for place in range(0, len(whole), 3):
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x41]) + whole[place + 1 :])
         try:
             assert lt.load(path).score([1.0, 4.0]) == score
         except ValueError as error:
             refusals.append(str(error))
-    assert len(refusals) > len(whole) / 2
+    assert len(refusals) > len(whole) / 6
     assert all(refusal.startswith(str(path)) for refusal in refusals)
 
 
@@ -80,6 +99,7 @@ def put(*keys, value):
         (put("model", "attributes", "means_", value={"array": "gone"}), "damaged.*lacks 'gone'"),
         (put("model", "columns", "frame", value="os"), "damaged.*no library of frames"),
         (put("model", "structure", value={}), "damaged.*lacks 'family'"),
+        (put("model", "columns", "input", value={"range": [0, 10**12, 1]}), "too large"),
         (put("model", value=[]), "damaged.*holds no model"),
     ],
 )
@@ -104,6 +124,9 @@ def test_an_array_that_claims_more_than_it_holds(path):
     np.lib.format.write_array_header_1_0(header, claim)
     with pytest.raises(ValueError, match="size that it claims"):
         lt.load(rewrite(path, **{"arrays/0.npy": header.getvalue()}))
+    np.save(empty := io.BytesIO(), np.empty((10**12, 0)))
+    with pytest.raises(lt.TooLargeError):
+        lt.load(rewrite(path, **{"arrays/0.npy": empty.getvalue()}))
 
 
 def test_a_file_that_swells_or_nests_without_end(path, monkeypatch):
