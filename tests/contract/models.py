@@ -11,6 +11,7 @@ from sklearn.base import clone
 import latently as lt
 from tests.bayesnet import case as network
 from tests.contract.families import COLUMN_SCALE, FAMILIES, SCALE, SHIFT
+from tests.decomposition.oracles import log_likelihood as factor_log_likelihood
 from tests.markov.oracles import forward_backward
 from tests.statespace import case as state_space
 
@@ -104,6 +105,12 @@ MODELS = {
         state_space.log_likelihood,
         independent_rows=False,
         tied=("transition_cov", "initial_cov"),
+    ),
+    "ppca": ModelCase(
+        lt.ProbabilisticPCA(1), _GAUSSIAN.data, (SHIFT, SCALE), factor_log_likelihood
+    ),
+    "factor-analysis": ModelCase(
+        lt.FactorAnalysis(1), _GAUSSIAN.data, (SHIFT, SCALE, COLUMN_SCALE), factor_log_likelihood
     ),
     "kmeans": ModelCase(lt.KMeans(3), _GAUSSIAN.data, (SHIFT, SCALE)),
 }

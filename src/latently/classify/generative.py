@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -17,7 +16,6 @@ from latently.classify.labelled import LabelledProblem
 from latently.distributions.automatic import choose_family, fitted_groups, split_prior
 from latently.distributions.bernoulli import Bernoulli
 from latently.distributions.categorical import Categorical
-from latently.distributions.components import _progress
 from latently.distributions.family import Family
 from latently.distributions.gamma import Exponential
 from latently.distributions.gaussian.family import Gaussian
@@ -27,8 +25,7 @@ from latently.distributions.multinomial import Multinomial
 from latently.distributions.poisson import Poisson
 from latently.inference.domains import off_edges
 from latently.inference.em import MAX_ITER, em
-from latently.inference.settings import diagnostics_of, em_settings, held_values, named_values
-from latently.inference.stepwise import plain
+from latently.inference.settings import em_settings, held_values, named_values
 
 
 class GenerativeClassifier(ClassDensity):
@@ -159,7 +156,7 @@ class GenerativeClassifier(ClassDensity):
         self, family: Family, table: Table, classes: Array, init: dict[str, Any]
     ) -> tuple[LabelledProblem, bool]:
         """The problem, and whether its statistics are the same whatever the parameters."""
-        has_gaps = not table.is_in_memory or table.schema.scan(table.values)
+        has_gaps = any(table.parts.collect(lambda part: part.schema.scan(part.values)))
         family.check(table)
         table, count = table.without_weightless(), len(classes)
         held = held_values(self.fixed, named_values(self.init))
@@ -190,10 +187,7 @@ class GenerativeClassifier(ClassDensity):
                 CollapseWarning,
                 stacklevel=3,
             )
-        order = np.arange(mixing.n_components)
-        fitted |= _progress(problem, plain(result.statistics), order, 0.0, None)
-        fitted |= diagnostics_of(result) | {"collapsed_": result.degenerate, "family_": family}
-        self._install(table.schema, mixing, result.params, problem.fixed, fitted)
+        self._install_result(problem, result, fitted | {"family_": family})
 
     def _publish(self, schema: Schema, fitted: dict[str, Any]) -> None:
         """A later batch keeps the target of the first."""
@@ -204,7 +198,6 @@ class GenerativeClassifier(ClassDensity):
         self, X: Any, y: Any, sample_weight: Any
     ) -> tuple[Family, Table, dict[str, Any]]:
         columns = self._columns(X)
-        targets, fitted = self._find_targets(columns, y)
         taken = columns.find(y, "y") if isinstance(y, str) else ()
         names = [name for name in self._modelled_columns(columns) if name not in taken]
         if not names:
@@ -212,8 +205,7 @@ class GenerativeClassifier(ClassDensity):
         family = choose_family(self.family, columns, names, self.categorical, self.numeric)
         types = family.column_types(names)
         schema = Schema.learn(columns, types, family.declared_categories(list(types)))
-        table = self._read(schema, columns, sample_weight, scan=False)
-        return family, replace(table, targets=targets), fitted
+        return family, *self._with_targets(schema, columns, y, sample_weight, scan=False)
 
     @classmethod
     def from_params(

@@ -29,22 +29,33 @@ class LabelledProblem(MixtureProblem):
     ) -> None:
         super().__init__(mixing, table, init, fixed, None, priors)
 
+    @property
+    def is_symmetric(self) -> bool:
+        return False
+
     def _expect(self, params: Mixed, log_densities: Array, block: Block) -> tuple[Posterior, float]:
         np.copyto(log_densities.T, -np.inf, where=block.y != np.arange(self.n_components)[:, None])
         return super()._expect(params, log_densities, block)
 
     def subsample(self, rng: np.random.Generator) -> Self:
         """Rare classes get more than their share, since each class is fitted by itself."""
-        if self.n_rows <= 2 * self._scouting_rows:
+        if self.n_rows > 2 * self._scouting_rows:
+            drawn = rng.choice(self.n_rows, self._scouting_rows, replace=False)
+            rows = np.union1d(drawn, self._rare_rows(self._scouting_rows // self.n_components))
+        elif self.table.is_in_memory:
             return self
-        rows = rng.choice(self.n_rows, self._scouting_rows, replace=False)
-        if self.table.is_in_memory:
-            least = self._scouting_rows // self.n_components
-            members = (np.flatnonzero(self.table.targets == k) for k in range(self.n_components))
-            rows = np.concatenate([rows, *(own for own in members if len(own) <= least)])
+        else:
+            rows = np.arange(self.n_rows)
         scout = copy.copy(self)
-        scout._use(self.table.take(np.unique(rows)), None)
+        scout._use(self.table.take(rows), None)
         return scout
+
+    def _rare_rows(self, most: int) -> Array:
+        """The rows of the classes that have at most this many."""
+        parts, spans, count = self.table.parts, self.table.part_rows, self.n_components
+        is_rare = sum(parts.collect(lambda part: np.bincount(part.targets, None, count))) <= most
+        found = parts.collect(lambda part: np.flatnonzero(np.take(is_rare, part.targets)))
+        return np.concatenate([rows + span.start for rows, span in zip(found, spans, strict=True)])
 
     def usual_starts(self) -> int:
         return 1 if self._is_placed else self.family.usual_starts()

@@ -20,7 +20,7 @@ from latently._core.table import Table
 from latently.distributions.mixing import Mixed, Mixing
 from latently.distributions.mixing_em import MixtureProblem
 from latently.distributions.scales import sample_rows
-from latently.inference.em import em
+from latently.inference.em import EMResult, em
 from latently.inference.settings import diagnostics_of
 from latently.inference.stepwise import learn_batch, plain
 
@@ -70,15 +70,19 @@ class ComponentModel(TableEstimator):
                 CollapseWarning,
                 stacklevel=4,
             )
-        mixed, order = result.params, np.arange(mixing.n_components)
+        self._install_result(problem, result, {})
+
+    def _install_result(
+        self, problem: MixtureProblem, result: EMResult[Mixed], fitted: dict[str, Any]
+    ) -> None:
+        """Publish a fit, with what `partial_fit` needs to go on from it."""
+        mixing, mixed, order = problem.mixing, result.params, np.arange(problem.n_components)
         if problem.is_symmetric:
             order = np.argsort(-mixed.weights, kind="stable")
             mixed = mixing.reordered(mixed, order)
-        extras = _progress(problem, plain(result.statistics), order, 0.0, None)
-        extras |= {"collapsed_": result.degenerate}
-        self._install(
-            problem.table.schema, mixing, mixed, problem.fixed, diagnostics_of(result) | extras
-        )
+        fitted = fitted | _progress(problem, plain(result.statistics), order, 0.0, None)
+        fitted |= diagnostics_of(result) | {"collapsed_": result.degenerate}
+        self._install(problem.table.schema, mixing, mixed, problem.fixed, fitted)
 
     def _learn_batch(self, problem: MixtureProblem, is_exact: bool) -> None:
         """Go on from the fitted parameters, which `problem.init` holds, with one more batch."""
