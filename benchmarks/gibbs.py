@@ -107,8 +107,8 @@ def workloads():
     yield workload("Gaussian HMM", lt.HiddenMarkovModel, 1000, 3, target=10)
     yield workload("Gaussian mixture with no start given", lt.Mixture, 2000, 3, searches=True)
     yield workload("Gaussian mixture", lt.Mixture, 200, 2)
-    yield workload("Gaussian mixture", lt.Mixture, 1000, 4, 8, apart=6.0)
-    yield workload("Overlapping mixture", lt.Mixture, 1000, 2, apart=2.5)
+    yield workload("Gaussian mixture", lt.Mixture, 300, 5, 4, apart=6.0)
+    yield workload("Overlapping mixture", lt.Mixture, 500, 2, apart=3.0)
     yield workload("Poisson HMM", lt.HiddenMarkovModel, 200, 2, counts=True)
 
 
