@@ -145,6 +145,46 @@ def test_more_features_than_rows_leave_honest_bands():
     assert np.mean(abs(mean - y[50:]) < 2 * spread) > 0.9
 
 
+@pytest.mark.parametrize("copies", ["none", "weights", "rows"])
+def test_wide_data_does_not_lose_its_noise(copies):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(30):
+        X = rng.normal(size=(20, 80))
+        mean = X @ rng.normal(size=80) / 5
+        y, again = mean + rng.normal(size=(2, 20))
+        rows = np.arange(24 if copies == "rows" else 20) % 20
+        weights = rng.uniform(0.5, 2, 20) if copies == "weights" else None
+        model = lt.BayesianRidge().fit(X[rows], y[rows], weights)
+        assert model.noise_variance_ > 0.1
+        predicted, spread = model.predict(X, return_std=True)
+        covered.append(abs(predicted - again) < 1.96 * spread)
+    assert 0.9 < np.mean(covered) < 0.995
+
+
+def test_a_saturated_fit_is_at_the_top_under_a_uniform_share_of_noise():
+    X, y = line(8, 20)
+    model, signal = lt.BayesianRidge().fit(X, y), X.var(axis=0, ddof=1).sum()
+
+    def objective(alpha, prior):
+        share = 1 / (1 + alpha * signal / prior)
+        return dense_evidence(X, y, alpha, prior) + np.log(share * (1 - share))
+
+    best = np.array([model.alpha_, model.lambda_])
+    for step in np.exp(1e-4 * np.eye(2)):
+        assert abs(objective(*best * step) - objective(*best / step)) < 1e-10
+    assert model.log_evidence_ == pytest.approx(dense_evidence(X, y, *best))
+
+
+def test_nearly_as_many_features_as_rows_leave_honest_bands():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(8):
+        X = rng.normal(size=(250, 47))
+        y = 1.5 * X[:, :5].sum(axis=1) + rng.normal(size=250)
+        mean, spread = lt.BayesianRidge(ard=True).fit(X[:50], y[:50]).predict(X[50:], True)
+        covered.append(abs(mean - y[50:]) < 1.96 * spread)
+    assert np.mean(covered) > 0.88
+
+
 @pytest.mark.parametrize("ard", [False, True])
 def test_each_output_is_its_own_model(ard):
     X, y = line()

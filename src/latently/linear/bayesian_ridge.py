@@ -18,7 +18,7 @@ from latently.inference.chains import N_CHAINS, N_DRAWS, Schedule
 from latently.inference.posterior import Posterior
 from latently.linear.base import Names, intervals, listed
 from latently.linear.evidence import Beliefs, Evidence, Optimum, shared_prior
-from latently.linear.factors import System, spectrum, square
+from latently.linear.factors import Spectrum, System, spectrum, square
 from latently.linear.regression import Fitted, LinearRegressor
 from latently.linear.relevance import condition, own_priors
 from latently.linear.root import Root
@@ -27,6 +27,7 @@ from latently.linear.spread import Spread
 
 _LEAST_RESIDUAL = 1e-280
 _CLOSEST_ARD_FIT = 1e-12
+_ROUNDING = 1e6  # how far a decomposition may raise a residual above y's own rounding
 
 
 class BayesianRidge(LinearRegressor):
@@ -34,13 +35,14 @@ class BayesianRidge(LinearRegressor):
 
     The intercept has a flat prior. The two precisions maximise the evidence p(y | X) unless they
     are given, and the posterior given them is exact. A fit costs one pass, as least squares does.
+    With no more rows than terms, the noise's share of y's variance has a uniform prior too.
 
     Parameters
     ----------
     ard : bool
         Give each feature its own prior precision. That drops the needless ones, and makes the fit
-        independent of the columns' units. A sweep over them costs O(d³). With as many features as
-        rows, each must also overcome prior odds of 1 to d, or the fit would claim to be exact.
+        independent of the columns' units. A sweep over them costs O(d³). With under two rows a
+        feature, each must also overcome prior odds, or the fit would claim to be exact.
     noise_variance, prior_variance : float, optional
         1/alpha and 1/lambda, which are held if given.
     alpha_1, alpha_2, lambda_1, lambda_2 : float
@@ -191,7 +193,9 @@ class BayesianRidge(LinearRegressor):
         names = ("alpha_1", "alpha_2", "lambda_1", "lambda_2")
         return Beliefs(held[0], held[1], *(not_negative(n, getattr(self, n)) for n in names))
 
-    def _evidence(self, root: Root, system: System, residuals: Array) -> list[Evidence]:
+    def _evidence(
+        self, root: Root, system: System, residuals: Array, parts: Spectrum | None = None
+    ) -> list[Evidence]:
         """Each output's evidence, in which no fit counts as closer than the rounding of y."""
         count, beliefs = root.weight - bool(self.fit_intercept), self._beliefs()
         if count < 0.5 and beliefs.noise is None and system.live.size:
@@ -200,7 +204,13 @@ class BayesianRidge(LinearRegressor):
                 "the number of rows."
             )
         floors = np.maximum(system.noise[system.n_features :] ** 2, _LEAST_RESIDUAL)
-        return [Evidence(count, value, beliefs) for value in np.maximum(residuals, floors)]
+        counts = np.full(len(floors), count)
+        if min(count, len(root.rows)) < system.live.size and beliefs.noise is None:
+            # So few rows are met exactly whatever the noise, and copies of them do not show it.
+            parts = parts or spectrum(system)
+            counts[parts.residual <= _ROUNDING * floors] = min(count, len(parts.values))
+        pairs = zip(counts.tolist(), np.maximum(residuals, floors), strict=True)
+        return [Evidence(*pair, beliefs) for pair in pairs]
 
     def _solve(self, root: Root, n_features: int) -> Fitted:
         has_intercept = bool(self.fit_intercept)
@@ -232,14 +242,14 @@ class BayesianRidge(LinearRegressor):
 
     def _isotropic(self, root: Root, system: System) -> tuple[list[Optimum], Array, Spread]:
         parts = spectrum(system)
-        evidences = self._evidence(root, system, parts.residual)
+        evidences, rank = self._evidence(root, system, parts.residual, parts), len(parts.values)
         optima = [
-            shared_prior(evidence, parts.values, targets)
-            for evidence, targets in zip(evidences, parts.targets.T, strict=True)
+            shared_prior(evidence, parts.values, z, is_saturated=0 < rank > evidence.n_rows - 1)
+            for evidence, z in zip(evidences, parts.targets.T, strict=True)
         ]
         noise, ratios = np.array([optimum[:2] for optimum in optima]).T
         variances = 1 / (parts.values[:, None] ** 2 + ratios) / noise
-        outside = (len(parts.values) < system.n_features) / ratios / noise
+        outside = (rank < system.n_features) / ratios / noise
         return optima, parts.solve(ratios), Spread(parts.vectors, variances, outside)
 
     def _with_ard(self, root: Root, system: System) -> tuple[list[Optimum], Array, Spread]:
@@ -271,7 +281,8 @@ class BayesianRidge(LinearRegressor):
         return intervals(estimates, spreads, level, dof=None, is_posterior=True)
 
     def _remarks(self) -> list[str]:
-        prior = "" if self.ard else f"; prior sd {listed(np.power(self.lambda_, -0.5))}"
+        is_shared = np.shape(self.lambda_) == self.target_shape_
+        prior = f"; prior sd {listed(np.power(self.lambda_, -0.5))}" if is_shared else ""
         noise = listed(np.sqrt(self.noise_variance_))
         return [f"log evidence {self.log_evidence_:.6g}; noise sd {noise}{prior}"]
 

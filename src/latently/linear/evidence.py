@@ -61,8 +61,14 @@ class Optimum(NamedTuple):
     converged: bool = True
 
 
-def shared_prior(evidence: Evidence, values: Array, targets: Array) -> Optimum:
-    """The best ratio for all features: the best on a grid, and then the zero of the slope there."""
+def shared_prior(
+    evidence: Evidence, values: Array, targets: Array, *, is_saturated: bool = False
+) -> Optimum:
+    """The best ratio for all features: the best on a grid, and then the zero of the slope there.
+
+    Saturated features can meet any targets, and the evidence then often peaks at no noise, or at
+    nothing else. There, the noise's share of y's variance gets a uniform prior.
+    """
     beliefs, squares, energies = evidence.beliefs, values**2, targets**2
 
     def profile(log_ratio: Any) -> tuple[Any, Any, Any, Any]:
@@ -83,6 +89,10 @@ def shared_prior(evidence: Evidence, values: Array, targets: Array) -> Optimum:
         else:  # the noise precision falls as the ratio grows
             unexplained = (evidence.residual + misfit) / 2 + beliefs.noise_rate
             slope = slope + noise * unexplained - evidence.n_rows / 2 - beliefs.noise_shape
+        if is_saturated and beliefs.noise is None:
+            log_odds = log_ratio - math.log(squares.mean())
+            value = value + log_odds - 2 * np.logaddexp(0, log_odds)
+            slope = slope - np.tanh(log_odds / 2)
         return value, slope, noise, log_evidence
 
     if beliefs.noise is not None and beliefs.prior is not None:

@@ -44,11 +44,10 @@ def own_priors(
     """A ratio for each of A's columns, which have unit length. It is infinite for a needless one.
 
     Each ratio in turn moves to its exact best given the others, so the evidence never falls. With
-    as many columns as rows, it would rise to a fit of the noise that claims to be exact. So there,
-    each column is taken to be needed with prior odds of one in their number.
+    about as many columns as rows, it would rise to a fit of the noise that claims to be exact. So
+    there, each column must add a price to it.
     """
-    size = A.shape[1]
-    is_crowded = size >= evidence.n_rows > 2 and evidence.beliefs.noise is None
+    size, full_price = A.shape[1], _price(evidence, A.shape[1])
     ratios, last, n_iter = np.full(size, max(size / 10, 1) / max(evidence.n_rows, 1)), -np.inf, 0
     while True:
         kept = np.isfinite(ratios)
@@ -59,16 +58,23 @@ def own_priors(
         value = evidence.log(noise, posterior.misfit, posterior.log_volume)
         report(value)
         is_settled = abs(value - last) <= tol or not evidence.n_rows
-        converged = bool(is_settled and (n_iter > _PATIENCE or not is_crowded))
+        converged = bool(is_settled and (n_iter > _PATIENCE or not full_price))
         if converged or n_iter == max_iter:
             return Optimum(noise, ratios, value, n_iter, converged)
         # The price rises by steps, so that the first to go are those least missed.
-        price = math.log(size) * min((n_iter + 1) / _PATIENCE, 1) if is_crowded else 0.0
+        price = full_price * min((n_iter + 1) / _PATIENCE, 1)
         if _readmit(A, z, posterior, noise, price, ratios):
             kept = np.isfinite(ratios)
             posterior = condition(A[:, kept], z, ratios[kept])
         ratios[kept] = _sweep(posterior, noise, price, ratios[kept])
         last, n_iter = value, n_iter + 1
+
+
+def _price(evidence: Evidence, size: int) -> float:
+    """Prior odds of one in `size`, and 1 for a tuned ratio. It fades out by two rows a column."""
+    if evidence.n_rows <= 2 or evidence.beliefs.noise is not None or 2 * size <= evidence.n_rows:
+        return 0.0
+    return (math.log(size) + 1) * min(2 * size / evidence.n_rows - 1, 1) ** 2
 
 
 def _common_factor(evidence: Evidence, A: Array, z: Array) -> float:
