@@ -205,3 +205,12 @@ def test_bad_settings(model, message):
 def test_too_large_a_problem_is_refused_at_once(model):
     with pytest.raises(lt.TooLargeError, match="GB"):
         model.fit(scipy.sparse.eye_array(300_000), np.arange(300_000) % 2)
+
+
+@pytest.mark.parametrize("model", [lt.LinearRegression(), lt.BayesianRidge()])
+def test_a_setting_that_is_edited_waits_for_the_next_fit(model):
+    X, y = line()
+    before = model.fit(X + 5, y).predict(X, return_std=True), model.summary()
+    model.set_params(fit_intercept=False)
+    assert_allclose(model.predict(X, return_std=True), before[0])
+    assert model.summary() == before[1]

@@ -98,3 +98,12 @@ def test_a_frame_with_a_named_target():
     assert_allclose(
         named, lt.bias_variance(lt.Ridge(), frame.iloc[:, :3], frame["price"], **options)
     )
+
+
+def test_evidences_of_different_targets_are_not_compared():
+    X, y = line()
+    whole = lt.BayesianRidge().fit(X, y)
+    for rows, targets in [(X[:50], y[:50]), (X, y / 2)]:
+        with pytest.raises(ValueError, match="different rows or targets"):
+            lt.compare_models([whole, lt.BayesianRidge().fit(rows, targets)])
+    assert lt.compare_models([whole, lt.BayesianRidge().fit(X[:, :1], y)]).best == 0

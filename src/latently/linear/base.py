@@ -10,6 +10,7 @@ import scipy.sparse
 from latently._core.arrays import Array
 from latently._core.design import Design
 from latently._core.devices import as_float64, beside, namespace
+from latently._core.schema import Schema
 from latently._core.supervised import SupervisedEstimator
 from latently._core.table import Block
 from latently._core.text import text_table
@@ -26,6 +27,7 @@ class LinearModel(SupervisedEstimator):
     fit_intercept: bool
     coef_: Array
     intercept_: Any
+    has_intercept_: bool
     centre_: Array  # the features' means
 
     def __sklearn_tags__(self) -> Any:
@@ -47,7 +49,10 @@ class LinearModel(SupervisedEstimator):
     @property
     def _origin(self) -> Array:
         """The features at which the score is independent of the coefficients."""
-        return self.centre_ if self.fit_intercept else np.zeros_like(self.centre_)
+        return self.centre_ if self.has_intercept_ else np.zeros_like(self.centre_)
+
+    def _publish(self, schema: Schema, fitted: dict[str, Any]) -> None:
+        super()._publish(schema, fitted | {"has_intercept_": bool(self.fit_intercept)})
 
     def _over_features(
         self,
@@ -102,7 +107,7 @@ class LinearModel(SupervisedEstimator):
         self._require_fit()
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1; got {level!r}.")
-        terms = ["intercept"] * bool(self.fit_intercept) + self.coef_names_
+        terms = ["intercept"] * self.has_intercept_ + self.coef_names_
         estimates, outputs = self._by_term(self.intercept_, self.coef_), self._output_names()
         columns = {"estimate": estimates} | self._uncertainty(estimates, level)
         index = pd.Index(terms, name="term")
@@ -122,7 +127,7 @@ class LinearModel(SupervisedEstimator):
     def _by_term(self, intercept: Any, coef: Array) -> Array:
         """Values for the intercept and the coefficients side by side, (outputs, terms)."""
         coef = np.atleast_2d(coef)
-        return np.column_stack([np.ravel(intercept), coef]) if self.fit_intercept else coef
+        return np.column_stack([np.ravel(intercept), coef]) if self.has_intercept_ else coef
 
     def _output_names(self) -> Sequence[Hashable]:
         raise NotImplementedError

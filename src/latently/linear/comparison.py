@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from sklearn.base import clone
 
 from latently._core.arrays import Array, log
 from latently._core.text import text_table
+from latently.linear.regression import LinearRegressor
+from latently.linear.root import Root
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,11 +94,29 @@ def compare_models(
                 f"Model {name!r} has no finite log_evidence_. It must be Bayesian with a proper "
                 "prior, and fitted unless X and y are given."
             )
+    _refuse_other_targets(named)
     return Comparison(named, evidences, softmax(evidences + log(odds)))
 
 
 def _last(model: Any) -> Any:
     return _last(model[-1]) if hasattr(model, "steps") else model
+
+
+def _refuse_other_targets(named: Mapping[Hashable, Any]) -> None:
+    """Where the models keep their rows' number and their targets' size, those must agree."""
+    marks = {}
+    for name, last in zip(named, map(_last, named.values()), strict=True):
+        if isinstance(last, LinearRegressor) and last.statistics_ is not None:
+            root, own = Root(**last.statistics_), slice(len(last.centre_), None)
+            marks[name] = np.append(
+                root.weight, np.hypot(root.mean[own], np.linalg.norm(root.rows[:, own], axis=0))
+            )
+    for (name, mark), (other, next_mark) in pairwise(marks.items()):
+        if mark.shape != next_mark.shape or not np.allclose(mark, next_mark, 1e-6, 0):
+            raise ValueError(
+                f"Models {name!r} and {other!r} were fitted to different rows or targets, so their "
+                "evidences cannot be compared."
+            )
 
 
 def _odds(priors: Any, named: Mapping[Hashable, Any]) -> Array:

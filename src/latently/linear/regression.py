@@ -78,7 +78,7 @@ class LinearRegressor(Regressor, LinearModel):
     def _predict_spread(self, X: Any, spread: Spread, noise: Any, include_noise: bool) -> Any:
         """The standard deviation of a prediction, whose intercept is uncertain too."""
         assert self.statistics_ is not None
-        share = float(include_noise) + bool(self.fit_intercept) / self.statistics_["weight"]
+        share = float(include_noise) + self.has_intercept_ / self.statistics_["weight"]
         centre, floor = self._origin, np.ravel(noise) * share
 
         def of_features(features: Any) -> Any:

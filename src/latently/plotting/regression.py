@@ -204,9 +204,8 @@ def _draw_coefficients(model: Any, output: Hashable, level: float, ax: Axes) -> 
     if not hasattr(model, "coefficients"):
         raise ValueError(f"{type(model).__name__} has no coefficients to draw. Give X.")
     table = model.coefficients(level)
-    table = (table.loc[output] if table.index.nlevels > 1 else table).iloc[
-        int(model.fit_intercept) :
-    ]
+    table = table.loc[output] if table.index.nlevels > 1 else table
+    table = table.iloc[int(model.has_intercept_) :]
     largest = np.argsort(-np.abs(table["estimate"].to_numpy()), kind="stable")[:_MOST_TERMS]
     table, heights = table.iloc[np.sort(largest)], -np.arange(len(largest))
     ax.axvline(0, color="#999999", linewidth=1)
