@@ -19,6 +19,7 @@ AREAS = [
     "neural",
     "gibbs",
     "gibbs_networks",
+    "command_line",
 ]
 
 
