@@ -272,3 +272,14 @@ def test_bad_settings_are_named(settings):
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("kind", [LDA, QDA, lt.GenerativeClassifier])
+@pytest.mark.parametrize("n_rows", [15, 60])
+def test_gaps_in_few_rows_do_not_draw_em_to_a_singular_covariance(kind, n_rows):
+    X, y = classes(500, 30, count=2, missing=0.1)
+    model = kind(max_iter=100).fit(X[:n_rows], y[:n_rows])
+    assert model.score(X[n_rows:], y[n_rows:]) > 0.9
+    units = np.logspace(-5, 5, 30)
+    rescaled = kind(max_iter=100).fit(X[:n_rows] * units, y[:n_rows])
+    assert_allclose(rescaled.predict_proba(X * units), model.predict_proba(X), atol=1e-4)

@@ -123,5 +123,5 @@ def test_a_class_that_is_a_spike_is_reported():
     X, y = labelled(FAMILIES["gaussian-full"], missing=0)
     y[0] = 2
     with pytest.warns(lt.CollapseWarning, match="too few rows"):
-        lt.GenerativeClassifier().fit(X, y)
+        lt.GenerativeClassifier(lt.Gaussian()).fit(X, y)
     assert not lt.GenerativeClassifier(prior="weak").fit(X, y).collapsed_

@@ -3,6 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+from sklearn.base import clone
 
 import latently as lt
 from latently._core.partitioned import stream
@@ -108,3 +109,25 @@ def test_factor_models(spread, model, gaps):
 def test_a_model_that_needs_all_the_rows_says_so(model):
     with pytest.raises(TypeError, match="in memory"):
         model.fit(as_dask(clusters(90)), np.arange(90) % 2)
+
+
+@either
+@named(
+    [lt.GenerativeClassifier(), lt.QuadraticDiscriminantAnalysis(), lt.LinearDiscriminantAnalysis()]
+)
+@pytest.mark.parametrize("n_rare", [2, 30])
+def test_classifiers_with_gaps_find_a_rare_class(spread, model, n_rare):
+    rng = np.random.default_rng(0)
+    y = np.r_[np.arange(6000 - n_rare) % 2, np.full(n_rare, 2)]
+    X = np.where(rng.random((6000, 3)) < 0.1, np.nan, rng.normal(size=(6000, 3)) + 3 * y[:, None])
+    whole, parted = fit(model, X, y), fit(model, spread(X), y)
+    np.testing.assert_allclose(parted.predict_proba(X), whole.predict_proba(X), atol=1e-4)
+    assert parted.bic(spread(X), y) == pytest.approx(whole.bic(X, y))
+
+
+@named([lt.GenerativeClassifier(), lt.LinearDiscriminantAnalysis(), lt.FactorAnalysis(1)])
+def test_a_batch_may_be_partitioned(model):
+    X, y = clusters(900) - 1e6, np.arange(900) % 2
+    batched = clone(model).partial_fit(as_dask(X[:400]), y[:400])
+    batched.partial_fit(as_dask(X[400:]), y[400:])
+    np.testing.assert_allclose(batched.score_samples(X), fit(model, X, y).score_samples(X))

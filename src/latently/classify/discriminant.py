@@ -104,6 +104,7 @@ class GaussianClasses(ClassDensity):
         count = problem.n_components
         if is_first:
             problem.table.refuse_empty_columns()
+            problem.shrink_where_rows_are_few(workers)
             result = em(problem, **em_settings(self))
             mixed, diagnostics = result.params, diagnostics_of(result)
         else:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.coverage import too_few_rows
 from latently._core.moments import Moments, column_moments
 from latently._core.roots import is_constant
 from latently._core.table import Block, Table
@@ -33,6 +34,14 @@ class ShrunkProblem(LabelledProblem):
         self._is_flat = is_constant(seen.mean * np.sqrt(seen.weight), seen.scatter)
         if self.family.form.tied:
             self._is_flat &= self._is_flat.all(axis=0)
+
+    def shrink_where_rows_are_few(self, workers: Workers) -> None:
+        """EM would take hundreds of steps to show that these covariances end up singular."""
+        if not self.family.form.tied:
+            short = np.flatnonzero(too_few_rows(self.table, workers, self.n_components))
+            self.shrinkage = replace(self.shrinkage, always=tuple(short))
+        elif self.shrinkage.amount is None and too_few_rows(self.table, workers).any():
+            self.shrinkage = replace(self.shrinkage, amount="auto")
 
     def moments(self, statistics: MixedStatistics, is_whole: bool = True) -> Moments:
         """As complete rows would have given them. `is_whole` says that no other rows count."""

@@ -12,6 +12,7 @@ from latently._core.schema import Schema
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.classify.base import ClassDensity, given_classes
+from latently.classify.few_rows import with_prior_if_needed
 from latently.classify.labelled import LabelledProblem
 from latently.distributions.automatic import choose_family, fitted_groups, split_prior
 from latently.distributions.bernoulli import Bernoulli
@@ -38,7 +39,8 @@ class GenerativeClassifier(ClassDensity):
     Parameters
     ----------
     family : Family, optional
-        By default chosen from the columns, as in `Mixture`.
+        By default chosen from the columns, as in `Mixture`. If a class then has too few rows for
+        a covariance, `fit` gives the Gaussian a prior that shrinks toward the diagonal.
     priors : array of shape (K,) or dict, optional
         The classes' probabilities, if not their shares of the rows. This holds `weights`.
     prior : "weak", a prior, or dict, optional
@@ -128,7 +130,10 @@ class GenerativeClassifier(ClassDensity):
             table, fitted = self._read_batch(X, y, sample_weight, scan=False)
             self._learn(self.family or self.family_, table, fitted, self._last_fit())
         else:
-            self._learn(*self._read_with_family(X, y, sample_weight), named_values(self.init))
+            family, table, fitted = self._read_with_family(X, y, sample_weight)
+            if self.family is None and self.prior is None:
+                family = with_prior_if_needed(family, table, len(fitted["classes_"]))
+            self._learn(family, table, fitted, named_values(self.init))
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:  # type: ignore[override]

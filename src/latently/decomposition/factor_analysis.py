@@ -29,12 +29,13 @@ class FactorAnalysis(SampledFactors, FactorModel):
     Parameters
     ----------
     n_components : int or "bic", optional
-        The number of factors q, or "bic" to choose it. By default, as many as the data can hold.
+        The number of factors q, or "bic" to choose it. By default, as many as the data can hold,
+        or "bic" if gaps leave too few rows for that.
     rotation : {"varimax", "quartimax", "promax"}, optional
         Turn the factors so that each column loads on few. Promax lets them correlate.
     solver : {"auto", "em"}
         "em" takes textbook EM steps from a random start, instead of Newton's.
-    ignore, init, fixed, warm_start
+    prior, ignore, init, fixed, warm_start
         As in `ProbabilisticPCA`.
     max_iter, tol, n_init, accelerate, random_state, n_jobs, verbose
         As in `em`.
@@ -53,7 +54,9 @@ class FactorAnalysis(SampledFactors, FactorModel):
         Each factor's share of the standardised columns' variance.
     heywood_ : list
         The columns whose likeliest noise is none at all. Their uniqueness is held at 1e-8.
-    n_components_, n_parameters_, n_iter_ : int
+    moments_ : Moments or None
+        What `partial_fit` adds to. None after a `fit` to very many columns.
+    n_components_, n_samples_, n_parameters_, n_iter_ : int
     history_ : ndarray of shape (n_iter_,)
     converged_, collapsed_ : bool
 
@@ -75,6 +78,7 @@ class FactorAnalysis(SampledFactors, FactorModel):
         *,
         rotation: Literal["varimax", "quartimax", "promax"] | None = None,
         solver: Literal["auto", "em"] = "auto",
+        prior: Any = None,
         ignore: Sequence[Hashable] | None = None,
         init: Mapping[str, Any] | None = None,
         fixed: Collection[str] = (),
@@ -90,6 +94,7 @@ class FactorAnalysis(SampledFactors, FactorModel):
         super().__init__(
             n_components,
             solver=solver,
+            prior=prior,
             ignore=ignore,
             init=init,
             fixed=fixed,
@@ -104,7 +109,7 @@ class FactorAnalysis(SampledFactors, FactorModel):
         )
         self.rotation = rotation
 
-    def _describe(self, schema: Schema, factors: Factors, problem: FactorProblem) -> dict[str, Any]:
+    def _describe(self, factors: Factors, problem: FactorProblem) -> dict[str, Any]:
         form, components = problem.form, factors.components
         fitted = {"mean_": factors.mean, "noise_variance_": factors.noise}
         if self.rotation is not None:

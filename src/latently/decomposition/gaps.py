@@ -4,6 +4,7 @@ Each step finds the rows' expected moments, and fits those as if they were compl
 covariance matrix would cost too much, it regresses each column on the expected factors instead.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from latently._core.arrays import Array
 from latently._core.moments import Moments
 from latently._core.roots import is_wide
 from latently._core.table import Block
-from latently._core.workers import Workers
+from latently._core.workers import Workers, add_pairs
 from latently.decomposition.factors import Factors
 from latently.decomposition.learning import FactorProblem, Form, Rows
 from latently.decomposition.spread import Spread
@@ -30,19 +31,27 @@ class GapProblem(FactorProblem):
         self.blocks = rows.table.blocks(1)
 
     def sweep(self, params: Factors, workers: Workers, with_statistics: bool) -> tuple[Any, float]:
-        covariance = params.covariance()[None]
-        lost = resolvable(covariance, params.noise)[0] - params.noise  # in rounding, if any
-        gaussian: Any = Dense(params.mean[None], covariance + np.diag(lost))
-        return super().sweep(gaussian, workers, with_statistics)
-
-    def e_step(self, params: Any, block: Block) -> tuple[Moments, float]:
-        values, gap_terms, _ = measured = params.measure(block.X, params.log_normalizers, -0.5)
-        weights = block.row_weights[:, None]
-        total = np.vdot(weights, values if gap_terms is None else values + gap_terms)
-        return params.moments(block.X, measured, weights, weights), float(total)
+        return expected_moments(params, self.blocks, workers)
 
     def m_step(self, statistics: Moments, params: Factors) -> Factors:
         return super().m_step(Spread.of_moments(statistics), params)
+
+
+def expected_moments(
+    factors: Factors, blocks: Sequence[Block], workers: Workers
+) -> tuple[Moments, float]:
+    """The rows' moments with their gaps integrated out, and their log-likelihood."""
+    covariance = factors.covariance()[None]
+    lost = resolvable(covariance, factors.noise)[0] - factors.noise  # in rounding, if any
+    gaussian = Dense(factors.mean[None], covariance + np.diag(lost))
+
+    def of_block(block: Block) -> tuple[Moments, float]:
+        values, gap_terms, _ = measured = gaussian.measure(block.X, gaussian.log_normalizers, -0.5)
+        weights = block.row_weights[:, None]
+        total = np.vdot(weights, values if gap_terms is None else values + gap_terms)
+        return gaussian.moments(block.X, measured, weights, weights), float(total)
+
+    return workers.fold(of_block, blocks, add_pairs)
 
 
 @dataclass(frozen=True)
@@ -93,7 +102,8 @@ class WideGapProblem(FactorProblem):
         products[counts == 0] = np.eye(len(free))
         change = np.zeros_like(statistics.crosses)
         change[:, free] = np.linalg.solve(products, statistics.crosses[:, free, None])[..., 0]
-        noise = self._noise_from(statistics.squares - np.vecdot(change, statistics.crosses), counts)
+        squares = statistics.squares - np.vecdot(change, statistics.crosses)
+        noise = self._likeliest_noise(squares, counts)
         components, mean = params.components + change[:, :-1].T, params.mean + change[:, -1]
         if not self.form.is_plain and len(free) > count:
             # Fit the factors' own mean and covariance too, and fold them in. Where many columns

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array, divide
-from latently._core.moments import column_moments
+from latently._core.moments import Moments, column_moments
 from latently._core.roots import is_constant, is_wide, root_of
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.decomposition.factors import Factors
+from latently.decomposition.noise_prior import NoisePrior
 from latently.decomposition.profile import Profile, improved, spherical_optimum
 from latently.decomposition.spread import Spread, usable_moments, wide_spread
 from latently.inference.problem import EMProblem
@@ -31,17 +32,23 @@ class Rows:
     spread: Spread
     variances: Array  # (d,): of the observed cells, and 0 for a constant column
     gaps_a_row: float | None  # None if the summary is exact
+    count: int  # of the rows behind the summary, of which the table may be the last batch
+    moments: Moments | None = None
+
+    @classmethod
+    def summarised(cls, table: Table, moments: Moments, count: int) -> "Rows":
+        """Complete rows, of which nothing is needed but their moments."""
+        spread = Spread.of_moments(moments)
+        return cls(table, spread, spread.variances, None, count, moments)
 
     @classmethod
     def measure(cls, table: Table, workers: Workers) -> "Rows":
         """The table need not have been scanned."""
         if table.is_in_memory and is_wide(len(table), len(table.schema.names)):
-            spread = wide_spread(table)
-        else:
-            moments = usable_moments(table, workers)
-            spread = None if moments is None else Spread.of_moments(moments)
-        if spread is not None:
-            return cls(table, spread, spread.variances, None)
+            if (spread := wide_spread(table)) is not None:
+                return cls(table, spread, spread.variances, None, len(table))
+        elif (moments := usable_moments(table, workers)) is not None:
+            return cls.summarised(table, moments, len(table))
         if table.is_in_memory:  # partitions are scanned as they are read
             table.schema.scan(table.values)
         table.refuse_empty_columns()
@@ -51,7 +58,7 @@ class Rows:
         mean, variances = apart.mean[0], divide(apart.scatter, apart.weight)[0]
         variances[is_constant(mean, variances)] = 0.0
         gaps = float((1 - apart.weight / table.total_weight).sum())
-        return cls(table, _rough_spread(table, mean, variances), variances, gaps)
+        return cls(table, _rough_spread(table, mean, variances), variances, gaps, len(table))
 
 
 def _rough_spread(table: Table, mean: Array, variances: Array) -> Spread:
@@ -73,6 +80,7 @@ class Form:
     fixed: Collection[str]
     is_plain: bool  # textbook steps, with the factors as missing data, instead of exact ones
     starts_at_random: bool
+    prior: Any = None  # the setting
 
 
 class FactorProblem(EMProblem[Factors]):
@@ -80,17 +88,20 @@ class FactorProblem(EMProblem[Factors]):
 
     def __init__(self, rows: Rows, form: Form) -> None:
         self.rows, self.form = rows, form
-        self.blocks, self.n_rows = [rows.spread], len(rows.table)
+        self.blocks, self.n_rows = [rows.spread], rows.count
         self._held = {name: form.init[name] for name in form.fixed}
         variances, varies = rows.variances, rows.variances > 0
         self._scale = np.sqrt(np.where(varies, variances, 1.0))
         if form.shared_noise and varies.any():
             # The factors may take up the largest columns whole, and leave the noise to the next.
             ordered = np.sort(variances[varies])[::-1]
-            least = _LEAST_SHARED_NOISE * ordered[min(form.count, len(ordered) - 1)]
-            self.floor = np.full(len(variances), max(least, _ROUNDING * ordered[0]))
+            typical = np.full(len(variances), ordered[min(form.count, len(ordered) - 1)])
+            self.floor = np.maximum(_LEAST_SHARED_NOISE * typical, _ROUNDING * ordered[0])
         else:
+            typical = np.where(varies, variances, _CONSTANT_NOISE)
             self.floor = np.where(varies, _LEAST_UNIQUENESS * variances, _CONSTANT_NOISE)
+        self.prior = NoisePrior.of(form.prior, typical, form.shared_noise)
+        self._row_prior = self.prior.per_row(self.total_weight)
 
     @property
     def total_weight(self) -> float:
@@ -99,6 +110,9 @@ class FactorProblem(EMProblem[Factors]):
     def e_step(self, params: Factors, block: Any) -> tuple[Any, float]:
         distance = params.distances(block.root_about(params.mean)).sum()
         return block, block.weight * (params.given_complete.log_normalizer - distance / 2)
+
+    def log_prior(self, params: Factors) -> float:
+        return self.prior.log_normalizer - self.prior.loss(params.noise) / 2
 
     def m_step(self, statistics: Any, params: Factors) -> Factors:
         mean = self._held.get("mean", statistics.mean)
@@ -111,12 +125,13 @@ class FactorProblem(EMProblem[Factors]):
         return Factors(left @ right @ components, mean, noise)
 
     def _exact_step(self, root: Array, noise: Array) -> tuple[Array, Array]:
+        count, prior = self.form.count, self._row_prior
         if "noise" in self._held:
-            return Profile(root, self.form.count, noise).components, noise
+            return Profile(root, count, noise).components, noise
         if self.form.shared_noise:
-            components, variance = spherical_optimum(root, self.form.count, self.floor[0])
+            components, variance = spherical_optimum(root, count, self.floor[0], prior)
             return components, np.full(len(noise), variance)
-        best = improved(Profile(root, self.form.count, np.maximum(noise, self.floor)), self.floor)
+        best = improved(Profile(root, count, np.maximum(noise, self.floor), prior), self.floor)
         return best.components, best.noise
 
     def _plain_step(self, root: Array, mean: Array, params: Factors) -> Factors:
@@ -126,7 +141,11 @@ class FactorProblem(EMProblem[Factors]):
             components = np.linalg.solve(scores.T @ scores + covariance, scores.T @ root)
         squares = ((root - scores @ components) ** 2).sum(axis=0)
         squares += (covariance @ components * components).sum(axis=0)
-        return Factors(components, mean, self._noise_from(squares, np.ones(len(mean))))
+        counts = np.full(len(mean), self.total_weight)
+        return Factors(components, mean, self._likeliest_noise(squares * counts, counts))
+
+    def _likeliest_noise(self, squares: Array, counts: Array) -> Array:
+        return self._noise_from(squares + self.prior.squares, counts + self.prior.rows)
 
     def _noise_from(self, squares: Array, counts: Array) -> Array:
         if "noise" in self._held:
@@ -158,7 +177,7 @@ class FactorProblem(EMProblem[Factors]):
         components, shared = spherical_optimum(root / self._scale, count, _LEAST_UNIQUENESS)
         shares = np.maximum(1 - (components**2).sum(axis=0), shared / 10)
         noise = np.maximum(shares * self.rows.variances, self.floor)
-        return improved(Profile(root, count, noise), self.floor)
+        return improved(Profile(root, count, noise, self._row_prior), self.floor)
 
     def usual_starts(self) -> int:
         """Rival optima arise where a factor is weak, or is spent on a single column."""

@@ -6,7 +6,6 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.roots import principal_axes, with_fixed_signs
-from latently._core.schema import Schema
 from latently.decomposition.base import FactorModel
 from latently.decomposition.factors import Factors
 from latently.decomposition.learning import FactorProblem
@@ -23,9 +22,13 @@ class ProbabilisticPCA(SampledFactors, FactorModel):
     Parameters
     ----------
     n_components : int or "bic", optional
-        The number of factors q, or "bic" to choose it. By default, as many as the data can hold.
+        The number of factors q, or "bic" to choose it. By default, as many as the data can hold,
+        or "bic" if gaps leave too few rows for that.
     solver : {"auto", "em"}
         "em" takes textbook EM steps from a random start, instead of the closed form.
+    prior : "weak" or NormalInverseWishart, optional
+        Makes the fit MAP. A noise variance is InverseGamma(dof / 2, scale / 2), by default with a
+        `dof` of 3 and a tenth of the column's variance as `scale`. The rest has a flat prior.
     ignore : list of column names, optional
     init : dict, optional
         Parameters to start from, by name.
@@ -44,7 +47,9 @@ class ProbabilisticPCA(SampledFactors, FactorModel):
     noise_variance_ : float
     explained_variance_, explained_variance_ratio_ : ndarray of shape (q,)
         The variance along each principal axis, noise included, and its share of the total.
-    n_components_, n_parameters_, n_iter_ : int
+    moments_ : Moments or None
+        What `partial_fit` adds to. None after a `fit` to very many columns.
+    n_components_, n_samples_, n_parameters_, n_iter_ : int
     history_ : ndarray of shape (n_iter_,)
     converged_, collapsed_ : bool
 
@@ -60,7 +65,7 @@ class ProbabilisticPCA(SampledFactors, FactorModel):
 
     _shares_noise = True
 
-    def _describe(self, schema: Schema, factors: Factors, problem: FactorProblem) -> dict[str, Any]:
+    def _describe(self, factors: Factors, problem: FactorProblem) -> dict[str, Any]:
         components = factors.components
         if "components" not in problem.form.init:
             variances, directions, _ = principal_axes(components, len(components))

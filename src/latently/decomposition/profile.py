@@ -14,20 +14,27 @@ from scipy.linalg.lapack import dposv
 
 from latently._core.arrays import Array
 from latently._core.roots import column_squares, leading_rows, principal_axes
+from latently.decomposition.noise_prior import NoisePrior
 
 _LARGEST_BY_NEWTON = 160  # columns; with more, each one's noise hardly bears on another's
 _MOST_STEPS, _MOST_HALVINGS = 100, 12
 _NEAR, _ARRIVED = 0.1, 1e-14  # gains a row
 _SHRINKAGE = 1e-2  # the least that a step leaves of a noise variance
 _RIDGE = 1e-7
+_FLAT = NoisePrior()
 
 
-def spherical_optimum(root: Array, count: int, floor: float) -> tuple[Array, float]:
+def spherical_optimum(
+    root: Array, count: int, floor: float, prior: NoisePrior = _FLAT
+) -> tuple[Array, float]:
     """The likeliest components and noise variance, if all columns share that."""
     size = root.shape[1]
     variances, directions, rest = principal_axes(root, count)
-    # With as many factors as columns, the last one and the noise are one and the same.
-    noise = max(rest / (size - count) if count < size else variances[-1], floor)
+    squares, n_errors = rest + np.sum(prior.squares), size - count + np.sum(prior.rows)
+    for variance in variances[::-1]:  # a factor that is no stronger than the noise joins it
+        if variance * n_errors <= squares:
+            squares, n_errors = squares + variance, n_errors + 1
+    noise = max(squares / n_errors, floor)
     return directions * np.sqrt(np.maximum(variances - noise, 0))[:, None], noise
 
 
@@ -38,6 +45,7 @@ class Profile:
     root: Array
     count: int
     noise: Array
+    prior: NoisePrior = _FLAT  # one row's part
 
     @cached_property
     def _spectrum(self) -> tuple[Array, Array, int]:
@@ -60,9 +68,10 @@ class Profile:
 
     @cached_property
     def loss(self) -> float:
-        """Minus twice the log-likelihood of a row, but for a constant."""
+        """Minus twice the log-likelihood of a row, with its prior, but for a constant."""
         values, _, used = self._spectrum
-        return np.log(self.noise).sum() + np.log(values[:used]).sum() + used + values[used:].sum()
+        of_noise = np.log(self.noise).sum() + self.prior.loss(self.noise)
+        return of_noise + np.log(values[:used]).sum() + used + values[used:].sum()
 
     @property
     def components(self) -> Array:
@@ -83,12 +92,13 @@ class Profile:
         values, turned, used = self._spectrum
         head, tail = turned[:used] / np.sqrt(values[:used, None]), turned[used:]
         left_over = np.maximum(1 - column_squares(head), 1e-12)
-        gradient = left_over - column_squares(tail)
+        pull = self.prior.rows - self.prior.squares / self.noise
+        gradient, scale = left_over - column_squares(tail) + pull, left_over**2 + self.prior.rows
         least = np.maximum(floor / self.noise, _SHRINKAGE) - 1
-        alone = np.maximum(-gradient / left_over**2, least)
+        alone = np.maximum(-gradient / scale, least)
         if self._is_narrow and -gradient @ alone > _ARRIVED:
             for curvature in self._curvatures(head, tail, is_near=-gradient @ alone < _NEAR):
-                step = _bounded_step(curvature, gradient, left_over, least)
+                step = _bounded_step(curvature, gradient, np.sqrt(scale), least)
                 if step is not None and gradient @ step < 0:
                     yield step, gradient @ step
         yield alone, gradient @ alone
@@ -96,13 +106,15 @@ class Profile:
     def _curvatures(self, head: Array, tail: Array, is_near: bool) -> Iterator[Array]:
         """The Hessian, and its expectation, which is safer from afar."""
         values, _, used = self._spectrum
-        rest = np.eye(head.shape[1]) - head.T @ head
+        identity = np.eye(head.shape[1])
+        rest = identity - head.T @ head
         if is_near:
             gaps = np.maximum(values[:used, None] - values[used:], 1e-10)
             pairs = (head[:, None] * tail).reshape(-1, head.shape[1])
             mixing = (pairs.T * (2 * (1 - values[used:]) / gaps).ravel()) @ pairs
-            yield rest * (2 * tail.T @ tail - rest) + mixing
-        yield rest * rest
+            of_prior = np.diag(2 * self.prior.squares / self.noise - self.prior.rows)
+            yield rest * (2 * tail.T @ tail - rest) + mixing + of_prior
+        yield rest * rest + self.prior.rows * identity
 
 
 def improved(profile: Profile, floor: Array) -> Profile:
@@ -122,7 +134,7 @@ def _descend(profile: Profile, floor: Array) -> Profile | None:
             if -slope * length < _ARRIVED * len(step):
                 return None
             noise = np.maximum(profile.noise * (1 + length * step), floor)
-            trial = Profile(profile.root, profile.count, noise)
+            trial = Profile(profile.root, profile.count, noise, profile.prior)
             if trial.loss < profile.loss + 0.1 * length * slope:
                 return trial
     return None
