@@ -13,13 +13,14 @@ from latently._core.arrays import Array, generator
 from latently._core.checks import not_negative, whole_number
 from latently._core.columns import DATE_PROBLEM, Columns
 from latently._core.errors import ColumnError, ConvergenceWarning
+from latently._core.partitioned.partitions import is_partitioned
 from latently._core.progress import progress
 from latently._core.schema import Schema
 from latently._core.supervised import SupervisedEstimator
 from latently._core.table import Table
 from latently._core.text import text_table
 from latently.gp.ascent import Summit
-from latently.gp.inputs import DatedColumns, Features
+from latently.gp.inputs import DatedColumns, DatedPartitions, Features
 from latently.gp.kernels import Elementary, Kernel, Matern, Radial
 from latently.gp.kernels.columnwise import spreads
 from latently.gp.search import Search
@@ -37,6 +38,7 @@ class GaussianProcess(SupervisedEstimator):
     n_init: Any
     max_iter: int
     tol: float
+    ignore: Any
     handle_unknown: str
     random_state: Any
     n_jobs: int | None
@@ -61,7 +63,14 @@ class GaussianProcess(SupervisedEstimator):
     def _columns(self, X: Any) -> DatedColumns:
         if isinstance(X, DatedColumns):
             return X
+        if self._fits_partitions and is_partitioned(X):
+            return DatedPartitions(X, self.ignore)
         return DatedColumns(X, may_be_on_device=self._runs_on_devices)
+
+    def _read(self, schema: Schema, columns: Columns, *args: Any, **options: Any) -> Table:
+        """A partition comes as plain columns, which would refuse its dates."""
+        columns = columns if isinstance(columns, DatedColumns) else self._columns(columns.data)
+        return super()._read(schema, columns, *args, **options)
 
     def _learn_schema(self, columns: Columns, names: Sequence[Hashable]) -> Schema:
         try:
@@ -75,17 +84,21 @@ class GaussianProcess(SupervisedEstimator):
     def _read_new(self, X: Any, *, scan: bool = True) -> Table:
         columns = self._columns(X)
         table = super()._read_new(columns, scan=scan)
-        if columns.dates:
-            for name, source in zip(
-                self._schema.names, self._schema.locate(columns, "the model"), strict=True
-            ):
-                if source in columns.dates and name not in self.date_columns_:
-                    raise ColumnError(name, "holds dates, but the fit saw numbers there")
+        self._refuse_new_dates(columns)
         return table
+
+    def _refuse_new_dates(self, columns: DatedColumns) -> None:
+        if not columns.dates:
+            return
+        sources = self._schema.locate(columns, "the model")
+        for name, source in zip(self._schema.names, sources, strict=True):
+            if source in columns.dates and name not in self.date_columns_:
+                raise ColumnError(name, "holds dates, but the fit saw numbers there")
 
     def _scan(self, table: Table) -> None:
         """A missing label is allowed if unseen ones are."""
-        if self.handle_unknown == "missing" and (labelled := table.schema.categories):
+        labelled = table.schema.categories
+        if self.handle_unknown == "missing" and labelled and table.is_in_memory:
             is_number = np.array([name not in labelled for name in table.schema.names])
             table = replace(table, values=np.where(is_number, table.values, 0.0))
         super()._scan(table)
@@ -118,7 +131,7 @@ class GaussianProcess(SupervisedEstimator):
             yield Search(prospect, n_init, *limits, report)
 
     def _describe(
-        self, space: Space, summit: Summit, features: Features, X: Array, dates: list[Hashable]
+        self, space: Space, summit: Summit, features: Features, X: Array, dates: Sequence[Any]
     ) -> dict[str, Any]:
         """The fitted attributes that come from the kernel."""
         if not summit.converged:

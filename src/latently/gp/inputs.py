@@ -13,6 +13,8 @@ from latently._core.columns import Columns, find_columns
 from latently._core.design import Design
 from latently._core.devices import as_float64, beside
 from latently._core.errors import listing
+from latently._core.partitioned.partitions import Partitions
+from latently._core.partitioned.survey import PartitionedColumns
 from latently._core.schema import Schema
 from latently._core.table import Table
 
@@ -45,16 +47,14 @@ class Features(Design):
 class DatedColumns(Columns):
     """Columns in which dates are days since 1970, in UTC, and durations are days."""
 
-    def __init__(self, data: Any, *, may_be_on_device: bool = False) -> None:
-        super().__init__(data, may_be_on_device=may_be_on_device)
-        self.dates: list[Hashable] = []  # those among the columns read so far
+    dates: tuple[Hashable, ...] = ()  # those among the columns read so far
 
     def __getitem__(self, name: Any) -> Any:
         if (times := self._times(name)) is None:
             return super().__getitem__(name)
         if times.dtype.kind == "m":
             return times / _DAY
-        self.dates += [name] * (name not in self.dates)
+        self.dates += (name,) * (name not in self.dates)
         return (times - _EPOCH) / _DAY
 
     def _times(self, name: Any) -> Array | None:
@@ -69,6 +69,16 @@ class DatedColumns(Columns):
             return series.to_native().dt.start_time.to_numpy()  # periods, such as months
         may_hold_times = series.dtype.is_temporal() or series.dtype == nw.Object
         return _as_times(series.to_numpy()) if may_hold_times else None
+
+
+class DatedPartitions(DatedColumns, PartitionedColumns):
+    """The same for `Chunks` and Dask collections, whose first row shows which columns are dates."""
+
+    pieces: Partitions[dict[str, Any]]  # from which the latest table was read
+
+    def with_values(self, **by_row: Any) -> tuple[Partitions[dict[str, Any]], list[int]]:
+        self.pieces, lengths = super().with_values(**by_row)
+        return self.pieces, lengths
 
 
 def as_dates(days: Array) -> Array:

@@ -45,7 +45,7 @@ class Predictor(GaussianProcess, Regressor):
     noise_variance: Any
     mean: Any
 
-    _runs_on_devices = True
+    _runs_on_devices = _fits_partitions = True
 
     noise_variance_: Any
     mean_: Any

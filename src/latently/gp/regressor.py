@@ -10,9 +10,10 @@ from latently._core.arrays import Array, Seed
 from latently._core.checks import whole_number
 from latently._core.devices import to_host
 from latently._core.schema import Schema
+from latently._core.table import Table
 from latently.gp.fitting import Fitting, posterior
 from latently.gp.inducing import InducingPosterior, Reader
-from latently.gp.inputs import Features
+from latently.gp.inputs import DatedColumns, Features
 from latently.gp.kernels import Kernel
 from latently.gp.prediction import Predictor, place_of, site_of
 from latently.gp.space import Space
@@ -22,8 +23,8 @@ from latently.gp.training import (
     check_noise,
     choose_solver,
     constant_mean,
-    less,
-    mean_function,
+    less_mean,
+    refuse_partitions,
     refuse_too_many_rows,
     with_noise,
 )
@@ -144,8 +145,8 @@ class GaussianProcessRegressor(Predictor):
         points = self._given_points(features) if solver == "inducing" else None
         noise = check_noise(self.noise_variance, len(table), solver)
         mean = constant_mean(self.mean, n_outputs)
-        means = mean_function(self.mean, columns, n_outputs)
-        table, rng = with_noise(less(table, means), noise, solver), self._fitting_rng()
+        table, means = less_mean(table, self.mean, columns)
+        table, rng = with_noise(table, noise, solver), self._fitting_rng()
         fitting = Fitting(
             table, features, kernel, self.optimize, noise, mean, solver, rng, self.n_jobs
         )
@@ -165,8 +166,8 @@ class GaussianProcessRegressor(Predictor):
         rows, which is needed if the fit had one a row.
         """
         self._require_fit()
-        columns, n_outputs = self._columns(X), len(self.output_scales_)
-        table, _ = self._read_batch(columns, y)
+        columns = self._columns(X)
+        table, means = self._read_more(columns, y)
         state = {name: value for name, value in vars(self).items() if name.endswith("_")}
         noise = check_noise(noise_variance, len(table), self.solver_)
         if (noise is None) == bool(np.ndim(self.noise_variance_)):
@@ -174,8 +175,7 @@ class GaussianProcessRegressor(Predictor):
         if noise is not None:
             noise = np.full(len(table), noise)
             state["noise_variance_"] = np.concatenate([self.noise_variance_, noise])
-        means = mean_function(self.mean, columns, n_outputs)
-        table = with_noise(less(table, means), noise, self.solver_)
+        table = with_noise(table, noise, self.solver_)
         like = site_of(columns)
         known = self._posterior(like)
         state["n_rows_"] += len(table)
@@ -209,9 +209,7 @@ class GaussianProcessRegressor(Predictor):
         if theta is None and not eval_gradient and X is None:
             return self.log_evidence_
         if X is not None:
-            columns = self._columns(X)
-            table = self._read_batch(columns, y)[0]
-            table = less(table, mean_function(self.mean, columns, len(self.output_scales_)))
+            table, _ = self._read_more(self._columns(X), y)
             noise = check_noise(self.noise_variance_, len(table), self.solver_)
             training = Training(
                 with_noise(table, noise, self.solver_), self._reader, self.solver_, self.n_jobs
@@ -245,6 +243,13 @@ class GaussianProcessRegressor(Predictor):
     @property
     def _reader(self) -> Reader:
         return Reader(self._features, self.target_offset_, self.output_scales_, self.fits_mean_)
+
+    def _read_more(self, columns: DatedColumns, y: Any) -> tuple[Table, Array | None]:
+        """Rows like the fit's, with their targets less any mean function, and its values."""
+        refuse_partitions(columns, self.solver_)
+        table, _ = self._read_batch(columns, y)
+        self._refuse_new_dates(columns)
+        return less_mean(table, self.mean, columns)
 
     def _given_points(self, features: Features) -> Array | int:
         setting = _INDUCING_POINTS if self.inducing_points is None else self.inducing_points

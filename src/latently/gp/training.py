@@ -1,5 +1,6 @@
 """A regression's rows as each solver needs them, and the checks of the settings that shape them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,9 +11,11 @@ from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory, one_of
 from latently._core.columns import Columns
 from latently._core.devices import is_on_device, namespace, to_host
+from latently._core.partitioned.table import PartitionedTable
 from latently._core.table import Block, Table
 from latently.gp.dense import dense_evidence
 from latently.gp.inducing import Reader, inducing_evidence
+from latently.gp.inputs import DatedPartitions
 from latently.gp.kernels import Kernel
 from latently.gp.markov import Line, is_markov, markov_evidence
 from latently.gp.solver import Objective, Rows
@@ -54,10 +57,10 @@ def all_rows(table: Table) -> Block:
 
 def pool(table: Table, solver: str, rng: np.random.Generator) -> tuple[Block, Array]:
     """The rows on the host from which a fit takes its starts, and their places."""
-    if solver == "inducing" and len(table) > _MOST_POOLED_ROWS:
-        places = np.sort(rng.choice(len(table), _MOST_POOLED_ROWS, replace=False))
-        return table.take(places).as_block(), places
-    return table.as_block(), np.arange(len(table))
+    places = np.arange(min(len(table), _MOST_POOLED_ROWS) if solver == "inducing" else len(table))
+    if len(places) < len(table):
+        places = np.sort(rng.choice(len(table), len(places), replace=False))
+    return (table.take(places) if solver == "inducing" else table).as_block(), places
 
 
 def choose_solver(solver: str, inducing_points: Any, kernel: Kernel, width: int, X: Columns) -> str:
@@ -67,6 +70,7 @@ def choose_solver(solver: str, inducing_points: Any, kernel: Kernel, width: int,
         solver = "dense" if inducing_points is None else "inducing"
     if solver != "inducing" and inducing_points is not None:
         raise ValueError(f"inducing_points has no use with solver={solver!r}.")
+    refuse_partitions(X, solver)
     is_on_a_line = width == 1 and is_markov(kernel)
     if solver == "state_space" and not is_on_a_line:
         raise ValueError(
@@ -86,6 +90,15 @@ def refuse_too_many_rows(n_rows: int, is_on_a_line: bool = False) -> None:
     if is_on_a_line:
         advice = f'solver="state_space" is exact here, and linear in the rows; {advice}'
     fits_in_memory(2 * n_rows**2, f"An exact Gaussian process on {n_rows:,} rows", advice)
+
+
+def refuse_partitions(X: Columns, solver: str) -> None:
+    """Only the inducing solver can do with sums over the rows."""
+    if isinstance(X, DatedPartitions) and solver != "inducing":
+        raise TypeError(
+            f"solver={solver!r} needs all the rows in memory, and cannot take Chunks or a Dask "
+            'collection. solver="inducing" can, and approximates it.'
+        )
 
 
 def refuse_device(X: Any) -> None:
@@ -114,7 +127,10 @@ def check_noise(setting: Any, n_rows: int, solver: str) -> float | Array | None:
 
 def with_noise(table: Table, noise: Any, solver: str) -> Table:
     """The inducing solver meets noise by row in its blocks, as their weights."""
-    return replace(table, weights=1 / noise) if solver == "inducing" and np.ndim(noise) else table
+    if solver != "inducing" or not np.ndim(noise):
+        return table
+    precisions = [1 / noise[rows] for rows in table.part_rows]
+    return _changed(table, lambda part, own: replace(part, weights=own), precisions)
 
 
 def constant_mean(setting: Any, n_outputs: int) -> Array | None:
@@ -146,6 +162,24 @@ def mean_function(setting: Any, X: Columns, n_outputs: int) -> Array | None:
     return np.full((X.n_rows, n_outputs), values[:, None] if values.ndim == 1 else values)
 
 
-def less(table: Table, means: Array | None) -> Table:
-    """The table with a mean function's values taken from its targets."""
-    return table if means is None else replace(table, targets=table.targets - means)
+def less_mean(table: Table, setting: Any, X: Columns) -> tuple[Table, Array | None]:
+    """The table with any mean function taken from its targets, and in memory, its values."""
+    if not callable(setting):
+        return table, None
+
+    def lessened(part: Table, piece: dict[str, Any]) -> Table:
+        return less_mean(part, setting, Columns(piece["X"]))[0]
+
+    if isinstance(X, DatedPartitions):
+        return _changed(table, lessened, X.pieces), None
+    assert table.targets is not None
+    means = mean_function(setting, X, table.targets.shape[1])
+    return replace(table, targets=table.targets - means), means
+
+
+def _changed(table: Table, change: Callable[[Table, Any], Table], each: Any) -> Table:
+    """`Table.changed`, where every part has an argument of its own."""
+    if not isinstance(table, PartitionedTable):
+        return change(table, *each)
+    parts = table.parts.map(change, each).keep(8 * len(table) * len(table.schema.names))
+    return PartitionedTable.of(table.schema, parts)
