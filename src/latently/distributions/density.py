@@ -18,6 +18,7 @@ from latently.distributions.components import ComponentModel, check_family
 from latently.distributions.mixing import Mixing
 from latently.distributions.mixing_em import MixtureProblem
 from latently.distributions.priors import Dirichlet
+from latently.distributions.summary import describe_components
 from latently.inference.domains import off_edges
 
 
@@ -86,6 +87,12 @@ class DensityModel(ComponentModel, RowScores):
         return containers.imputed(
             self._schema, columns, gaps, values, spreads if return_std else None
         )
+
+    def summary(self) -> str:
+        """A readable table of each column's mean ± standard deviation, or its labels' shares."""
+        mixing, mixed = self._current()
+        heading = [type(self).__name__]
+        return describe_components(mixing.family, mixed.components, self._schema, heading, {})
 
     def _weighed_rows(self, X: Any, sample_weight: Any) -> tuple[Array, Array | None]:
         table = self._read_new(self._columns(X), sample_weight)

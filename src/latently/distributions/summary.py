@@ -1,14 +1,18 @@
 """K components of a family, described column by column."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.schema import Schema
 from latently._core.text import text_table, with_spread
-from latently.distributions.family import Family
+
+if TYPE_CHECKING:
+    from latently.distributions.family import Family
 
 _MOST_LABELS = 8
 

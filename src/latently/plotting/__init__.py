@@ -12,6 +12,8 @@ _PAINTERS = {
     "HiddenMarkovModel": ("markov", "plot_hidden"),
     "MarkovChain": ("markov", "plot_chain"),
     "Mixture": ("clusters", "plot_mixture"),
+    "Family": ("clusters", "plot_mixture"),
+    "_Basis": ("basis", "plot_basis"),
     "KMeans": ("clusters", "plot_kmeans"),
     "BayesianNetwork": ("network", "plot_network"),
     "StateSpaceModel": ("series", "plot_state_space"),

@@ -10,10 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from latently._core.arrays import Array
+from latently._core.checks import one_of
 from latently._core.columns import Columns, find_columns, is_whole
 from latently._core.schema import Schema
 from latently._core.table import Table
 from latently.distributions.automatic import groups_of
+from latently.distributions.density import DensityModel
 from latently.distributions.gaussian.family import Gaussian
 from latently.distributions.summary import moments_by_column
 from latently.mixture.kmeans import KMeans
@@ -38,9 +40,22 @@ class _Points:
 
 
 def plot_mixture(
-    model: Mixture, X: Any, ax: Axes, columns: Sequence[Hashable] | None = None
+    model: Any, X: Any, ax: Axes, columns: Sequence[Hashable] | None = None, **options: Any
 ) -> None:
-    """Draw the rows by cluster, with what the family can show of each component."""
+    """Draw a mixture or a family over its rows or, with `kind="steps"`, a mixture's EM."""
+    kinds = ("clusters", "steps") if isinstance(model, Mixture) else ("clusters",)
+    if one_of("kind", options.pop("kind", "clusters"), kinds) == "steps":
+        from latently.plotting.em_steps import plot_steps
+
+        plot_steps(model, X, ax, columns=columns, **options)
+    else:
+        plot_clusters(model, X, ax, columns, **options)
+
+
+def plot_clusters(
+    model: DensityModel, X: Any, ax: Axes, columns: Sequence[Hashable] | None = None
+) -> list[Hashable] | None:
+    """Draw the rows by cluster, with each component's shape. Returns the columns on the axes."""
     table, (mixing, mixed) = model._read_new(Columns(X)), model._current()
     values, shares, gaps = [], [], []
     for block in _thinned(table).blocks():
@@ -49,7 +64,9 @@ def plot_mixture(
         values.append(block.X.copy())
         if gaps[-1].any():
             values[-1][gaps[-1]] = mixing.family.fill_gaps(mixed.components, block.X, shares[-1])[0]
-    legend = _legend(model.component_labels_, mixed.weights)
+    legend = (
+        _legend(model.component_labels_, mixed.weights) if isinstance(model, Mixture) else ["fit"]
+    )
     clusters = np.vstack(shares).argmax(axis=1)
     points = _Points(table.schema, np.vstack(values), np.vstack(gaps), clusters, legend)
     places = _choose_places(points, columns)
@@ -59,6 +76,7 @@ def plot_mixture(
         _draw_densities(model, points, places[0], ax)
     else:
         _draw_scatter(points, places, ax, _draw_ellipses(model, places, ax))
+    return [table.schema.names[place] for place in places] or None
 
 
 def plot_kmeans(model: KMeans, X: Any, ax: Axes, columns: Sequence[Hashable] | None = None) -> None:
@@ -124,7 +142,7 @@ def _draw_scatter(
     finish(ax, entries + extras)
 
 
-def _draw_ellipses(model: Mixture, places: list[int], ax: Axes) -> list[tuple[Artist, str]]:
+def _draw_ellipses(model: DensityModel, places: list[int], ax: Axes) -> list[tuple[Artist, str]]:
     """Outline each component, if the two columns are jointly Gaussian."""
     mixing, mixed = model._current()
     for part, params in groups_of(mixing.family, mixed.components, model._schema):
@@ -139,7 +157,7 @@ def _draw_ellipses(model: Mixture, places: list[int], ax: Axes) -> list[tuple[Ar
     return []
 
 
-def _draw_densities(model: Mixture, points: _Points, place: int, ax: Axes) -> None:
+def _draw_densities(model: DensityModel, points: _Points, place: int, ax: Axes) -> None:
     mixing, mixed = model._current()
     seen = points.values[~points.gaps[:, place], place]
     is_counts = is_whole(
@@ -167,13 +185,14 @@ def _draw_densities(model: Mixture, points: _Points, place: int, ax: Axes) -> No
         (ax.plot(grid, curve, color=colour(k), marker=marker(k), markevery=0.08, ms=4)[0], label)
         for k, (curve, label) in enumerate(zip(curves.T, points.legend, strict=True))
     ]
-    entries.append((ax.plot(grid, curves.sum(axis=1), "k--", lw=1)[0], "mixture"))
+    if len(entries) > 1:
+        entries.append((ax.plot(grid, curves.sum(axis=1), "k--", lw=1)[0], "mixture"))
     ax.set(xlabel=title_of(points.schema, points.schema.names[place]), ylabel="density")
     ax.set_ylim(0, min(ax.get_ylim()[1], 3 * tallest))
     finish(ax, entries)
 
 
-def _draw_labels(model: Mixture, points: _Points, ax: Axes) -> None:
+def _draw_labels(model: DensityModel, points: _Points, ax: Axes) -> None:
     mixing, mixed = model._current()
     schema, titles, shares = points.schema, [], []
     for name, (probs, _) in moments_by_column(mixing.family, mixed.components, schema).items():

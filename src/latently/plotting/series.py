@@ -15,7 +15,7 @@ from latently._core.checks import whole_number
 from latently._core.columns import find_columns
 from latently._core.errors import listing
 from latently._core.sequences import Arrangement
-from latently.plotting.style import colour, finish, short, title_of
+from latently.plotting.style import colour, finish, panels, short, title_of
 from latently.statespace.estimator import StateEstimator
 from latently.statespace.results import spreads
 from latently.statespace.structural import StructuralTimeSeries
@@ -38,11 +38,11 @@ def plot_state_space(
     """
     view, schema = _View(model, X, **options), model._schema
     names = find_columns(columns, schema.names, "columns") or schema.names[:_MOST_COLUMNS]
-    panels = _stacked(ax, len(names))
-    for panel, name in zip(panels, names, strict=True):
+    rows = panels(ax, len(names), share_x=True)
+    for panel, name in zip(rows, names, strict=True):
         view.draw(panel, schema.names.index(name))
         panel.set_ylabel(title_of(schema, name))
-    view.label(panels, [])
+    view.label(rows, [])
     if columns is None and len(names) < len(schema.names):
         ax.set_title(f"the first {len(names)} of {len(schema.names):,} columns", loc="right")
 
@@ -53,18 +53,18 @@ def plot_structural(
     """The same for a structural model, with its level. `parts` adds a panel for each other part."""
     view, readouts = _View(model, X, **options), model._structure.readouts
     others = [name for name in readouts if name != "level"]
-    panels = _stacked(ax, 1 + parts * len(others))
-    view.draw(panels[0], 0)
-    panels[0].set_ylabel(title_of(model._schema, model._schema.names[0]))
+    rows = panels(ax, 1 + parts * len(others), share_x=True)
+    view.draw(rows[0], 0)
+    rows[0].set_ylabel(title_of(model._schema, model._schema.names[0]))
     entries: list[tuple[Artist, str]] = []
     if any(name.startswith("seasonal") for name in others):
         level = view.mean @ readouts["level"]
-        entries.append((panels[0].plot(view.times, level, color=colour(2), lw=1.2)[0], "level"))
-    for panel, name in zip(panels[1:], others, strict=False):
+        entries.append((rows[0].plot(view.times, level, color=colour(2), lw=1.2)[0], "level"))
+    for panel, name in zip(rows[1:], others, strict=False):
         row = readouts[name]
         _draw_band(panel, view.times, view.mean @ row, np.sqrt(abs(view.cov @ row @ row)), 0)
         panel.set_ylabel(name)
-    view.label(panels, entries)
+    view.label(rows, entries)
 
 
 class _View:
@@ -140,18 +140,6 @@ def _choose(arrangement: Arrangement, sequence: Any) -> tuple[int, str]:
         raise ValueError(f"There is no sequence {sequence!r}. The sequences are {listing(ids)}.")
     place = 0 if sequence is None else ids.index(sequence)
     return place, f"sequence {short(ids[place])}, one of {len(ids):,}" if len(ids) > 1 else ""
-
-
-def _stacked(ax: Axes, count: int) -> list[Axes]:
-    """Panels that share the axes' place and their time. The axes themselves become the first."""
-    place, figure = ax.get_subplotspec(), ax.get_figure()
-    if count == 1:
-        return [ax]
-    if place is None or figure is None:
-        raise ValueError("Several panels need axes from a grid, as subplots gives. Draw one.")
-    grid = place.subgridspec(count, 1)
-    ax.set_subplotspec(grid[0])
-    return [ax, *(figure.add_subplot(grid[row], sharex=ax) for row in range(1, count))]
 
 
 def _draw_band(ax: Axes, times: Any, mean: Array, std: Array, hue: int) -> None:

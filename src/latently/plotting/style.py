@@ -48,6 +48,20 @@ def strip_below(ax: Axes) -> Axes:
     return ax.figure.add_subplot(grid[1], sharex=ax)
 
 
+def panels(
+    ax: Axes, count: int, n_across: int = 1, *, heights: Any = None, share_x: bool = False
+) -> list[Axes]:
+    """A grid of axes in the room of these, which become its first."""
+    if count == 1:
+        return [ax]
+    if (place := ax.get_subplotspec()) is None:
+        raise ValueError("Several panels need axes from a grid, as subplots gives. Draw one.")
+    grid = place.subgridspec(-(-count // n_across), min(count, n_across), height_ratios=heights)
+    ax.set_subplotspec(grid[0])
+    shared = ax if share_x else None
+    return [ax, *(ax.figure.add_subplot(grid[at], sharex=shared) for at in range(1, count))]
+
+
 def finish(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
     """Put the legend beside the axes, where it hides no data."""
     ax.spines[["top", "right"]].set_visible(False)

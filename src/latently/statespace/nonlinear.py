@@ -10,6 +10,7 @@ from latently._core.checks import fits_in_memory, not_negative, one_of, whole_nu
 from latently._core.errors import listing
 from latently._core.schema import Schema
 from latently._core.sequences import Arrangement
+from latently._core.text import text_table
 from latently.inference.domains import decode, encode
 from latently.inference.em import MAX_ITER
 from latently.inference.kalman.passes import FILTERED, SCORES, SMOOTHED, Moments, Series
@@ -166,6 +167,17 @@ class NonlinearStateSpaceModel(StateEstimator):
             steps.table.schema, noises_at(best.point), best.diagnostics | remembered | count
         )
         return self
+
+    def summary(self) -> str:
+        """A readable table of the noise in each output and in each state."""
+        noises = self.parameters_
+        titles = [*map(self._schema.title, self._schema.names)]
+        titles += [f"state {index}" for index in range(self._n_states)]
+        sizes = np.append(
+            *(spreads(noises[name]) for name in ("observation_cov", "transition_cov"))
+        )
+        rows = ([title, f"{size:.4g}"] for title, size in zip(titles, sizes, strict=True))
+        return text_table([["", "noise sd"], *rows])
 
     @classmethod
     def from_params(
