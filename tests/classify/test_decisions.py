@@ -1,5 +1,7 @@
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import sklearn.linear_model
 from numpy.testing import assert_allclose, assert_array_equal
@@ -82,3 +84,21 @@ def test_regressors_and_forecasts_have_best_points():
     forecast = chain.forecast([1, 3], 1)
     assert_allclose(lt.best_point(forecast), [[6.8]])
     assert_allclose(lt.best_point(forecast, loss="absolute"), [[2]])
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_frame_of_probabilities_names_its_classes(frame):
+    chances = frame({"well": [0.9, 0.99], "ill": [0.1, 0.01]})
+    loss = {"ill": {"well": 20}, "well": {"ill": 1}}
+    assert lt.decide(chances, loss=loss).actions.tolist() == ["ill", "well"]
+
+
+def test_a_frame_of_losses_needs_every_class():
+    with pytest.raises(ValueError, match="a row for each"):
+        lt.decide([[0.5, 0.5]], loss=pd.DataFrame([[1, 0]], index=[1]))
+
+
+def test_chunks_are_refused_by_name():
+    model = lt.LinearDiscriminantAnalysis("eigen").fit([[0], [1], [3], [4]], [0, 0, 1, 1])
+    with pytest.raises(TypeError, match="one chunk at a time"):
+        lt.decide(model, lt.Chunks(np.zeros((3, 1))))

@@ -283,3 +283,10 @@ def test_gaps_in_few_rows_do_not_draw_em_to_a_singular_covariance(kind, n_rows):
     units = np.logspace(-5, 5, 30)
     rescaled = kind(max_iter=100).fit(X[:n_rows] * units, y[:n_rows])
     assert_allclose(rescaled.predict_proba(X * units), model.predict_proba(X), atol=1e-4)
+
+
+@both_models
+def test_small_weights_do_not_pass_for_few_rows(kind):
+    X, y = classes(missing=0.1)
+    light = kind().fit(X, y, sample_weight=np.full(len(X), 0.02))
+    assert_allclose(light.covariance_, kind().fit(X, y).covariance_, atol=1e-6)

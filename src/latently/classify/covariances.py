@@ -41,7 +41,7 @@ class Shrinkage:
 
     amount: Any  # None, "auto", or the share of a multiple of the identity
     of_identity: float = 0.0
-    has_gaps: bool = False  # filled cells add to the rank, which then hides a lack of rows
+    goes_by_count: bool = False  # of rows, since filled gaps add to the rank and hide their lack
     always: Collection[int] = ()  # classes to shrink even if they do not look singular
 
     def dense(self, moments: Moments) -> tuple[Array, Array]:
@@ -56,15 +56,15 @@ class Shrinkage:
             return np.einsum("k,kij->ij", shares, covariances) / outer
 
         rank = _rank(average())
-        goes_by_count = self.has_gaps and moments.weight.sum() > 1.5  # else they are shares
-        has_few_rows = max(0 if goes_by_count else rank, freedom.sum()) < np.count_nonzero(pooled)
+        n_known = max(0 if self.goes_by_count else rank, freedom.sum())
+        has_few_rows = n_known < np.count_nonzero(pooled)
         if self.amount == "auto" or (self.amount is None and has_few_rows):
             for k, covariance in enumerate(covariances):
                 amounts[k] = _shrink(covariance, freedom[k], pooled)
             rank = _rank(average())
         flat = np.linalg.eigh(average())[1][:, : size - rank] if rank < size else None
         for k, covariance in enumerate(covariances):
-            is_short = k in self.always or (goes_by_count and freedom[k] < rank)
+            is_short = k in self.always or (self.goes_by_count and freedom[k] < rank)
             if len(shares) > 1 and (
                 (is_short and not (amounts[k] or self.of_identity))
                 or _rank(_correlation(covariance), _FLAT / 100) < rank

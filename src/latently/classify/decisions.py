@@ -13,9 +13,13 @@ from latently._core.checks import one_of
 from latently._core.devices import to_host
 from latently._core.errors import listing
 from latently._core.forecast import Forecast
+from latently._core.partitioned.stream import Chunks
 from latently._core.schema import label_array
 from latently._core.table import read_weights
 from latently.inference import domains
+
+_LABELS_OF_MODELS = ("classes_", "component_labels_")
+_LABELS_OF_FRAMES = ("column_names", "columns")
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,8 @@ def decide(
     reject_cost : float, optional
         The loss of declining to act. A row is rejected if every action is expected to lose more.
     classes : list, optional
-        The labels of the probabilities' columns. By default the model's, or else 0, 1, ....
+        The labels of the probabilities' columns. By default the model's, a frame's column names,
+        or else 0, 1, ....
 
     Examples
     --------
@@ -77,7 +82,9 @@ def decide(
     probabilities = _probabilities(model, X)
     count = probabilities.shape[1]
     if classes is None:
-        classes = getattr(model, "classes_", getattr(model, "component_labels_", range(count)))
+        names = _LABELS_OF_MODELS if hasattr(model, "predict_proba") else _LABELS_OF_FRAMES
+        named = (getattr(model, name) for name in names if hasattr(model, name))
+        classes = next(named, range(count))
     labels = classes.tolist() if isinstance(classes, np.ndarray) else list(classes)
     if len(labels) != count:
         raise ValueError(f"classes has {len(labels)} labels for {count} columns of probabilities.")
@@ -95,6 +102,8 @@ def decide(
 
 
 def _probabilities(model: Any, X: Any) -> Array:
+    if isinstance(model, Chunks) or isinstance(X, Chunks):
+        raise TypeError("decide needs its rows in memory. Call it on one chunk at a time.")
     if hasattr(model, "predict_proba"):
         if X is None:
             raise ValueError("decide needs the rows X to go with a classifier.")
@@ -115,6 +124,8 @@ def _loss_matrix(loss: Any, classes: list[Any]) -> tuple[Array, Array]:
         return 1 - np.eye(len(classes)), label_array(classes)
     if hasattr(loss, "to_dict") and hasattr(loss, "index"):
         loss = loss.to_dict("index")
+        if set(loss) < set(classes):
+            raise ValueError(f"A frame of losses needs a row for each of {listing(classes)}.")
     if isinstance(loss, Mapping):
         if unknown := [label for label in loss if label not in classes]:
             raise ValueError(

@@ -24,7 +24,8 @@ class ShrunkProblem(LabelledProblem):
         self, mixing: Mixing, table: Table, shrinkage: Shrinkage, workers: Workers
     ) -> None:
         super().__init__(mixing, table, {}, (), {})
-        self.shrinkage, count = replace(shrinkage, has_gaps=True), mixing.n_components
+        are_counts = table.total_weight >= len(table)  # smaller weights are shares
+        self.shrinkage, count = replace(shrinkage, goes_by_count=are_counts), mixing.n_components
 
         def of_block(block: Block) -> Moments:
             return column_moments(block.X, memberships(block, count))

@@ -81,6 +81,7 @@ class LinearDiscriminantAnalysis(
 
     def __init__(
         self,
+        solver: str = "svd",
         *,
         n_components: int | None = None,
         shrinkage: float | Literal["auto"] | None = None,
@@ -90,7 +91,6 @@ class LinearDiscriminantAnalysis(
         tol: float | None = None,
         n_jobs: int | None = None,
         verbose: bool = False,
-        solver: str = "svd",
         store_covariance: bool = False,
     ) -> None:
         self.n_components = n_components
