@@ -6,6 +6,7 @@ import numpy as np
 
 from latently._core import simd
 from latently._core.arrays import Array
+from latently._core.cells import read_only
 from latently._core.devices import beside, namespace
 from latently._core.jit import compiled
 
@@ -48,9 +49,8 @@ def product(rows: Any, matrix: Array) -> Any:
     is_large = isinstance(rows, np.ndarray) and rows.size >= _WORTH_COMPILING
     if not (is_large and rows.flags.c_contiguous and 1 < count <= min(16, size // 4)):
         return rows @ beside(rows, matrix)
-    out, x = np.empty((count, len(rows)), rows.dtype), rows.view()
-    x.flags.writeable = False  # one compiled version serves read-only data too
-    _multiply(x, np.array(matrix.T, rows.dtype, order="C"), out)
+    out = np.empty((count, len(rows)), rows.dtype)
+    _multiply(read_only(rows), np.array(matrix.T, rows.dtype, order="C"), out)
     return out.T
 
 

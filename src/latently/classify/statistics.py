@@ -6,6 +6,7 @@ Pooled moments have one scatter matrix, (1, d, d), so that many classes cost no 
 import numpy as np
 
 from latently._core.arrays import Array, divide
+from latently._core.cells import read_only
 from latently._core.checks import fits_in_memory
 from latently._core.design import Design
 from latently._core.jit import compiled
@@ -50,15 +51,18 @@ def wide_class_moments(table: Table, count: int) -> Moments | None:
 
 def _class_moments(X: Array, codes: Array, weights: Array | None, count: int) -> Moments:
     """A block's moments, with a scatter matrix for each of `count` classes."""
-    size = X.shape[1]
-    moments = Moments(np.zeros(count), np.zeros((count, size)), np.zeros((count, size, size)))
-    for code in np.flatnonzero(np.bincount(codes)):
-        rows = np.flatnonzero(codes == code)
-        members = X[rows] if X.strides[0] >= X.strides[1] else np.array([c[rows] for c in X.T]).T
-        own = block_moments(members, None if weights is None else weights[rows])
-        moments.weight[code], moments.mean[code] = own.weight[0], own.mean[0]
-        moments.scatter[code] = own.scatter[0]
-    return moments
+    order = np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
+    places = np.empty_like(order)
+    places[order] = np.arange(len(X))
+    totals, origins, shifts, rows = _about_members(X, codes, weights, count, places)
+    scatter, sizes = np.zeros((count, X.shape[1], X.shape[1])), np.bincount(codes)
+    for code, end in enumerate(np.cumsum(sizes)):
+        if sizes[code]:
+            members = slice(end - sizes[code], end)
+            own = block_moments(rows[members], None if weights is None else weights[order[members]])
+            shifts[code], scatter[code] = own.mean[0], own.scatter[0]
+    with np.errstate(all="ignore"):
+        return Moments(totals, origins + shifts, scatter)
 
 
 def _pooled_moments(X: Array, codes: Array, weights: Array | None, count: int) -> Moments:
@@ -110,24 +114,31 @@ def is_in_range(moments: Moments, schema: Schema) -> bool:
 
 
 def _about_members(
-    X: Array, codes: Array, weights: Array | None, count: int
+    X: Array, codes: Array, weights: Array | None, count: int, places: Array | None = None
 ) -> tuple[Array, Array, Array, Array]:
     """Each class's weight, one of its rows, and its mean less that row; and all rows less theirs.
 
     No offset then costs digits, and a column that is constant within classes becomes exactly 0.
+    Each row goes to its place in `places`, if they are given.
     """
     weights = np.ones(len(X)) if weights is None else weights
     totals, origins, sums = np.zeros(count), *np.zeros((2, count, X.shape[1]))
-    rows, x = np.empty(X.shape), X.view()
-    x.flags.writeable = False  # one compiled version serves read-only data too
-    _subtract_members(x, codes, weights, totals, origins, sums, rows)
+    rows, places = np.empty(X.shape), np.arange(len(X)) if places is None else places
+    _subtract_members(read_only(X), codes, weights, places, totals, origins, sums, rows)
     with np.errstate(all="ignore"):
         return totals, origins, divide(sums, totals[:, None]), rows
 
 
 @compiled
 def _subtract_members(
-    x: Array, codes: Array, weights: Array, totals: Array, origins: Array, sums: Array, out: Array
+    x: Array,
+    codes: Array,
+    weights: Array,
+    places: Array,
+    totals: Array,
+    origins: Array,
+    sums: Array,
+    out: Array,
 ) -> None:
     for r in range(len(x)):
         if weights[r] > totals[codes[r]]:  # for now, `totals` holds the heaviest weight
@@ -138,7 +149,7 @@ def _subtract_members(
         totals[k] = 0.0
     for r in range(len(x)):
         k, weight = codes[r], weights[r]
-        row, origin, total, result = x[r], origins[k], sums[k], out[r]
+        row, origin, total, result = x[r], origins[k], sums[k], out[places[r]]
         totals[k] += weight
         for j in range(len(row)):
             result[j] = row[j] - origin[j]
