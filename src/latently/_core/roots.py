@@ -82,9 +82,12 @@ def suits_krylov(shape: tuple[int, ...], count: int) -> bool:
     return min(shape) >= 20 * (count + _SPARE)
 
 
-def leading_rows(root: Any, count: int, n_rough: int = 0) -> Array:
-    """The first eigenvectors of Z Z', as rows: `count` exact ones, and `n_rough` more."""
-    if suits_krylov(root.shape, count) and (found := _search(root, count)) is not None:
+def leading_rows(root: Any, count: int, n_rough: int = 0, guess: Array | None = None) -> Array:
+    """The first eigenvectors of Z Z', as rows: `count` exact ones, and `n_rough` more.
+
+    Those of a similar matrix, as a `guess`, may save passes.
+    """
+    if suits_krylov(root.shape, count) and (found := _search(root, count, guess)) is not None:
         return found[: count + n_rough]
     count = min(count + n_rough, *root.shape)
     if root.shape[0] <= root.shape[1]:
@@ -93,12 +96,14 @@ def leading_rows(root: Any, count: int, n_rough: int = 0) -> Array:
     return np.linalg.qr(to_host(root @ beside(root, right.T)))[0].T
 
 
-def _search(root: Any, count: int) -> Array | None:
+def _search(root: Any, count: int, guess: Array | None) -> Array | None:
     """By a block Krylov method. It gives up once it falls behind the pace that would pay."""
     width = count + _SPARE
     n_passes = min(min(root.shape) // (2 * width), 24)
     basis = images = np.empty((0, root.shape[0]))
     errors = np.random.default_rng(0).standard_normal((width, root.shape[0]))
+    if guess is not None:
+        errors[: len(guess)] = guess
     for done in range(1, n_passes + 1):
         new = np.linalg.qr(_without(errors, basis).T)[0].T
         new = np.linalg.qr(_without(new, basis).T)[0].T

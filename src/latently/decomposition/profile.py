@@ -8,6 +8,7 @@ variance, so they know no units, and they reach or leave a Heywood case's bound 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dposv
@@ -38,6 +39,13 @@ def spherical_optimum(
     return directions * np.sqrt(np.maximum(variances - noise, 0))[:, None], noise
 
 
+class _Spectrum(NamedTuple):
+    values: Array
+    turned: Array  # the scaled root, with a row along each eigenvector
+    used: int  # how many of those are factors
+    left: Array  # what turns it
+
+
 @dataclass(frozen=True)
 class Profile:
     """The likeliest `count` components for this noise (d,), and how the fit varies with it."""
@@ -46,21 +54,24 @@ class Profile:
     count: int
     noise: Array
     prior: NoisePrior = _FLAT  # one row's part
+    guess: Array | None = None  # the leading rows at a similar noise
 
     @cached_property
-    def _spectrum(self) -> tuple[Array, Array, int]:
-        """Eigenvalues, the root turned to lie along the eigenvectors, and how many are factors.
-
-        Of many columns only the leading rows are turned, and the rest is what they leave.
-        """
+    def _spectrum(self) -> _Spectrum:
+        """Of many columns only the leading rows are turned, and the rest is what they leave."""
         scaled = self.root / np.sqrt(self.noise)
-        left = leading_rows(scaled, len(scaled) if self._is_narrow else self.count, 1)
+        left = leading_rows(scaled, len(scaled) if self._is_narrow else self.count, 1, self.guess)
         turned = left @ scaled
         if len(left) < len(scaled):
             scaled -= left.T @ turned
             turned = np.vstack([turned, np.sqrt(column_squares(scaled))])
         values = np.einsum("ij,ij->i", turned, turned)
-        return values, turned, int(np.count_nonzero(values[: min(self.count, len(left))] > 1))
+        used = int(np.count_nonzero(values[: min(self.count, len(left))] > 1))
+        return _Spectrum(values, turned, used, left)
+
+    def at(self, noise: Array) -> "Profile":
+        """The same at another noise."""
+        return Profile(self.root, self.count, noise, self.prior, self._spectrum.left)
 
     @property
     def _is_narrow(self) -> bool:
@@ -69,14 +80,14 @@ class Profile:
     @cached_property
     def loss(self) -> float:
         """Minus twice the log-likelihood of a row, with its prior, but for a constant."""
-        values, _, used = self._spectrum
+        values, _, used, _ = self._spectrum
         of_noise = np.log(self.noise).sum() + self.prior.loss(self.noise)
         return of_noise + np.log(values[:used]).sum() + used + values[used:].sum()
 
     @property
     def components(self) -> Array:
         """(count, d). Those that explain nothing are zero."""
-        values, turned, used = self._spectrum
+        values, turned, used, _ = self._spectrum
         components = np.zeros((self.count, len(self.noise)))
         components[:used] = turned[:used] * np.sqrt(1 - 1 / values[:used, None])
         return components * np.sqrt(self.noise)
@@ -84,12 +95,12 @@ class Profile:
     @property
     def is_clear_cut(self) -> bool:
         """Whether the last factor stands well above what is left, so that no other could serve."""
-        values, _, used = self._spectrum
+        values, _, used, _ = self._spectrum
         return used < self.count or used == len(values) or values[used - 1] > 3 * values[used] - 1
 
     def steps(self, floor: Array) -> Iterator[tuple[Array, float]]:
         """Relative changes of the noise, the most promising first, each with its slope."""
-        values, turned, used = self._spectrum
+        values, turned, used, _ = self._spectrum
         head, tail = turned[:used] / np.sqrt(values[:used, None]), turned[used:]
         left_over = np.maximum(1 - column_squares(head), 1e-12)
         pull = self.prior.rows - self.prior.squares / self.noise
@@ -105,7 +116,7 @@ class Profile:
 
     def _curvatures(self, head: Array, tail: Array, is_near: bool) -> Iterator[Array]:
         """The Hessian, and its expectation, which is safer from afar."""
-        values, _, used = self._spectrum
+        values, _, used, _ = self._spectrum
         identity = np.eye(head.shape[1])
         rest = identity - head.T @ head
         if is_near:
@@ -133,8 +144,7 @@ def _descend(profile: Profile, floor: Array) -> Profile | None:
             length = 0.5**halvings
             if -slope * length < _ARRIVED * len(step):
                 return None
-            noise = np.maximum(profile.noise * (1 + length * step), floor)
-            trial = Profile(profile.root, profile.count, noise, profile.prior)
+            trial = profile.at(np.maximum(profile.noise * (1 + length * step), floor))
             if trial.loss < profile.loss + 0.1 * length * slope:
                 return trial
     return None
