@@ -18,7 +18,7 @@ from latently._core.table import Table
 from latently._core.workers import Workers
 
 _WORTH_COMPILING = 2**14  # cells
-WIDEST_COMPILED = 320  # columns, beyond which BLAS is quicker
+_WIDEST_COMPILED = 320  # columns, beyond which BLAS is quicker
 _TILE_ROWS = 64
 _CANCELLATION = 8.0  # the most that a sum of squares may exceed its centred value
 NO_WEIGHTS = np.empty(0)
@@ -50,8 +50,8 @@ def block_moments(X: Any, weights: Any = None, y: Any = None) -> Moments:
     total = float(n_rows if weights is None else xp.sum(weights))
     is_large = not is_on_device(X) and X.size >= _WORTH_COMPILING
     with np.errstate(all="ignore"):
-        if is_large and total and X.shape[1] <= WIDEST_COMPILED:
-            mean, scatter = _compiled_moments(X, weights, y, total)
+        if is_large and total:
+            mean, scatter = _guessed_moments(X, weights, y, total)
         else:
             mean, rows = centred_rows(X, weights, y)
             scatter = to_host(rows.T @ rows)
@@ -61,10 +61,10 @@ def block_moments(X: Any, weights: Any = None, y: Any = None) -> Moments:
 def centred_rows(X: Any, weights: Any = None, y: Any = None) -> tuple[Array, Any]:
     """The mean of the columns of `X` and `y`, and √weight * (row - mean) as a new array."""
     xp, n_rows = namespace(X), X.shape[0]
-    rows = xp.astype(X, xp.float64) if y is None else xp.concat([as_float64(X), y], axis=1)
     # About one of the rows first, so that an offset costs no digits.
-    origin = xp.asarray(rows[0 if weights is None else int(xp.argmax(weights)), :], copy=True)
-    rows -= origin
+    first = 0 if weights is None else int(xp.argmax(weights))
+    origin = xp.concat([as_float64(part[first, :]) for part in (X, y) if part is not None])
+    rows = _rows_about(origin, X, y)
     if weights is None:
         shift = xp.sum(rows, axis=0) / n_rows
         rows -= shift
@@ -75,7 +75,20 @@ def centred_rows(X: Any, weights: Any = None, y: Any = None) -> tuple[Array, Any
     return to_host(origin + shift), rows
 
 
-def _compiled_moments(
+def _rows_about(centre: Any, X: Any, y: Any) -> Any:
+    """The rows of `X` and `y` side by side, less the centre, as a new array."""
+    size = X.shape[1]
+    if y is None:
+        return X - centre
+    if is_on_device(X):
+        return namespace(X).concat([X - centre[:size], y - centre[size:]], axis=1)
+    rows = np.empty((len(X), len(centre)), order="C" if X.strides[0] >= X.strides[1] else "F")
+    np.subtract(X, centre[:size], out=rows[:, :size])
+    np.subtract(y, centre[size:], out=rows[:, size:])
+    return rows
+
+
+def _guessed_moments(
     X: Array, weights: Array | None, y: Array | None, total: float
 ) -> tuple[Array, Array]:
     """Sums about a guess of the mean, taken again in the rare case that the guess was far off."""
@@ -98,8 +111,12 @@ def sums_about(
 ) -> tuple[Array, Array]:
     """Σ w (row − centre) and Σ w (row − centre)(row − centre)', for the rows of `X` and `y`."""
     size, y = len(centre), np.empty((len(X), 0)) if y is None else np.ascontiguousarray(y)
-    width = padded(size)
-    roots = NO_WEIGHTS if weights is None else np.sqrt(weights)
+    width, roots = padded(size), NO_WEIGHTS if weights is None else np.sqrt(weights)
+    if X.shape[1] > _WIDEST_COMPILED:
+        rows = _rows_about(centre, X, y)
+        if weights is not None:
+            rows *= roots[:, None]
+        return (np.ones(len(X)) if weights is None else roots) @ rows, rows.T @ rows
     # An odd number of vectors to a row spreads the tile over the cache.
     buffers = _aligned_zeros((_TILE_ROWS + width + 2, width | LANES))
     tile, sums, centres = buffers[:_TILE_ROWS], buffers[_TILE_ROWS:-1], buffers[-1, :width]

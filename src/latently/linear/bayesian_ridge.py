@@ -116,13 +116,13 @@ class BayesianRidge(LinearRegressor):
 
     def predict(self, X: Any, return_std: bool = False, *, include_noise: bool = True) -> Any:
         """The predictive mean and, if asked, the spread of a new observation or of the function."""
-        mean = super().predict(X)
         if not return_std:
-            return mean
+            return super().predict(X)
+        self._require_fit()
         if np.isnan(self.noise_variance_).any():
             raise ValueError("One row says nothing of the noise. Add rows, or set noise_variance.")
         spread = Spread(**self.spread_)
-        return mean, self._predict_spread(X, spread, self.noise_variance_, include_noise)
+        return self._predict_with_spread(X, spread, self.noise_variance_, include_noise)
 
     def sample_posterior(
         self,
@@ -151,7 +151,7 @@ class BayesianRidge(LinearRegressor):
         table, fitted = self._read_training(X, y, sample_weight, scan=False)
         design, template = Design(table.schema), clone(self)
         fits_in_memory(4 * n_draws * n_chains * design.width, "The draws", "Ask for fewer.")
-        root = self._summarise(table, design)
+        root = self._summarise(table, design, self._scatter(table, design))
         system = root.system(design.width, bool(self.fit_intercept))
         problem = Problem.of(system, self.ard)
         evidences = self._evidence(root, system, problem.residuals)

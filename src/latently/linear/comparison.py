@@ -107,7 +107,7 @@ def _refuse_other_targets(named: Mapping[Hashable, Any]) -> None:
     marks = {}
     for name, last in zip(named, map(_last, named.values()), strict=True):
         if isinstance(last, LinearRegressor) and last.statistics_ is not None:
-            root, own = Root(**last.statistics_), slice(len(last.centre_), None)
+            root, own = Root.restored(last.statistics_), slice(len(last.centre_), None)
             marks[name] = np.append(
                 root.weight, np.hypot(root.mean[own], np.linalg.norm(root.rows[:, own], axis=0))
             )

@@ -71,13 +71,13 @@ class LinearRegression(LinearRegressor):
 
     def predict(self, X: Any, return_std: bool = False, *, include_noise: bool = True) -> Any:
         """The expected target and, if asked, the spread of a new observation or of that mean."""
-        mean = super().predict(X)
         if not return_std:
-            return mean
+            return super().predict(X)
+        self._require_fit()
         if not self.dof_ > 0:
             raise ValueError(f"There is no spread to predict. {self._why_no_errors()}")
         spread = _spread(self.whitener_, np.ravel(self.noise_variance_))
-        return mean, self._predict_spread(X, spread, self.noise_variance_, include_noise)
+        return self._predict_with_spread(X, spread, self.noise_variance_, include_noise)
 
     def _drops_first(self) -> bool:
         return bool(self.fit_intercept)

@@ -217,6 +217,9 @@ def _below_best(scores: Any) -> Any:
 
 def _proba(scores: Any) -> Any:
     xp = namespace(scores)
+    if scores.shape[1] == 1:
+        odds = xp.exp(xp.minimum(scores[:, 0], 700.0))
+        return xp.stack([1 / (1 + odds), odds / (1 + odds)], axis=1)
     odds = xp.exp(_below_best(scores))
     return (odds / xp.sum(odds, axis=0)).T
 

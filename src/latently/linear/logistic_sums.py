@@ -16,7 +16,7 @@ import scipy.sparse
 from latently._core.arrays import Array
 from latently._core.design import Design
 from latently._core.devices import as_float64, beside, is_on_device, namespace, to_host
-from latently._core.scatter import WIDEST_COMPILED, sums_about
+from latently._core.scatter import sums_about
 from latently._core.table import Block, even_spans
 from latently.linear.features import dense, feature_moments
 from latently.linear.logistic_loops import binary_pass, multinomial_pass
@@ -132,7 +132,7 @@ def _softmax(scores: Any, codes: Any, weights: Any) -> tuple[float, Any, Any]:
 
 def _products(X: Any, centre: Array, unit: float, weights: Any) -> Array:
     """Σ weight * v v', where v is `unit` and then row − centre."""
-    if isinstance(X, np.ndarray) and 0 < len(centre) <= WIDEST_COMPILED:
+    if isinstance(X, np.ndarray) and len(centre):
         total, (sums, squares) = weights.sum(), sums_about(centre, X, weights)
     else:
         moments = feature_moments(X, weights)

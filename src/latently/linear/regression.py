@@ -15,7 +15,7 @@ from latently._core.supervised import Regressor
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.linear.base import LinearModel
-from latently.linear.root import Root, summarise
+from latently.linear.root import Root, Scatter, scatter_of, summarise
 from latently.linear.sparse import sparse_ridge
 from latently.linear.spread import Spread
 
@@ -44,9 +44,7 @@ class LinearRegressor(Regressor, LinearModel):
             self._scan(table)
             solved = self._solve_sparse(table)
         else:
-            root = self._summarise(table, design)
-            with self._threads_for(root):
-                solved = self._solve_table(root, table, design)
+            solved = self._solve_dense(table, design, self._scatter(table, design))
         self._publish(table.schema, _shaped(solved, fitted))
         return self
 
@@ -62,8 +60,8 @@ class LinearRegressor(Regressor, LinearModel):
                 "Use partial_fit from the first batch on."
             )
         design = Design(table.schema, self._drops_first())
-        root = self._summarise(table, design)
-        with self._threads_for(root):
+        root = self._summarise(table, design, self._scatter(table, design))
+        with self._threads_for(root.rows):
             if not is_first:
                 root = self._earlier_root(design) + root
             solved = self._solve(root, design.width)
@@ -75,36 +73,46 @@ class LinearRegressor(Regressor, LinearModel):
         scores = self._scores(X)
         return scores if self.target_shape_ else scores[:, 0]
 
-    def _predict_spread(self, X: Any, spread: Spread, noise: Any, include_noise: bool) -> Any:
-        """The standard deviation of a prediction, whose intercept is uncertain too."""
+    def _predict_with_spread(self, X: Any, spread: Spread, noise: Any, include_noise: bool) -> Any:
+        """A prediction and its standard deviation. The intercept is uncertain too."""
         assert self.statistics_ is not None
         share = float(include_noise) + self.has_intercept_ / self.statistics_["weight"]
-        centre, floor = self._origin, np.ravel(noise) * share
+        centre, floor, coef = self._origin, np.ravel(noise) * share, np.atleast_2d(self.coef_).T
+        intercept = np.atleast_1d(self.intercept_)
 
         def of_features(features: Any) -> Any:
-            variances = spread.along(features - beside(features, centre))
-            return namespace(features).sqrt(variances + beside(features, floor))
+            xp = namespace(features)
+            means = features @ beside(features, coef) + beside(features, intercept)
+            variances = spread.along(features - beside(features, centre)) + beside(features, floor)
+            return xp.concat([means, xp.sqrt(variances)], axis=1)
 
-        spreads = self._over_features(X, of_features)
-        return spreads if self.target_shape_ else spreads[:, 0]
+        both, count = self._over_features(X, of_features), len(floor)
+        parts = (
+            (both[:, :count], both[:, count:]) if self.target_shape_ else (both[:, 0], both[:, 1])
+        )
+        return tuple(namespace(both).asarray(part, copy=True) for part in parts)
 
-    def _summarise(self, table: Table, design: Design) -> Root:
+    def _scatter(self, table: Table, design: Design) -> Scatter | None:
         with Workers(self.n_jobs) as workers:
-            root = summarise(table, design, workers, self._least_penalty())
+            return scatter_of(table, design, workers)
+
+    def _summarise(self, table: Table, design: Design, scatter: Scatter | None) -> Root:
+        with Workers(self.n_jobs) as workers:
+            root = summarise(table, design, workers, scatter, self._least_penalty())
         if not root.is_usable:
             self._scan(table)
             if not np.isfinite(root.rows).all() or np.abs(root.mean).max() > 1e140:
                 raise ValueError("y, or its weights, hold numbers past the limit of 1e140.")
         return root
 
-    def _threads_for(self, root: Root) -> AbstractContextManager[Any]:
+    def _threads_for(self, matrix: Array) -> AbstractContextManager[Any]:
         """Large factorisations are left to BLAS's own threads, unless `n_jobs` sets a number."""
-        is_large = root.rows.size > _WORTH_THREADS
+        is_large = matrix.size > _WORTH_THREADS
         return nullcontext() if is_large and self.n_jobs is None else Workers(self.n_jobs)
 
     def _earlier_root(self, design: Design) -> Root:
         assert self.statistics_ is not None
-        root, earlier = Root(**self.statistics_), self._design
+        root, earlier = Root.restored(self.statistics_), self._design
         return root.mapped(*design.derive(earlier)) if design.schema.categories else root
 
     def _line(self, root: Root, coef: Array) -> Fitted:
@@ -148,8 +156,10 @@ class LinearRegressor(Regressor, LinearModel):
         """The fitted attributes. Those under "by_output" have the output on their first axis."""
         raise NotImplementedError
 
-    def _solve_table(self, root: Root, table: Table, design: Design) -> Fitted:
-        return self._solve(root, design.width)
+    def _solve_dense(self, table: Table, design: Design, scatter: Scatter | None) -> Fitted:
+        root = self._summarise(table, design, scatter)
+        with self._threads_for(root.rows):
+            return self._solve(root, design.width)
 
     def _solve_sparse(self, table: Table) -> Fitted:
         raise NotImplementedError

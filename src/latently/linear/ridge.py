@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
 from latently._core.arrays import Array
 from latently._core.design import Design
@@ -11,10 +12,10 @@ from latently._core.devices import beside, namespace, to_host
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
 from latently.linear.base import Names, listed
-from latently.linear.factors import Spectrum, ridge, spectrum
+from latently.linear.factors import Spectrum, cholesky, ridge, spectrum
 from latently.linear.features import dense, feature_blocks
 from latently.linear.regression import Fitted, LinearRegressor
-from latently.linear.root import Root
+from latently.linear.root import HARMLESS, Root, Scatter
 
 _MOST_DIRECT_FEATURES = 500
 _CANDIDATES_A_DECADE, _MOST_CANDIDATES = 6, 120
@@ -114,9 +115,36 @@ class Ridge(LinearRegressor):
         alpha = float(penalties[0]) if len(penalties) == 1 else penalties
         return self._iterate(table, penalties) | {"alpha_": alpha}
 
-    def _solve_table(self, root: Root, table: Table, design: Design) -> Fitted:
-        if not self._chooses:
-            return self._solve(root, design.width)
+    def _solve_dense(self, table: Table, design: Design, scatter: Scatter | None) -> Fitted:
+        if self._chooses:
+            root = self._summarise(table, design, scatter)
+            with self._threads_for(root.rows):
+                return self._choose(root, table, design)
+        solved = scatter and self._solve_scatter(scatter, design.width)
+        return solved or super()._solve_dense(table, design, scatter)
+
+    def _solve_scatter(self, found: Scatter, size: int) -> Fitted | None:
+        """By one factorisation, where a root would take three. None if digits would be lost."""
+        moments = found.moments
+        weight, mean, scatter = moments.weight[0], moments.mean[0], moments.scatter[0]
+        penalties = self._given(len(mean) - size)
+        is_usable = np.abs(mean).max() < 1e130 and scatter.diagonal().max() < 1e260
+        if not (is_usable and self.fit_intercept and len(penalties) == 1 and penalties[0]):
+            return None
+        gram = scatter[:size, :size].copy()
+        gram.flat[:: size + 1] += penalties[0]
+        with self._threads_for(gram):
+            upper, condition = cholesky(gram)
+        rounding = weight * (found.precision * mean[:size]) ** 2
+        if condition > HARMLESS or np.any(HARMLESS * rounding > gram.diagonal()):
+            return None
+        kept = {"weight": float(weight), "mean": mean, "scatter": scatter}
+        return self._through(mean, lapack.dpotrs(upper, scatter[:size, size:])[0]) | {
+            "statistics_": kept | {"precision": found.precision},
+            "alpha_": float(penalties[0]),
+        }
+
+    def _choose(self, root: Root, table: Table, design: Design) -> Fitted:
         if not len(root.rows):
             raise ValueError("Leave-one-out needs two rows, but there is 1 sample.")
         has_intercept = bool(self.fit_intercept)

@@ -22,7 +22,7 @@ from latently.linear.features import dense, feature_blocks, feature_moments
 
 _SMALL_WORK = 2**18  # rows * columns², below which the stable route is also the quickest
 # Forming a scatter matrix magnifies rounding by its condition number.
-_HARMLESS, _MENDABLE = 1e4, 1e8
+HARMLESS, _MENDABLE = 1e4, 1e8
 _ROUNDING = 2e-13  # what centring and rotating a block may add to a column, as a share of it
 
 
@@ -51,6 +51,12 @@ class Root:
                 rows = _without_redundancy(to_host(rows), weights)
         return cls(float(weights.sum()), mean, rows, _precision(X))
 
+    @classmethod
+    def restored(cls, kept: dict[str, Any]) -> "Root":
+        """From its fields, among which a "scatter" may stand for the rows."""
+        rows = kept["rows"] if "rows" in kept else root_of(kept["scatter"])
+        return cls(kept["weight"], kept["mean"], rows, kept["precision"])
+
     def __add__(self, other: "Root") -> "Root":
         light, heavy = sorted((self, other), key=lambda root: root.weight)
         total, gap = light.weight + heavy.weight, light.mean - heavy.mean
@@ -64,7 +70,8 @@ class Root:
     @property
     def is_usable(self) -> bool:
         """False if a cell may have been missing, infinite or enormous."""
-        return bool(np.abs(self.mean).max() < 1e130 and np.vdot(self.rows, self.rows) < 1e260)
+        cells = self.rows.ravel("K")
+        return bool(np.abs(self.mean).max() < 1e130 and np.vdot(cells, cells) < 1e260)
 
     def mapped(self, matrix: Array, offset: Array) -> "Root":
         """The statistics of `features @ matrix + offset`, beside the same targets."""
@@ -85,22 +92,39 @@ class Root:
         return System(rows, spread, noise, n_features)
 
 
-def summarise(table: Table, design: Design, workers: Workers, penalty: float = 0.0) -> Root:
-    """The statistics of a table, by the quickest route that keeps the answer's digits.
+class Scatter(NamedTuple):
+    """The same statistics with the scatter itself, which is quicker to find and less accurate."""
 
-    A `penalty` that will be added to the scatter's diagonal lets more tables take the quick one.
-    """
+    moments: Moments
+    precision: float
+
+    def __add__(self, other: Any) -> "Scatter":
+        return Scatter(self.moments + other.moments, max(self.precision, other.precision))
+
+
+def scatter_of(table: Table, design: Design, workers: Workers) -> Scatter | None:
+    """None if the table is so small or wide that the stable route is the quickest."""
     width = design.width + 1
     fits_in_memory(
         6 * width * min(width, len(table)),
         f"Solving for {design.width:,} features",
         "Ridge and LogisticRegression take any number of them in a sparse matrix.",
     )
-    if len(table) > width and len(table) * width**2 > _SMALL_WORK:
-        root = _by_scatter(table, design, workers, penalty)
-        if root is not None:
-            return root
-    return stable_root(table, design, workers, with_targets=True)
+    if len(table) <= width or len(table) * width**2 <= _SMALL_WORK:
+        return None
+    blocks = feature_blocks(table, design, scatter_cells(design.width), stay_sparse=True)
+    return workers.fold(partial(_block_scatter, design), blocks)
+
+
+def summarise(
+    table: Table, design: Design, workers: Workers, scatter: Scatter | None, penalty: float
+) -> Root:
+    """The statistics of a table: from its `scatter_of`, if that keeps the answer's digits.
+
+    A `penalty` that will be added to the scatter's diagonal lets more tables take that route.
+    """
+    root = scatter and _by_scatter(table, design, workers, scatter, penalty)
+    return root or stable_root(table, design, workers, with_targets=True)
 
 
 def stable_root(table: Table, design: Design, workers: Workers, *, with_targets: bool) -> Root:
@@ -113,24 +137,16 @@ def _block_root(design: Design, with_targets: bool, block: Block) -> Root:
     return Root.of(design.expand(block.X), block.weights, block.y if with_targets else None)
 
 
-class _Scatter(NamedTuple):
-    moments: Moments
-    precision: float
-
-    def __add__(self, other: Any) -> "_Scatter":
-        return _Scatter(self.moments + other.moments, max(self.precision, other.precision))
-
-
-def _block_scatter(design: Design, block: Block) -> _Scatter:
+def _block_scatter(design: Design, block: Block) -> Scatter:
     moments = feature_moments(design.expand(block.X), block.weights, block.y)
-    return _Scatter(moments, _precision(block.X))
+    return Scatter(moments, _precision(block.X))
 
 
-def _by_scatter(table: Table, design: Design, workers: Workers, penalty: float) -> Root | None:
+def _by_scatter(
+    table: Table, design: Design, workers: Workers, found: Scatter, penalty: float
+) -> Root | None:
     """The root by Cholesky's method, or None if the features are too nearly collinear for that."""
-    size = design.width
-    blocks = feature_blocks(table, design, scatter_cells(size), stay_sparse=True)
-    moments, precision = workers.fold(partial(_block_scatter, design), blocks)
+    size, (moments, precision) = design.width, found
     mean, scatter = moments.mean[0], moments.scatter[0]
     root = Root(float(moments.weight[0]), mean, scatter.diagonal()[None], precision)
     squares = scatter.diagonal()
@@ -145,8 +161,8 @@ def _by_scatter(table: Table, design: Design, workers: Workers, penalty: float) 
         return replace(root, rows=root_of(scatter)) if is_tamed else None
     explained = lapack.dtrtrs(upper, scatter[live, size:], trans=1)[0]
     rest = scatter[size:, size:] - explained.T @ explained
-    is_close_fit = not penalty and np.any(squares[size:] > _HARMLESS * rest.diagonal())
-    if is_close_fit or condition > _HARMLESS:
+    is_close_fit = not penalty and np.any(squares[size:] > HARMLESS * rest.diagonal())
+    if is_close_fit or condition > HARMLESS:
         # What the scatter has lost of the solution and the residual, the residuals still hold.
         coef = np.zeros((size, len(rest)))
         coef[live] = lapack.dtrtrs(upper, explained)[0]

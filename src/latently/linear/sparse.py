@@ -13,7 +13,7 @@ from latently._core.errors import ConvergenceWarning
 from latently._core.moments import Moments
 from latently._core.scatter import block_moments
 from latently._core.table import Block, Table
-from latently._core.workers import Workers
+from latently._core.workers import Workers, add_pairs
 from latently.linear.features import column_moments, feature_blocks, sparse_cells
 from latently.linear.sparse_loops import add_image
 
@@ -31,6 +31,7 @@ def sparse_ridge(
     centre = mean * has_intercept
     squares = moments.scatter[0] + table.total_weight * (mean - centre) ** 2
     goals = workers.fold(partial(_goals, centre, levels * has_intercept), blocks)
+    pieces = [sparse_cells(block.X, block.weights) for block in blocks]
     coef, most = np.empty_like(goals), 20 * min(len(table), size) + 1000
     for output, penalty in enumerate(np.broadcast_to(penalties, len(levels))):
         # Scaling speeds convergence, but changes which of many exact solutions is the shortest.
@@ -39,9 +40,9 @@ def sparse_ridge(
 
         def apply(scaled: Array, scales: Array = scales, penalty: float = penalty) -> Array:
             vector = scales * scaled
-            return scales * (
-                workers.fold(partial(_image, centre, vector), blocks) + penalty * vector
-            )
+            image_of = partial(_image, vector, -float(centre @ vector))
+            image, total = workers.fold(image_of, pieces, add_pairs)
+            return scales * (image - total * centre + penalty * vector)
 
         operator = LinearOperator((size, size), apply, dtype=np.float64)
         scaled, failed = cg(operator, scales * goals[:, output], rtol=_TOLERANCE, maxiter=most)
@@ -63,8 +64,9 @@ def _goals(centre: Array, levels: Array, block: Block) -> Array:
     return X.T @ weighted - np.outer(centre, weighted.sum(axis=0))
 
 
-def _image(centre: Array, vector: Array, block: Block) -> Array:
-    """The block's scatter about the centre, times the vector."""
-    image = np.zeros(len(centre))
-    total = add_image(*sparse_cells(block.X, block.weights), vector, -float(centre @ vector), image)
-    return image - total * centre
+def _image(
+    vector: Array, level: float, cells: tuple[Array, Array, Array, Array]
+) -> tuple[Array, float]:
+    """The rows' weighted scores, summed with the rows as factors, and alone."""
+    image = np.zeros(len(vector))
+    return image, add_image(*cells, vector, level, image)

@@ -23,10 +23,11 @@ class Spread(NamedTuple):
         """The variance of rows @ coefficients, (n, m), on the rows' device."""
         basis = beside(rows, self.basis)
         inside = rows @ basis
-        variances = (inside * inside) @ beside(rows, self.variances)
-        if not self.outside.any():
+        rest = rows - inside @ basis.T if self.outside.any() else None
+        inside *= inside
+        variances = inside @ beside(rows, self.variances)
+        if rest is None:
             return variances
-        rest = rows - inside @ basis.T
         squares = namespace(rows).sum(rest * rest, axis=1, keepdims=True)
         return variances + squares * beside(rows, self.outside)
 
