@@ -4,9 +4,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 import sklearn.linear_model as peers
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import latently as lt
-from benchmarks.harness import Workload
+from benchmarks.harness import Workload, close
 
 _DATA = "X = np.random.randn(9000, 20); y = X[:, 0] + np.random.randn(9000)"
 FIRST_CALLS = {
@@ -78,6 +81,21 @@ def logistic(X, y, note="", target=None, solvers=("lbfgs", "newton-cholesky", "n
     return fit("logistic", X, y, note, target, lt.LogisticRegression(), theirs, 1e-3)
 
 
+def many_labels(n_rows=50_000, n_labels=500):
+    X, y, _ = problem(n_rows, 2)
+    codes = np.random.default_rng(1).integers(n_labels, size=n_rows)
+    frame = pd.DataFrame(X, columns=["a", "b"]).assign(street=[f"s{code}" for code in codes])
+    y = y + np.sin(codes)
+    encoder = make_column_transformer((OneHotEncoder(), ["street"]), remainder="passthrough")
+    peer = make_pipeline(encoder, peers.Ridge(tol=1e-8))
+    return Workload(
+        named("ridge", frame, f", {n_labels} labels"),
+        lambda: lt.Ridge().fit(frame, y).predict(frame[:100]),
+        {"scikit-learn": lambda: peer.fit(frame, y).predict(frame[:100])},
+        close(0, 1e-4),
+    )
+
+
 def predictions(X, y, labels):
     cases = [
         ("Ridge", y, "predict", {}),
@@ -132,6 +150,7 @@ def workloads():
         few = ["newton-cholesky"] * (shape[1] < 100)
         yield logistic(X, labels, solvers=["lbfgs", "newton-cg", *few])
     yield from predictions(*problem(200, 5))
+    yield many_labels()
     for shape, density in [((100_000, 300), 0.02), ((50_000, 20_000), 0.001)]:
         X, y, labels = problem(*shape, density=density)
         yield least_squares(X, y, ", sparse")

@@ -8,13 +8,12 @@ import numpy as np
 import scipy.sparse
 
 from latently._core.arrays import Array
-from latently._core.design import Design
 from latently._core.devices import as_float64, beside, namespace
 from latently._core.schema import Schema
 from latently._core.supervised import SupervisedEstimator
 from latently._core.table import Block
 from latently._core.text import text_table
-from latently.linear.features import dense, feature_blocks
+from latently.linear.features import Features, dense, feature_blocks
 
 Names = Sequence[Hashable] | None
 
@@ -41,10 +40,10 @@ class LinearModel(SupervisedEstimator):
         return self._design.names
 
     @property
-    def _design(self) -> Design:
+    def _design(self) -> Features:
         self._require_fit()
-        design = Design(self._schema)
-        return design if design.width == self.coef_.shape[-1] else Design(self._schema, True)
+        design = Features(self._schema)
+        return design if design.width == self.coef_.shape[-1] else Features(self._schema, True)
 
     @property
     def _origin(self) -> Array:
@@ -77,7 +76,8 @@ class LinearModel(SupervisedEstimator):
                 faults.append(not math.isfinite(float(namespace(result).sum(result))))
                 return result if finish is None else finish(result)
 
-        blocks = feature_blocks(table, design, 2**19, stay_sparse=stay_sparse)
+        stays_sparse = stay_sparse and not (is_lenient and design.is_sparse)
+        blocks = feature_blocks(table, design, 2**19, stay_sparse=stays_sparse)
         result = self._gather_rows(of_block, blocks)
         if any(faults):
             self._scan(table)

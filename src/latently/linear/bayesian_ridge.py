@@ -11,7 +11,6 @@ from sklearn.base import clone
 
 from latently._core.arrays import Array, Seed
 from latently._core.checks import fits_in_memory, not_negative, whole_number
-from latently._core.design import Design
 from latently._core.errors import ConvergenceWarning
 from latently._core.progress import progress
 from latently.inference.chains import N_CHAINS, N_DRAWS, Schedule
@@ -19,6 +18,7 @@ from latently.inference.posterior import Posterior
 from latently.linear.base import Names, intervals, listed
 from latently.linear.evidence import Beliefs, Evidence, Optimum, shared_prior
 from latently.linear.factors import Spectrum, System, spectrum, square
+from latently.linear.features import Features
 from latently.linear.regression import Fitted, LinearRegressor
 from latently.linear.relevance import condition, own_priors
 from latently.linear.root import Root
@@ -149,7 +149,7 @@ class BayesianRidge(LinearRegressor):
         schedule = Schedule.of(self, n_draws, n_chains, n_warmup, thin, random_state)
         self._check_settings()
         table, fitted = self._read_training(X, y, sample_weight, scan=False)
-        design, template = Design(table.schema), clone(self)
+        design, template = Features(table.schema), clone(self)
         fits_in_memory(4 * n_draws * n_chains * design.width, "The draws", "Ask for fewer.")
         root = self._summarise(table, design, self._scatter(table, design))
         system = root.system(design.width, bool(self.fit_intercept))

@@ -8,6 +8,7 @@ from latently._core.arrays import Array, divide
 from latently._core.table import Table
 from latently.linear.base import Names, intervals, listed
 from latently.linear.factors import System, Whitening, quick_ridge, whiten
+from latently.linear.features import Features
 from latently.linear.regression import Fitted, LinearRegressor
 from latently.linear.root import Root
 from latently.linear.spread import Spread
@@ -104,8 +105,8 @@ class LinearRegression(LinearRegressor):
         dof = 0.0 if np.isnan(noise[0]) else dof
         return fitted | {"rank_": rank, "dof_": dof, "whitener_": basis}
 
-    def _solve_sparse(self, table: Table) -> Fitted:
-        fitted = self._iterate(table, np.zeros(1))
+    def _solve_sparse(self, table: Table, design: Features) -> Fitted:
+        fitted = self._iterate(table, design, np.zeros(1))
         blank = {name: values * np.nan for name, values in fitted["by_output"].items()}
         fitted["by_output"] |= {"coef_std_": blank["coef_"]} | dict.fromkeys(
             ("intercept_std_", "noise_variance_", "r_squared_"), blank["intercept_"]
@@ -129,7 +130,7 @@ class LinearRegression(LinearRegressor):
 
     def _why_no_errors(self) -> str:
         if self.statistics_ is None:
-            return f"A sparse fit of over {_MOST_DIRECT_FEATURES} columns has no standard errors."
+            return f"A sparse fit of {self.coef_.shape[-1]:,} features has no standard errors."
         return (
             f"Standard errors need more rows than terms, and the rows, counted by weight, are "
             f"{self.statistics_['weight']:g}."

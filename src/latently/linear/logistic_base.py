@@ -11,7 +11,6 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.checks import not_negative, whole_number
-from latently._core.design import Design
 from latently._core.devices import beside, is_on_device, namespace, to_host
 from latently._core.errors import ConvergenceWarning, listing
 from latently._core.progress import progress
@@ -19,6 +18,7 @@ from latently._core.supervised import Classifier, class_weights, with_targets_ch
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.linear.base import LinearModel
+from latently.linear.features import Features
 from latently.linear.laplace import Laplace, inverse_root
 from latently.linear.logistic_loss import Loss
 from latently.linear.logistic_mode import Mode, Search
@@ -46,7 +46,7 @@ class LogisticModel(Classifier, LinearModel):
         table, fitted = self._read_training(X, y, sample_weight, scan=False)
         table, fitted["classes_"], counts = self._count_classes(table, fitted["classes_"])
         has_intercept, scan = bool(self.fit_intercept), cache(partial(self._scan, table))
-        design, count = Design(table.schema, has_intercept and not penalty), len(counts)
+        design, count = Features(table.schema, has_intercept and not penalty), len(counts)
         needs_hessian = self._needs_hessian(design.width * (count - 1), penalty)
         with Workers(self.n_jobs) as workers, progress("logistic", self.verbose, "loss") as report:
             surveyor = Surveyor(table, design, has_intercept, penalty, workers, scan)
@@ -105,7 +105,7 @@ class LogisticModel(Classifier, LinearModel):
             fitted["intercept_std_"] = np.sqrt(laplace.variances(-centre[None], ways)[0])
         return fitted | self._posterior(laplace, loss, mode)
 
-    def _warn(self, mode: Mode, survey: Survey, design: Design) -> None:
+    def _warn(self, mode: Mode, survey: Survey, design: Features) -> None:
         if mode.escape is not None:
             names = [design.names[j] for j in np.flatnonzero(_escaping(mode, survey))]
             message = (

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.design import Design
 from latently._core.scatter import scatter_cells
 from latently._core.schema import Schema
 from latently._core.table import Table
 from latently._core.workers import Workers
-from latently.linear.features import feature_blocks
+from latently.linear.features import Features, dense, feature_blocks
 from latently.linear.logistic_sums import Coordinates, Sums, block_sums, contrasts
 
 _SMALL_CELLS = 2**14
@@ -54,8 +53,8 @@ class Loss:
             return self
         values, centre = coordinates.of(table.as_block().X)
         names = tuple(range(coordinates.size))
-        table = replace(table, schema=Schema(names, names), values=values)
-        return replace(self, table=table, coordinates=Coordinates(Design(table.schema), centre))
+        table = replace(table, schema=Schema(names, names), values=dense(values))
+        return replace(self, table=table, coordinates=Coordinates(Features(table.schema), centre))
 
     def slope(self, theta: Array) -> tuple[float, Array]:
         """The value and the gradient."""
@@ -77,12 +76,17 @@ class Loss:
     def _short_blocks(self) -> Any:
         """Which stay in cache from the scores to the gradient, unless one pass makes both."""
         cells = max(2**20 if self.n_classes == 2 else 2**18, 64 * self.coordinates.design.width)
-        return feature_blocks(self.table, self.coordinates.design, cells, stay_sparse=True)
+        return self._blocks(cells)
 
     @functools.cached_property
     def _long_blocks(self) -> Any:
-        design = self.coordinates.design
-        return feature_blocks(self.table, design, scatter_cells(design.width), stay_sparse=True)
+        return self._blocks(scatter_cells(self.coordinates.design.width))
+
+    def _blocks(self, cells: int) -> Any:
+        coordinates = self.coordinates
+        design, basis = coordinates.design, coordinates.basis
+        stay_sparse = basis is None and (design.is_sparse or not coordinates.is_far)
+        return feature_blocks(self.table, design, cells, stay_sparse=stay_sparse)
 
     def _fold(self, theta: Array, blocks: Any, with_hessian: bool) -> Sums:
         function = functools.partial(

@@ -14,11 +14,10 @@ import scipy.linalg
 import scipy.sparse
 
 from latently._core.arrays import Array
-from latently._core.design import Design
 from latently._core.devices import as_float64, beside, is_on_device, namespace, to_host
 from latently._core.scatter import sums_about
 from latently._core.table import Block, even_spans
-from latently.linear.features import dense, feature_moments
+from latently.linear.features import Features, dense, feature_moments
 from latently.linear.logistic_loops import binary_pass, multinomial_pass
 
 _FEW_FEATURES, _SLIGHT_WORK = 12, 2**17
@@ -38,7 +37,7 @@ def contrasts(n_classes: int) -> Array:
 class Coordinates:
     """Parameters multiply (features − centre) @ basis."""
 
-    design: Design
+    design: Features
     centre: Array
     basis: Array | None = None
     is_far: bool = False  # from the origin, so that the centre must go before any product
@@ -53,6 +52,8 @@ class Coordinates:
 
         A fused pass takes that difference cell by cell, so the rows can stay as they are.
         """
+        if self.basis is None and self.design.is_sparse:
+            return self.design.about(X, self.centre)
         X = self.design.expand(X)
         if self.basis is None and is_fused and isinstance(X, np.ndarray):
             return X, self.centre

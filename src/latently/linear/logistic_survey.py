@@ -9,14 +9,13 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
-from latently._core.design import Design
 from latently._core.moments import Moments
 from latently._core.scatter import scatter_cells
 from latently._core.sparse import is_sparse, take_rows
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
 from latently.linear.factors import cholesky, spectrum, whiten
-from latently.linear.features import column_moments, feature_blocks, feature_moments
+from latently.linear.features import Features, column_moments, feature_blocks, feature_moments
 from latently.linear.logistic_sums import Coordinates
 from latently.linear.root import stable_root
 
@@ -44,7 +43,7 @@ class Surveyor:
     """`scan` names a bad cell, and is called when there is a sign of one."""
 
     table: Table
-    design: Design
+    design: Features
     has_intercept: bool
     penalty: float
     workers: Workers
@@ -125,7 +124,7 @@ class Surveyor:
         return Survey(coordinates, squares, root.mean, spreads, determined, is_clear)
 
 
-def _block_moments(of_features: Callable[..., Moments], design: Design, block: Block) -> Moments:
+def _block_moments(of_features: Callable[..., Moments], design: Features, block: Block) -> Moments:
     return of_features(design.expand(block.X), block.weights)
 
 

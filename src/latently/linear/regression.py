@@ -8,13 +8,13 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from latently._core.arrays import Array
-from latently._core.design import Design
 from latently._core.devices import beside, namespace
 from latently._core.sparse import is_sparse
 from latently._core.supervised import Regressor
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.linear.base import LinearModel
+from latently.linear.features import Features
 from latently.linear.root import Root, Scatter, scatter_of, summarise
 from latently.linear.sparse import sparse_ridge
 from latently.linear.spread import Spread
@@ -22,6 +22,7 @@ from latently.linear.spread import Spread
 Fitted = dict[str, Any]
 
 _WORTH_THREADS = 2**18  # cells
+_MOST_DIRECT_INDICATORS = 1000
 
 
 class LinearRegressor(Regressor, LinearModel):
@@ -39,10 +40,10 @@ class LinearRegressor(Regressor, LinearModel):
         """Fit to `y`: one output, several, or the name of a column of `X`."""
         self._check_settings()
         table, fitted = self._read_training(X, y, sample_weight, scan=False)
-        design = Design(table.schema, self._drops_first())
-        if is_sparse(table) and design.width > self._most_direct_features():
+        design = Features(table.schema, self._drops_first())
+        if self._iterates(table, design):
             self._scan(table)
-            solved = self._solve_sparse(table)
+            solved = self._solve_sparse(table, design)
         else:
             solved = self._solve_dense(table, design, self._scatter(table, design))
         self._publish(table.schema, _shaped(solved, fitted))
@@ -56,10 +57,10 @@ class LinearRegressor(Regressor, LinearModel):
         is_first = not self.__sklearn_is_fitted__()
         if not is_first and self.statistics_ is None:
             raise ValueError(
-                "fit kept no statistics of so wide a sparse matrix, so there is nothing to add to. "
+                "fit kept no statistics of so many sparse features, so there is nothing to add to. "
                 "Use partial_fit from the first batch on."
             )
-        design = Design(table.schema, self._drops_first())
+        design = Features(table.schema, self._drops_first())
         root = self._summarise(table, design, self._scatter(table, design))
         with self._threads_for(root.rows):
             if not is_first:
@@ -92,11 +93,11 @@ class LinearRegressor(Regressor, LinearModel):
         )
         return tuple(namespace(both).asarray(part, copy=True) for part in parts)
 
-    def _scatter(self, table: Table, design: Design) -> Scatter | None:
+    def _scatter(self, table: Table, design: Features) -> Scatter | None:
         with Workers(self.n_jobs) as workers:
             return scatter_of(table, design, workers)
 
-    def _summarise(self, table: Table, design: Design, scatter: Scatter | None) -> Root:
+    def _summarise(self, table: Table, design: Features, scatter: Scatter | None) -> Root:
         with Workers(self.n_jobs) as workers:
             root = summarise(table, design, workers, scatter, self._least_penalty())
         if not root.is_usable:
@@ -110,7 +111,7 @@ class LinearRegressor(Regressor, LinearModel):
         is_large = matrix.size > _WORTH_THREADS
         return nullcontext() if is_large and self.n_jobs is None else Workers(self.n_jobs)
 
-    def _earlier_root(self, design: Design) -> Root:
+    def _earlier_root(self, design: Features) -> Root:
         assert self.statistics_ is not None
         root, earlier = Root.restored(self.statistics_), self._design
         return root.mapped(*design.derive(earlier)) if design.schema.categories else root
@@ -125,10 +126,17 @@ class LinearRegressor(Regressor, LinearModel):
         by_output = {"coef_": np.ascontiguousarray(coef.T), "intercept_": intercept}
         return {"centre_": features.copy(), "by_output": by_output}
 
-    def _iterate(self, table: Table, penalties: Array) -> Fitted:
+    def _iterates(self, table: Table, design: Features) -> bool:
+        most = self._most_direct_features()
+        if is_sparse(table):
+            return design.width > most
+        has_many_labels = table.is_in_memory and design.is_sparse
+        return has_many_labels and design.width > max(most, _MOST_DIRECT_INDICATORS)
+
+    def _iterate(self, table: Table, design: Features, penalties: Array) -> Fitted:
         """The fitted attributes for a sparse table with too many columns for a factorisation."""
         with Workers(self.n_jobs) as workers:
-            mean, coef = sparse_ridge(table, penalties, bool(self.fit_intercept), workers)
+            mean, coef = sparse_ridge(table, design, penalties, bool(self.fit_intercept), workers)
         return self._through(mean, coef) | {"statistics_": None}
 
     def _output_names(self) -> Sequence[Hashable]:
@@ -156,12 +164,12 @@ class LinearRegressor(Regressor, LinearModel):
         """The fitted attributes. Those under "by_output" have the output on their first axis."""
         raise NotImplementedError
 
-    def _solve_dense(self, table: Table, design: Design, scatter: Scatter | None) -> Fitted:
+    def _solve_dense(self, table: Table, design: Features, scatter: Scatter | None) -> Fitted:
         root = self._summarise(table, design, scatter)
         with self._threads_for(root.rows):
             return self._solve(root, design.width)
 
-    def _solve_sparse(self, table: Table) -> Fitted:
+    def _solve_sparse(self, table: Table, design: Features) -> Fitted:
         raise NotImplementedError
 
 

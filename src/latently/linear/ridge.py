@@ -7,13 +7,12 @@ import numpy as np
 from scipy.linalg import lapack
 
 from latently._core.arrays import Array
-from latently._core.design import Design
 from latently._core.devices import beside, namespace, to_host
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
 from latently.linear.base import Names, listed
 from latently.linear.factors import Spectrum, cholesky, ridge, spectrum
-from latently.linear.features import dense, feature_blocks
+from latently.linear.features import Features, dense, feature_blocks
 from latently.linear.regression import Fitted, LinearRegressor
 from latently.linear.root import HARMLESS, Root, Scatter
 
@@ -109,13 +108,13 @@ class Ridge(LinearRegressor):
             return self._line(root, ridge(system, penalties[0])) | {"alpha_": float(penalties[0])}
         return self._line(root, spectrum(system).solve(penalties)) | {"alpha_": penalties}
 
-    def _solve_sparse(self, table: Table) -> Fitted:
+    def _solve_sparse(self, table: Table, design: Features) -> Fitted:
         assert table.targets is not None
         penalties = self._given(table.targets.shape[1])
         alpha = float(penalties[0]) if len(penalties) == 1 else penalties
-        return self._iterate(table, penalties) | {"alpha_": alpha}
+        return self._iterate(table, design, penalties) | {"alpha_": alpha}
 
-    def _solve_dense(self, table: Table, design: Design, scatter: Scatter | None) -> Fitted:
+    def _solve_dense(self, table: Table, design: Features, scatter: Scatter | None) -> Fitted:
         if self._chooses:
             root = self._summarise(table, design, scatter)
             with self._threads_for(root.rows):
@@ -144,7 +143,7 @@ class Ridge(LinearRegressor):
             "alpha_": float(penalties[0]),
         }
 
-    def _choose(self, root: Root, table: Table, design: Design) -> Fitted:
+    def _choose(self, root: Root, table: Table, design: Features) -> Fitted:
         if not len(root.rows):
             raise ValueError("Leave-one-out needs two rows, but there is 1 sample.")
         has_intercept = bool(self.fit_intercept)
@@ -187,7 +186,7 @@ def _span(values: Array) -> Array:
 
 
 def _left_out_errors(
-    design: Design, centre: Array, own_share: float, parts: Spectrum, alphas: Array, block: Block
+    design: Features, centre: Array, own_share: float, parts: Spectrum, alphas: Array, block: Block
 ) -> Array:
     """For each penalty, the weighted squared errors of rows that are predicted without themselves.
 

@@ -10,7 +10,6 @@ from scipy.linalg import blas, lapack
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
-from latently._core.design import Design
 from latently._core.devices import beside, to_host
 from latently._core.moments import Moments
 from latently._core.roots import column_squares, root_of
@@ -18,7 +17,7 @@ from latently._core.scatter import centred_rows, scatter_cells
 from latently._core.table import Block, Table
 from latently._core.workers import Workers, add_pairs
 from latently.linear.factors import EPSILON, System, cholesky, triangle
-from latently.linear.features import dense, feature_blocks, feature_moments
+from latently.linear.features import Features, dense, feature_blocks, feature_moments
 
 _SMALL_WORK = 2**18  # rows * columns², below which the stable route is also the quickest
 # Forming a scatter matrix magnifies rounding by its condition number.
@@ -102,7 +101,7 @@ class Scatter(NamedTuple):
         return Scatter(self.moments + other.moments, max(self.precision, other.precision))
 
 
-def scatter_of(table: Table, design: Design, workers: Workers) -> Scatter | None:
+def scatter_of(table: Table, design: Features, workers: Workers) -> Scatter | None:
     """None if the table is so small or wide that the stable route is the quickest."""
     width = design.width + 1
     fits_in_memory(
@@ -117,7 +116,7 @@ def scatter_of(table: Table, design: Design, workers: Workers) -> Scatter | None
 
 
 def summarise(
-    table: Table, design: Design, workers: Workers, scatter: Scatter | None, penalty: float
+    table: Table, design: Features, workers: Workers, scatter: Scatter | None, penalty: float
 ) -> Root:
     """The statistics of a table: from its `scatter_of`, if that keeps the answer's digits.
 
@@ -127,23 +126,23 @@ def summarise(
     return root or stable_root(table, design, workers, with_targets=True)
 
 
-def stable_root(table: Table, design: Design, workers: Workers, *, with_targets: bool) -> Root:
+def stable_root(table: Table, design: Features, workers: Workers, *, with_targets: bool) -> Root:
     """The statistics of a table, by triangular factors that merge."""
     blocks = feature_blocks(table, design, max(2**17, min(8 * design.width**2, 2**24)))
     return workers.fold(partial(_block_root, design, with_targets), blocks)
 
 
-def _block_root(design: Design, with_targets: bool, block: Block) -> Root:
+def _block_root(design: Features, with_targets: bool, block: Block) -> Root:
     return Root.of(design.expand(block.X), block.weights, block.y if with_targets else None)
 
 
-def _block_scatter(design: Design, block: Block) -> Scatter:
+def _block_scatter(design: Features, block: Block) -> Scatter:
     moments = feature_moments(design.expand(block.X), block.weights, block.y)
     return Scatter(moments, _precision(block.X))
 
 
 def _by_scatter(
-    table: Table, design: Design, workers: Workers, found: Scatter, penalty: float
+    table: Table, design: Features, workers: Workers, found: Scatter, penalty: float
 ) -> Root | None:
     """The root by Cholesky's method, or None if the features are too nearly collinear for that."""
     size, (moments, precision) = design.width, found
@@ -179,7 +178,7 @@ def _by_scatter(
     return replace(root, rows=rows)
 
 
-def _residuals(design: Design, mean: Array, coef: Array, block: Block) -> tuple[Array, Moments]:
+def _residuals(design: Features, mean: Array, coef: Array, block: Block) -> tuple[Array, Moments]:
     """The residuals' products with the centred features, and their own moments."""
     X = dense(design.expand(block.X))
     X = X - beside(X, mean[: len(coef)])

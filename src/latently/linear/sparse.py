@@ -8,28 +8,32 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from latently._core.arrays import Array, divide
-from latently._core.design import Design
 from latently._core.errors import ConvergenceWarning
 from latently._core.moments import Moments
 from latently._core.scatter import block_moments
 from latently._core.table import Block, Table
 from latently._core.workers import Workers, add_pairs
-from latently.linear.features import column_moments, feature_blocks, sparse_cells
+from latently.linear.features import Features, column_moments, feature_blocks, sparse_cells
 from latently.linear.sparse_loops import add_image
 
 _TOLERANCE = 1e-11
 
 
 def sparse_ridge(
-    table: Table, penalties: Array, has_intercept: bool, workers: Workers
+    table: Table, design: Features, penalties: Array, has_intercept: bool, workers: Workers
 ) -> tuple[Array, Array]:
     """The means of features and targets, and the coefficients (d, m), by conjugate gradients."""
-    blocks = feature_blocks(table, Design(table.schema), 2**19, stay_sparse=True)
-    moments = workers.fold(lambda block: column_moments(block.X, block.weights), blocks)
+    blocks = feature_blocks(table, design, 2**19, stay_sparse=True)
+    moments = workers.fold(
+        lambda block: column_moments(design.expand(block.X), block.weights), blocks
+    )
     levels = workers.fold(_target_moments, blocks).mean[0]
-    mean, size = moments.mean[0], len(table.schema.names)
+    mean, size = moments.mean[0], design.width
     centre = mean * has_intercept
     squares = moments.scatter[0] + table.total_weight * (mean - centre) ** 2
+    rows, rests = zip(*(design.about(block.X, centre) for block in blocks), strict=True)
+    blocks = [block._replace(X=own) for block, own in zip(blocks, rows, strict=True)]
+    centre = rests[0]
     goals = workers.fold(partial(_goals, centre, levels * has_intercept), blocks)
     pieces = [sparse_cells(block.X, block.weights) for block in blocks]
     coef, most = np.empty_like(goals), 20 * min(len(table), size) + 1000

@@ -1,0 +1,81 @@
+"""Text columns with many labels, against the same indicators written out."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+
+import latently as lt
+from latently.linear import least_squares, regression, ridge
+
+
+def streets(n_rows=2500, n_labels=70, offset=0.0):
+    rng = np.random.default_rng(0)
+    codes, (a, b) = rng.integers(n_labels, size=n_rows), rng.normal(size=(2, n_rows))
+    frame = pd.DataFrame({"a": a + offset, "street": [f"s{k:03}" for k in codes], "b": b})
+    return frame.assign(town="Mo"), a + np.sin(codes) / 2 + rng.logistic(size=n_rows)
+
+
+def written_out(frame, model):
+    cells = pd.get_dummies(frame, prefix_sep="=", dtype=float)
+    return cells[model.coef_names_].to_numpy()
+
+
+@pytest.mark.parametrize("offset", [0, 1e8])
+@pytest.mark.parametrize(
+    ("model", "cuts"),
+    [
+        (lt.LinearRegression(), None),
+        (lt.Ridge(), None),
+        (lt.Ridge("loo"), None),
+        (lt.BayesianRidge(), None),
+        (lt.LogisticRegression(), [0]),
+        (lt.LogisticRegression(C=np.inf), [0]),
+        (lt.BayesianLogisticRegression(), [-1, 1]),
+    ],
+)
+def test_many_labels_fit_as_their_indicators_do(model, cuts, offset):
+    (frame, y), weights = streets(offset=offset), np.arange(2500) % 3
+    y = y if cuts is None else np.digitize(y, cuts)
+    labelled = clone(model).fit(frame, y, weights)
+    X = written_out(frame, labelled)
+    plain = clone(model).fit(X, y, weights)
+    assert_allclose(labelled.coefficients()[1:], plain.coefficients()[1:], rtol=1e-5, atol=1e-6)
+    method = "predict" if cuts is None else "predict_proba"
+    assert_allclose(getattr(labelled, method)(frame), getattr(plain, method)(X), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "model", [lt.LinearRegression(), lt.Ridge(), lt.Ridge(fit_intercept=False)]
+)
+def test_very_many_labels_are_solved_by_iteration(model, monkeypatch):
+    frame, y = streets(offset=1e8 * model.fit_intercept)
+    direct = clone(model).fit(frame, y)
+    monkeypatch.setattr(regression, "_MOST_DIRECT_INDICATORS", 50)
+    for module in (least_squares, ridge):
+        monkeypatch.setattr(module, "_MOST_DIRECT_FEATURES", 50)
+    assert model.fit(frame, y).statistics_ is None
+    assert_allclose(model.coef_, direct.coef_, atol=1e-7)
+    assert_allclose(model.predict(frame), direct.predict(frame), atol=1e-6)
+
+
+def test_gaps_and_unseen_labels_among_many():
+    frame, y = streets()
+    model = lt.Ridge(handle_unknown="missing").fit(frame, y)
+    everywhere = model.predict(frame.assign(a=1.0, b=2.0)).mean()
+    assert_allclose(model.predict(frame[:1].assign(a=1.0, b=2.0, street="new")), everywhere)
+    frame.loc[7, "street"] = None
+    strict = model.set_params(handle_unknown="error")
+    for call in (strict.predict, lambda rows: lt.Ridge().fit(rows, y)):
+        with pytest.raises(ValueError, match="'street', row 7, is missing"):
+            call(frame)
+
+
+def test_a_ridge_fit_from_its_scatter_takes_more_rows_and_a_new_penalty():
+    frame, y = streets()
+    is_early = (frame["street"] < "s060").to_numpy()
+    model = lt.Ridge(5).fit(frame[is_early], y[is_early])
+    assert "scatter" in model.statistics_
+    model.set_params(alpha=0.1).partial_fit(frame[~is_early], y[~is_early])
+    assert_allclose(model.coef_, lt.Ridge(0.1).fit(frame, y).coef_, atol=1e-9)
