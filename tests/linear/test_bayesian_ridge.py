@@ -232,9 +232,9 @@ def test_geweke(A):
         return np.append(mean, 0) + rng.normal(size=3) / state["alpha"] ** 0.5
 
     def sweep(state, z, rng):
-        blocks = Conditionals(A, z[:2], Evidence(3, z[2] ** 2, beliefs))
-        state = state | blocks.precisions(state, rng)
-        return state | blocks.coefficients(state, rng)
+        for block in Conditionals(A, z[:2], Evidence(3, z[2] ** 2, beliefs)).blocks:
+            state = state | block(state, rng)
+        return state
 
     def statistics(state, z):
         return state["alpha"], state["lambda"], state["b"] ** 2, state["b"] * z[:2], z**2
@@ -257,6 +257,12 @@ def test_default_priors_are_weak_in_any_units(ard, unit):
     )
     assert_allclose((new.mean(axis=0) - mean) / spread, 0, atol=0.3)
     assert_allclose(new.std(axis=0), spread, rtol=0.2)
+
+
+def test_chains_mix_on_wide_data():
+    X, y = line(100, 1000)
+    posterior = lt.BayesianRidge().sample_posterior(X, y, n_draws=400, n_chains=2, random_state=0)
+    assert posterior.ess("noise_variance") > 150
 
 
 def test_draws_for_several_outputs_and_held_precisions():

@@ -55,6 +55,34 @@ class Conditionals:
             drawn["lambda"] = rng.gamma(beliefs.prior_shape + size / 2, 1 / rate)
         return drawn
 
+    def trade(self, state: State, rng: np.random.Generator) -> State:
+        """A Metropolis step that moves variance between noise and signal, with b integrated out.
+
+        Few rows fix only the sum of the two, along which draws given b would creep.
+        """
+        noise, prior, size = state["alpha"], state["lambda"], np.mean(self.A**2)
+        step = np.exp(rng.normal() * 4 * rng.random())
+        growth = (step / noise + size / prior) / (1 / noise + size / prior)
+        moved = {"alpha": noise * growth / step, "lambda": prior * growth}
+        gain = self._log_marginal(moved) - self._log_marginal(state)
+        return moved if gain > -rng.exponential() else {}
+
+    def _log_marginal(self, state: State) -> float:
+        """The posterior density of the precisions' logarithms, up to a constant."""
+        noise, prior, beliefs = state["alpha"], state["lambda"], self.evidence.beliefs
+        odds = self.A**2 * (noise / prior)
+        value = self.evidence.log(noise, self.z**2 @ (1 / (1 + odds)), np.log1p(odds).sum())
+        value += beliefs.noise_shape * np.log(noise) - beliefs.noise_rate * noise
+        return float(value + beliefs.prior_shape * np.log(prior) - beliefs.prior_rate * prior)
+
+    @property
+    def blocks(self) -> list[Any]:
+        """The steps of a sweep, in order."""
+        beliefs = self.evidence.beliefs
+        is_free = self.A.ndim == 1 and beliefs.noise is None and beliefs.prior is None
+        trades = [self.trade] * 2 if is_free and self._is_crowded and self.A.size else []
+        return [self.precisions, *trades, self.coefficients]
+
     def run(self, schedule: Schedule) -> State:
         """Chains from starts that are scattered about the priors' means."""
         beliefs = self.evidence.beliefs
@@ -66,14 +94,15 @@ class Conditionals:
                 "lambda": beliefs.prior or prior * beliefs.prior_shape / beliefs.prior_rate,
             }
             # Where the rows decide b, start there: b near 0 would be held by the prior it draws.
-            state |= self.coefficients(state | {"lambda": state["lambda"] * self._vagueness}, rng)
-            return Sweeps([self.precisions, self.coefficients], state, rng, None, schedule.n_warmup)
+            vague = state["lambda"] * (1.0 if self._is_crowded else 1e-20)
+            state |= self.coefficients(state | {"lambda": vague}, rng)
+            return Sweeps(self.blocks, state, rng, None, schedule.n_warmup)
 
         return schedule.run(begin)
 
     @property
-    def _vagueness(self) -> float:
-        return 1e-20 if self.evidence.n_rows > 2 * len(self.z) else 1.0
+    def _is_crowded(self) -> bool:
+        return self.evidence.n_rows <= 2 * len(self.z)
 
 
 class Problem(NamedTuple):
