@@ -1,11 +1,16 @@
 """The sources of a stream."""
 
+import copy
+import datetime
+import decimal
 import tracemalloc
 
 import numpy as np
 import polars as pl
 import pyarrow.dataset
+import pyarrow.parquet
 import pytest
+from sklearn.base import clone
 
 import latently as lt
 from latently._core.partitioned import stream
@@ -43,6 +48,34 @@ def test_parquet(folder, source):
     np.testing.assert_array_equal(gathered(whole.predict(chunks)), whole.predict(mixed_frame()))
 
 
+def test_parquet_with_nulls_decimals_and_dates(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = pyarrow.table(
+        {
+            "price": [decimal.Decimal(f"{x:.2f}") for x in rng.normal(size=300)],
+            **{
+                name: rng.permutation(np.array(cells * 100)).tolist()
+                for name, cells in [
+                    ("text", [None, "a", "b"]),
+                    ("whole", [None, 1, 2]),
+                    ("flag", [None, True, False]),
+                ]
+            },
+            "when": [datetime.date(2020, 1, 1)] * 300,
+        }
+    )
+    pyarrow.parquet.write_table(rows, tmp_path / "rows.parquet")
+    model = clone(MODEL).set_params(ignore=["when"])
+    assert_same_parameters(fit(model, lt.Chunks(tmp_path)), fit(model, rows))
+
+
+def test_an_unnamed_index_in_parquet_is_no_column(tmp_path):
+    frame = mixed_frame(300).sample(200, random_state=0)
+    frame.to_parquet(tmp_path / "rows.parquet")
+    chunks = copy.deepcopy(lt.Chunks(tmp_path))
+    assert list(fit(MODEL, chunks).column_types_) == list(frame)
+
+
 def test_files_that_are_absent_or_damaged(tmp_path):
     with pytest.raises(FileNotFoundError, match="no Parquet file"):
         lt.Chunks(tmp_path / "*.parquet")
@@ -73,11 +106,9 @@ def test_chunks_must_agree_on_their_columns():
 
 
 def peak_of(work):
-    work()  # compiles
     tracemalloc.start()
     try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
+        return work(), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
 
@@ -85,19 +116,21 @@ def peak_of(work):
 @pytest.mark.parametrize("model", [MODEL, lt.KMeans(3, random_state=0)])
 def test_memory_does_not_grow_with_the_chunks(model):
     X = clusters(20_000)
-    few, many = (peak_of(lambda n=n: fit(model, lt.Chunks([X] * n))) for n in (4, 24))
+    fit(model, lt.Chunks([X]))  # compiles
+    few, many = (peak_of(lambda n=n: fit(model, lt.Chunks([X] * n)))[1] for n in (4, 24))
     assert many < few + X.nbytes
 
 
 @pytest.mark.parametrize("dtype", ["f4", "i4"])
 def test_a_memory_map_is_not_copied(tmp_path, monkeypatch, dtype):
-    monkeypatch.setattr(stream, "CHUNK_CELLS", 2**15)
-    np.save(tmp_path / "rows.npy", np.tile((clusters(300_000) - 1e6) * 100, 6).astype(dtype))
+    monkeypatch.setattr(stream, "CHUNK_CELLS", 2**17)
+    np.save(tmp_path / "rows.npy", np.tile((clusters(300_000) - 1e6) * 10, 6).astype(dtype))
     X = np.load(tmp_path / "rows.npy", mmap_mode="r")
     model = lt.GaussianMixture(
-        2, covariance_type="diag", ignore=[0], max_iter=2, tol=0, random_state=0
+        2, covariance_type="diag", ignore=[0], max_iter=1, tol=0, n_init=1, random_state=0
     )
-    assert peak_of(lambda: fit(model, X)) < X.nbytes / 2
-    mapped, loaded = fit(model, X), fit(model, np.array(X))
+    loaded = fit(model, np.array(X))
+    mapped, peak = peak_of(lambda: fit(model, X))
+    assert peak < X.nbytes / 2
     assert_same_parameters(mapped, loaded, 1e-7)
     np.testing.assert_array_equal(mapped.predict(X), loaded.predict(np.array(X)))

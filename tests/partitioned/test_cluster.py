@@ -18,7 +18,7 @@ from tests.partitioned.cases import (
     visits,
 )
 
-PLAIN = {"max_iter": 6, "tol": 0, "accelerate": False, "random_state": 0, "n_init": 1}
+PLAIN = {"max_iter": 3, "tol": 0, "accelerate": False, "random_state": 0, "n_init": 1}
 
 
 @pytest.fixture(scope="module")

@@ -103,6 +103,35 @@ def test_ids_may_be_partitioned_otherwise_than_the_rows():
     assert_same_parameters(parted, fit(model, X, sequence_ids=ids))
 
 
+def test_ids_by_position_or_in_a_list():
+    frame, model = visits(12)[["who", "day", "x"]], lt.HiddenMarkovModel(2, **PLAIN)
+    whole = fit(model, frame, **ORDER)
+    assert_same_parameters(fit(model, as_chunks(frame), sequence_ids=0, times=1), whole)
+    listed = fit(model, as_chunks(frame[["x"]]), sequence_ids=list(frame["who"]))
+    assert_same_parameters(listed, whole)
+
+
+@pytest.mark.parametrize(
+    ("times", "first_days"),
+    [
+        (np.arange(60), [0, 2, 5]),
+        (pd.date_range("2024-01-01", periods=60).strftime("%d/%m/%Y"), range(10)),
+        (pd.date_range("2020-01-01", periods=60, freq="BME"), [0, 1]),
+        (pd.date_range("2023-02-01", periods=60, freq="28D"), [0, 1]),
+        (pd.date_range("2023-02-01", periods=60, freq="6h"), [0, 4, 8]),
+        (np.arange(60), [0]),
+    ],
+)
+def test_times_whose_step_or_spelling_the_first_partition_does_not_show(times, first_days):
+    frame, model = visits(4)[["who", "day", "x"]], lt.HiddenMarkovModel(2, **PLAIN)
+    frame = frame[(frame["who"] != "p0") | frame["day"].isin(first_days)]
+    frame = frame.assign(day=times[frame["day"].to_numpy()])
+    chunks = lt.Chunks([rows for _, rows in frame.groupby("who")])
+    whole, parted = fit(model, frame, **ORDER), fit(model, chunks, **ORDER)
+    assert_same_parameters(parted, whole)
+    assert parted.score(chunks) == pytest.approx(whole.score(frame), rel=1e-9)
+
+
 @either
 def test_sequences_are_never_cut(spread):
     frame, model = visits()[["who", "day", "x"]], lt.HiddenMarkovModel(2)
@@ -163,6 +192,7 @@ def test_an_error_names_the_row_of_the_whole(spread, model, value, message):
     ("column", "message"),
     [
         (np.arange(9000), "looks like an id"),
+        (np.random.default_rng(0).permutation(9000), "looks like an id"),
         (pd.date_range("2020-01-01", periods=9000), "holds dates"),
         (np.array([*np.linspace(0, 1, 8999), "n/a"], object), "holds 'n/a' among numbers"),
     ],
@@ -173,3 +203,9 @@ def test_columns_are_refused_as_in_memory(column, message):
     with pytest.raises(lt.ColumnError, match=message):
         lt.Mixture(2).fit(chunks)
     assert lt.Mixture(ignore=["odd"]).fit(chunks).column_types_["odd"] == "ignored"
+
+
+@pytest.mark.parametrize("rest", [np.arange(5000), np.arange(5000) * 9 + 5000])
+def test_whole_numbers_that_count_up_in_one_partition_alone_are_no_id(rest):
+    chunks = lt.Chunks([pd.DataFrame({"n": np.arange(5000)}), pd.DataFrame({"n": rest})])
+    assert lt.Mixture().fit(chunks).column_types_ == {"n": "numeric"}

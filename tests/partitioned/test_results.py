@@ -1,12 +1,22 @@
 """Results for each row come back lazily."""
 
+import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 
 import latently as lt
-from tests.partitioned.cases import as_chunks, as_dask, clusters, gathered, mixed_frame, visits
+from tests.partitioned.cases import (
+    as_chunks,
+    as_dask,
+    clusters,
+    gathered,
+    mixed_frame,
+    pieces,
+    visits,
+)
 
 either = pytest.mark.parametrize("spread", [as_chunks, as_dask])
 
@@ -47,7 +57,49 @@ def test_only_the_first_partition_is_read_until_the_result_is_asked_for():
 def test_a_path_is_decoded_over_whole_sequences(spread):
     frame = visits()[["who", "x"]]
     model = lt.HiddenMarkovModel(2, random_state=0).fit(frame, sequence_ids="who")
-    np.testing.assert_array_equal(gathered(model.predict(spread(frame))), model.predict(frame))
+    path = model.predict(spread(frame))
+    np.testing.assert_array_equal(gathered(path), model.predict(frame))
+    lengths = tuple(map(len, path)) if spread is as_chunks else path.chunks[0]
+    assert lengths == tuple(map(len, pieces(frame)))
+
+
+def test_three_axes_give_a_path_for_each_sequence():
+    X = clusters(600).reshape(20, 30, 3) - 1e6
+    model = lt.HiddenMarkovModel(2, n_init=1, random_state=0).fit(X)
+    paths = model.predict(da.from_array(X, (7, 11, 3)))
+    np.testing.assert_array_equal(paths.compute(), model.predict(X))
+
+
+def test_an_imputed_frame_keeps_its_index_and_has_the_types_that_it_declares():
+    frame = mixed_frame(300).astype({"grade": "Int64"})
+    frame["count"] = pd.array(np.arange(300) ** 2 % 97, "Int64")
+    frame["flag"] = (frame["b"] > 0).astype(object)
+    frame.loc[:99, "grade"] = frame.loc[250, "count"] = None
+    frame.index = 2 * frame.index + 5
+    with dask.config.set({"dataframe.convert-string": False}):
+        parts = dd.from_pandas(frame, npartitions=3)
+    model = lt.Mixture(2, n_init=1, random_state=0).fit(frame)
+    filled, expected = model.impute(parts), model.impute(frame)
+    pd.testing.assert_frame_equal(filled.compute(), expected)
+    pd.testing.assert_series_equal(filled.dtypes, expected.dtypes)
+    assert filled.divisions == parts.divisions
+    alone = lt.Gaussian().fit(frame["a"])
+    pd.testing.assert_series_equal(alone.impute(parts["a"]).compute(), alone.impute(frame["a"]))
+
+
+@either
+def test_scores_read_weights_and_targets_as_in_memory(spread):
+    frame = mixed_frame(300)
+    X, family = frame[["b"]], lt.Gaussian().fit(frame[["b"]])
+    assert family.score(spread(X), sample_weight=2.0) == pytest.approx(family.score(X))
+    with pytest.raises(ValueError, match="takes them as counts"):
+        family.bic(spread(X), np.full(300, 1 / 300))
+    Y = frame[["grade"]].assign(twice=2 * frame["b"])
+    line = lt.LinearRegression().fit(X, Y)
+    assert line.score(spread(X), Y.iloc[:, ::-1]) == pytest.approx(line.score(X, Y))
+    Y.loc[250, "twice"] = np.nan
+    with pytest.raises(ValueError, match="'twice', row 250, is missing"):
+        line.score(spread(X), Y)
 
 
 @either

@@ -46,7 +46,9 @@ def to_host(values: Any) -> Array:
     if not is_on_device(values):
         return np.asarray(values)
     if array_api_compat.is_torch_array(values):
-        return values.detach().cpu().numpy()
+        values = values.detach().cpu()
+        is_exotic = values.is_floating_point() and values.element_size() < 4  # NumPy lacks bfloat16
+        return (values.float() if is_exotic else values).numpy()
     if array_api_compat.is_cupy_array(values):
         return values.get()
     return np.array(np.from_dlpack(values, device="cpu"))

@@ -16,6 +16,8 @@ def some_rows(data: Any, rows: slice) -> Any:
 
 def joined_rows(tables: Sequence[Any]) -> Any:
     """Tables of one kind, end to end. Their columns' types may differ."""
+    if not tables:
+        return ()
     first = tables[0]
     if len(tables) == 1:
         return first

@@ -27,7 +27,7 @@ class Tally(Sums):
 
     by_centre: Array  # the rows' weighted deviations, then their weight, then their count
     inertia: float
-    checksums: list[int]  # of the labels, to tell whether any has changed
+    checksum: int  # of the labels, to tell whether any has changed
 
 
 class Afresh:
@@ -36,7 +36,7 @@ class Afresh:
     def __init__(self, table: Table, centres: Array, workers: Workers) -> None:
         self.centres, self._workers = np.array(centres, np.float64), workers
         self._blocks = table.views(len(centres), _SPAN_CELLS)
-        self._tally, self._gained = Tally(np.empty(0), 0.0, []), 0.0
+        self._tally, self._gained = Tally(np.empty(0), 0.0, -1), 0.0
 
     @property
     def tallies(self) -> Array:
@@ -44,10 +44,10 @@ class Afresh:
 
     def assign(self) -> bool:
         """Returns whether any row changed cluster."""
-        centres, before = self.centres, self._tally.checksums
+        centres, before = self.centres, self._tally.checksum
         self._tally = self._workers.fold(lambda block: _tally(block, centres), self._blocks)
         self._gained = 0.0
-        return self._tally.checksums != before
+        return self._tally.checksum != before
 
     def move(self) -> float:
         """Returns the sum of the squared moves."""
@@ -89,11 +89,12 @@ def nearest_in(block: Block, centres: Array) -> Any:
 
 
 def _tally(block: Block, centres: Array) -> Tally:
+    start = block.rows.start % _PRIME
     if isinstance(block.X, np.ndarray):
         rows = Assignment(block.X, block.weights, centres, Workers(1))
         rows.assign()
-        return Tally(rows.tallies, rows.inertia(), [zlib.crc32(rows.labels)])
+        return Tally(rows.tallies, rows.inertia(), zlib.crc32(rows.labels.data, start))
     xp, labels = namespace(block.X), portable.nearest(block.X, centres)
     by_centre, inertia = portable.cluster_sums(block.X, block.row_weights, labels, centres)
-    places = xp.arange(1, labels.shape[0] + 1, dtype=labels.dtype, device=labels.device)
-    return Tally(by_centre, inertia, [int(xp.sum((places * (labels + 1) % _PRIME) ** 2 % _PRIME))])
+    places = start + xp.arange(1, labels.shape[0] + 1, dtype=labels.dtype, device=labels.device)
+    return Tally(by_centre, inertia, int(xp.sum((places * (labels + 1) % _PRIME) ** 2 % _PRIME)))

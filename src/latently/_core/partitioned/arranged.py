@@ -11,12 +11,19 @@ from latently._core.arrays import Array
 from latently._core.clock import Clock
 from latently._core.column_types import with_time_advice
 from latently._core.errors import ColumnError
-from latently._core.partitioned.methods import as_rows, cut
-from latently._core.partitioned.partitions import Partitions, starts_of
+from latently._core.partitioned.cuts import as_rows, cut
+from latently._core.partitioned.partitions import Partitions, is_partitioned, starts_of
 from latently._core.partitioned.sequences import Piece
 from latently._core.partitioned.survey import PartitionedColumns
 from latently._core.partitioned.table import PartitionedTable, counting_from
-from latently._core.sequences import Arrangement, Sequences, names_a_column, read_sequences
+from latently._core.partitioned.times import likely_clocks, own_clock
+from latently._core.sequences import (
+    Arrangement,
+    Sequences,
+    index_names,
+    names_a_column,
+    read_sequences,
+)
 from latently._core.table import Table
 
 
@@ -26,20 +33,17 @@ class PartitionedSequences:
     def __init__(self, X: Any, unread: Any, **layout: Any) -> None:
         X, layout = as_rows(X, layout)
         self.columns = PartitionedColumns(X, unread)
-        self._pieces, lengths, self._named = cut(X, layout, True, self.columns.lengths)
+        self._pieces, self._named, lengths, _ = cut(X, layout, True, self.columns.lengths)
         assert lengths is not None
         self.columns.recut(self._pieces, lengths)
         self._first_rows = starts_of(lengths)[:-1]
         self.reserved = tuple(
-            name
-            for name in (layout.get("sequence_ids"), layout.get("times"))
-            if names_a_column(name) and name in self.columns.names
+            self.columns.find(name, setting)[0]
+            for setting in ("sequence_ids", "times")
+            if names_a_column(name := layout.get(setting))
+            and name not in index_names(self.columns.data)
         )
-        outlines = self._each(_outline, None)
-        clocks = {own.clock for own in outlines if own.clock is not None}
-        self._clock = min(clocks, key=lambda clock: clock.length or np.inf, default=None)
-        if len(clocks) > 1:  # a partition may show no two neighbouring steps
-            outlines = self._each(_outline, self._clock)
+        self._clock, outlines = self._on_one_clock(layout.get("times") is not None)
         self._is_in_order = all(own.steps is None for own in outlines)
         self.arrangement = Arrangement(
             np.array(starts_of(np.concatenate([np.diff(own.bounds) for own in outlines]))),
@@ -49,9 +53,27 @@ class PartitionedSequences:
             clock=self._clock,
         )
 
-    def _each(self, function: Callable[[Sequences], Any], clock: Clock | None) -> list[Any]:
+    def _on_one_clock(self, has_times: bool) -> tuple[Clock | None, list[Arrangement]]:
+        """The first likely clock that suits every partition, and their outlines by it."""
+        if not has_times:
+            return None, self._outlines(None)
+        named = self._named
+
+        def clock_of(piece: Piece, first_row: int) -> Clock:
+            with counting_from(first_row):
+                return own_clock(piece, named)
+
+        errors = []
+        for clock in likely_clocks(self._pieces.collect(clock_of, self._first_rows)):
+            try:
+                return clock, self._outlines(clock)
+            except ColumnError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def _outlines(self, clock: Clock | None) -> list[Arrangement]:
         read = _reader(self._named, clock)
-        return self._pieces.collect(lambda *own: function(read(*own)), self._first_rows)
+        return self._pieces.collect(lambda *own: _outline(read(*own)), self._first_rows)
 
     def map(self, function: Callable[..., Any], *each: Any) -> Partitions[Any]:
         """`function(sequences, arguments, *own)` for each partition."""
@@ -78,7 +100,9 @@ class PartitionedSequences:
         return not self._is_in_order
 
     def refuse_lengths(self, y: Any) -> None:
-        """`y` is ignored."""
+        """As for sequences in memory."""
+        if not is_partitioned(y):
+            Sequences(self.columns, self.arrangement, self.reserved, None).refuse_lengths(y)
 
     def joined(self, labels: Any) -> None:
         """Known states are for data in memory."""

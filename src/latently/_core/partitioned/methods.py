@@ -5,16 +5,21 @@ import functools
 import inspect
 import math
 import operator
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import numpy as np
+import sklearn.base
 
+from latently._core.errors import ColumnError
 from latently._core.moments import Moments, column_moments
-from latently._core.partitioned.partitions import Partitions, is_partitioned, partitions_of
-from latently._core.partitioned.sequences import Piece, numbered_sequences, whole_sequences
-from latently._core.partitioned.survey import beside_rows
+from latently._core.partitioned.cuts import cut_for
+from latently._core.partitioned.partitions import Partitions, is_partitioned, starts_of
+from latently._core.partitioned.sequences import Piece
+from latently._core.partitioned.table import counting_from
 from latently._core.rows import some_rows
+from latently._core.table import read_weights
 from latently._core.workers import Workers
 
 _BY_ROW = (
@@ -22,77 +27,43 @@ _BY_ROW = (
     "inverse_transform", "score_samples", "impute", "filter",
 )  # fmt: skip
 _TOTALS = ("log_likelihood", "score", "aic", "bic")
-_ROW_VALUES = ("y", "sample_weight", "sequence_ids", "times", "controls")
 
 
 def extend_to_partitions(cls: type) -> None:
     """Let the class's row-wise methods and its scores take `Chunks` and Dask collections."""
-    for name in (*_BY_ROW, *_TOTALS):
+    for name in (*_BY_ROW, *_TOTALS, "fit_transform"):
         method = inspect.getattr_static(cls, name, None)
-        if inspect.isfunction(method) and not hasattr(method, "_takes_partitions"):
+        if inspect.isfunction(method) and getattr(method, "_extended", None) is not method:
             setattr(cls, name, _extended(name, method))
+
+
+class TransformerMixin(sklearn.base.TransformerMixin):
+    """`set_output` applies to each partition. Around them all, it would load the whole result."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        extend_to_partitions(cls)
 
 
 def _extended(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def extended(self: Any, *args: Any, **options: Any) -> Any:
-        if not is_partitioned(args[0] if args else options.get("X")):
+        X = args[0] if args else options.get("X")
+        if not is_partitioned(X):
             return method(self, *args, **options)
+        if name == "fit_transform":
+            return self.fit(*args, **options).transform(X)
         self._require_fit()
         bound = inspect.signature(method).bind(self, *args, **options)
-        _, (_, X), *named = zip(bound.signature.parameters, bound.args, strict=False)
+        _, _, *named = zip(bound.signature.parameters, bound.args, strict=False)
         model = copy.copy(self)  # a lazy result must not follow a later fit
+        vars(model).pop("labels_", None)  # of the rows of a fit in memory, which need not travel
         if hasattr(model, "n_jobs") and hasattr(X, "__dask_graph__"):
             model.n_jobs = 1
         return (_by_row if name in _BY_ROW else _total)(model, name, X, dict(named) | bound.kwargs)
 
-    extended._takes_partitions = True  # type: ignore[attr-defined]
+    extended._extended = extended  # type: ignore[attr-defined]
     return extended
-
-
-class Cut(NamedTuple):
-    """Partitions that a method can take one by one, and the arguments that are the same for all."""
-
-    pieces: Partitions[Piece]
-    lengths: list[Any] | None  # unless counting them would take a pass
-    options: dict[str, Any]
-
-
-def cut(X: Any, options: dict[str, Any], in_sequences: bool, lengths: Any = None) -> Cut:
-    """Put each argument that has a value a row beside its rows, and make sequences whole."""
-    by_row = {name: options[name] for name in _ROW_VALUES if _is_by_row(options.get(name))}
-    options = {name: value for name, value in options.items() if name not in by_row}
-    partitions = partitions_of(X)
-    if lengths is None and hasattr(X, "chunks") and not math.isnan(X.shape[0]):
-        lengths = list(X.chunks[0])
-    if not (by_row or in_sequences):
-        return Cut(partitions.map(lambda part: {"X": part}), lengths, options)
-    pieces, lengths = beside_rows(partitions, lengths or partitions.collect(len), by_row)
-    if in_sequences:
-        pieces, lengths = whole_sequences(pieces, lengths, options)
-    return Cut(pieces, lengths, options)
-
-
-def as_rows(X: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Sequences that came as an array of three axes, as rows with ids."""
-    if getattr(X, "ndim", 2) != 3:
-        return X, options
-    rows, ids = numbered_sequences(X)
-    return rows, options | {"sequence_ids": ids}
-
-
-def _is_by_row(value: Any) -> bool:
-    names = isinstance(value, list | tuple) and all(isinstance(part, str) for part in value[:1])
-    return is_partitioned(value) or not (value is None or np.isscalar(value) or names)
-
-
-def _cut_for(model: Any, X: Any, options: dict[str, Any]) -> Cut:
-    timing = getattr(model, "_timing", None)
-    if timing is not None:
-        X, options = as_rows(X, options)
-        if options.get("sequence_ids") is None:
-            options = options | {"sequence_ids": timing.id_column}
-    return cut(X, options, in_sequences=timing is not None)
 
 
 def _call(model: Any, name: str, piece: Piece, options: dict[str, Any]) -> Any:
@@ -100,51 +71,104 @@ def _call(model: Any, name: str, piece: Piece, options: dict[str, Any]) -> Any:
     return getattr(model, name)(own.pop("X"), **options | own)
 
 
+def _first_rows(lengths: list[int] | None) -> list[list[int]]:
+    """The further argument for `_locating`, if it is known."""
+    return [] if lengths is None else [starts_of(lengths)[:-1]]
+
+
+@contextmanager
+def _locating(first_row: int | None = None) -> Iterator[None]:
+    try:
+        with counting_from(first_row or 0):
+            yield
+    except ColumnError as error:
+        if first_row is None and error.row is not None:
+            error.add_note("The row is counted from the start of its partition.")
+        raise
+
+
 def _by_row(model: Any, name: str, X: Any, options: dict[str, Any]) -> Any:
-    pieces, lengths, options = _cut_for(model, X, options)
+    pieces, options, lengths, given_lengths = cut_for(model, X, options)
     is_sequential = hasattr(model, "_timing")
 
-    def first_result(piece: Piece) -> Any:
-        """The result for no rows, which shows its kind and shape."""
-        few = piece if is_sequential else some_rows(piece, slice(0, 1))
-        result = _call(model, name, few, options)
-        parts = result if type(result) is tuple else (result,)
-        if not all(hasattr(part, "shape") for part in parts):
-            raise TypeError(
-                f"{name} gives {type(result).__name__}, so it needs its data in memory."
-            )
-        empty = tuple(some_rows(part, slice(0, 0)) for part in parts)
-        return empty if type(result) is tuple else empty[0]
+    def result(piece: Piece, *first_row: int) -> tuple[Any, ...]:
+        with _locating(*first_row):
+            found = _call(model, name, piece, options)
+        return found if type(found) is tuple else (found,)
 
-    example = pieces.first(lambda piece: first_result(piece) if len(piece["X"]) else None)
-    if example is None:
+    def for_no_rows(piece: Piece) -> tuple[Any, ...]:
+        """This shows the kind and shape of each result."""
+        parts = result(piece if is_sequential else some_rows(piece, slice(0, 1)), 0)
+        if strange := [part for part in parts if not hasattr(part, "shape")]:
+            kind = type(strange[0]).__name__
+            raise TypeError(f"{name} gives {kind}, so it needs its data in memory.")
+        return tuple(copy.deepcopy(some_rows(part, slice(0, 0))) for part in parts)
+
+    examples = pieces.first(lambda piece: for_no_rows(piece) if len(piece["X"]) else None)
+    if examples is None:
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
-    results = pieces.map(lambda p: _call(model, name, p, options) if len(p["X"]) else example)
-    if type(example) is not tuple:
-        return results.as_result(example, lengths)
-    return tuple(
-        results.map(operator.itemgetter(place)).as_result(part, lengths)
-        for place, part in enumerate(example)
+    results = pieces.map(
+        lambda piece, *first_row: result(piece, *first_row) if len(piece["X"]) else examples,
+        *_first_rows(lengths),
     )
+
+    def collection(place: int, example: Any) -> Any:
+        parts = results.map(operator.itemgetter(place))
+        if lengths and given_lengths and lengths != given_lengths:
+            empty = example
+            parts = parts.recut(lengths, given_lengths).map(lambda p: p if len(p) else empty)
+        if name == "impute" and place == 0 and hasattr(type(X), "divisions") and X.ndim == 2:
+            parts, example = _of_one_type(parts, X._meta, model.column_types_)
+        whole = parts.as_result(example, given_lengths, X)
+        has_steps = getattr(X, "ndim", 2) == 3 and isinstance(example, np.ndarray)
+        return whole.reshape(*X.shape[:2], *whole.shape[1:]) if has_steps else whole
+
+    collections = tuple(collection(*each) for each in enumerate(examples))
+    return collections if len(collections) > 1 else collections[0]
+
+
+def _of_one_type(
+    filled: Partitions[Any], given: Any, kinds: dict[Any, str]
+) -> tuple[Partitions[Any], Any]:
+    """A Dask frame's columns keep their types, but for measured integers that can have gaps."""
+    widened = {
+        name: "Float64"
+        for name, dtype in given.dtypes.items()
+        if dtype.kind in "iu" and not isinstance(dtype, np.dtype) and kinds.get(name) == "numeric"
+    }
+    example = given.astype(widened)
+    types = {name: dtype for name, dtype in example.dtypes.items() if dtype != "category"}
+
+    def typed(part: Any) -> Any:
+        for name, dtype in types.items():
+            if part[name].dtype != dtype:
+                with suppress(TypeError, ValueError):  # the frame's own partitions differ
+                    part = part.astype({name: dtype})
+        return part
+
+    return filled.map(typed), example
 
 
 def _total(model: Any, name: str, X: Any, options: dict[str, Any]) -> float:
     kind = model.__sklearn_tags__().estimator_type if name == "score" else None
     if name == "score" and kind not in ("regressor", "classifier"):
         options = {key: value for key, value in options.items() if key != "y"}
-    pieces, _, options = _cut_for(model, X, options)
-    is_additive = not hasattr(model, "log_likelihood")
+    is_weighted = options.get("sample_weight") is not None
+    pieces, options, lengths, _ = cut_for(model, X, options)
+    # K-means scores by a total, and every other model by a mean.
+    is_mean = name == "score" and (kind == "classifier" or hasattr(model, "score_samples"))
 
-    def measure(piece: Piece, _: Workers) -> tuple[Any, float]:
-        weights = piece.get("sample_weight")
-        weight = float(len(piece["X"]) if weights is None else np.sum(np.asarray(weights)))
+    def measure(piece: Piece, _: Workers, first_row: int | None = None) -> tuple[Any, float]:
+        n_rows, given = len(piece["X"]), options | piece
+        weights = read_weights(given.get("sample_weight"), n_rows, first_row or 0)
+        weight = float(n_rows if weights is None else weights.sum())
         if not weight:
             return None, 0.0
-        if kind == "regressor":
-            return _errors(model, piece, options), weight
-        if kind == "classifier":
-            return weight * _call(model, name, piece, options), weight
-        return _call(model, name if is_additive else "log_likelihood", piece, options), weight
+        with _locating(first_row):
+            if kind == "regressor":
+                return _errors(model, piece["X"], given["y"], weights), weight
+            own = _call(model, name if name == "score" else "log_likelihood", piece, options)
+        return own * weight if is_mean else own, weight
 
     def merge(left: tuple[Any, float], right: tuple[Any, float]) -> tuple[Any, float]:
         if not (left[1] and right[1]):
@@ -152,24 +176,29 @@ def _total(model: Any, name: str, X: Any, options: dict[str, Any]) -> float:
         return left[0] + right[0], left[1] + right[1]
 
     with Workers(1) as workers:
-        total, weight = pieces.fold(measure, merge, workers)
+        total, weight = pieces.fold(measure, merge, workers, *_first_rows(lengths))
     if not weight:
         raise ValueError("X has no row with any weight.")
     if kind == "regressor":
         return _explained_share(total)
-    if name in ("aic", "bic"):
-        return -2 * total + (2 if name == "aic" else math.log(weight)) * model.n_parameters_
-    return (
-        total / weight if name == "score" and (kind == "classifier" or not is_additive) else total
+    if name not in ("aic", "bic"):
+        return total / weight if is_mean else total
+    if weight < 1.5 and is_weighted:
+        raise ValueError(
+            f"The weights sum to {weight:.3g}, but {name} takes them as counts of rows."
+        )
+    count = (
+        model._count_parameters() if hasattr(model, "_count_parameters") else model.n_parameters_
     )
+    return -2 * total + (2 if name == "aic" else math.log(weight)) * count
 
 
-def _errors(model: Any, piece: Piece, options: dict[str, Any]) -> Moments:
+def _errors(model: Any, X: Any, y: Any, weights: Any) -> Moments:
     """The moments of each target, and then of its errors."""
-    y = piece["y"] if "y" in piece else piece["X"][options["y"]]
-    targets = np.asarray(y, float).reshape(len(y), -1)
-    errors = targets - np.reshape(model.predict(piece["X"]), targets.shape)
-    weights = np.asarray(piece.get("sample_weight", np.ones(len(y))), float)
+    targets, found, _ = model._scored(X, y, None)
+    targets = model._as_fitted(targets, found["target_names_"])
+    errors = targets - np.reshape(model.predict(X), targets.shape)
+    weights = np.ones(len(targets)) if weights is None else weights
     return column_moments(np.hstack([targets, errors]), weights[:, None])
 
 

@@ -36,7 +36,7 @@ class DaskPartitions(Partitions[Item]):
             if max(data.numblocks[1:], default=1) > 1:
                 data = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
             return cls(data.to_delayed().ravel().tolist())
-        if not hasattr(data, "columns") and not hasattr(data, "dtype"):
+        if not hasattr(type(data), "divisions"):
             raise TypeError(f"Of Dask's collections, arrays and frames are taken; got {data!r}.")
         tasks = data.to_delayed()
         # Frames from `from_delayed` have aliases under another key than their own, on which the
@@ -104,15 +104,27 @@ class DaskPartitions(Partitions[Item]):
         cuts = [[piece(*source) for source in sources] for sources in overlaps(old, new)]
         return DaskPartitions([own[0] if len(own) == 1 else _task(_joined, *own) for own in cuts])
 
-    def as_result(self, example: Any, lengths: Sequence[float] | None) -> Any:
+    def as_result(self, example: Any, lengths: Sequence[float] | None, source: Any) -> Any:
         if not isinstance(example, np.ndarray):
-            import dask.dataframe as dd
+            return self._as_frame(example, getattr(source, "divisions", ()))
+        # Not by `concatenate`, which drops empty chunks and so would not line up with the source.
+        name, widths = f"latently-{uuid.uuid4()}", example.shape[1:]
+        keys = ((name, place, *[0] * len(widths)) for place in range(len(self._tasks)))
+        layer = {key: Alias(key, task.key) for key, task in zip(keys, self._tasks, strict=True)}
+        chunks = tuple(lengths or [np.nan] * len(self._tasks)), *((width,) for width in widths)
+        graph = HighLevelGraph.from_collections(name, layer, self._tasks)
+        return da.Array(graph, name, chunks, meta=example)
 
-            return dd.from_delayed(self._tasks, meta=example.iloc[:0], verify_meta=False)
-        pieces = zip(self._tasks, lengths or [np.nan] * len(self._tasks), strict=True)
-        return da.concatenate(
-            [da.from_delayed(task, (n, *example.shape[1:]), example.dtype) for task, n in pieces]
-        )
+    def _as_frame(self, example: Any, divisions: Sequence[Any]) -> Any:
+        import dask.dataframe as dd
+
+        if not hasattr(example, "iloc"):
+            raise TypeError('Dask frames are made of pandas. Use set_output(transform="pandas").')
+        is_known = len(divisions) == len(self._tasks) + 1 and divisions[0] is not None
+        with dask.config.set({"dataframe.convert-string": False}):  # or True could become "True"
+            return dd.from_delayed(
+                self._tasks, example, tuple(divisions) if is_known else None, verify_meta=False
+            )
 
 
 class _Plain:
@@ -123,7 +135,7 @@ class _Plain:
 
 
 def _joined(*tables: Any) -> Any:
-    return joined_rows(tables) if tables else ()
+    return joined_rows(tables)
 
 
 def _call(*arguments: Any) -> Any:

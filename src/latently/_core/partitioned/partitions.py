@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from latently._core.arrays import Array
 from latently._core.workers import Workers
 
 Item = TypeVar("Item")
@@ -49,8 +50,8 @@ class Partitions(ABC, Generic[Item]):
         """Tables of the `old` lengths, as the same rows in tables of the `new` ones."""
         raise NotImplementedError
 
-    def as_result(self, example: Any, lengths: Sequence[float] | None) -> Any:
-        """Items that are like `example`, as the kind of collection that the caller gave."""
+    def as_result(self, example: Any, lengths: Sequence[float] | None, source: Any) -> Any:
+        """Items that are like `example`, as a collection that lines up with `source`."""
         raise NotImplementedError
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -72,6 +73,13 @@ class Held(Partitions[Item]):
         return functools.reduce(merge, results._items)
 
 
+class Local(list[Item]):
+    """An entry for each partition, which stays behind when its owner goes to the workers."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Local, ()
+
+
 def is_partitioned(data: Any) -> bool:
     """Whether this is a Dask collection, or `Chunks`."""
     kind = type(data)
@@ -87,7 +95,7 @@ def partitions_of(data: Any) -> Partitions[Any]:
     return DaskPartitions.of(data)
 
 
-def starts_of(lengths: Sequence[int]) -> list[int]:
+def starts_of(lengths: Sequence[int] | Array) -> list[int]:
     """Where each piece begins, and then where the last one ends."""
     return [0, *np.cumsum(lengths).tolist()]
 
@@ -100,5 +108,5 @@ def overlaps(old: Sequence[int], new: Sequence[int]) -> Iterator[list[tuple[int,
         yield [
             (place, slice(max(first - starts[place], 0), stop - starts[place]))
             for place in range(begin, end)
-            if old[place]
+            if old[place] and first < stop
         ]

@@ -18,6 +18,7 @@ from latently._core.workers import Workers
 
 CHUNK_CELLS = 2**22
 _DUCKDB_VECTOR = 2048  # rows
+_INDEX = r"__(index_level_\d+|null_dask_index)__"  # an unnamed one, as pandas and Dask write it
 _CHANGED = "The source gave other chunks than on its first pass. It must give the same each time."
 
 
@@ -118,8 +119,12 @@ class Stream(Partitions[Item]):
 
         return Stream(read)
 
-    def as_result(self, example: Any, lengths: Sequence[float] | None) -> Chunks:
+    def as_result(self, example: Any, lengths: Sequence[float] | None, source: Any) -> Chunks:
         return Chunks(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Streams have no workers, so whoever copies or pickles one wants all of it.
+        return Stream, (self._read, self._step)
 
 
 def is_large_memory_map(data: Any) -> bool:
@@ -183,8 +188,9 @@ def _read_parquet(files: list[str], rows: int | None) -> Iterator[Any]:
     try:
         with duckdb.connect(config={"enable_external_file_cache": False}) as connection:
             result = connection.execute("FROM read_parquet(?, union_by_name = true)", [files])
+            index = [name for name, *_ in result.description if re.fullmatch(_INDEX, name)]
             length = rows or CHUNK_CELLS // len(result.description)
             while len(chunk := result.fetch_df_chunk(-(-length // _DUCKDB_VECTOR))):
-                yield chunk
+                yield chunk.drop(columns=index)
     except duckdb.Error as error:
         raise ValueError(f"Cannot read Parquet: {str(error).splitlines()[0]}") from None

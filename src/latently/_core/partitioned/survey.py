@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
 
+from latently._core.arrays import Array
 from latently._core.columns import Column, Columns, Labelled, as_labelled, is_whole
 from latently._core.errors import ColumnError, TooLargeError, listing
 from latently._core.partitioned.partitions import (
@@ -33,6 +34,7 @@ class _Values:
     is_text: bool = False
     declared: bool = False
     is_cut_short: bool = False
+    ends: tuple[float, float] = (np.nan, np.nan)  # of numbers without a gap
 
     @classmethod
     def of(cls, column: Column) -> "_Values":
@@ -40,7 +42,10 @@ class _Values:
             return cls._counting(column, bool(column.labels), False)
         glance = column[:_GLANCE]
         is_measured = not is_whole(glance) and len(np.unique(glance)) > _GLANCE / 4
-        return cls._counting(as_labelled(glance if is_measured else column), False, is_measured)
+        counted = cls._counting(as_labelled(glance if is_measured else column), False, is_measured)
+        if is_measured:
+            return counted
+        return replace(counted, ends=(float(column.min()), float(column.max())))
 
     @classmethod
     def _counting(cls, column: Labelled, is_text: bool, is_cut_short: bool) -> "_Values":
@@ -51,17 +56,20 @@ class _Values:
 
     def __add__(self, other: "_Values") -> "_Values":
         is_text = self.is_text or other.is_text
+        both = np.array([*self.ends, *other.ends])
+        ends = float(both.min()), float(both.max())
         if self.is_cut_short and not other.is_text:
-            return self
+            return replace(self, ends=ends)
         counts, most = self.counts + other.counts, MOST_LABELS if is_text else MOST_NUMBERS
         return _Values(
             Counter(dict(islice(counts.items(), most))),
             is_text,
             self.declared or other.declared,
             self.is_cut_short or other.is_cut_short or len(counts) > most,
+            ends,
         )
 
-    def witness(self) -> Column:
+    def witness(self, n_rows: int) -> Column:
         """A short column with these values in about these shares. What repeats still does."""
         counts = np.array(list(self.counts.values()), np.intp)
         shrink = min(_WITNESS_CELLS / max(counts.sum(), 1), 1.0)
@@ -69,7 +77,17 @@ class _Values:
         codes = np.repeat(np.arange(len(counts)), counts)
         if self.is_text:
             return Labelled(codes, list(self.counts), self.declared)
-        return np.array(list(self.counts))[codes] if len(codes) else np.full(1, np.nan)
+        cells = np.array(list(self.counts))[codes] if len(codes) else np.full(1, np.nan)
+        return self._as_dense(cells, n_rows) if self.is_cut_short and is_whole(cells) else cells
+
+    def _as_dense(self, cells: Array, n_rows: int) -> Array:
+        """The first whole numbers, made to look like row numbers only if all of them do."""
+        span = self.ends[1] - self.ends[0] + 1
+        if span < n_rows:
+            return np.repeat(cells, 2)
+        if span == n_rows and len(cells) == len(self.counts):
+            return np.arange(len(cells))
+        return cells if span < 1.5 * n_rows else np.append(cells, cells.max() + float(len(cells)))
 
 
 @dataclass(frozen=True)
@@ -139,7 +157,7 @@ class PartitionedColumns(Columns):
         values = self._values[name]
         if isinstance(values, ColumnError):
             raise values
-        return values.witness()
+        return values.witness(self.n_rows)
 
     def refuse_uncounted(self, schema: Schema) -> None:
         """Refuse a column of labels that has more of them than were counted."""
@@ -176,8 +194,10 @@ def _cut_like(name: str, values: Any, lengths: list[int]) -> Any:
         return partitions_of(values)  # of the same chunks, or else it is refused
     if not is_partitioned(values):
         values = np.asarray(values) if isinstance(values, list | tuple) else values
-        if np.ndim(values) == 0:
+        if isinstance(values, str):
             raise ValueError(f"{name} takes a value a row, as in X[{values!r}].")
+        if np.ndim(values) == 0:
+            return [values] * len(lengths)
     parts = partitions_of(values) if is_partitioned(values) else None
     own = [len(values)] if parts is None else parts.collect(len)
     if sum(own) != sum(lengths):

@@ -1,6 +1,5 @@
 """A table whose rows stay in their partitions."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,11 +10,12 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.errors import ColumnError
-from latently._core.partitioned.partitions import Merge, Partitions, starts_of
+from latently._core.partitioned.partitions import Local, Merge, Partitions, starts_of
 from latently._core.schema import Schema
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
 
+_MOST_DISTINCT = 2**12
 _NEEDS_ALL_ROWS = (
     "With these settings, the model needs all the rows in memory at once, so it cannot take "
     "Chunks or a Dask collection. Load the data, or a sample of it."
@@ -38,6 +38,7 @@ class _Elsewhere:
 
 class _Census(NamedTuple):
     lengths: list[int]
+    n_rows: int
     total_weight: float
     n_weightless: int
     lowest: Array  # of each column; NaN if it has no value
@@ -47,15 +48,17 @@ class _Census(NamedTuple):
 
     @classmethod
     def of(cls, part: Table) -> "_Census":
-        ends = (end.reduce(part.values, 0, initial=np.nan) for end in (np.fmin, np.fmax))
+        low, high = (end.reduce(part.values, 0, initial=np.nan) for end in (np.fmin, np.fmax))
         weights = part.weights
         n_weightless = 0 if weights is None else len(part) - int(np.count_nonzero(weights))
         kinds = weights is not None, part.targets is not None
-        return cls([len(part)], part.total_weight, n_weightless, *ends, *kinds)
+        sizes = [len(part)], len(part), part.total_weight, n_weightless
+        return cls(*sizes, low, high, *kinds)
 
     def merged(self, other: "_Census") -> "_Census":
         return self._replace(
             lengths=self.lengths + other.lengths,
+            n_rows=self.n_rows + other.n_rows,
             total_weight=self.total_weight + other.total_weight,
             n_weightless=self.n_weightless + other.n_weightless,
             lowest=np.fmin(self.lowest, other.lowest),
@@ -85,6 +88,7 @@ class PartitionedTable(Table):
             census = parts.fold(lambda part, _: _Census.of(part), _Census.merged, workers)
         if not census.total_weight:
             raise ValueError("sample_weight is zero for every row.")
+        census = census._replace(lengths=Local(census.lengths))
         away: Any = _Elsewhere()
         weights, targets = (away if has else None for has in census[-2:])
         return cls(schema, away, weights, targets=targets, whole_parts=parts, census=census)
@@ -95,7 +99,7 @@ class PartitionedTable(Table):
             raise TypeError(_NEEDS_ALL_ROWS)
 
     def __len__(self) -> int:
-        return sum(self.census.lengths)
+        return self.census.n_rows
 
     @property
     def total_weight(self) -> float:
@@ -117,7 +121,8 @@ class PartitionedTable(Table):
         return [slice(*ends) for ends in pairwise(starts_of(self.census.lengths))]
 
     def changed(self, change: Callable[[Table], Table]) -> "PartitionedTable":
-        return self.of(self.schema, self.parts.map(change))
+        changed = self.of(self.schema, self.whole_parts.map(change))
+        return replace(changed, places=self.places, earlier_range=self.earlier_range)
 
     def without_weightless(self) -> "PartitionedTable":
         return self.changed(Table.without_weightless) if self.census.n_weightless else self
@@ -142,7 +147,11 @@ class PartitionedTable(Table):
         low, high = (ends[place] for ends in self._ends)
         if not low < high:
             return np.array([] if np.isnan(low) else [low])
-        return functools.reduce(np.union1d, self.parts.collect(lambda part: part.distinct(place)))
+        return self.parts.fold(
+            lambda part, _: _thinned(part.distinct(place)),
+            lambda left, right: _thinned(np.union1d(left, right)),
+            Workers(1),
+        )
 
     @property
     def _ends(self) -> tuple[Array, Array]:
@@ -159,12 +168,16 @@ class PartitionedTable(Table):
         return _PartitionedBlocks(self, lambda part: part.views(*args, **options))
 
 
+def _thinned(values: Array) -> Array:
+    return values[:: len(values) // _MOST_DISTINCT + 1]
+
+
 class _PartitionedBlocks(Sequence[Block]):
     """Blocks that `Workers.fold` and `Workers.map` alone can reach."""
 
     def __init__(self, table: PartitionedTable, cut: Callable[[Table], Sequence[Block]]) -> None:
         self._parts, self._cut = table.parts, cut
-        self._starts = [rows.start for rows in table.part_rows]
+        self._starts = Local(rows.start for rows in table.part_rows)
 
     def __len__(self) -> int:
         return len(self._starts)
