@@ -131,7 +131,10 @@ class FactorProblem(EMProblem[Factors]):
         if self.form.shared_noise:
             components, variance = spherical_optimum(root, count, self.floor[0], prior)
             return components, np.full(len(noise), variance)
-        best = improved(Profile(root, count, np.maximum(noise, self.floor), prior), self.floor)
+        noise = np.maximum(noise, self.floor)
+        is_like_first = root is self.rows.spread.root and not self.form.init
+        start = self._first.at(noise) if is_like_first else Profile(root, count, noise, prior)
+        best = improved(start, self.floor)
         return best.components, best.noise
 
     def _plain_step(self, root: Array, mean: Array, params: Factors) -> Factors:

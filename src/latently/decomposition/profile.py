@@ -71,6 +71,8 @@ class Profile:
 
     def at(self, noise: Array) -> "Profile":
         """The same at another noise."""
+        if np.array_equal(noise, self.noise):
+            return self
         return Profile(self.root, self.count, noise, self.prior, self._spectrum.left)
 
     @property

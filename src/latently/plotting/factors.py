@@ -18,6 +18,7 @@ from latently.plotting.style import colour, finish, marker, short, title_of
 
 _MOST_COLUMNS, _MOST_COMPONENTS, _MOST_BARS = 30, 12, 60
 _MOST_POINTS, _MOST_ARROWS, _MOST_GROUPS = 3000, 8, 16
+_LINE = 0.08  # of the largest score: the room that an arrow's label needs
 
 
 def plot_factors(model: Reducer, X: Any, ax: Axes, kind: str | None = None, y: Any = None) -> None:
@@ -119,11 +120,15 @@ def _draw_arrows(model: Reducer, reach: Array, ax: Axes) -> None:
     """The columns that load most on the two axes, on a scale of their own."""
     loadings, schema = _loadings(model)[:, :2], model._schema
     tips = 0.75 * reach * loadings / (abs(loadings).max() or 1.0)
-    for place in np.argsort(-(loadings**2).sum(axis=1), kind="stable")[:_MOST_ARROWS]:
+    shown = np.argsort(-(loadings**2).sum(axis=1), kind="stable")[:_MOST_ARROWS]
+    outermost: dict[tuple[str, str], float] = {}  # the height of each quadrant's last label
+    for place in sorted(shown, key=lambda place: abs(tips[place, 1])):
         x, y = tips[place]
         arrow = {"arrowstyle": "->", "color": "#333333", "lw": 0.8}
         ax.annotate("", (x, y), (0, 0), arrowprops=arrow, annotation_clip=False)
         side, height = "left" if x > 0 else "right", "bottom" if y > 0 else "top"
+        level = max(abs(y), outermost.get((side, height), -np.inf) + _LINE * reach[1])
+        outermost[side, height], y = level, level if y > 0 else -level
         ax.text(x, y, title_of(schema, schema.names[place]), ha=side, va=height, size=8)
         ax.update_datalim([(1.3 * x, 1.1 * y)])
     ax.autoscale_view()
