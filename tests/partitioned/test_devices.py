@@ -134,3 +134,9 @@ def test_the_compiled_primitives_equal_their_definitions(seed):
     ]:
         for ours, expected in zip(compiled, defined, strict=True):
             np.testing.assert_allclose(ours, expected, rtol=1e-9, atol=1e-9)
+
+
+def test_a_start_may_lie_on_the_device():
+    X = clusters(300)
+    here, there = (lt.KMeans(3, init=rows[:3, :]).fit(rows) for rows in (X, on_device(X)))
+    assert_same_parameters(there, here)

@@ -6,6 +6,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import latently as lt
 from tests.partitioned.cases import (
@@ -109,3 +110,14 @@ def test_what_needs_all_the_rows_says_so(spread):
     for method in (model.forecast, model.filter):
         with pytest.raises(TypeError, match="needs its data in memory"):
             method(spread(frame))
+
+
+@either
+@pytest.mark.parametrize("model", [lt.PCA(2), lt.KMeans(2, random_state=0)])
+def test_set_output_keeps_a_result_lazy(spread, model):
+    frame = pd.DataFrame(clusters(300) - 1e6, index=np.arange(300) * 2, columns=list("abc"))
+    model = clone(model).set_output(transform="pandas")
+    lazy = model.fit_transform(spread(frame))
+    pd.testing.assert_frame_equal(gathered(lazy), model.transform(frame))
+    with pytest.raises(TypeError, match="needs its rows in memory"):
+        lt.plot(model, spread(frame))

@@ -6,10 +6,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.linalg.lapack import dposv
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from latently._core.arrays import Array, divide, log
 from latently._core.checks import fits_in_memory, whole_number
+from latently._core.partitioned.methods import TransformerMixin
 from latently._core.projection import Projection
 from latently._core.roots import column_squares, leading_vectors
 from latently._core.schema import Schema
@@ -23,7 +24,7 @@ from latently.inference.em import MAX_ITER
 _LARGEST_SCORE = 1e7  # the differences of larger linear scores lose too many digits
 
 
-class LinearDiscriminantAnalysis(
+class LinearDiscriminantAnalysis(  # type: ignore[misc]
     ClassNamePrefixFeaturesOutMixin, TransformerMixin, GaussianClasses
 ):
     """Gaussian classes with one covariance: x | k ~ N(means[k], covariance).

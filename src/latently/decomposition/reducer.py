@@ -4,13 +4,14 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
 from latently._core.column_types import refuse_named_ids
 from latently._core.devices import as_float64, beside, namespace
 from latently._core.estimator import TableEstimator
+from latently._core.partitioned.methods import TransformerMixin
 from latently._core.row_scores import RowScores
 from latently._core.schema import Schema
 from latently._core.table import Table

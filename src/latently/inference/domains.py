@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array, divide
+from latently._core.devices import to_host
 
 _ROUNDING = 1e-4  # how far from 1 typed-in probabilities may sum
 _TINY = 1e-300
@@ -38,7 +39,7 @@ class Domain:
     def check(self, name: str, value: Any) -> Any:
         """A fresh array of the caller's value, which must lie in the domain."""
         try:
-            array = np.array(value, dtype=np.float64, order="C")
+            array = np.array(to_host(value), dtype=np.float64, order="C")
         except (TypeError, ValueError):
             raise ValueError(f"{name} must be numbers of shape {self.shape}.") from None
         # Axes of length one may be left out: the rates of one column, the mean of one component.

@@ -4,12 +4,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit
-from sklearn.base import TransformerMixin
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory, whole_number
 from latently._core.columns import Columns
 from latently._core.estimator import TableEstimator
+from latently._core.partitioned.methods import TransformerMixin
 from latently._core.schema import Schema
 from latently._core.table import Block
 

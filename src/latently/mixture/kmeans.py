@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin
 
 from latently._core.arrays import Array, Seed, divide, generator
 from latently._core.checks import fits_in_memory, not_negative, one_of, whole_number
@@ -13,6 +13,7 @@ from latently._core.column_types import refuse_named_ids
 from latently._core.devices import is_on_device, to_host
 from latently._core.errors import ConvergenceWarning
 from latently._core.estimator import TableEstimator
+from latently._core.partitioned.methods import TransformerMixin
 from latently._core.progress import progress
 from latently._core.schema import Schema
 from latently._core.table import Block, Table

@@ -5,6 +5,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from latently._core.partitioned.partitions import is_partitioned
 from latently._core.supervised import Regressor
 
 # By the model's class, its module here and the function in it. Only that one is imported.
@@ -45,6 +46,8 @@ def plot(model: Any, X: Any = None, *, ax: Axes | None = None, **options: Any) -
     **options
         As the model's page of the manual gives them, such as `columns` to show.
     """
+    if is_partitioned(X):
+        raise TypeError("A figure needs its rows in memory. Give plot a sample of them.")
     owners = ("latently", "scipy")
     kinds = [kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith(owners)]
     if hasattr(model, "steps") and isinstance(model[-1], Regressor):  # such as a basis, then a fit
