@@ -125,3 +125,12 @@ def test_a_class_that_is_a_spike_is_reported():
     with pytest.warns(lt.CollapseWarning, match="too few rows"):
         lt.GenerativeClassifier(lt.Gaussian()).fit(X, y)
     assert not lt.GenerativeClassifier(prior="weak").fit(X, y).collapsed_
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_far_outlier_among_gaps_does_not_keep_em_going(seed):
+    rng, y = np.random.default_rng(seed), np.arange(300) % 2
+    X = np.where(rng.random((300, 4)) < 0.1, np.nan, rng.normal(size=(300, 4)) + y[:, None])
+    X[5] = 1e9
+    model = lt.GenerativeClassifier(max_iter=100).fit(X, y)
+    assert_allclose(model.means_[0], lt.Gaussian().fit(X[y == 0]).means_[0], atol=0.02)

@@ -110,6 +110,15 @@ class MixtureProblem(EMProblem[Mixed]):
         settings = self.family.get_params()
         return any(value for name, value in settings.items() if name.endswith("reg_covar"))
 
+    def rounding(self, params: Mixed) -> float:
+        """A far outlier can leave a covariance matrix with only two digits of its least axes."""
+        values, worst = self.mixing.export(params), 0.0
+        for name, domain in self._free.items():
+            if isinstance(domain, domains.PositiveDefinite):
+                spread = np.sqrt(np.diagonal(values[name], axis1=-2, axis2=-1))[..., None]
+                worst = max(worst, np.linalg.cond(values[name] / spread / spread.mT).max())
+        return 4 * np.finfo(np.float64).eps * worst
+
     def subsample(self, rng: np.random.Generator) -> Self:
         favoured = None if self.labels is None else self.labels >= 0
         table, rows = subsample(self.table, self._scouting_rows, rng, favoured)

@@ -48,6 +48,10 @@ class Climb(Generic[Params]):
         allowance = tol * self.problem.total_weight
         return max(self._outlooks) < allowance and self._recent_gain() < allowance
 
+    def is_lost_in_rounding(self, change: float) -> bool:
+        """Whether ill-conditioned parameters may have caused this change of the objective."""
+        return abs(change) < self.problem.rounding(self.params) * self.problem.total_weight
+
     def _recent_gain(self) -> float:
         """A slow climb goes in fits and starts: the slower it is, the further back this looks."""
         slowness = self._extrapolator.slowness if self._extrapolator else 1.0
@@ -98,6 +102,8 @@ class Climb(Generic[Params]):
         """What is left to gain: this step's gain, times the steps over which such gains go on."""
         # EM never falls, so a small fall shows that only rounding is left.
         if -_LARGEST_NOISE * self.problem.total_weight < gain <= _ROUNDING * abs(self.objective):
+            return 0.0
+        if gain < 0 and self.is_lost_in_rounding(gain):
             return 0.0
         gain, before = abs(gain), self._plain_gain
         steps = self._extrapolator.slowness if self._extrapolator else 1.0

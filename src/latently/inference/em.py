@@ -133,7 +133,8 @@ def em(
             climbs = _search(problem, begin, generator(random_state), n_init, tol, max_iter)
         best, degenerate = _first_sound(climbs, tol, max_iter)
     fall = max(best.first_objective, *best.history) - best.objective
-    if fall > _NOTICEABLE_FALL * problem.total_weight and not problem.may_fall():
+    is_noticeable = fall > _NOTICEABLE_FALL * problem.total_weight
+    if is_noticeable and not (problem.may_fall() or best.is_lost_in_rounding(fall)):
         message = f"The objective fell by {fall:.3g}, which EM cannot do. Check the M-step."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     converged = best.has_converged(tol)

@@ -87,6 +87,10 @@ class EMProblem(ABC, Generic[Params]):
         """Whether the M-step maximises something else than the objective, so that it can fall."""
         return False
 
+    def rounding(self, params: Params) -> float:
+        """The rounding error of a row's log-likelihood, where that can be large."""
+        return 0.0
+
     def subsample(self, rng: np.random.Generator) -> Self:
         """A smaller problem on which to compare starts."""
         return self
