@@ -38,11 +38,13 @@ def path(tmp_path):
     return tmp_path / "model.ltm"
 
 
-def rewrite(path, change=lambda manifest: None, **members):
+def rewrite(path, change=lambda manifest: None, *, is_checked=False, **members):
     with zipfile.ZipFile(path) as old:
         content = {name: old.read(name) for name in old.namelist()}
     manifest = json.loads(content["model.json"])
     change(manifest)
+    if not is_checked:  # as another program may write it
+        manifest.pop("checksum", None)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as new:
         for name, part in (content | {"model.json": json.dumps(manifest)} | members).items():
             new.writestr(name, part)
@@ -53,7 +55,7 @@ def test_other_tools_can_read_and_repack_a_file(path):
     with np.load(path) as members:
         means = json.loads(members["model.json"])["model"]["attributes"]["means_"]
         assert members[means["array"]].tolist() == [[0], [5]]
-    assert lt.load(rewrite(path)).means_.tolist() == [[0], [5]]
+    assert lt.load(rewrite(path, is_checked=True)).means_.tolist() == [[0], [5]]
 
 
 def test_a_file_cut_anywhere_is_refused(path):
@@ -106,6 +108,18 @@ def put(*keys, value):
 def test_a_manifest_that_is_newer_or_wrong(path, change, message):
     with pytest.raises(ValueError, match=message):
         lt.load(rewrite(path, change))
+
+
+def test_an_edit_with_a_zip_tool_is_refused(path):
+    whole = path.read_bytes()
+    np.save(other := io.BytesIO(), np.array([0.5, 0.5]))
+    stray = put("model", "attributes", "stray_", value=1)
+    for edit in ({"change": stray}, {"arrays/0.npy": other.getvalue()}):
+        path.write_bytes(whole)
+        with pytest.raises(ValueError, match="damaged: it has been edited"):
+            lt.load(rewrite(path, is_checked=True, **edit))
+    with pytest.raises(ValueError, match="version 2"):
+        lt.load(rewrite(path, put("version", value=2), is_checked=True))
 
 
 def test_pickles_are_never_read(path):

@@ -7,6 +7,7 @@ import re
 import uuid
 import warnings
 import zipfile
+from collections.abc import Set
 from decimal import Decimal
 from fractions import Fraction
 
@@ -20,7 +21,7 @@ from sklearn.pipeline import make_pipeline
 
 import latently as lt
 from latently.io.ltm import classes
-from tests.io.saved_cases import CASES, TABLE, drift, sensor
+from tests.io.saved_cases import CASES, FIXTURES, TABLE, drift, sensor
 
 
 @pytest.fixture
@@ -65,7 +66,7 @@ def assert_same(left, right):
     elif hasattr(left, "get_params") or dataclasses.is_dataclass(left):
         assert_same(public(left), public(right))
     else:
-        assert left == right or repr(left) == repr(right) == "nan"
+        assert repr(left) == repr(right) or (isinstance(left, Set) and left == right)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -91,6 +92,26 @@ def test_a_file_names_nothing_private_and_is_the_same_each_time(name, again, tmp
     assert not re.search(r'"_|latently\.', manifest)
     lt.save(loaded, tmp_path / "second.ltm")
     assert first.read_bytes() == (tmp_path / "second.ltm").read_bytes()
+
+
+def outline(value):
+    """How a value is laid out, apart from its numbers and from lengths that they may decide."""
+    if isinstance(value, dict):
+        return {key: outline(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(outline, value))
+    if isinstance(value, list):
+        return list(map(outline, value[:1]))
+    if hasattr(value, "get_params"):
+        return type(value), outline({n: v for n, v in public(value).items() if n.endswith("_")})
+    return np.ndim(value)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_file_of_version_1_gives_all_that_a_fit_does(name):
+    """If an attribute is added, renamed or laid out anew, `load` must convert the older files."""
+    old = lt.load(FIXTURES / f"{name}.ltm", **CASES[name].supplied)
+    assert outline(old) == outline(fitted(name))
 
 
 @pytest.mark.parametrize("name", [n for n in CASES if hasattr(CASES[n].model(), "warm_start")])
@@ -223,7 +244,9 @@ VALUES = [
     *({1: 2, "1": {"class": 3, "array": 4}}, {"dict": []}, range(1, 9, 2), slice(1, None)),
     *(np.array(["a"]), np.array([(1, 2), None], object), np.empty((0, 2)), np.array(1.5)),
     *(pd.Index(["a", "b"]), pd.Series([0.5], ["a"]), pd.DataFrame(np.eye(2))),
-    pd.MultiIndex.from_tuples([(1, "a")]),
+    *(pd.MultiIndex.from_tuples([(1, "a")]), pd.NA, pd.NaT, 1 + 2j, np.complex64(1j)),
+    *(pd.Timestamp("2024-07-31", tz="Europe/Berlin"), np.random.SeedSequence(5)),
+    pd.Timestamp("2024-01-31", tz="Europe/Berlin").to_pydatetime(),
 ]
 
 
@@ -244,6 +267,16 @@ def test_labels_and_names_of_any_type_still_match(again):
     loaded = again(model, Colour=Colour)
     assert_same(loaded.categories_, model.categories_)
     assert_same(loaded.score_samples(data), model.score_samples(data))
+
+
+def test_the_choice_of_set_output_is_kept(again):
+    model = lt.PCA(1).set_output(transform="pandas").fit(TABLE[["a", "b"]])
+    assert_same(again(model).transform(TABLE), model.transform(TABLE))
+
+
+def test_labels_from_a_pandas_array_need_not_be_passed_back(again):
+    names = pd.Series(["who", "who"], dtype="category").unique()
+    assert again(lt.Mixture(ignore=names)).ignore.tolist() == ["who"]
 
 
 def test_samples_come_in_the_frames_of_the_fit(again):

@@ -41,15 +41,16 @@ class Refusal(FormatError):
 def write(file: BinaryIO, content: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
     """Write the manifest and the arrays. The same content gives the same bytes."""
     heading = {"format": _FORMAT, "version": VERSION, "written_by": latently.__version__}
-    manifest = json.dumps({**heading, **content}, allow_nan=False).encode()
-    _check_manifest(len(manifest))
     with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest, zipfile.ZIP_DEFLATED)
         for name, array in arrays.items():
             member = zipfile.ZipInfo(name)
             member.file_size = array.nbytes  # from which zipfile sees whether it needs 64 bits
             with archive.open(member, "w") as part:
                 np.lib.format.write_array(part, array, version=(1, 0), allow_pickle=False)
+        heading["checksum"] = _checksum(content["model"], archive)
+        manifest = json.dumps({**heading, **content}, allow_nan=False).encode()
+        _check_manifest(len(manifest))
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest, zipfile.ZIP_DEFLATED)
 
 
 @contextmanager
@@ -106,7 +107,15 @@ def _read_manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
             f"The file is in version {manifest['version']} of the format, which is newer than the "
             f"version {VERSION} that latently {latently.__version__} reads. Upgrade latently."
         )
+    if "checksum" in manifest and manifest["checksum"] != _checksum(manifest["model"], archive):
+        raise Refusal("The file is damaged: it has been edited since it was saved.")
     return manifest
+
+
+def _checksum(model: Any, archive: zipfile.ZipFile) -> int:
+    """A zip tool renews each member's own checksum, so that alone would let an edit pass."""
+    arrays = [m for m in archive.infolist() if m.filename.startswith("arrays/") and not m.is_dir()]
+    return zlib.crc32(json.dumps([model, sorted([m.filename, m.CRC] for m in arrays)]).encode())
 
 
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:

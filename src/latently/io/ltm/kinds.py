@@ -7,6 +7,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,10 @@ import pandas as pd
 from latently._core.moments import Moments
 
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
-_SCALAR_TYPE = re.compile(r"bool|str|bytes|(u?int|float)\d+|(datetime|timedelta)64(\[\w+\])?")
+_LARGEST_POOL = 1024
+_SCALAR_TYPE = re.compile(
+    r"bool|str|bytes|(u?int|float|complex)\d+|(datetime|timedelta)64(\[\w+\])?"
+)
 
 
 class Kind(NamedTuple):
@@ -31,6 +35,19 @@ def _by_fields(holds: type, *fields: str) -> Kind:
 
 def _by_text(holds: type, parse: Callable[[str], Any]) -> Kind:
     return Kind(holds, lambda value: [str(value)], parse)
+
+
+def _moment(holds: type, parse: Callable[[str], Any]) -> Kind:
+    """The text has only the offset from UTC, so a zone with a name adds that."""
+
+    def split(value: Any) -> list[str]:
+        zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
+        return [str(value), zone] if zone else [str(value)]
+
+    def join(text: str, zone: str | None = None) -> Any:
+        return parse(text).astimezone(ZoneInfo(zone)) if zone else parse(text)
+
+    return Kind(holds, split, join)
 
 
 def _collection(holds: type, order: Callable[[Any], Any] = list) -> Kind:
@@ -59,10 +76,16 @@ def _split_generator(rng: np.random.Generator) -> list[Any]:
     return [rng.bit_generator.state, seeds]
 
 
+def _seed_sequence(state: dict[str, Any] | None) -> np.random.SeedSequence:
+    if state and state["pool_size"] > _LARGEST_POOL:
+        raise ValueError(f"a seed's pool may hold {_LARGEST_POOL} words at most")
+    return np.random.SeedSequence(**state or {})
+
+
 def _bit_generator(state: dict[str, Any], seeds: dict[str, Any] | None = None) -> Any:
-    if state["bit_generator"] not in _BIT_GENERATORS or (seeds and seeds["pool_size"] > 1024):
+    if state["bit_generator"] not in _BIT_GENERATORS:
         raise ValueError(f"{state['bit_generator']!r} is no generator of NumPy's")
-    bits = getattr(np.random, state["bit_generator"])(np.random.SeedSequence(**seeds or {}))
+    bits = getattr(np.random, state["bit_generator"])(_seed_sequence(seeds))
     bits.state = state
     return bits
 
@@ -88,12 +111,15 @@ KINDS = {
     "frozenset": _collection(frozenset, _in_order),
     "range": _by_fields(range, "start", "stop", "step"),
     "slice": _by_fields(slice, "start", "stop", "step"),
+    "complex": _by_fields(complex, "real", "imag"),
     "bytes": Kind(bytes, lambda value: [value.hex()], bytes.fromhex),
     "decimal": _by_text(Decimal, Decimal),
     "fraction": _by_fields(Fraction, "numerator", "denominator"),
     "uuid": _by_text(UUID, UUID),
-    "timestamp": _by_text(pd.Timestamp, pd.Timestamp),
-    "datetime": _by_text(datetime.datetime, datetime.datetime.fromisoformat),
+    "na": Kind(type(pd.NA), lambda _: [], lambda: pd.NA),
+    "nat": Kind(type(pd.NaT), lambda _: [], lambda: pd.NaT),
+    "timestamp": _moment(pd.Timestamp, pd.Timestamp),
+    "datetime": _moment(datetime.datetime, datetime.datetime.fromisoformat),
     "date": _by_text(datetime.date, datetime.date.fromisoformat),
     "time": _by_text(datetime.time, datetime.time.fromisoformat),
     "duration": _by_text(pd.Timedelta, pd.Timedelta),
@@ -118,6 +144,7 @@ KINDS = {
         lambda shape, items: np.fromiter(items, object, len(items)).reshape(shape),
     ),
     "moments": _by_fields(Moments, "weight", "mean", "scatter"),
+    "seed_sequence": Kind(np.random.SeedSequence, lambda seeds: [seeds.state], _seed_sequence),
     "generator": Kind(
         np.random.Generator,
         _split_generator,

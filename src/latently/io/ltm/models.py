@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import latently
+from latently._core.checks import one_of
 from latently._core.errors import listing
 from latently._core.schema import Schema
 from latently.io.ltm.archive import Refusal
@@ -17,6 +18,9 @@ from latently.io.ltm.structures import structures_of
 
 Sections = Mapping[str, dict[str, Any]]
 
+OUTPUT_CONFIG = "_sklearn_output_config"  # where `set_output` keeps its choice
+
+_CONTAINERS = ("default", "pandas", "polars")
 _FROM_COLUMNS = ("n_features_in_", "feature_names_in_", "column_types_", "categories_")
 _FRAME_LIBRARIES = (None, "pandas", "polars", "pyarrow")
 
@@ -24,6 +28,8 @@ _FRAME_LIBRARIES = (None, "pandas", "polars", "pyarrow")
 def describe(model: Any) -> Sections:
     """All that a file holds of an estimator, a kernel or a prior."""
     sections = {"settings": _settings(model)}
+    if output := vars(model).get(OUTPUT_CONFIG):
+        sections["output"] = dict(output)
     schema = vars(model).get("_schema", vars(model).get("_about"))
     if schema is not None:
         sections["columns"] = _describe_columns(schema)
@@ -51,6 +57,9 @@ def build(kind: type, sections: Sections) -> Any:
     if schema is not None and "Prior" in lineage(kind):
         return kind(**settings, _about=schema)  # a posterior, which serves as a prior
     model = kind(**settings)
+    if "output" in sections:
+        container = one_of("output", sections["output"]["transform"], _CONTAINERS)
+        setattr(model, OUTPUT_CONFIG, {"transform": container})
     if schema is None:
         vars(model).update(attributes)
         return model

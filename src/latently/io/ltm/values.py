@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from latently._core.arrays import Array
 from latently.io.ltm import models
@@ -37,6 +38,8 @@ class Writer:
         if isinstance(value, np.ndarray) and value.dtype.kind in ARRAY_KINDS:
             self.arrays[member := f"arrays/{len(self.arrays)}.npy"] = np.asarray(value)
             return {"array": member}
+        if isinstance(value, pd.api.extensions.ExtensionArray):  # as `Series.unique` may give
+            return self.write(np.asarray(value), name)
         if is_ours(kind) and kind is not KINDS["moments"].holds:
             raise TypeError(f"{name} holds a {kind.__name__}, which a .ltm file cannot.")
         if isinstance(value, Mapping):
