@@ -7,8 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from latently.cli import reading_types
+from latently.cli import reading, reading_types
 from latently.cli.reading import distinct_names, read_table
+from latently.cli.reading_layout import find_layout
+from latently.cli.reading_plain import read_plain
 
 NAN = np.nan
 CLEAN = "site,mass,count\nnorth,1.5,3\nsouth,-2.25,40\neast,,5\n"
@@ -56,6 +58,8 @@ SAME_TABLE = {
     "export details": "Exported,2024-01-31,\nRows,3,\n,,\n" + CLEAN,
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n  \n,,\n,\n"),
     "spaces": CLEAN.replace(",", " ,\t").replace("\n", "\N{NO-BREAK SPACE}\n"),
+    "quoted blank rows": CLEAN.replace("\n", '\n"","",""\n'),
+    "old line ends": CLEAN.replace("\n", "\r"),
     "empty last columns": CLEAN.replace("\n", ",,\n"),
     "empty first column": "," + CLEAN.rstrip().replace("\n", "\n,"),
     "separator ends the header": CLEAN.replace("\n", ",\n", 1),
@@ -132,6 +136,22 @@ def test_a_glance_at_a_long_file_reads_it_as_a_full_count_does(read, usual, late
             assert outcome(content) == expected, cell
 
 
+def test_the_short_cut_reads_a_table_as_the_full_count_does(read, monkeypatch):
+    odd = ["", " ", "NA", "007", " 7", "+7", "-0", "1e3", "1.234", "1_0", "0x1", "inf", "Nan", "-"]
+    odd += ["True", "red ", "cafe\u0301", "20240131", "2024-01-31", "9" * 20, "5,6", "$5", "#"]
+    tables = [f"{a},1\n{b},b\n" for a in ("1", "0.1", "red") for b in odd]
+    tables += [f"{a},1\n{a},{a}\n" for a in odd] + ["1,a\n2\n", "0.3e-307,a\n"]
+    layout = find_layout("x,t\n1,2\n", separator=",", decimal=None, skip_rows=0, header=True)
+    short = {rows: read_plain(rows.encode(), layout, ["x", "t"], "t".__eq__) for rows in tables}
+    sure = {rows: frame for rows, frame in short.items() if frame is not None}
+    assert len(sure) > 20
+    monkeypatch.setattr(reading, "read_plain", lambda *_: None)
+    for rows, frame in sure.items():
+        full = read(f"x,t\n{rows}", as_text="t".__eq__, header=True)
+        pd.testing.assert_frame_equal(frame, full.frame, check_exact=True, obj=rows)
+        assert not full.notes
+
+
 def test_as_text_keeps_labels_and_raises_no_doubts(read):
     source = read(column("1.0", " 1,234 ", "-", "NA"), as_text=lambda name: name == "x")
     assert_holds(source, {"x": ["1.0", "1,234", "-", None], "y": [0, 1, 2, 3]})
@@ -158,7 +178,8 @@ def test_as_text_keeps_labels_and_raises_no_doubts(read):
         ("x,y\na,b\n1,2\n", {"skip_rows": 1}, {"a": [1], "b": [2]}),
         ("  a   b\n  1  20\n", {"separator": " "}, {"a": [1], "b": [20]}),
         ("a\tb\nx,y\t1\n", {"separator": "tab"}, {"a": ["x,y"], "b": [1]}),
-        ("a\nKöln\n".encode("utf-16"), {"encoding": "utf-16"}, {"a": ["Köln"]}),
+        ("a\r\nKöln\r\n".encode("utf-16"), {}, {"a": ["Köln"]}),
+        ("a\nKöln\n".encode("cp1252"), {"encoding": "cp1252"}, {"a": ["Köln"]}),
     ],
 )
 def test_layouts_and_options(read, content, options, columns):
@@ -183,6 +204,8 @@ def test_layouts_and_options(read, content, options, columns):
         ("v\n1,5\n2,5\n", {}, "line 1 .*--skip-rows 1.*--separator ';'"),
         ("name\nDoe, Jo\nRoe, Al\n", {}, "--skip-rows 1.*--separator ';'"),
         ("Title,\na,b\nc,d\n", {}, "line 1 may be a title.*--skip-rows 1"),
+        ("Speeds\nv\n1\n2\n3\n", {}, "line 1 may be a title.*--skip-rows 1"),
+        ("# by Jo, Al\n# 2024\na,b\n1,2\n3,4\n", {}, "line 2 .*--skip-rows"),
         ("a b\n1.5 2\n3 4\n", {}, "--separator ' '"),
         ("land,2019,2020\nPeru,5,6\n", {}, "line 1 .*--header or --no-header"),
         ("yes,no\nno,no\nyes,yes\n", {}, "--header or --no-header"),
@@ -242,6 +265,20 @@ def test_blank_rows_can_be_gaps(read, content, values):
     assert read(content).frame["x"].tolist() == [value for value in values if value == value]
     with pytest.raises(ValueError, match=r"line \d is blank.*--blank-rows"):
         read(content, blank_rows="refuse")
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["x,y\n{},a\n,\n,\n\n", "x\n{}\n\n\n", "x\n\n{}\n"],
+)
+def test_blank_rows_around_the_data_are_never_refused(read, content):
+    assert read(content.format(7), blank_rows="refuse").frame["x"].tolist() == [7]
+
+
+def test_a_double_spaced_column_has_no_gaps(read):
+    source = read("\r\r\n".join("x1234567"), blank_rows="refuse")
+    assert_holds(source, {"x": range(1, 8)})
+    assert "skipped: 7" in source.notes[0]
 
 
 def test_empty_lines_are_no_rows_of_a_wider_table(read):

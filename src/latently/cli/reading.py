@@ -1,20 +1,24 @@
 """Read the command line's tables: CSV, TSV and Parquet. docs/files.md gives the rules."""
 
+import codecs
+import functools
 import glob
 import re
 import shutil
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-import duckdb
 import numpy as np
 import pandas as pd
 
 from latently.cli.reading_blanks import BlankRows, settle_blank_rows
-from latently.cli.reading_engine import Connection, connect, trimmed
+from latently.cli.reading_engine import Connection, connect, duckdb, trimmed
 from latently.cli.reading_layout import Layout, describe_bad_row, find_layout, first_lines
+from latently.cli.reading_plain import read_plain
 from latently.cli.reading_types import Kind, as_labels, as_typed, choose_decimal, take_census
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -35,8 +39,9 @@ class Source:
         What the reader decided that the user should hear of, a line each.
     header : tuple of str
         The names as written, which may be empty or repeat.
-    cells : DuckDBPyConnection
-        Holds the cells as written in a table ``cells``, whose columns match ``header``.
+    open_cells : function
+        Gives a database, the same each time, with the cells as written in a table ``cells``, whose
+        columns match ``header``. Only a command that writes rows may have to pay for it.
     separator, decimal : str
         The file's marks; a comma and a point for Parquet.
     has_byte_order_mark : bool
@@ -46,10 +51,24 @@ class Source:
     frame: pd.DataFrame
     notes: tuple[str, ...]
     header: tuple[str, ...]
-    cells: Connection
+    open_cells: Callable[[], Connection]
     separator: str
     decimal: str
-    has_byte_order_mark: bool
+    has_byte_order_mark: bool = False
+
+    @property
+    def cells(self) -> Connection:
+        """That database."""
+        return self.open_cells()
+
+
+class _Told(NamedTuple):
+    """What the caller has said of the cells."""
+
+    as_text: Callable[[str], bool]
+    as_numbers: Callable[[str], bool]
+    unused: Callable[[str], bool]
+    decimal: str | None
 
 
 def read_table(
@@ -89,35 +108,23 @@ def read_table(
     """
     separator = "\t" if separator in ("tab", r"\t") else separator
     _check_options(separator, decimal, skip_rows)
-    connection = connect()
-    try:
+    told = _Told(as_text, as_numbers, unused, decimal)
+    with _naming(path):
         if path.suffix.lower() in PARQUET_SUFFIXES:
-            written, notes = _load_parquet(connection, path), list[str]()
-            separator, has_mark = ",", False
+            connection = connect()
+            source = _counted(path, connection, _load_parquet(connection, path), told, ",")
         else:
             text = _read_text(path, encoding)
-            has_mark = text.startswith(BYTE_ORDER_MARK)
-            text = text.removeprefix(BYTE_ORDER_MARK)
+            has_mark, text = text.startswith(BYTE_ORDER_MARK), text.removeprefix(BYTE_ORDER_MARK)
             if separator == " ":
                 text = re.sub(r'(?m)("[^"]*")|^ +| +$|( ) +', r"\1\2", text)  # Aligned columns.
             layout = find_layout(
                 text, separator=separator, decimal=decimal, skip_rows=skip_rows, header=header
             )
-            written, notes = _load_text(connection, text, layout, blank_rows)
-            separator = layout.separator
-        names = distinct_names(name.strip() or f"column{i}" for i, name in enumerate(written, 1))
-        told = as_text, as_numbers, unused
-        frame, decimal, doubts = _make_frame(connection, names, *told, decimal, separator)
-        _check_rows(frame)
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror or error}") from error
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
-    except duckdb.Error as error:
-        raise ValueError(f"{path}: {str(error).splitlines()[0]}") from error
-    return Source(
-        path, frame, (*notes, *doubts), tuple(written), connection, separator, decimal, has_mark
-    )
+            source = _from_text(path, text, layout, blank_rows, told)
+            source = replace(source, has_byte_order_mark=has_mark)
+        _check_rows(source.frame)
+    return source
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:
@@ -134,6 +141,18 @@ def distinct_names(names: Iterable[str]) -> list[str]:
     return list(given)
 
 
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror or error}") from error
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+    except duckdb.Error as error:
+        raise ValueError(f"{path}: {str(error).splitlines()[0]}") from error
+
+
 def _check_options(separator: str | None, decimal: str | None, skip_rows: int | None) -> None:
     if separator is not None and not re.fullmatch(r"[\t !#-~]", separator):
         raise ValueError(f"--separator takes one character, such as ';', or 'tab': {separator!r}")
@@ -147,13 +166,17 @@ def _read_text(path: Path, encoding: str) -> str:
     if path.suffix.lower() in _UNREAD_SUFFIXES:
         raise ValueError(f"{path.suffix} files are not read; save the table as CSV or Parquet")
     try:
-        return path.read_text(encoding)
+        content = path.read_bytes()
+        if encoding == "utf-8" and content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            encoding = "utf-16"  # as Excel's "Unicode text" is
+        text = content.decode(encoding)
     except LookupError:
         raise ValueError(f"--encoding {encoding!r} is not a known encoding") from None
     except UnicodeError:
         raise ValueError(
             f"not {encoding} text; pass its --encoding, such as cp1252 or utf-16"
         ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _load_parquet(connection: Connection, path: Path) -> list[str]:
@@ -171,15 +194,34 @@ def _load_parquet(connection: Connection, path: Path) -> list[str]:
     return [name for (name,) in schema[1:]] if len(schema) == len(names) + 1 else names
 
 
-def _load_text(
-    connection: Connection, text: str, layout: Layout, blank_rows: BlankRows
-) -> tuple[list[str], list[str]]:
-    """Fill the table ``cells``, and return its columns' names and notes for the user."""
+def _from_text(path: Path, text: str, layout: Layout, blank_rows: BlankRows, told: _Told) -> Source:
+    """The table that lies in `text`, by the short cut if that is sure of it."""
     body = text[sum(map(len, first_lines(text, layout.lines_above_data))) :]
-    rows, notes_on_blanks = settle_blank_rows(body, layout, blank_rows)
+    settled, notes_on_blanks = settle_blank_rows(body, layout, blank_rows)
+    notes, rows, separator = (*layout.notes, *notes_on_blanks), settled.encode(), layout.separator
+    cells = functools.cache(lambda: _load_rows(rows, body, layout))
+    header = layout.header
+    if told.decimal == "." or (told.decimal is None and separator != ";"):
+        frame = read_plain(rows, layout, _names(header), told.as_text)
+        if frame is not None:
+            return Source(path, frame, notes, header, cells, separator, ".")
+    kept = []
+    for i, cell in enumerate(layout.first_row.cells[: layout.width]):
+        has_values = f"SELECT 1 FROM cells WHERE {trimmed(f'c{i}')} != '' LIMIT 1"
+        if cell.strip() or cells().execute(has_values).fetchall():
+            kept.append(header[i])
+        else:
+            cells().execute(f"ALTER TABLE cells DROP c{i}")
+    source = _counted(path, cells(), kept, told, separator)
+    return replace(source, notes=(*notes, *source.notes))
+
+
+def _load_rows(rows: bytes, body: str, layout: Layout) -> Connection:
+    """A database with the table ``cells``. `body` is the rows with their blank lines."""
+    connection = connect()
     with TemporaryDirectory() as scratch:
         copy = Path(scratch, "cells.csv")
-        copy.write_bytes(rows.encode())
+        copy.write_bytes(rows)
         try:
             # Nothing lenient is on: each of DuckDB's ways round a bad row can lose cells silently.
             connection.execute(
@@ -194,33 +236,18 @@ def _load_text(
             )
         except duckdb.Error as error:
             raise ValueError(describe_bad_row(body, layout)) from error
-
-    names = []
-    for i, cell in enumerate(layout.first_row.cells[: layout.width]):
-        has_values = f"SELECT 1 FROM cells WHERE {trimmed(f'c{i}')} != '' LIMIT 1"
-        if cell.strip() or connection.execute(has_values).fetchall():
-            names.append(cell if layout.has_header else f"column{i + 1}")
-        else:
-            connection.execute(f"ALTER TABLE cells DROP c{i}")
-
-    notes = []
-    if layout.has_title:
-        notes.append(f"skipped what is above line {layout.first_row.line} as a title")
-    if not layout.has_header:
-        notes.append("found no header, so the columns are column1, column2, ...")
-    return names, notes + notes_on_blanks
+    return connection
 
 
-def _make_frame(
-    connection: Connection,
-    names: list[str],
-    as_text: Callable[[str], bool],
-    as_numbers: Callable[[str], bool],
-    unused: Callable[[str], bool],
-    decimal: str | None,
-    separator: str,
-) -> tuple[pd.DataFrame, str, list[str]]:
-    """Type the table ``cells``, and return it with its decimal mark and notes for the user."""
+def _names(header: Iterable[str]) -> list[str]:
+    return distinct_names(name.strip() or f"column{i}" for i, name in enumerate(header, 1))
+
+
+def _counted(
+    path: Path, connection: Connection, header: list[str], told: _Told, separator: str
+) -> Source:
+    """The table ``cells``, with each column typed by a count of the kinds of its cells."""
+    names, (as_text, as_numbers, unused, decimal) = _names(header), told
     table = connection.table("cells")
     types = {column: dtype.id for column, dtype in zip(table.columns, table.types, strict=True)}
     named = dict(zip(types, names, strict=True))
@@ -254,14 +281,15 @@ def _make_frame(
         for census in censuses.values()
         if census.is_numbers and Kind.PLACEHOLDER in census.counts
     ]
-    return frame.astype(with_gaps).set_axis(names, axis="columns"), decimal, notes
+    frame = (frame.astype(with_gaps) if with_gaps else frame).set_axis(names, axis="columns")
+    return Source(path, frame, tuple(notes), tuple(header), lambda: connection, separator, decimal)
 
 
 def _check_rows(frame: pd.DataFrame) -> None:
     """Refuse a table with no rows, or one that ends in its own totals."""
     if frame.empty:
         raise ValueError("has no rows of data")
-    for cell in frame.iloc[-1]:
+    for cell in frame.iloc[-1:].select_dtypes(exclude="number").to_numpy().ravel():
         if isinstance(cell, str) and re.match(r"(?i)(grand )?(totals?|sum)\b", cell):
             numbers = frame.select_dtypes("number")
             sums = numbers.iloc[:-1].sum()

@@ -4,9 +4,17 @@ Columns inside it are called ``c0``, ``c1``, ..., and the only files it opens ar
 in a scratch folder. It would take a user's path for a glob, a URL or a Hive partition.
 """
 
-import duckdb
+from typing import TYPE_CHECKING, Any
 
-Connection = duckdb.DuckDBPyConnection
+if TYPE_CHECKING:
+    import duckdb
+    from duckdb import DuckDBPyConnection as Connection
+else:  # A fit to a plain table never needs it.
+    import lazy_loader
+
+    duckdb, Connection = lazy_loader.load("duckdb"), Any
+
+__all__ = ["Connection", "connect", "duckdb", "literal", "matches", "trimmed"]
 
 
 def connect() -> Connection:

@@ -18,6 +18,8 @@ from latently.cli.reading_types import is_number, is_word
 SEPARATORS = "\t;,|"
 SAMPLE_LINES = 200
 _MOST_SAMPLE_TEXT = 2**18
+_MOST_SAMPLE_CELLS = 5000
+_MOST_TITLE_LINES = 20
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,19 @@ class Layout:
     @property
     def lines_above_data(self) -> int:
         return self.first_row.last_line if self.has_header else self.first_row.line - 1
+
+    @property
+    def header(self) -> tuple[str, ...]:
+        """The columns' names as written, or by their places."""
+        cells = enumerate(self.first_row.cells[: self.width], 1)
+        return tuple(cell if self.has_header else f"column{place}" for place, cell in cells)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the user should hear of."""
+        title = [f"skipped what is above line {self.first_row.line} as a title"]
+        unnamed = ["found no header, so the columns are column1, column2, ..."]
+        return title * self.has_title + unnamed * (not self.has_header)
 
 
 def find_layout(
@@ -115,9 +130,10 @@ def describe_bad_row(body: str, layout: Layout) -> str:
         io.StringIO(body), layout.separator, layout.lines_above_data, strict=True
     ):
         if not row.reach <= layout.width <= len(row.cells):
+            title = ", or --skip-rows if it is above the table" * (row.line <= _MOST_TITLE_LINES)
             return (
                 f"{_unequal(row, first)}; mend the line, or pass --separator if it is not "
-                f"{layout.separator!r}"
+                f"{layout.separator!r}{title}"
             )
     return "the rows do not form a table; check their quotes, and --separator"
 
@@ -166,7 +182,8 @@ def _typical_rows(rows: list[Row]) -> list[Row]:
 
 
 def _number_columns(body: list[Row]) -> set[int]:
-    columns = zip(*(row.cells for row in body), strict=True)
+    n_rows = max(_MOST_SAMPLE_CELLS // len(body[0].cells), 5)
+    columns = zip(*(row.cells for row in body[:n_rows]), strict=True)
     return {
         i
         for i, cells in enumerate(columns)
@@ -195,11 +212,12 @@ def _find_start(rows: list[Row], body: list[Row], numeric: set[int]) -> int:
                 break
             if any(map(is_word, cells)):
                 headers.append(index)
-    if headers:
+    # In one column, a title is as full as the header, so the two cannot be told apart.
+    if headers and (width > 1 or len(headers) == 1 or any(map(follows_blank, headers))):
         return max(filter(follows_blank, headers), default=headers[0])
 
     first = rows[0]
-    start = next((index for index, row in enumerate(rows) if is_full(row)), 0)
+    start = headers[-1] if headers else next((i for i, row in enumerate(rows) if is_full(row)), 0)
     looks_like_title = len(first.cells) < width or list(first.filled) == [0]
     if start == 0 or not looks_like_title or is_number(first.cells[0]):
         return 0

@@ -41,6 +41,7 @@ def _number(digits: str) -> str:
 _WITH_POINT = _number(_digits(".", ",") + "|(?i:inf|infinity)")
 _WITH_COMMA = _number(_digits(",", ".") + "|(?i:inf|infinity)")
 _NUMBER = f"{_WITH_POINT}|{_WITH_COMMA}"
+_is_number = re.compile(_NUMBER).fullmatch
 _MEASURE = r"-?[\d.,]+ ?([cmk]?m|[mk]?g|m?[lLs]|min|h|lbs?|ft|°[CF]?)"
 _FULL_WIDTH = r"-?[\x{ff10}-\x{ff19}\x{ff0e}]+"
 # (12), 12-, 12 mm and the like: meant as numbers, but not safe to guess at.
@@ -102,7 +103,7 @@ _KIND = f"""CASE
 
 def is_number(cell: str) -> bool:
     """Whether one cell is a number under either decimal mark."""
-    return re.fullmatch(_NUMBER, cell.strip()) is not None
+    return _is_number(cell.strip()) is not None
 
 
 def is_word(cell: str) -> bool:

@@ -11,13 +11,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
-import duckdb
 import numpy as np
 import pandas as pd
 
 from latently._core.files import check_destination, replacing
 from latently.cli.reading import BYTE_ORDER_MARK, PARQUET_SUFFIXES, Source, distinct_names
-from latently.cli.reading_engine import literal, matches
+from latently.cli.reading_engine import duckdb, literal, matches
 
 # Cells that a spreadsheet would run, and those among them that it takes as they are.
 _FORMULA = r"(?s)\s*[-=+@].*"
@@ -103,7 +102,7 @@ def _typed_like(fill: str, values: pd.Series, kind: str, decimal: str, is_empty:
     return f"{fill}::{kind}" if fits else fill
 
 
-def _beside(source: Source, extra: Mapping[str, np.ndarray]) -> duckdb.DuckDBPyRelation:
+def _beside(source: Source, extra: Mapping[str, np.ndarray]) -> "duckdb.DuckDBPyRelation":
     """The source's cells with the ``extra`` columns, in which NaN and None become NULL."""
     if not extra:
         return source.cells.table("cells")
