@@ -207,6 +207,43 @@ def test_a_blank_row_never_shifts_a_series_silently(run, refusal, content):
         assert_allclose(found["log_likelihood"], model.log_likelihood(values))
 
 
+def test_blank_rows_below_a_series_change_nothing(run):
+    write("clean.csv", content := "y,note\n1,a\n3,b\n4,c\n")
+    write("saved.csv", content + ",\n,\n\n")
+    line = "fit markov-chain {}.csv --columns y --json"
+    assert run(line.format("saved")) == run(line.format("clean"))
+
+
+@pytest.mark.parametrize("model", ["linear --target y", "pca"])
+def test_an_id_is_never_silently_a_feature(command, refusal, model):
+    def fit(name, *words):
+        return command("fit", *model.split(), name, *words)
+
+    numbers, rows = TABLE[["a", "y"]], np.arange(len(TABLE))
+    numbers.assign(subject_id=rows // 2).to_csv("visits.csv", index=False)
+    assert "--ignore subject_id" in refusal(f"fit {model} visits.csv")
+    assert fit("visits.csv", "--columns", "a,subject_id")[::2] == (0, "")
+    numbers.sample(frac=0.5, random_state=0).to_parquet("sample.parquet")
+    assert "--ignore __index_level_0__" in refusal(f"fit {model} sample.parquet")
+    numbers.assign(No=rows + 1).to_csv("counted.csv", index=False)
+    assert "note: column 'No' numbers the rows" in fit("counted.csv").err
+
+
+@pytest.mark.parametrize(
+    ("fit", "more"),
+    [
+        ("hmm --components 2 --columns a,code --sequence who --time month", ""),
+        ("markov-chain --columns code", ""),
+        ("state-space --states 1 --columns a --controls wait", "--future future.csv"),
+    ],
+)
+def test_every_forecast_has_a_figure(run, fit, more):
+    write("future.csv", "wait\n1\n2\n")
+    run(f"fit {fit} table.csv --save m.ltm")
+    run(f"forecast m.ltm table.csv --steps 2 --plot ahead.svg {more}")
+    assert Path("ahead.svg").stat().st_size > 1000
+
+
 def test_a_file_without_the_times_of_the_fit(command, run, refusal):
     TABLE[:24].to_csv("one.csv", index=False)
     run("fit structural one.csv --columns a --time month --save m.ltm")
@@ -222,7 +259,7 @@ def test_a_file_without_the_times_of_the_fit(command, run, refusal):
     ("line", "cause"),
     [
         ("predict table.csv m.ltm", "Name the saved model first"),
-        ("predict absent.ltm table.csv", "absent.ltm"),
+        ("predict absent.ltm table.csv", "absent.ltm: No such file"),
         ("predict cut.ltm table.csv", "cut short"),
         ("predict unfitted.ltm table.csv", "has not been fitted"),
         ("predict m.ltm narrow.csv", "lacks the model's column(s) 'b'"),
@@ -237,6 +274,18 @@ def test_a_file_without_the_times_of_the_fit(command, run, refusal):
         ("fit kmeans table.csv --save m.pkl", "must end in .ltm"),
         ("fit kmeans table.csv --save absent/m.ltm", "no folder"),
         ("fit mixture table.csv --draws 5", "go with --posterior"),
+        ("fit kmeans table.csv --columns a --components 99", "--components 99 is more"),
+        ("fit kmeans table.csv --columns a --components 99", " 48 rows"),
+        ("fit linear table.csv --target y --columns a --folds 99", "--folds 99 is more"),
+        ("fit ridge table.csv --target y --columns a --alpha inf", "--alpha must be"),
+        ("fit mlp table.csv --target y --columns a --layers 0", "Each of --layers"),
+        ("fit lda table.csv --target kind --shrinkage 3", "--shrinkage takes"),
+        ("fit pca table.csv --components 1.5", "--components takes"),
+        ("fit structural table.csv --columns a,b", "with --columns"),
+        ("fit linear table.csv --target y --columns a --weight kind", "needs numbers there.\n"),
+        ("fit kmeans table.csv --columns n_components", "column 'n_components'"),
+        ("fit kmeans titled.csv --columns c", "(Note: skipped what is above line 3"),
+        ("fit kmeans narrow.csv --save new.ltm --output link.csv", "--save and --output need"),
     ],
 )
 def test_bad_input_gets_one_line(refusal, line, cause):
@@ -244,5 +293,7 @@ def test_bad_input_gets_one_line(refusal, line, cause):
     lt.save(lt.KMeans(), "unfitted.ltm")
     Path("cut.ltm").write_bytes(Path("m.ltm").read_bytes()[:100])
     write("narrow.csv", "a\n1\n")
+    write("titled.csv", "Title\n\na,b\n1,2\n")
+    Path("link.csv").symlink_to("new.ltm")
     write("gappy.csv", "a,b\n1,2\n3,\n")
     assert cause in refusal(line)

@@ -1,16 +1,15 @@
 """The `latently` command. Models are imported only once the options have been read."""
 
 import atexit
-import functools
 import gc
 import inspect
-import re
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
 
 import typer
 
+import latently
 from latently.cli import (
     fit_clusters,
     fit_factors,
@@ -18,6 +17,7 @@ from latently.cli import (
     fit_markov,
     fit_series,
     fit_supervised,
+    messages,
     networks,
     use,
 )
@@ -63,8 +63,6 @@ Examples:
   latently predict birds.ltm new_birds.csv --output rows.csv
   latently fit --help
 """
-# A setting as the library's messages advise it, such as max_iter or prior="weak".
-_SETTING = re.compile(r'\b([a-z]+(?:_[a-z]+)+|[a-z]+(?=="))(?:="([\w-]+)")?(?![\w\'])')
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -74,30 +72,32 @@ def main(arguments: Sequence[str] | None = None) -> int:
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments == ["--version"]:
+        print("latently", latently.__version__)
+        return 0
     if arguments in ([], ["fit"]):
         arguments.append("--help")
     command = next(filter(None, map((MODELS | COMMANDS).get, arguments)), None)
     options = list(inspect.signature(command).parameters) if command else []
-    say = functools.cache(functools.partial(_say, options))  # so that each is said once
+    problem = None
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            warnings.showwarning = messages.warn
             return _app(arguments)(arguments, prog_name="latently", standalone_mode=False) or 0
     except typer.TyperException as error:
-        say(f"error: {error.format_message()}")
-    except (ValueError, OSError) as error:
-        from latently._core.errors import ColumnError
-
-        if isinstance(error, ColumnError):
-            error.settings = tuple(setting for setting in error.settings if setting in options)
-            say(f"error: {error.describe('--{setting} {word}', 1)}")
-        else:
-            say(f"error: {error}")
+        problem = error.format_message()
+    except (ValueError, OSError, MemoryError) as error:
+        problem = messages.describe(error, options)
+    finally:
+        messages.conclude(options, problem)
     return 2
 
 
 def _app(arguments: Sequence[str]) -> typer.Typer:
-    app = typer.Typer(help=_HELP, add_completion=False, rich_markup_mode=None)
+    asking = {"help_option_names": ["-h", "--help"]}
+    app = typer.Typer(
+        help=_HELP, add_completion=False, rich_markup_mode=None, context_settings=asking
+    )
     fit = typer.Typer(help="Fit a model to a CSV, TSV or Parquet file.", rich_markup_mode=None)
     app.add_typer(fit, name="fit")
     _register(fit, MODELS, arguments)
@@ -110,13 +110,3 @@ def _register(group: typer.Typer, commands: Mapping[str, Command], words: Sequen
     for name, command in commands.items():
         headline = (command.__doc__ or "").partition("\n")[0]
         group.command(name, short_help=headline)(command if name in words else lambda: None)
-
-
-def _say(options: Sequence[str], message: str) -> None:
-    """Print one line, in which any setting that is an option of the command is spelled as that."""
-
-    def spell(found: re.Match[str]) -> str:
-        option = f"--{found[1].replace('_', '-')} {found[2] or ''}".rstrip()
-        return option if found[1] in options else found[0]
-
-    print("latently:", *_SETTING.sub(spell, message).splitlines(), file=sys.stderr)

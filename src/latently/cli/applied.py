@@ -13,11 +13,13 @@ from latently.cli import quality
 from latently.cli.fitting import files_written
 from latently.cli.job import Job
 from latently.cli.matching import Match, as_known, as_written, read_for, truth_columns
+from latently.cli.messages import note
 from latently.cli.options import Given
 from latently.cli.predictions import Added, predicted_columns, target_titles, variable_columns
-from latently.cli.results import note, print_json, save_figure
+from latently.cli.results import print_json, save_figure
 from latently.cli.series import forecast_table, forecast_text, spelled, table_cells
 from latently.cli.writing import with_gaps_filled, write_new_rows, write_rows
+from latently.io.ltm.models import OUTPUT_CONFIG
 
 _ABLE = {
     "impute": "a generative model, such as a mixture",
@@ -40,6 +42,7 @@ class Applied:
         if path.suffix.lower() in (".csv", ".tsv", ".parquet"):
             raise ValueError(f"{path} is a table. Name the saved model first, and then the table.")
         model = lt.load(path)
+        vars(model).pop(OUTPUT_CONFIG, None)  # as the columns are cut from arrays
         kind = type(model).__name__
         if "_schema" not in vars(model):
             raise ValueError(f"{path} holds a {kind} that has not been fitted.")
@@ -125,16 +128,23 @@ class Applied:
         """Write the steps that follow each sequence."""
         options, job, data = self.options, self.match.job, self.match.data
         steps, level = options["steps"], options["level"]
-        if options["plot"] and (options["future"] or not hasattr(self.model, "smooth")):
-            raise ValueError("--plot draws forecasts of state-space models without controls.")
-        ahead = self.model.forecast(data, steps, **self._future())
+        future = self._future()
+        ahead = self.model.forecast(data, steps, **future)
         table = forecast_table(ahead, level, self.match.logged)
         if options["plot"]:
-            save_figure(lambda ax: lt.plot(self.model, data, ax=ax, steps=steps), options["plot"])
+            save_figure(lambda ax: self._draw_forecast(ax, ahead, future), options["plot"])
         if self._writes_table:
             write_new_rows(job.source, table, options["output"])
         lines = [job.describe_rows(), forecast_text(table, level)] if options["output"] else []
         self._report(job, {"level": level, "forecast": table_cells(table)}, {}, lines)
+
+    def _draw_forecast(self, ax: Any, ahead: Any, future: Mapping[str, Any]) -> None:
+        if hasattr(ahead, "state_probs"):
+            from latently.plotting.forecast import plot_forecast
+
+            plot_forecast(ahead, ax, self.options["level"])
+        else:
+            lt.plot(self.model, self.match.data, ax=ax, steps=self.options["steps"], **future)
 
     def _future(self) -> dict[str, Any]:
         """The argument that gives the controls ahead."""

@@ -32,6 +32,8 @@ def pca(
       latently fit pca spectra.csv --components 0.95 --output scores.csv --plot scree.png
     """
     count = int(components) if components is not None and components % 1 == 0 else components
+    if not (count is None or 0 < count < 1 or (count >= 1 and isinstance(count, int))):
+        raise ValueError(f"--components takes a whole number, or a share below 1; got {count}.")
     attributes = ("explained_variance", "explained_variance_ratio")
     _run(given, "pca", lt.PCA(count, whiten=whiten), attributes)
 

@@ -70,11 +70,16 @@ def structural(
 
 
 def _run(given: Given, model: Any, heading: dict[str, Any]) -> None:
+    from latently._core.errors import listing
     from latently.cli.fitting import begin, configured, finish
     from latently.cli.series import forecast_table, forecast_text, logarithm, table_cells
 
     job = begin(given)
     _refuse_counters(job.data(), job.named("columns"))
+    if heading["model"] == "structural" and (names := list(job.data()))[1:]:
+        raise ValueError(
+            f"A structural model is of one series. Choose among {listing(names)} with --columns."
+        )
     data, controls = job.sequences(), job.named("controls")
     logged = list(job.data()) if given.get("log") else []
     for name in logged:

@@ -1,5 +1,6 @@
 """`latently fit` for the models that predict a `--target`."""
 
+import contextlib
 import math
 from typing import Annotated, Any, Literal
 
@@ -142,10 +143,12 @@ def qda(given: Given, shrinkage: Shrinkage = None) -> None:
 
 
 def _shrinkage(text: str | None) -> Any:
-    try:
-        return text if text in (None, "auto") else float(str(text))
-    except ValueError:
-        raise ValueError(f"--shrinkage takes a number from 0 to 1, or auto; got {text!r}") from None
+    if text is None or text == "auto":
+        return text
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise ValueError(f"--shrinkage takes a number from 0 to 1, or auto; got {text!r}")
 
 
 @fits(WeightedTarget, options.Families)

@@ -8,10 +8,11 @@ from typing import Any
 import pandas as pd
 
 import latently as lt
-from latently.cli.job import Job
+from latently.cli.job import OUTPUTS, Job
+from latently.cli.messages import note
 from latently.cli.options import Given
 from latently.cli.predictions import Added, predicted_columns
-from latently.cli.results import note, print_json, save_figure
+from latently.cli.results import print_json, save_figure
 from latently.cli.writing import write_new_rows, write_rows
 
 
@@ -57,6 +58,7 @@ def finish(
     """
     options = job.options
     _note_near_twins(model)
+    job.note_row_numbers(model)
     if options["save"]:
         lt.save(model, options["save"])
     posterior = _sample(job, model, data, fit_args or {})
@@ -118,7 +120,5 @@ def _posterior_figures(posterior: Any) -> dict[str, Any]:
 
 def files_written(options: Given) -> list[str]:
     """A line that names them, if there are any."""
-    paths = [
-        str(options[name]) for name in ("save", "save_draws", "output", "plot") if options.get(name)
-    ]
+    paths = [str(options[name]) for name in OUTPUTS if options.get(name)]
     return [f"Wrote {' and '.join(paths)}."] if paths else []

@@ -1,5 +1,6 @@
 """What every command does around its model: read the table, and pick columns and rows from it."""
 
+import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,22 +10,25 @@ import numpy as np
 import pandas as pd
 
 from latently._core.arrays import Array
-from latently._core.column_types import as_numbers
+from latently._core.column_types import as_numbers, infer_type
 from latently._core.columns import Columns
 from latently._core.errors import ColumnError, listing
 from latently._core.files import check_destination
 from latently._core.text import printable, text_table
+from latently.cli.messages import note
 from latently.cli.options import Given
 from latently.cli.reading import Source, read_table
-from latently.cli.results import check_figure, note
+from latently.cli.results import check_figure
 from latently.cli.writing import check_table_format
 
 # The options that give a column a part other than that of being modelled.
 ROLES = ("target", "labels", "weight", "sequence", "time", "controls")
 
 _MOST_LABELS = 5
+_PARQUET_INDEX = "__index_level_"
 _READING = ("separator", "decimal", "skip_rows", "header", "encoding")
 _INPUTS = ("file", "model", "future")
+OUTPUTS = ("save", "save_draws", "output", "plot")
 _ON_A_GAP = "is missing, but this model needs it. Pass --drop-incomplete to leave out such rows"
 _OR_FILL = ", or fill them with a mixture and `latently impute`"
 
@@ -51,7 +55,7 @@ class Job:
             unused=lambda name: name in ignored or bool(options["columns"] and name not in wanted),
         )
         note(*job.source.notes)
-        job._refuse_row_numbers()
+        job._refuse_ids()
         return job
 
     @classmethod
@@ -66,16 +70,33 @@ class Job:
         source = read_table(options["file"], **arguments)
         return cls(options, source, source.frame)
 
-    def _refuse_row_numbers(self) -> None:
-        """pandas and R write them in a first column without a name, unless told not to."""
-        name = self.frame.columns[0]
-        if self.source.header[0].strip() or name not in self.data():
-            return
-        column = self.frame[name]
-        is_chosen = any(name in self.named(option) for option in ("columns", "numeric"))
-        if column.dtype.kind == "i" and column.is_unique and len(column) > 2 and not is_chosen:
-            problem = "has no name in the file, and looks like an id: it numbers the rows"
-            raise ColumnError(name, problem, ("time", "ignore", "numeric"))
+    def _refuse_ids(self) -> None:
+        """Whatever the model, whole numbers that are named as ids, or unnamed, are not modelled."""
+        unnamed = None if self.source.header[0].strip() else self.frame.columns[0]
+        for name, column in self._unchosen_whole_numbers():
+            # pandas and R write the rows' numbers without a name, unless told not to.
+            is_index = name == unnamed or name.startswith(_PARQUET_INDEX)
+            if is_index and column.is_unique and len(column) > 2:
+                problem = "has no name in the file, and looks like an id: it numbers the rows"
+                raise ColumnError(name, problem, ("time", "ignore", "numeric"))
+            if (doubt := _doubt(column)) and "categorical" in doubt.settings:
+                raise ColumnError(name, doubt.problem, (*doubt.settings, "numeric"))
+
+    def note_row_numbers(self, model: Any) -> None:
+        """Such a column may be an id, but may also be a year or a dose, so it is only noted."""
+        for name, column in self._unchosen_whole_numbers():
+            if model.column_types_.get(name) == "numeric" and _doubt(column):
+                note(
+                    f"column {name!r} numbers the rows, and is modelled as a measurement; "
+                    "if it is an id, name it in --ignore"
+                )
+
+    def _unchosen_whole_numbers(self) -> list[tuple[str, pd.Series]]:
+        """Those of the columns to model that are there only by default, beside others."""
+        data = self.data()
+        chosen = {n for option in ("columns", "numeric", "categorical") for n in self.named(option)}
+        whole = data.select_dtypes("integer") if data.shape[1] > 1 else {}
+        return [(name, whole[name]) for name in whole if name not in chosen]
 
     def named(self, option: str) -> list[str]:
         """The columns that an option names, which must exist. A name may itself hold a comma."""
@@ -103,7 +124,10 @@ class Job:
     def weights(self) -> Array | None:
         """The numbers in the `--weight` column."""
         column = self.column("weight")
-        return None if column is None else as_numbers(column.name, Columns(column)[column.name])
+        if column is None:
+            return None
+        with self.locating_errors():
+            return as_numbers(column.name, Columns(column)[column.name])
 
     def data(self) -> pd.DataFrame:
         """The columns to model: those chosen, less those that are ignored or have a role."""
@@ -143,6 +167,8 @@ class Job:
         try:
             yield
         except ColumnError as error:
+            if error.column in _spellings(self.options, *ROLES):
+                error.settings = tuple(name for name in error.settings if name != "ignore")
             if error.row is not None:
                 error.row = self.frame.index[error.row]
                 if error.column in self.frame and pd.isna(self.frame.at[error.row, error.column]):
@@ -185,14 +211,25 @@ class Job:
         return f"{self.describe_rows()}\n\n{text_table(rows, left=4)}"
 
 
+def _doubt(column: pd.Series) -> ColumnError | None:
+    """Why a mixture would take these numbers for ids, by their name or by their order."""
+    try:
+        infer_type(column.name, column.to_numpy(np.float64))
+    except ColumnError as error:
+        return error
+    return None
+
+
 def _check_destinations(options: Given) -> None:
     inputs = [options[name] for name in _INPUTS if options.get(name)]
-    tables = [options[name] for name in ("output", "save_draws") if options.get(name)]
-    for table in tables:
+    takers: dict[str, str] = {}
+    for name in filter(options.get, OUTPUTS):
+        option = f"--{name.replace('_', '-')}"
+        if (other := takers.setdefault(os.path.realpath(options[name]), option)) != option:
+            raise ValueError(f"{other} and {option} need files of their own.")
+    for table in filter(None, map(options.get, ("output", "save_draws"))):
         check_table_format(table)
         check_destination(table, *inputs)
-    if len({table.resolve() for table in tables}) < len(tables):
-        raise ValueError("--output and --save-draws need files of their own.")
     if plot := options.get("plot"):
         check_figure(plot, *inputs)
     if save := options.get("save"):

@@ -11,8 +11,8 @@ import pandas as pd
 
 from latently._core.errors import listing
 from latently.cli.job import Job
+from latently.cli.messages import note
 from latently.cli.options import Given
-from latently.cli.results import note
 from latently.cli.series import LOG, as_dates, logarithm
 
 _TRUTHS = ("true", "false")

@@ -135,7 +135,7 @@ def query(
     if most_probable and (joint or method != "exact"):
         raise ValueError("--most-probable is exact, and goes with neither --joint nor --method.")
     if plot:
-        check_figure(plot, network)
+        check_figure(plot, *filter(None, (network, evidence)))
     model = lt.load(network, encoding=encoding)
     if not isinstance(model, lt.BayesianNetwork):
         kind = type(model).__name__

@@ -1,8 +1,7 @@
-"""A command's figure, JSON and notes."""
+"""A command's figure and JSON."""
 
 import json
 import math
-import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -34,12 +33,6 @@ def save_figure(draw: Callable[[Any], Any], path: Path) -> None:
 def print_json(figures: Mapping[str, Any]) -> None:
     """Print one object, on one line."""
     print(json.dumps(plain(figures), allow_nan=False))
-
-
-def note(*messages: str) -> None:
-    """Tell the user of decisions, apart from the results."""
-    for message in messages:
-        print(f"latently: note: {message}", file=sys.stderr)
 
 
 def plain(value: Any) -> Any:

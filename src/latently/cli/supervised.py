@@ -14,9 +14,9 @@ from latently.cli import quality
 from latently.cli.components import family_from_options
 from latently.cli.fitting import begin, configured, finish, parameters_of
 from latently.cli.job import Job
+from latently.cli.messages import note
 from latently.cli.options import Given
 from latently.cli.predictions import Added, predicted_columns
-from latently.cli.results import note
 from latently.cli.series import as_dates
 from latently.inference.selection import folds
 
