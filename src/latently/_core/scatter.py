@@ -37,7 +37,7 @@ def table_moments(table: Table, workers: Workers, *, with_targets: bool = False)
 
 def scatter_cells(width: int) -> int:
     """The cells in a block that is long enough to be worth merging its scatter matrix."""
-    return max(2**20, min(8 * width**2, 2**22))
+    return max(2**20, min(8 * width**2, 2**23))
 
 
 def block_moments(X: Any, weights: Any = None, y: Any = None) -> Moments:
@@ -99,8 +99,9 @@ def _guessed_moments(
     mean = centred_rows(X[some], None, y[some])[0]
     for _ in range(3):
         sums, products = sums_about(mean, X, weights, y)
-        shift = sums / total
-        mean, scatter = mean + shift, products - total * np.outer(shift, shift)
+        mean, excess = mean + sums / total, sums / np.sqrt(total)
+        scatter = np.outer(-excess, excess)
+        scatter += products
         if not np.any(products.diagonal() > _CANCELLATION * scatter.diagonal()):
             break
     return mean, scatter
