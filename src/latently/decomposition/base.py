@@ -134,7 +134,8 @@ class FactorModel(FactorDensity):
         if collapsed:
             warnings.warn(
                 "The factors fit some columns exactly, so the likelihood means little. Use fewer "
-                'components or prior="weak", or leave out columns that follow from others.',
+                'components or prior="weak", or leave out far outliers and columns that follow '
+                "from others.",
                 CollapseWarning,
                 stacklevel=3,
             )
