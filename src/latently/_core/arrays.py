@@ -8,12 +8,26 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
+_FEW_CATEGORIES = 32
+
 
 def generator(random_state: Seed) -> np.random.Generator:
     """The generator that a `random_state` setting stands for."""
     if isinstance(random_state, np.random.RandomState):
         return np.random.default_rng(random_state.randint(2**31, size=4))
     return np.random.default_rng(random_state)
+
+
+def everywhere(condition: Any) -> bool:
+    """`condition.all()`, at a quarter of its cost on a small array."""
+    return bool(np.count_nonzero(condition) == condition.size)
+
+
+def identical(left: Any, right: Any) -> bool:
+    """Whether a value is as it was: `np.array_equal`, and quick on small arrays."""
+    if type(left) is type(right) is np.ndarray and left.dtype == right.dtype == np.float64:
+        return left.shape == right.shape and everywhere(left == right)
+    return np.array_equal(left, right)
 
 
 def divide(numerator: Any, denominator: Any, otherwise: Any = 0.0) -> Array:
@@ -33,6 +47,11 @@ def draw_categories(probs: Array, rows: Array, rng: np.random.Generator) -> Arra
     cumulative = np.cumsum(probs, axis=1)
     cumulative /= cumulative[:, -1:]
     uniform = rng.random(len(rows))
+    if len(probs) == 1 and probs.size <= _FEW_CATEGORIES:  # comparisons take no branches
+        passed = np.zeros(len(rows), np.uint8)
+        for edge in cumulative[0, :-1]:
+            passed += uniform >= edge
+        return passed.astype(np.intp)
     # Bisection for every draw at once: the answer stays within [low, high].
     low = np.zeros(len(rows), dtype=np.intp)
     high = np.full(len(rows), probs.shape[1] - 1)

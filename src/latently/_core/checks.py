@@ -1,5 +1,6 @@
 """Checks of settings and of sizes."""
 
+import functools
 import math
 import os
 from collections.abc import Collection
@@ -30,6 +31,7 @@ def one_of(name: str, value: Any, options: Collection[str]) -> str:
     return value
 
 
+@functools.cache
 def memory_size() -> float:
     """The machine's memory in bytes, or infinity where the system does not tell."""
     if not hasattr(os, "sysconf"):

@@ -1,5 +1,6 @@
 """What every estimator shares: reading its input, and reporting its columns."""
 
+import functools
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -32,6 +33,12 @@ class TableEstimator(BaseEstimator):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         extend_to_partitions(cls)
+
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> tuple[str, ...]:
+        """scikit-learn would read the signature anew for every `get_params` and `clone`."""
+        return tuple(super()._get_param_names())
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_schema" in vars(self)

@@ -89,7 +89,7 @@ def column_scatter(
     if not isinstance(X, np.ndarray):
         return portable.column_scatter(X, weights)
     means = guesses.copy()
-    totals, squares = np.empty((2, *means.shape))
+    totals, squares = np.empty(means.shape), np.empty(means.shape)
     active = np.empty(len(X) // LANES + 1, np.intp)
     x, w = rows_innermost(X), rows_innermost(weights)
     _column_scatter(x, gappy, w, active, totals, means, squares)

@@ -1,11 +1,11 @@
-"""From log-densities to posterior probabilities, without underflow."""
+"""Probabilities from counts, and from log-densities without underflow."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from latently._core import portable, simd
-from latently._core.arrays import Array
+from latently._core.arrays import Array, divide
 from latently._core.jit import compiled
 from latently._core.quadratic import rows_innermost
 from latently._core.simd import LANES, padded
@@ -17,6 +17,28 @@ class Posterior(NamedTuple):
     responsibilities: Array  # (n, K), times the rows' weights
     log_totals: Array  # (n,): the logarithm of each row's normaliser
     counts: Array  # (K,): the responsibilities' sums
+
+
+def normalised(counts: Array, otherwise: Any = 0.0) -> Array:
+    """Each count's share along the last axis, and `otherwise` where the total is not positive."""
+    shares = np.array(counts, np.float64, order="C")
+    if shares.size and _normalise(shares.reshape(-1, shares.shape[-1])):
+        return shares
+    return divide(counts, counts.sum(axis=-1, keepdims=True), otherwise)
+
+
+@compiled
+def _normalise(rows: Array) -> bool:
+    """On a small model's counts, NumPy's calls would cost a tenth of a whole step of EM."""
+    for r in range(len(rows)):
+        total = 0.0
+        for j in range(rows.shape[1]):
+            total += rows[r, j]
+        if not total > 0:
+            return False
+        for j in range(0, rows.shape[1], LANES):  # a true division, so that x / x is 1
+            simd.store_clipped(rows, (r, j), simd.load_clipped(rows, (r, j)) / total)
+    return True
 
 
 def softmax(log_densities: Array, log_priors: Array, weights: Array | None = None) -> Posterior:

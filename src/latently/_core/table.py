@@ -172,6 +172,8 @@ class Table:
 
     def refuse_empty_columns(self) -> None:
         """Name the first column that has no value to learn from."""
+        if self.is_in_memory and not np.count_nonzero(np.isnan(self.values[0])):
+            return
         if (empty := self._empty_columns()).any():
             raise ColumnError(self.schema.names[np.argmax(empty)], "has no values", ("ignore",))
 

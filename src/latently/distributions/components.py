@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, identical
 from latently._core.columns import Columns
 from latently._core.devices import is_on_device
 from latently._core.errors import CollapseWarning, listing
@@ -196,4 +196,4 @@ def check_family(family: Family, table: Table) -> None:
 def _same(left: Any, right: Any) -> bool:
     if isinstance(right, list):
         return len(left) == len(right) and all(map(_same, left, right))
-    return np.array_equal(left, right)
+    return identical(left, right)

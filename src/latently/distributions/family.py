@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -221,7 +222,7 @@ class Family(DensityModel):
 
     def export(self, params: Any) -> dict[str, Any]:
         """The parameters by name."""
-        return {name: getattr(params, name) for name in _field_names(type(params))}
+        return {name: getattr(params, name) for name in _field_names(params.__class__)}
 
     def assemble(self, values: Mapping[str, Any], like: Any = None) -> Any:
         """The inverse of `export`."""
@@ -301,6 +302,7 @@ class Family(DensityModel):
         return NotImplementedError(f"{type(self).__name__} needs `{ability}` for {purpose}.")
 
 
+@functools.cache
 def _field_names(kind: type) -> tuple[str, ...]:
     if not dataclasses.is_dataclass(kind):
         raise TypeError(f"A family's parameters must be a dataclass; got {kind.__name__}.")

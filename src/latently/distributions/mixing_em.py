@@ -90,8 +90,10 @@ class MixtureProblem(EMProblem[Mixed]):
         return self.mixing.overlay(Mixed(weights, components), self._held)
 
     def log_prior(self, params: Mixed) -> float:
-        own = (prior.log_density(getattr(params, name)) for name, prior in self.priors.items())
-        return sum(own) + self.family.log_prior(params.components)
+        total = self.family.log_prior(params.components)
+        for name, prior in self.priors.items():
+            total += prior.log_density(getattr(params, name))
+        return total
 
     def to_coordinates(self, params: Mixed) -> Array | None:
         if not self.mixing.has_every_domain or not self._free:

@@ -8,6 +8,7 @@ from scipy.special import betaln, gammaln, xlog1py, xlogy
 
 from latently._core.arrays import Array, divide
 from latently._core.schema import Schema
+from latently._core.softmax import normalised
 from latently.inference.variates import draw_gammas
 
 
@@ -106,10 +107,7 @@ def likeliest_probs(counts: Array, prior: Dirichlet | None, kept: Any) -> Array:
     """The MLE or the MAP along the last axis. Where nothing speaks for a row, it stays `kept`."""
     if prior is not None:
         counts = _require_mode(counts + (prior.concentration - 1), "the Dirichlet's concentration")
-    totals = counts.sum(axis=-1, keepdims=True)
-    return (
-        counts / totals if np.count_nonzero(totals) == totals.size else divide(counts, totals, kept)
-    )
+    return normalised(counts, kept)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ horizon grows while jumps succeed, and at infinity the method is Anderson's.
 """
 
 import numpy as np
+from scipy.linalg.lapack import dgesv
 
 from latently._core.arrays import Array
 
@@ -37,11 +38,11 @@ class Extrapolator:
         step = following - point
         if self._last is not None:
             move, turn = point - self._last[0], step - self._last[1]
-            if size := turn @ turn:
+            if size := turn.dot(turn):
                 memory = min(max(_MOST_CELLS // len(point), 2), _MEMORY)
                 self._moves = [*self._moves, move][-memory:]
                 self._turns = [*self._turns, turn][-memory:]
-                self._slowness = [*self._slowness, float(move @ move / size) ** 0.5][-_MEMORY:]
+                self._slowness = [*self._slowness, float(move.dot(move) / size) ** 0.5][-_MEMORY:]
         self._last = point, step
 
     def propose(self) -> Array | None:
@@ -51,9 +52,11 @@ class Extrapolator:
         point, step = self._last
         moves = np.array(self._moves)
         effects = moves / self._horizon - self._turns
-        gram = effects @ effects.T
-        gram.flat[:: len(gram) + 1] = gram.diagonal() * (1 + _RIDGE) + 1e-300
-        return point + step + np.linalg.solve(gram, effects @ step) @ (moves - effects)
+        gram = effects.dot(effects.T)
+        diagonal = gram.ravel()[:: len(gram) + 1]
+        diagonal += diagonal * _RIDGE + 1e-300
+        *_, mix, is_singular = dgesv(gram, effects.dot(step))
+        return None if is_singular else point + step + mix.dot(moves - effects)
 
     def judge(self, succeeded: bool) -> None:
         """Look further after a proposal that succeeded, and less far after one that failed."""

@@ -16,12 +16,14 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.errors import ImpossibleEvidenceError
+from latently._core.jit import compiled
 from latently._core.workers import Workers
 from latently.inference.forward_backward import Chain, Filtered, backward, forward
 
 _PIECE_CELLS, _LEAST_STEPS = 2**17, 2048
 _FIRST_MARGIN, _MARGIN_GROWTH = 96, 4
 _AGREEMENT = 1e-12
+_STRIP = 32  # steps that stay in cache while they are transposed
 
 
 class Piece(NamedTuple):
@@ -53,10 +55,22 @@ class Visit(NamedTuple):
         """(n, K)."""
         return self.smoothed[:, : len(self.messages.chain.start)]
 
+    def by_state(self) -> tuple[Array, Array, Array]:
+        """`posteriors` in Fortran order, their sums, and their sums where sequences begin."""
+        count = len(self.messages.chain.start)
+        columns, sums = np.empty((count, len(self.smoothed))), np.zeros((2, count))
+        _by_state(self.smoothed, self.openings, columns, sums)
+        return columns.T, sums[0], sums[1]
+
     def require_possible(self) -> None:
         """Raise if a step has probability zero. Only a whole pass can tell which is first."""
         if not self.messages.is_possible:
             raise ImpossibleEvidenceError("A sequence has probability zero.")
+
+    def with_posteriors(self, last: Array | None = None) -> "Visit":
+        """After the backward pass. `last` is as in `backward`."""
+        self.require_possible()
+        return Visit(*self[:4], *backward(self.messages, self.own, last))
 
     @property
     def log_likelihoods(self) -> Array:
@@ -65,7 +79,22 @@ class Visit(NamedTuple):
     @property
     def openings(self) -> Array:
         """The places within the messages at which a sequence begins."""
-        return self.messages.bounds[int(self.piece.bounds[0] > self.piece.first) : -1]
+        return self.messages.bounds[int(self.piece.bounds.item(0) > self.piece.first) : -1]
+
+
+@compiled
+def _by_state(posteriors: Array, openings: Array, columns: Array, sums: Array) -> None:
+    count, n_steps = columns.shape
+    for first in range(0, n_steps, _STRIP):
+        for i in range(count):
+            total = 0.0
+            for t in range(np.uintp(first), np.uintp(min(first + _STRIP, n_steps))):
+                columns[i, t] = share = posteriors[t, i]
+                total += share
+            sums[0, i] += total
+    for s in range(len(openings)):
+        for i in range(count):
+            sums[1, i] += posteriors[openings[s], i]
 
 
 Emit = Callable[[slice], tuple[Array, Any]]
@@ -106,7 +135,7 @@ class Sweep:
         n_steps = int(bounds[-1])
         length = max(min(_PIECE_CELLS // width, n_steps // 2 + 1), _LEAST_STEPS)
         self.pieces = _plan(bounds, length, can_cut)
-        self._has_cuts = len(self.strings) < len(self.pieces)
+        self._has_cuts = any(piece.bounds[0] > piece.first for piece in self.pieces)
         self._margin, self._widest_margin = _FIRST_MARGIN, length // 2
 
     def run(
@@ -121,10 +150,10 @@ class Sweep:
 
         `emit` gives some steps' log-likelihoods (n, K), and a context for the visit.
         """
+        if not self._has_cuts:
+            return workers.fold(lambda p: visit(_whole(p, chain, emit, smooth)), self.pieces)
         # A state that is never left is never forgotten.
-        forgets = (
-            not self._has_cuts or len(chain.start) == 1 or chain.matrices[0].diagonal().max() < 1
-        )
+        forgets = len(chain.start) == 1 or chain.matrices[0].diagonal().max() < 1
         if forgets and self._margin <= self._widest_margin:
             run = workers.fold(
                 lambda p: _visit(p, self._margin, chain, emit, visit, smooth), self.pieces
@@ -144,6 +173,8 @@ class Sweep:
 
 
 def _plan(bounds: Array, length: int, can_cut: bool) -> list[Piece]:
+    if bounds[-1] <= length:
+        return [Piece(bounds, 0, int(bounds[-1]))]
     pieces, s = [], 0
     while s < len(bounds) - 1:
         first = int(bounds[s])
@@ -186,6 +217,14 @@ def _forward_runs(
         yield run
 
 
+def _whole(piece: Piece, chain: Chain, emit: Emit, smooth: bool) -> Visit:
+    """The messages of whole sequences, which need no margins."""
+    log_emissions, context = emit(slice(piece.first, piece.stop))
+    messages = forward(chain, log_emissions, piece.bounds - piece.first)
+    seen = Visit(piece, slice(0, len(log_emissions)), messages, context)
+    return seen.with_posteriors() if smooth else seen
+
+
 def _visit(
     piece: Piece,
     margin: int,
@@ -212,13 +251,9 @@ def _visit(
     predictions = {at: seen.messages.log_predicted(at) for at, is_cut in ends if is_cut}
     laws: dict[int, Array] = {}
     if smooth:
-        seen.require_possible()
-        posteriors, moves = backward(
-            seen.messages, within, None if onward is None else onward.posterior
-        )
+        seen = seen.with_posteriors(None if onward is None else onward.posterior)
+        posteriors = seen.smoothed
         laws = {at: posteriors[at] / posteriors[at].sum() for at in predictions}
-        if predictions:
-            posteriors[: within.start] = posteriors[within.stop :] = 0.0
-        seen = Visit(*seen[:4], posteriors, moves)
+        posteriors[: within.start] = posteriors[within.stop :] = 0.0
     head, tail = (_Edge(predictions[at], laws.get(at)) if is_cut else None for at, is_cut in ends)
     return _Run(visit(seen), head, tail)

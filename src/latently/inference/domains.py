@@ -6,12 +6,14 @@ unconstrained coordinates in which EM is extrapolated.
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from latently._core.arrays import Array, divide
+from latently._core.arrays import Array, everywhere
 from latently._core.devices import to_host
+from latently._core.softmax import normalised
 
 _ROUNDING = 1e-4  # how far from 1 typed-in probabilities may sum
 _TINY = 1e-300
@@ -46,7 +48,7 @@ class Domain:
         if array.ndim > len(self.shape) or _long_axes(array.shape) != _long_axes(self.shape):
             raise ValueError(f"{name} must have shape {self.shape}; got {array.shape}.")
         array = array.reshape(self.shape)
-        if not (np.isfinite(array).all() and self._holds(array)):
+        if not (everywhere(np.isfinite(array)) and self._holds(array)):
             shown = " ".join(np.array2string(array, threshold=20, separator=", ").split())
             raise ValueError(f"{name} must be {self.requirement}; got {shown}.")
         return array
@@ -56,7 +58,7 @@ class Domain:
 
     def encode(self, value: Any) -> Array:
         """The value's coordinates, as a vector."""
-        return np.ravel(value / self.scale)
+        return np.divide(value, self.scale).ravel()
 
     def decode(self, coordinates: Array) -> Any:
         """The value at these coordinates. Any finite vector gives one."""
@@ -81,13 +83,13 @@ class Positive(Domain):
     requirement = "finite and positive"
 
     def _holds(self, array: Array) -> bool:
-        return bool((array > 0).all())
+        return everywhere(array > 0)
 
     def encode(self, value: Any) -> Array:
         return np.log(np.maximum(value, _TINY)).ravel()
 
     def decode(self, coordinates: Array) -> Any:
-        return np.exp(np.clip(coordinates, -690, 690)).reshape(self.shape)
+        return np.exp(np.minimum(np.maximum(coordinates, -690.0), 690.0)).reshape(self.shape)
 
 
 class NonNegative(Domain):
@@ -96,7 +98,7 @@ class NonNegative(Domain):
     requirement = "finite and not negative"
 
     def _holds(self, array: Array) -> bool:
-        return bool((array >= 0).all())
+        return everywhere(array >= 0)
 
     def encode(self, value: Any) -> Array:
         return np.sqrt(value / self.scale).ravel()
@@ -114,7 +116,7 @@ class Probability(Domain):
     requirement = "between 0 and 1"
 
     def _holds(self, array: Array) -> bool:
-        return bool(((array >= 0) & (array <= 1)).all())
+        return everywhere((array >= 0) & (array <= 1))
 
     def encode(self, value: Any) -> Array:
         return np.arcsin(np.sqrt(value)).ravel()
@@ -138,14 +140,13 @@ class Simplex(NonNegative):
     def check(self, name: str, value: Any) -> Any:
         array = super().check(name, value)
         totals = array.sum(axis=-1, keepdims=True)
-        return array if np.abs(totals - 1).max() < 1e-14 else array / totals
+        return array if everywhere(abs(totals - 1) < 1e-14) else array / totals
 
     def _holds(self, array: Array) -> bool:
-        return super()._holds(array) and bool(np.abs(array.sum(axis=-1) - 1).max() <= _ROUNDING)
+        return super()._holds(array) and everywhere(abs(array.sum(axis=-1) - 1) <= _ROUNDING)
 
     def decode(self, coordinates: Array) -> Any:
-        squares = super().decode(coordinates)
-        return divide(squares, squares.sum(axis=-1, keepdims=True), 1 / self.shape[-1])
+        return normalised(super().decode(coordinates), 1 / self.shape[-1])
 
     def soften(self, value: Any, amount: float) -> Any:
         return (value + amount / self.shape[-1]) / (1 + amount)
@@ -171,17 +172,26 @@ class PositiveDefinite(Domain):
         )
 
     def encode(self, value: Any) -> Array:
-        factor = np.linalg.cholesky(value) / np.reshape(self.scale, (-1, 1))
-        diagonal = np.einsum("...ii->...i", factor)
+        factor = np.divide(np.linalg.cholesky(value), self._row_scales, order="C")
+        diagonal = self._diagonals(factor)
         np.log(diagonal, out=diagonal)
         return factor.ravel()
 
     def decode(self, coordinates: Array) -> Any:
         factor = coordinates.reshape(self.shape).copy()
-        diagonal = np.einsum("...ii->...i", factor)
-        np.exp(np.minimum(diagonal, 30), out=diagonal)
-        factor *= np.reshape(self.scale, (-1, 1))
+        diagonal = self._diagonals(factor)
+        np.exp(np.minimum(diagonal, 30.0), out=diagonal)
+        factor *= self._row_scales
         return factor @ factor.mT
+
+    @cached_property
+    def _row_scales(self) -> Array:
+        return np.reshape(self.scale, (-1, 1))
+
+    def _diagonals(self, matrices: Array) -> Array:
+        """A view that can be written to, of matrices in C order."""
+        size = self.shape[-1]
+        return matrices.reshape(-1, size * size)[:, :: size + 1]
 
 
 class ListOf(Domain):

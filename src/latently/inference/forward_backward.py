@@ -11,13 +11,14 @@ first of a vector of states. Sequence `s` has the steps from `bounds[s]` up to `
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from latently._core import simd
 from latently._core.arrays import Array, log
 from latently._core.jit import compiled, inlined
+from latently._core.quadratic import rows_innermost
 from latently._core.simd import LANES, lanes_last
 
 # `exp` flushes below 1e-260, so dividing by this leaves errors far below it still.
@@ -38,11 +39,10 @@ class Chain:
 
     @cached_property
     def scaled(self) -> Array:
-        """The matrix, its transpose, and the start in two rows: (3, padded, padded)."""
-        matrix, count = self.matrices[0], len(self.start)
-        tables = np.zeros((3, simd.padded(count), simd.padded(count)))
-        tables[0, :count, :count] = matrix * (matrix > _FLUSHED)
-        tables[1], tables[2, :2, :count] = tables[0].T, self.start
+        """The matrix, its transpose, and the start in the first row: (3, padded, padded)."""
+        width = simd.padded(len(self.start))
+        tables = np.zeros((3, width, width))
+        _lay_out(self.matrices[0].copy(), self.start.copy(), tables)
         return tables
 
     @cached_property
@@ -53,8 +53,7 @@ class Chain:
         return logs, np.column_stack([np.argsort(~reaches, kind="stable"), reaches.sum(axis=1)])
 
 
-@dataclass(frozen=True)
-class Filtered:
+class Filtered(NamedTuple):
     """The forward messages of some steps. Arrays of states are (n, padded)."""
 
     chain: Chain
@@ -94,21 +93,17 @@ def forward(
     """
     # One allocation, which the allocator keeps for the next piece instead of returning its pages.
     n_steps, count = log_emissions.shape
-    emissions, predicted, filtered = np.empty((3, n_steps, simd.padded(count)))
-    if count % LANES:
-        emissions.fill(-np.inf)
-    emissions[:, :count] = log_emissions
-    totals, in_logs = np.empty((2, simd.padded(n_steps))), len(chain.matrices) > 1
-    if not in_logs:
-        matrix = chain.scaled[0]
-        starts = chain.scaled[2] if entry is None else np.array([np.exp(entry), chain.scaled[2, 0]])
-        in_logs = not _forward(
-            matrix, count, starts, emissions, bounds, predicted, filtered, totals
-        )
+    work, totals = np.empty((3, n_steps, simd.padded(count))), np.empty((2, simd.padded(n_steps)))
+    predicted, filtered, tables = work[0], work[1], chain.scaled
+    opening = tables[2, 0] if entry is None else np.exp(entry)
+    in_logs = len(chain.matrices) > 1 or not _forward(
+        tables, opening, rows_innermost(log_emissions), bounds, predicted, filtered, totals
+    )
     if in_logs:
+        work[2], work[2, :, :count] = -np.inf, log_emissions
         starts = np.array([chain.log_start if entry is None else entry, chain.log_start])
-        _forward_in_logs(*chain.logs, starts, emissions, bounds, predicted, filtered, totals[0])
-    return Filtered(chain, bounds, in_logs, predicted, filtered, totals[0, :n_steps], emissions)
+        _forward_in_logs(*chain.logs, starts, work[2], bounds, predicted, filtered, totals[0])
+    return Filtered(chain, bounds, in_logs, predicted, filtered, totals[0, :n_steps], work[2])
 
 
 def backward(messages: Filtered, counted: slice, last: Array | None = None) -> tuple[Array, Array]:
@@ -131,7 +126,7 @@ def backward(messages: Filtered, counted: slice, last: Array | None = None) -> t
     _backward(chain.scaled[1], count, filtered, messages.bounds, messages.predicted, posteriors)
     stop = min(counted.stop, len(filtered) - 1)
     ratios = messages.predicted[counted.start + 1 : stop + 1]
-    moves = np.dot(filtered[counted.start : stop].T, ratios) * chain.scaled[0]
+    moves = filtered[counted.start : stop].T.dot(ratios) * chain.scaled[0]
     return posteriors, moves[None, :count, :count]
 
 
@@ -156,26 +151,51 @@ def _peak(values: Array, t: int) -> float:
 
 
 @compiled
+def _lay_out(matrix: Array, start: Array, tables: Array) -> None:
+    for i in range(len(start)):
+        tables[2, 0, i] = start[i]
+        for j in range(len(start)):
+            tables[0, i, j] = tables[1, j, i] = matrix[i, j] if matrix[i, j] > _FLUSHED else 0.0
+
+
+@inlined
+def _exponentiate(logs: Array, out: Array, totals: Array) -> None:
+    """From (K, n) to (n, padded), each step over its peak, which goes to the first of `totals`.
+
+    Here steps lie along the vectors, so that few states waste no lanes.
+    """
+    count, n_steps = logs.shape
+    for t in range(0, n_steps, LANES):
+        peak, length = simd.full(logs, -np.inf), min(LANES, n_steps - t)
+        for i in range(count):
+            peak = simd.maximum(simd.load_clipped(logs, (i, t)), peak)
+        simd.store(totals, (0, t), peak)
+        for step in range(t, t + length):
+            simd.store(out, (step, out.shape[1] - LANES), simd.full(logs, 0.0))
+        for i in range(count):
+            simd.store(totals, (1, t), simd.exp(simd.load_clipped(logs, (i, t)) - peak))
+            for step in range(np.uintp(t), np.uintp(t + length)):
+                out[step, i] = totals[1, step]
+
+
+@compiled
 def _forward(
-    matrix: Array,
-    count: int,
-    starts: Array,
-    emissions: Array,
+    tables: Array,
+    opening: Array,
+    log_emissions: Array,
     bounds: Array,
     predicted: Array,
     filtered: Array,
     totals: Array,
 ) -> bool:
     """Returns False, and stops, on coming near underflow."""
-    n_steps, width = emissions.shape
-    for t in range(n_steps):
-        totals[0, t] = peak = _peak(emissions, t)
-        for j in range(0, width, LANES):
-            simd.store(filtered, (t, j), simd.exp(simd.load(emissions, (t, j)) - peak))
+    (count, n_steps), width, matrix = log_emissions.shape, filtered.shape[1], tables[0]
+    _exponentiate(log_emissions, filtered, totals)
     for s in range(len(bounds) - 1):
         first, stop = np.uintp(bounds[s]), np.uintp(bounds[s + 1])
         for j in range(0, width, LANES):
-            simd.store(predicted, (first, j), simd.load(starts, (min(s, 1), j)))
+            start = simd.load(tables, (2, 0, j)) if s else simd.load(opening, j)
+            simd.store(predicted, (first, j), start)
         for t in range(first, stop):
             mass = simd.full(matrix, 0.0)
             for j in range(0, width, LANES):

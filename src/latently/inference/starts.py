@@ -96,7 +96,7 @@ def _remoteness(table: Table, centre: Array, scales: Array) -> Array:
 def squared_distances(X: Array, centres: Array) -> Array:
     """From each row to each centre, (n, K)."""
     centres = np.array(centres, dtype=np.float64, order="C")
-    return scaled_norms(X, False, centres, np.ones_like(centres), np.zeros(len(centres)), 1.0)
+    return scaled_norms(X, False, centres, np.ones(centres.shape), np.zeros(len(centres)), 1.0)
 
 
 def spread_seeds(
@@ -108,11 +108,11 @@ def spread_seeds(
     seeds = np.empty(count, dtype=np.intp)
     nearest = np.full(len(X), np.inf)
     for k in range(count):
-        pull = np.cumsum(weights * nearest if k and nearest.any() else weights)
+        pull = (weights * nearest if k and np.count_nonzero(nearest) else weights).cumsum()
         draws = rng.random(trials if k else 1) * pull[-1]
-        candidates = np.minimum(np.searchsorted(pull, draws, side="right"), len(X) - 1)
+        candidates = pull[:-1].searchsorted(draws, side="right")
         distances = np.minimum(squared_distances(X, X[candidates]).T, nearest)
-        best = np.argmin(distances @ weights)
+        best = distances.dot(weights).argmin()
         seeds[k], nearest = candidates[best], distances[best]
     return seeds
 

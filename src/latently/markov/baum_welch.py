@@ -10,10 +10,11 @@ from scipy.ndimage import uniform_filter1d
 
 from latently._core.arrays import Array, divide, log
 from latently._core.errors import ImpossibleEvidenceError
+from latently._core.quadratic import has_gaps
 from latently._core.sequences import Arrangement
+from latently._core.softmax import normalised
 from latently._core.sums import Sums
 from latently._core.table import Table
-from latently._core.transpose import fortran_copy
 from latently._core.workers import Workers
 from latently.distributions.mixing import Mixed
 from latently.distributions.mixing_em import MixtureProblem
@@ -57,19 +58,21 @@ class HiddenMarkovProblem(MixtureProblem):
             return ()
         self.parts = None
         self._sweep = Sweep(self.arrangement.bounds, self.n_components + self.family.n_columns)
-        self._has_blanks = bool(np.isnan(self.table.values[:, 0].sum()))
+        self._has_blanks = has_gaps(self.table.values[:, 0])
+        is_small = len(self._sweep.pieces) == 1
+        self._only_piece = self.table.read() if is_small else None
         return self._sweep.pieces
 
     @property
     def is_symmetric(self) -> bool:
-        order = np.roll(np.arange(self.n_components), 1)
+        order = np.arange(self.n_components) - 1
         alphas = [prior.concentration for prior in self.priors.values()]
         even = all(np.array_equal(a, a[np.ix_(*[order] * a.ndim)]) for a in alphas)
         return even and not self.init and self.labels is None
 
     def sweep(self, params: Any, workers: Workers, with_statistics: bool) -> tuple[Any, float]:
         def emit(steps: slice) -> tuple[Array, Any]:
-            X = self.table.read(steps)
+            X = self.table.read(steps) if self._only_piece is None else self._only_piece
             log_densities, gather = self.family.evaluate(params.components, X)
             self._apply_labels(log_densities, steps)
             return log_densities, (X, gather)
@@ -79,8 +82,7 @@ class HiddenMarkovProblem(MixtureProblem):
             return float(visit.log_likelihoods.sum())
 
         def collect(visit: Visit) -> _Statistics:
-            (X, gather), weights = visit.context, fortran_copy(visit.smoothed, self.n_components)
-            openings, occupancy = weights[visit.openings].sum(axis=0), weights.sum(axis=0)
+            (X, gather), (weights, occupancy, openings) = visit.context, visit.by_state()
             if self._has_blanks:  # a blank step says nothing of the emissions
                 weights[np.isnan(X).all(axis=1)] = 0.0
             return _Statistics(openings, visit.moves[0], occupancy, gather(weights), total(visit))
@@ -97,7 +99,7 @@ class HiddenMarkovProblem(MixtureProblem):
 
     def m_step(self, statistics: Any, params: Any) -> Mixed:
         chained = Chained(
-            statistics.occupancy / statistics.occupancy.sum(),
+            normalised(statistics.occupancy),
             self.family.estimate(statistics.components, params.components, self.fixed),
             likeliest_probs(statistics.openings, self.priors.get("startprob"), params.startprob),
             likeliest_probs(statistics.moves, self.priors.get("transmat"), params.transmat),

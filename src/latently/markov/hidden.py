@@ -172,7 +172,8 @@ class HiddenMarkovModel(SampledHiddenModel, SequenceScores, ChosenFamilyModel, L
         chaining, held = Chaining(with_prior.prepare(table), count), tuple(self._held())
         start = chaining.checked(init, "init")
         stickiness = self.sticky * np.eye(count) if not_negative("sticky", self.sticky) else None
-        priors = structured_priors(priors, chaining.checked(self._init(), "init"), stickiness)
+        if priors or stickiness is not None:
+            priors = structured_priors(priors, chaining.checked(self._init(), "init"), stickiness)
 
         def of(own: Steps, _: Any = None) -> HiddenMarkovProblem:
             return HiddenMarkovProblem(
@@ -187,8 +188,7 @@ class HiddenMarkovModel(SampledHiddenModel, SequenceScores, ChosenFamilyModel, L
         self._check_room(problem.n_rows)
         self._solve(problem, em_settings(self))
         if hasattr(self, "n_parameters_"):
-            given = problem.mixing.checked(self._init(), "init")
-            self.n_parameters_ -= count_zeros(given, problem.fixed)
+            self.n_parameters_ -= count_zeros(self._init(), problem.fixed)
 
     def _cross_validate(
         self, X: Any, n_folds: int, seed: Any, labels: Any = None, **order: Any

@@ -27,7 +27,8 @@ def structured_priors(
 
 def count_zeros(init: Mapping[str, Any], fixed: Collection[str]) -> int:
     """The probabilities that are not free, because `init` has them at zero."""
-    return sum(int(np.sum(init[name] == 0)) for name in _OWN if name in init and name not in fixed)
+    given = [np.asarray(init[name], float) for name in _OWN if name in init and name not in fixed]
+    return sum(values.size - int(np.count_nonzero(values)) for values in given)
 
 
 def pairwise(chain: Chain, log_filtered: Array, smoothed: Array) -> Array:

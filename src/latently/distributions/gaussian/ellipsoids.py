@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from latently._core import quadratic
-from latently._core.arrays import Array
+from latently._core.arrays import Array, everywhere
 from latently._core.jit import compiled
 from latently._core.moments import Moments
 from latently._core.quadratic import NO_FILLS, Fills, has_gaps
@@ -19,6 +19,7 @@ _LOG_2_PI = math.log(2 * math.pi)
 # An eigenvalue of a correlation matrix is lost in rounding below this, times the dimension.
 _RESOLVABLE = 1e-14
 _LARGEST_BY_LOOPS = 48  # columns; calling LAPACK on smaller matrices costs more than the work
+_LARGEST_COLOURED = 24  # columns; beyond it, gathering each component's rows for BLAS pays
 
 
 class Measured(NamedTuple):
@@ -93,6 +94,9 @@ class Dense:
         """Standard normal rows, given their components' covariances."""
         if len(self.factors) == 1:
             return noise @ self.factors[0].T
+        if noise.shape[1] <= _LARGEST_COLOURED and noise.flags.c_contiguous:
+            _colour(self.factors, components.astype(np.intp), noise)
+            return noise
         for component, factor in enumerate(self.factors):
             rows = np.flatnonzero(components == component)
             noise[rows] = noise[rows] @ factor.T
@@ -138,6 +142,18 @@ def _factorize(
     return True
 
 
+@compiled
+def _colour(factors: Array, components: Array, rows: Array) -> None:
+    size = rows.shape[1]
+    for r in range(len(rows)):
+        k = np.uintp(components[r])
+        for back in range(size):  # from the last cell, as each needs those before it
+            i, total = np.uintp(size - 1 - back), 0.0
+            for j in range(size - back):
+                total += factors[k, i, j] * rows[r, j]
+            rows[r, i] = total
+
+
 def resolvable(covariances: Array, floor: Array) -> Array:
     """The floor, raised where rounding in a covariance matrix would swamp it, (K, d)."""
     return np.maximum(floor, _RESOLVABLE * len(floor) * covariances.diagonal(axis1=1, axis2=2))
@@ -164,9 +180,12 @@ class Diagonal:
     def __init__(self, means: Array, variances: Array) -> None:
         self.means = means
         self.variances = variances if variances.shape == means.shape else variances + 0 * means
-        self.whiteners = 1 / np.sqrt(self.variances, order="C")
-        self._log_widths = 0.5 * _LOG_2_PI - np.log(self.whiteners)
-        self.log_normalizers = -self._log_widths.sum(axis=1)
+        self.whiteners, self.log_normalizers = self.variances.copy(), np.empty(len(means))
+        _invert_roots(self.whiteners, self.log_normalizers)
+
+    @cached_property
+    def _log_widths(self) -> Array:
+        return 0.5 * _LOG_2_PI - np.log(self.whiteners)
 
     @property
     def precisions(self) -> Array:
@@ -190,14 +209,25 @@ class Diagonal:
         return np.diag(self.variances[component, columns])
 
     def colour(self, noise: Array, components: Array) -> Array:
-        noise /= self.whiteners[components]
+        noise /= self.whiteners.take(components, axis=0)
         return noise
 
     def clears(self, floor: Array) -> bool:
-        return bool((self.variances > 2 * floor).all())
+        return everywhere(self.variances > 2 * floor)
 
     def heights(self, floor: Array) -> Array:
         return self.variances / floor
 
     def thinness(self, shares: Array) -> Array:
         return (self.variances / (shares @ self.variances)).min(axis=1)
+
+
+@compiled
+def _invert_roots(variances: Array, log_normalizers: Array) -> None:
+    """`_factorize` for independent columns, in place."""
+    for k in range(len(variances)):
+        total = 0.0
+        for j in range(variances.shape[1]):
+            total += math.log(variances[k, j]) + _LOG_2_PI
+            variances[k, j] = 1 / math.sqrt(variances[k, j])
+        log_normalizers[k] = -0.5 * total

@@ -188,7 +188,7 @@ class Gaussian(ConjugateFamily):
     ) -> Array:
         noise = rng.standard_normal((len(components), params.means.shape[1]))
         rows = params.ellipsoids.colour(noise, components)
-        rows += params.means[components]
+        rows += params.means.take(components, axis=0)
         return rows
 
     def moments(self, params: GaussianParameters | None = None) -> tuple[Array, Array]:
