@@ -98,3 +98,40 @@ def test_a_wrong_m_step_is_reported():
 
     with pytest.warns(lt.ConvergenceWarning, match="objective fell"):
         lt.em(Wrong(np.full(10, 0.5)), init=2.0)
+
+
+class Hills(lt.EMProblem):
+    """Each start moves straight to the top of its own hill."""
+
+    blocks = (None,)
+
+    def __init__(self, heights):
+        self.heights, self.tried = heights, 0
+
+    def usual_starts(self):
+        return len(self.heights)
+
+    def start(self, rng, attempt):
+        self.tried += 1
+        return self.heights[attempt], 1.0 + attempt
+
+    def e_step(self, params, block):
+        return 0, params[0] - params[1]
+
+    def m_step(self, statistics, params):
+        return params[0], 0.0
+
+
+@pytest.mark.parametrize(
+    ("heights", "tried"),
+    [
+        ([5] * 20, 6),
+        ([5, -80, 5, 5, -90] + [5] * 15, 8),
+        ([5, 5, 5.5] + [5] * 17, 20),  # a better optimum that is seldom found
+        ([5, -80.5, -90.25] * 8, 24),  # the best is too rare to rule a rarer one out
+    ],
+)
+def test_a_search_ends_early_only_when_most_starts_share_the_lead(heights, tried):
+    problem = Hills(heights)
+    assert lt.em(problem).params[0] == max(heights)
+    assert problem.tried == tried

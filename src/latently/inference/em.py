@@ -23,7 +23,8 @@ _FINAL_STEPS, _FINAL_TOL = 100, 1e-6  # how far the leaders are run before one i
 _SCOUT_STEPS, _SCOUT_TOL = 25, 1e-4  # the same on a subsample, whose fine detail is noise
 _FINALISTS = 3
 _NOTICEABLE_FALL = 1e-3  # a row
-_UNANIMOUS = 6  # this many starts that all agree end an automatic search
+_QUORUM = 6  # this many starts that lead together, if they are half of all, end a search
+_TOGETHER = 1e-4  # a row
 
 
 @dataclass(frozen=True)
@@ -181,12 +182,15 @@ def _search(
 
     def run_heats(attempts: range) -> list[Climb[Params]]:
         climbs: list[Climb[Params]] = []
-        for tried, attempt in enumerate(attempts, 1):
+        votes: list[Climb[Params]] = []
+        for attempt in attempts:
             climb = begin(scout, scout.start(rng, attempt))
-            if not any(_agree(climb.objective, other.first_objective) for other in climbs):
+            twins = [other for other in climbs if _agree(climb.objective, other.first_objective)]
+            if not twins:
                 climb.run(max(tol, _HEAT_TOL), max_iter, _HEAT_STEPS)
                 climbs.append(climb)
-            if n_init == "auto" and tried == _UNANIMOUS and _are_unanimous(climbs):
+            votes.append(twins[0] if twins else climb)
+            if n_init == "auto" and _has_clear_winner(votes):
                 break
         return sorted(climbs, key=lambda climb: -climb.objective)
 
@@ -213,7 +217,12 @@ def _agree(left: float, right: float) -> bool:
     return math.isclose(left, right, rel_tol=1e-13)
 
 
-def _are_unanimous(climbs: list[Climb[Params]]) -> bool:
-    objectives = [climb.objective for climb in climbs]
-    spread = (max(objectives) - min(objectives)) / climbs[0].problem.total_weight
-    return spread < _HEAT_TOL / 10 and all(climb.has_converged(_HEAT_TOL) for climb in climbs)
+def _has_clear_winner(votes: list[Climb[Params]]) -> bool:
+    """Whether most starts have come straight to one sound optimum, and none has done better.
+
+    Where a rarer and better one exists, starts tend to climb slowly, and end their heats apart.
+    """
+    best = max(votes, key=lambda climb: climb.objective)
+    least = best.objective - _TOGETHER * best.problem.total_weight
+    level = sum(climb.objective > least and climb.has_converged(_HEAT_TOL) for climb in votes)
+    return level >= max(_QUORUM, len(votes) / 2) and not best.problem.is_degenerate(best.params)
