@@ -10,6 +10,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import latently as lt
+from latently._core.columns import Columns
+from latently._core.schema import Schema
 
 N = 40
 RNG = np.random.default_rng(0)
@@ -191,3 +193,28 @@ def test_impute_keeps_an_unseen_label():
 def test_an_id_is_never_taken_for_a_measurement(model):
     with pytest.raises(lt.ColumnError, match="'id' looks like an id"):
         model.fit(pa.record_batch({"id": np.arange(N) * 3, "x": RNG.normal(size=N)}))
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("n_rows", [30, 5000])
+@pytest.mark.parametrize("kinds", [["f4"], ["i8"], ["f4", "i4"], ["f8", "i8", "f4"], ["f8", "u1"]])
+def test_numbers_read_at_once_equal_those_read_by_column(library, n_rows, kinds):
+    values = np.random.default_rng(0).integers(200, size=(n_rows, 12))
+    cells = {f"c{j}": values[:, j].astype(kinds[j % len(kinds)]) for j in range(12)}
+    frame = {"pandas": pd, "polars": pl}[library].DataFrame(cells)
+    for places in (range(12), range(11, 1, -1)):
+        names = tuple(f"c{j}" for j in places)
+        read = Schema(names, tuple(cells), {}, library).encode(Columns(frame), "the model")
+        np.testing.assert_array_equal(read, values[:, places])
+        assert read.dtype == (np.float32 if kinds == ["f4"] else np.float64)
+
+
+@pytest.mark.parametrize("repeats", [1, 2000])
+@pytest.mark.parametrize("kind", [pl.String, pl.Categorical])
+def test_short_and_long_columns_of_text_are_read_alike(repeats, kind):
+    cells = ["b", None, "a", "b"] * repeats
+    frame = pl.DataFrame({"x": cells, "blank": [None] * len(cells)}).cast(kind)
+    column = Columns(frame)["x"]
+    assert column.recode(np.array(column.labels, object), None).tolist() == cells
+    assert column.declared == (kind == pl.Categorical)
+    assert np.isnan(Columns(frame)["blank"]).all()

@@ -5,8 +5,8 @@ import inspect
 import os
 import sys
 from collections import Counter
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -22,6 +22,8 @@ from latently._core.partitioned.partitions import is_partitioned
 
 MOST_NUMBER_LABELS = 10
 _DEVICE_GLANCE = 2**16
+_PLAIN_NUMBERS = {"float32", "float64", "int32", "int64"}
+_MANY_COLUMNS, _FEW_ROWS = 8, 4096  # for which a call a column costs more than a second copy
 DATE_PROBLEM = "holds dates or times, which are neither measurements nor labels"
 
 
@@ -109,6 +111,34 @@ class Columns:
             return False
         return set(self.frame.to_native().dtypes) in ({np.dtype("f4")}, {np.dtype("f8")})
 
+    def numbers(self, names: Sequence[Hashable]) -> Array | None:
+        """These columns in one step, if they hold plain numbers and that costs one copy at most.
+
+        They come in single precision if each of them is, and otherwise in double.
+        """
+        if self.frame is None:
+            return None
+        native, is_whole_frame = self.frame.to_native(), tuple(names) == self.names
+        if self.frame.implementation.is_polars():
+            native = native if is_whole_frame else native[list(names)]
+            kinds = {str(kind).lower() for kind in set(native.dtypes)}
+        elif self.frame.implementation.is_pandas():
+            if not is_whole_frame:
+                if len(names) < _MANY_COLUMNS or self.n_rows > _FEW_ROWS:
+                    return None
+                places = {name: place for place, name in enumerate(self.names)}
+                native = native.take([places[name] for name in names], axis=1)
+            kinds = {str(kind) for kind in set(native.dtypes.tolist())}
+        else:
+            return None
+        if not kinds <= _PLAIN_NUMBERS:
+            return None
+        dtype = np.float32 if kinds == {"float32"} else np.float64
+        if self.frame.implementation.is_pandas():
+            return native.to_numpy(dtype)
+        is_one_copy = "float64" in kinds or kinds == {"float32"} or self.n_rows <= _FEW_ROWS
+        return native.to_numpy().astype(dtype, copy=False) if is_one_copy else None
+
     def __getitem__(self, name: Any) -> Column:
         if name in self._labelled:
             return self._labelled[name]
@@ -172,6 +202,8 @@ def _as_frame(data: Any) -> nw.DataFrame[Any] | None:
     if nw.dependencies.is_pandas_dataframe(data) and not data.columns.is_unique:
         repeated = [name for name, count in Counter(data.columns).items() if count > 1]
         raise ValueError(f"X has more than one column named {listing(repeated)}.")
+    if nw.dependencies.is_pandas_series(data):
+        data = data.to_frame("x" if data.name is None else data.name)
     if type(data).__name__ == "RecordBatch":
         data = sys.modules["pyarrow"].table(data)
     wrapped = nw.from_native(data, allow_series=True, pass_through=True)
@@ -229,10 +261,15 @@ def _read_series(name: Hashable, series: nw.Series[Any]) -> Column:
         return _read_cells(name, (series if exact else series.cast(nw.Float64)).to_numpy())
     declared = dtype in (nw.Categorical, nw.Enum)
     if series.implementation.is_pandas_like():
-        return _read_objects(name, series.to_native(), declared)
+        cells = series.to_native()  # of a Series, `factorize` would build an index too
+        bare = cells.to_numpy() if isinstance(cells.dtype, np.dtype) else cells.array
+        return _read_objects(name, bare, declared)
     if dtype not in (nw.String, nw.Boolean) and not declared:
         return _read_objects(name, np.array(series.to_list(), dtype=object))
     series = series.cast(nw.String) if declared else series
+    if len(series) <= _FEW_ROWS:  # each query below costs as much as a thousand cells
+        column = _read_objects(name, np.array(series.to_list(), dtype=object))
+        return replace(column, declared=declared) if isinstance(column, Labelled) else column
     labels = series.drop_nulls().unique().to_list()
     if not labels:
         return np.full(len(series), np.nan)

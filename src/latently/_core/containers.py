@@ -13,9 +13,11 @@ from latently._core.schema import Schema
 
 def new_rows(schema: Schema, values: Array) -> Any:
     """Complete rows with their labels restored: a frame if the columns have names."""
-    if schema.library is None and not schema.categories:
-        order = list(schema.places.values())
-        return values if order == sorted(order) else values[:, order]
+    if schema.library in (None, "pandas") and not schema.categories:
+        places = schema.places
+        order = list(places.values())
+        values = values if order == sorted(order) else values[:, order]
+        return values if schema.library is None else _pandas_frame(values, list(places))
     cells = {name: _decode(schema, name, values[:, j]) for name, j in schema.places.items()}
     if schema.library is not None:
         return _frame(cells, schema.library)
@@ -99,6 +101,12 @@ def _frame(cells: Mapping[Hashable, Array], library: Any) -> Any:
         return pd.DataFrame(cells)
     lists = {str(name): c.tolist() if c.dtype == object else c for name, c in cells.items()}
     return nw.from_dict(lists, backend=library).to_native()
+
+
+def _pandas_frame(values: Array, names: list[Hashable]) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(values, columns=pd.Index(names), copy=False)
 
 
 def _fill_array(array: Array, fills: Mapping[Any, tuple[Array, Array]]) -> Array:

@@ -1,5 +1,6 @@
 """What a model remembers of its columns, and how data is matched to that."""
 
+import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -74,9 +75,10 @@ class Schema:
 
     def among(self, columns: Columns, reserved: Collection[Hashable]) -> "Schema":
         """The schema for data that has gained columns of ids or times, and is matched by place."""
+        if not reserved or (self.library is not None and columns.frame is not None):
+            return self
         others = [name for name in columns.names if name not in reserved]
-        by_name = self.library is not None and columns.frame is not None
-        if by_name or not reserved or len(others) != len(self.names):
+        if len(others) != len(self.names):
             return self
         modelled = dict(zip(others, self.places, strict=True))
         return replace(self, input_names=tuple(modelled.get(n, object()) for n in columns.names))
@@ -110,12 +112,12 @@ class Schema:
 
     def encode(self, columns: Columns, owner: str, unknown_is_missing: bool = False) -> Array:
         """The modelled columns as floats (n, d), with NaN where missing. Copies at most once."""
-        sources = self.locate(columns, owner)
         if self.takes_as_is(columns, owner):
             assert columns.matrix is not None
             return columns.matrix
-        if not self.categories and tuple(sources) == columns.names and columns.is_float_frame:
-            return columns.data.to_numpy().reshape(columns.n_rows, -1)
+        sources = self.locate(columns, owner)
+        if not self.categories and (numbers := columns.numbers(sources)) is not None:
+            return numbers
         if columns.is_on_device:
             if self.categories:
                 raise TypeError("Columns of labels cannot be modelled on a device.")
@@ -140,18 +142,16 @@ class Schema:
             if max(-float(xp.min(values)), float(xp.max(values))) <= LARGEST_NUMBER:
                 return False
             values = to_host(values)  # to find the cell
-        if np.einsum("ij,ij->", values, values) < np.float64(LARGEST_NUMBER):
+        squares = float(np.einsum("ij,ij->", values, values))
+        if squares < LARGEST_NUMBER:
             return False  # the usual case, in one pass
-        low, high = values.min(), values.max()
-        gappy = bool(np.isnan(low))
-        if gappy:
-            low, high = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
+        low, high = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
         if max(-float(low), float(high)) > LARGEST_NUMBER:
             row, place = np.argwhere(np.abs(values) > np.float64(LARGEST_NUMBER))[0]
             value = values[row, place]
             size = "infinity" if np.isinf(value) else f"{value:g}, past the limit of 1e140"
             raise ColumnError(self.names[place], f"holds {size}", row=row)
-        return gappy
+        return math.isnan(squares)
 
 
 def sorted_labels(column: Labelled) -> list[Any]:

@@ -129,6 +129,8 @@ class Sequences:
 
     def lay_out(self, rows: Table) -> Table:
         """The table of steps, in which skipped ones are blank."""
+        if not self.has_moved_rows:
+            return rows
         return replace(rows, values=self.arrangement.lay_out(rows.values))
 
     def joined(self, values: Any) -> Any:
@@ -214,7 +216,9 @@ def read_sequences(
         in_order = (owners[1:] >= owners[:-1]).all()
         steps = None if in_order else _inverse(np.argsort(owners, kind="stable"))
         arrangement = Arrangement(np.append(0, np.cumsum(np.bincount(owners))), steps)
-    return Sequences(columns, replace(arrangement, ids=ids, pieces=pieces), reserved, parts)
+    if ids is not None or pieces is not None:
+        arrangement = replace(arrangement, ids=ids, pieces=pieces)
+    return Sequences(columns, arrangement, reserved, parts)
 
 
 def names_a_column(given: Any) -> bool:

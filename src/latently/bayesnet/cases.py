@@ -21,6 +21,8 @@ from latently._core.schema import Schema, label_array, sorted_labels
 from latently._core.table import Table
 from latently.bayesnet.network import Vocabulary, as_number, find, spelling
 
+_MOST_NUMBERS = 2**62
+
 
 @dataclass(frozen=True)
 class Cases:
@@ -73,7 +75,7 @@ class Cases:
 
 
 def number_combinations(
-    columns: Any, sizes: Sequence[int], least: int = 0, most: int = 2**62
+    columns: Any, sizes: Sequence[int], least: int = 0, most: int = _MOST_NUMBERS
 ) -> tuple[Array, int]:
     """A number for each case's combination of codes, and a bound on those numbers.
 
@@ -81,7 +83,7 @@ def number_combinations(
     """
     numbers, bound = np.zeros(len(columns[0]), np.int64), 1
     for column, size in zip(columns, sizes, strict=True):
-        if bound * size > most:
+        if bound * size > _MOST_NUMBERS:
             numbers, bound = _renumber(numbers)
         numbers *= size
         numbers += column - least if least else column
