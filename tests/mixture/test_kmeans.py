@@ -74,3 +74,26 @@ def test_too_few_distinct_rows_are_reported():
 def test_gaps_are_refused_with_a_way_out():
     with pytest.raises(ValueError, match=r"Column 1, row 2, is missing.*impute"):
         lt.KMeans(2).fit([[0, 0], [1, 1], [2, np.nan]])
+
+
+@pytest.mark.parametrize("method", ["predict", "score"])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    ("cell", "cause"), [(np.nan, "missing"), (np.inf, "infinity"), (-np.inf, "infinity")]
+)
+def test_the_assignment_itself_notices_a_bad_cell(method, dtype, cell, cause):
+    X = np.random.default_rng(0).normal(size=(100, 3)).astype(dtype)
+    for count in (1, 5):
+        model, spoiled = lt.KMeans(count, random_state=0).fit(X), X.copy()
+        spoiled[77, 1] = cell
+        with pytest.raises(ValueError, match=cause) as caught:
+            getattr(model, method)(spoiled)
+        assert "77" in str(caught.value)
+
+
+def test_a_distant_row_is_assigned_and_an_enormous_one_refused():
+    model = lt.KMeans.from_params(cluster_centers=[[0.0], [1e110]])
+    assert_array_equal(model.predict([[1.0], [1e120]]), [0, 1])
+    assert_allclose(model.score([[1.0], [1e120]], sample_weight=[1, 2]), -2e240)
+    with pytest.raises(ValueError, match="past the limit"):
+        model.predict([[1.0], [1e150]])

@@ -11,14 +11,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from latently._core import simd
-from latently._core.arrays import Array
+from latently._core.arrays import Array, everywhere
 from latently._core.jit import compiled
 from latently._core.progress import Report, silent
 from latently._core.table import row_spans
-from latently._core.workers import Workers
+from latently._core.workers import Workers, add_pairs
 
 _TILE = 4  # centres whose distances stay in registers together
 _SPAN_WORK = 2**24  # multiply-adds that a thread takes at a time
+_FAR = 1e100  # a distance that calls for a look at the row's cells
 _NO_WEIGHTS = np.empty(0)
 
 
@@ -67,7 +68,7 @@ def iterate(state: Steps, max_iter: int, tol: float, report: Report = silent) ->
             return n_iter, True
         moved = state.move()
         report(moved)
-        allowance = tol / (state.centres.shape[1] * state.tallies[:, -2].sum())
+        allowance = tol and tol / (state.centres.shape[1] * state.tallies[:, -2].sum())
         # Inertia only falls, so it is measured again only when the last figure would allow a stop.
         if tol and moved <= allowance * inertia:
             inertia = state.inertia()
@@ -115,6 +116,7 @@ class Assignment:
         self.workers = workers
         n_centres, n_columns = self.centres.shape
         self.spans = row_spans(len(X), (n_centres + 16) * (n_columns + 4), _SPAN_WORK)
+        self.rounding = 2 * (n_columns + 4) * float(np.finfo(X.dtype).eps)
         self.labels = np.full(len(X), -1, np.int32)
         # By row: a bound above its own centre's distance, and one below every other's.
         self.bounds = np.empty((len(X), 2), X.dtype)
@@ -127,27 +129,43 @@ class Assignment:
         self.drifts = np.zeros((n_centres, 3))  # its move; the others' largest; its nearest other
         self._advance()
 
-    def assign(self, tally: bool = True) -> int:
+    def assign(self) -> int:
         """Give each row to its nearest centre. Returns how many changed."""
-        changes = self.workers.fold(lambda span: self._assign(span, tally), self.spans)
+        changes = self.workers.fold(lambda span: self._assign(span, True), self.spans)
         self.tallies += changes[:-1]
         return int(changes[-1, 0])
+
+    def label(self) -> bool:
+        """A first `assign` that sets only `labels`. Returns whether every row is surely sound.
+
+        One that is not has a missing, infinite or enormous cell.
+        """
+        return not self.workers.fold(lambda span: self._assign(span, False)[-1, 1], self.spans)
+
+    def score(self) -> tuple[float, bool]:
+        """`inertia` and `label`, in one pass."""
+
+        def of_span(span: slice) -> tuple[float, float]:
+            doubts = self._assign(span, False)[-1, 1]
+            return float(self._costs(span, np.empty(span.stop - span.start)).sum()), doubts
+
+        inertia, doubts = self.workers.fold(of_span, self.spans, add_pairs)
+        return inertia, not doubts
 
     def _assign(self, span: slice, tally: bool) -> Array:
         n_centres, n_columns = self.centres.shape
         changes = np.zeros((n_centres + 1, n_columns + 2))
         tile = np.zeros((n_columns + 4, simd.VECTOR_BYTES // self.X.itemsize), self.X.dtype)
         doubtful = np.empty(span.stop - span.start + tile.shape[1], np.uintp)
-        rounding = 2 * (n_columns + 4) * float(np.finfo(self.X.dtype).eps)
         _assign(
             self.X, self.weights, span.start, span.stop, self.centres, self.origin, self.linear,
-            self.drifts, rounding, tally, doubtful, tile, self.labels, self.bounds, changes,
+            self.drifts, self.rounding, tally, doubtful, tile, self.labels, self.bounds, changes,
         )  # fmt: skip
         return changes
 
     def move(self) -> float:
         """Move each centre to its rows' mean. Returns the sum of the squared moves."""
-        if not self.tallies[:, -1].all():
+        if not everywhere(self.tallies[:, -1]):
             rows, candidates = self.farthest_rows(2 * len(self.centres))
             for place, cluster in reseed(self.tallies, self.centres, candidates).items():
                 self.labels[rows[place]], self.bounds[rows[place]] = cluster, (np.inf, 0)
@@ -170,11 +188,12 @@ class Assignment:
     def costs(self) -> Array:
         """Each row's weight times its squared distance to its centre."""
         out = np.empty(len(self.X))
-        self.workers.map(
-            lambda span: _residuals(self.X, span.start, span.stop, self.centres, self.labels, out),
-            self.spans,
-        )
-        return out * self.weights if len(self.weights) else out
+        self.workers.map(lambda span: self._costs(span, out[span]), self.spans)
+        return out
+
+    def _costs(self, span: slice, out: Array) -> Array:
+        _residuals(self.X, self.weights, span.start, self.centres, self.labels, out)
+        return out
 
 
 @compiled
@@ -258,9 +277,13 @@ def _assign(
                     if exact < upper:
                         k, upper = other, exact
                 upper, lower = math.sqrt(upper), math.sqrt(lower)
-            bounds[r, 0], bounds[r, 1] = upper, lower
             previous, labels[r] = labels[r], k
-            if k == previous or not tally:
+            if not tally:
+                if not upper < _FAR:
+                    changes[n_centres, 1] = 1.0
+                continue
+            bounds[r, 0], bounds[r, 1] = upper, lower
+            if k == previous:
                 continue
             weight = weights[r] if len(weights) else 1.0
             if weight > 0:
@@ -304,9 +327,12 @@ def _advance(tallies: Array, origin: Array, centres: Array, linear: Array, drift
 
 
 @compiled
-def _residuals(X: Array, start: int, stop: int, centres: Array, labels: Array, out: Array) -> None:
-    for r in range(start, stop):
-        total = 0.0
+def _residuals(
+    X: Array, weights: Array, start: int, centres: Array, labels: Array, out: Array
+) -> None:
+    for place in range(len(out)):
+        r = np.uintp(start + place)
+        k, total = np.uint32(labels[r]), 0.0
         for j in range(centres.shape[1]):
-            total += (X[r, j] - centres[labels[r], j]) ** 2
-        out[r] = total
+            total += (X[r, j] - centres[k, j]) ** 2
+        out[place] = total * weights[r] if len(weights) else total

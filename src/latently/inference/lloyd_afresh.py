@@ -84,7 +84,7 @@ def nearest_in(block: Block, centres: Array) -> Any:
     if not isinstance(block.X, np.ndarray):
         return portable.nearest(block.X, centres)
     rows = Assignment(block.X, None, centres, Workers(1))
-    rows.assign(tally=False)
+    rows.label()
     return rows.labels
 
 

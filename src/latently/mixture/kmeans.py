@@ -218,22 +218,29 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         model._publish(schema, {"cluster_centers_": centres})
         return model
 
-    def _read_new(self, X: Any, sample_weight: Any = None) -> tuple[Table, Array]:
+    def _read_new(
+        self, X: Any, sample_weight: Any = None, scan: bool = True
+    ) -> tuple[Table, Array]:
+        """Without `scan`, rows in memory are left for the assignment to check as it goes."""
         self._require_fit()
         shape = (len(self.cluster_centers_), len(self._schema.names))
         centres = Real(shape).check("cluster_centers_", self.cluster_centers_)
-        return self._read(self._schema, self._columns(X), sample_weight), centres
+        table = self._read(self._schema, self._columns(X), sample_weight, scan=False)
+        if scan or not table.is_in_memory:
+            self._scan(table)
+        return table, centres
 
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre, (n,)."""
-        return self._nearest(*self._read_new(X))
+        return self._nearest(*self._read_new(X, scan=False))
 
     def _nearest(self, table: Table, centres: Array) -> Array:
         if not table.is_in_memory:
             return self._gather_rows(lambda b: nearest_in(b, centres), table.views(len(centres)))
         with Workers(self.n_jobs) as workers:
             state = Assignment(table.values, None, centres, workers)
-            state.assign(tally=False)
+            if not state.label():
+                self._scan(table)
         return state.labels
 
     def transform(self, X: Any) -> Array:
@@ -256,11 +263,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
 
     def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
         """Minus the weighted sum of squared distances to the nearest centres."""
-        table, centres = self._read_new(X, sample_weight)
+        table, centres = self._read_new(X, sample_weight, scan=False)
         with Workers(self.n_jobs) as workers:
             state = _steps(table, centres, workers)
-            state.assign()
-            return -state.inertia()
+            if isinstance(state, Afresh):
+                state.assign()
+                return -state.inertia()
+            inertia, is_sound = state.score()
+        if not is_sound:
+            self._scan(table)
+        return -inertia
 
     def summary(self) -> str:
         """A readable table of the centres."""
