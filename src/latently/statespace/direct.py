@@ -83,7 +83,10 @@ def maximize(
     with progress("Likelihood", settings.verbose) as report, np.errstate(all="ignore"):
         if len(starts) > 1:
             scouted = _guarded(scout or objective)
-            heats = [_climb(scouted, gradient, x, _SCOUTING_GAIN, max_iter, silent) for x in starts]
+            heats = [
+                _climb(scouted, gradient, x, _SCOUTING_GAIN, max_iter, silent, is_heat=True)
+                for x in starts
+            ]
             start = max(heats, key=lambda heat: heat.history[-1]).point
         best = _climb(_guarded(objective), gradient, start, gain, max_iter, report)
     if not best.converged:
@@ -104,7 +107,13 @@ def _guarded(objective: Objective) -> Objective:
 
 
 def _climb(
-    f: Objective, gradient: Gradient | None, x: Array, gain: float, max_iter: int, report: Report
+    f: Objective,
+    gradient: Gradient | None,
+    x: Array,
+    gain: float,
+    max_iter: int,
+    report: Report,
+    is_heat: bool = False,
 ) -> Maximum:
     steps = 1e-4 * np.where(x == 0, 1.0, abs(x))
     longest = _LARGEST_STEP * np.maximum(steps, 1e-4)
@@ -123,7 +132,12 @@ def _climb(
             if not (slope @ direction > _FINENESS * gain and move.any()):
                 break
             turn = slope
-            slope = gradient(x) if gradient else _differences(f, x, height, steps, longest)[0]
+            if gradient:
+                slope = gradient(x)
+            elif is_heat:
+                slope = _rough_slope(f, x, height, steps, longest)
+            else:
+                slope = _differences(f, x, height, steps, longest)[0]
             turn = turn - slope
             if (bend := move @ turn) > 0:
                 expected = inverse @ turn
@@ -154,6 +168,12 @@ def _differences(
             if 0.1 < steps[i] / step < 10:
                 break
     return slope, curvature
+
+
+def _rough_slope(f: Objective, x: Array, height: float, steps: Array, longest: Array) -> Array:
+    """By one side alone: half the cost, and good enough to compare starts."""
+    slope = (np.array([f(x + move) for move in np.diag(steps)]) - height) / steps
+    return slope if np.isfinite(slope).all() else _differences(f, x, height, steps, longest)[0]
 
 
 def _search(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, everywhere
 from latently._core.checks import one_of
 from latently._core.errors import listing
 from latently.inference.kalman.system import correlations
@@ -108,10 +108,13 @@ def complete(values: Any, n: int | None, p: int | None, setting: str) -> Paramet
 
 def public(values: Mapping[str, Array]) -> dict[str, Any]:
     """Copies of the parameters as a caller would give them."""
-    return {
-        name: "diffuse" if name == "initial_cov" and np.isinf(v.diagonal()).all() else v.copy()
-        for name, v in values.items()
-    }
+    return {name: as_written(name, value.copy()) for name, value in values.items()}
+
+
+def as_written(name: str, value: Any) -> Any:
+    """The value itself, or the word that stands for it."""
+    is_diffuse = name == "initial_cov" and everywhere(np.isinf(value.diagonal()))
+    return "diffuse" if is_diffuse else value
 
 
 def _numbers(name: str, value: Any) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from latently._core.arrays import Array, Seed, generator
+from latently._core.arrays import Array, Seed, generator, identical
 from latently._core.checks import one_of, whole_number
 from latently._core.errors import ConvergenceWarning
 from latently._core.schema import Schema
@@ -311,8 +311,8 @@ class StateSpaceModel(SampledStateSpace, LinearEstimator):
     def _current(self) -> Parameters:
         self._require_fit()
         params, values = self._parameters, {name: vars(self)[f"{name}_"] for name in given.NAMES}
-        known: dict[str, Any] = dict.fromkeys(given.NAMES) | given.public(params.values)
-        if all(v is known[n] or np.array_equal(v, known[n]) for n, v in values.items()):
+        known = {name: given.as_written(name, getattr(params, name)) for name in given.NAMES}
+        if all(v is known[n] or identical(v, known[n]) for n, v in values.items()):
             return params
         return given.complete(values, params.n_states, params.n_outputs, "The model")
 

@@ -1,6 +1,7 @@
 """The matrices of a linear model, and how they line up with the steps of its sequences."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
 from latently.inference.kalman.passes import Pass, Series
 from latently.inference.kalman.system import System, initial_state, linear_system, root
-from latently.statespace.diffuse import stand_in_spreads
+from latently.statespace.diffuse import can_blur, stand_in_spreads
 from latently.statespace.gaps import log_growth
 
 OF_TRANSITIONS = ("transition", "transition_cov", "noise_loading", "control", "transition_offset")
@@ -54,9 +55,10 @@ class Parameters:
     @property
     def values(self) -> dict[str, Array]:
         """The parameters that the model has, by name."""
-        return {name: value for name, value in vars(self).items() if value is not None}
+        named = ((name, getattr(self, name)) for name in self.__dataclass_fields__)
+        return {name: value for name, value in named if value is not None}
 
-    @property
+    @cached_property
     def varying(self) -> dict[str, Array]:
         """Those that vary with time."""
         return {name: value for name, value in self.values.items() if varies(name, value)}
@@ -123,26 +125,48 @@ class Parameters:
         effects[..., :size][is_tiny & is_tiny.mT] = 0.0
         return linear_system(effects, shocks, self.observation, self.offset, errors)
 
+    _system = cached_property(system)
+
     def opening(self, series: Series) -> tuple[Array, float]:
         """The state that these sequences start from, and what each adds to its log-likelihood."""
-        cov, flat = self.initial_cov.copy(), np.isinf(self.initial_cov.diagonal())
-        self._refuse_vaguer_than_floats(np.where(flat, 0.0, cov.diagonal()), series)
-        spreads = stand_in_spreads(self.transition, self.observation, flat, series)
+        if self._vast_spread is not None:
+            self._refuse_vaguer_than_floats(self._vast_spread, series)
+        flat, spreads = self._flat, None
+        if self._can_blur:
+            spreads = stand_in_spreads(self.transition, self.observation, flat, series)
         if spreads is None:
-            return initial_state(self.initial_mean, cov), 0.0
+            return self._exact_opening, 0.0
+        cov = self.initial_cov.copy()
         cov[flat, flat] = spreads**2
         return initial_state(self.initial_mean, cov), float(np.log(spreads).sum())
 
-    def _refuse_vaguer_than_floats(self, variances: Array, series: Series) -> None:
-        """Several states this vague would lose every digit of what the first rows say of them."""
-        noise = self.observation_cov.diagonal(axis1=-2, axis2=-1)
+    @cached_property
+    def _flat(self) -> Array:
+        return np.isinf(self.initial_cov.diagonal())
+
+    @cached_property
+    def _can_blur(self) -> bool:
+        return can_blur(self.transition, self.observation, self._flat)
+
+    @cached_property
+    def _exact_opening(self) -> Array:
+        return initial_state(self.initial_mean, self.initial_cov)
+
+    @cached_property
+    def _vast_spread(self) -> Array | None:
+        """The outputs' variance from a finite start, if several states make it dwarf the noise."""
+        variances = np.where(self._flat, 0.0, self.initial_cov.diagonal())
         seen = self.observation**2 @ variances
-        if np.count_nonzero(variances) < 2 or not (seen > _VAGUEST * noise).any():
-            return
+        noise = self.observation_cov.diagonal(axis1=-2, axis2=-1)
+        return seen if np.count_nonzero(variances) > 1 and (seen > _VAGUEST * noise).any() else None
+
+    def _refuse_vaguer_than_floats(self, seen: Array, series: Series) -> None:
+        """Several states this vague would lose every digit of what the first rows say of them."""
         first_rows = series.y[series.bounds[:-1]]
         is_pair = (self.n_states, self.n_outputs) == (2, 1) and not np.isnan(first_rows).any()
         if is_pair and not (self.transition[..., 1, 0].any() or self.observation[..., 1].any()):
             return  # a level that is seen at once, and its slope, are resolved one at a time
+        noise = self.observation_cov.diagonal(axis1=-2, axis2=-1)
         noise = noise + np.square(self.observation).max() * np.square(self.shocks).max(initial=0.0)
         if ((seen > _VAGUEST * noise) & (noise > 0)).any():
             raise ValueError(
@@ -163,7 +187,7 @@ class Parameters:
     def start(self, series: Series, level: int = 0, n_jobs: int | None = 1) -> Pass:
         """A pass over the series, ready to run."""
         state, credit = self.opening(series)
-        return Pass(self.over(series).system(), state, series, level, n_jobs, credit)
+        return Pass(self.over(series)._system, state, series, level, n_jobs, credit)
 
     def signal(self, mean: Array) -> Array:
         """The outputs, less their noise, for states (T, n)."""

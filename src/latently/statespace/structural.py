@@ -177,6 +177,7 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
     _one_column = _fits_partitions = True
     _parameter_names = ("variances",)
     _structure: Structure
+    _as_fitted: tuple[dict[str, float], Parameters] | None = None
     variances_: dict[str, float]
 
     def __init__(
@@ -295,18 +296,22 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         variances: dict[str, float],
         fitted: dict[str, Any],
     ) -> None:
-        matrices = given.public(structure.parameters(variances).values)
+        params = structure.parameters(variances)
+        matrices = given.public(params.values)
         own = {
             "variances_": variances,
             "_structure": structure,
+            "_as_fitted": (dict(variances), params),
             "_n_states": len(structure.transition),
         }
         self._publish(schema, {f"{name}_": m for name, m in matrices.items()} | own | fitted)
 
     def _current(self) -> Parameters:
         self._require_fit()
-        names = self._structure.names
-        return self._structure.parameters(_checked_variances(self.variances_, names, whole=True))
+        variances = _checked_variances(self.variances_, self._structure.names, whole=True)
+        if self._as_fitted is not None and self._as_fitted[0] == variances:
+            return self._as_fitted[1]
+        return self._structure.parameters(variances)
 
     def decompose(self, X: Any, return_std: bool = False, **layout: Unpack[Layout]) -> Any:
         """Each part at each row given all rows, as a dict of arrays (T,) by name.

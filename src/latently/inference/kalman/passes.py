@@ -75,8 +75,9 @@ class Records(NamedTuple):
     def empty(cls, n_steps: int, n: int, level: int) -> "Records":
         """Room for a pass of this level."""
         a, b, c = (n_steps * (level >= least) for least in (SCORES, FILTERED, SMOOTHED))
-        what = f"The covariances of {n} states at {n_steps:,} steps"
-        fits_in_memory((b + 2 * c) * n * (n + 1), what, "Use fewer states, or go in parts.")
+        if b:
+            what = f"The covariances of {n} states at {n_steps:,} steps"
+            fits_in_memory((b + 2 * c) * n * (n + 1), what, "Use fewer states, or go in parts.")
         own = np.empty((b, n)), np.empty(b, np.intp), np.empty((b, n, n)), np.zeros((b, n), bool)
         return cls(np.empty(a), *own, np.empty((c, n)), np.empty((c, n, n)), np.empty((c, n, n)))
 
