@@ -153,6 +153,27 @@ def em_steps(name, count, steps, target=None):
     return Workload(title, ours, {"pyAgrum": theirs}, close(1e-6, 1e-9), target)
 
 
+def counting(name, count):
+    """The tables of a given graph, from complete rows."""
+    net = network(name)
+    X, peer = net.sample(count, random_state=0), as_peer(net)
+    path, start = as_csv(X), {"states": net.states_, "parents": net.parents_}
+
+    def ours():
+        model = lt.BayesianNetwork(prior=lt.Dirichlet(2), init=start).fit(X)
+        return np.concatenate([model.tables_[name].ravel() for name in net.states_])
+
+    def theirs():
+        learner = gum.BNLearner(path, peer)
+        learner.useSmoothingPrior(1)
+        return learner.learnParameters(peer.dag())
+
+    def check(ours, fitted):
+        close(1e-9)(ours, np.concatenate([peer_table(fitted, net, n).ravel() for n in net.states_]))
+
+    return Workload(f"tables, {name}, {count:,} rows", ours, {"pyAgrum": theirs}, check)
+
+
 def hill_climbing(name, count, target=None):
     X = network(name).sample(count, random_state=0)
     path = as_csv(X)
@@ -196,4 +217,6 @@ def workloads():
     yield frame("insurance", 1000)
     yield em_steps("sachs", 2000, 3)
     yield from itertools.starmap(hill_climbing, [("insurance", 20_000), ("hepar2", 5000)])
+    yield from (counting("alarm", count) for count in (200, 20_000))
+    yield hill_climbing("alarm", 200)
     yield from map(loading, ("alarm", "andes", "pigs", "munin1", "pathfinder", "diabetes"))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import sklearn.cluster
 
 import latently as lt
@@ -42,12 +43,13 @@ def defaults(X, count):
     )
 
 
-def methods(X, count):
+def methods(X, count, note="", container=np.asarray):
     given = {"n_clusters": count, "init": X[:count], "max_iter": 1}
+    X = container(X)
     ours, peer = lt.KMeans(**given).fit(X), sklearn.cluster.KMeans(**given).fit(X)
     for method in ("predict", "transform", "score"):
         yield Workload(
-            f"{method}, {size(X)}, K={count}",
+            f"{method}, {size(X)}, K={count}{note}",
             lambda method=method: getattr(ours, method)(X),
             {"scikit-learn": lambda method=method: getattr(peer, method)(X)},
             close(1e-6, 1e-6),
@@ -67,6 +69,8 @@ def workloads():
     yield defaults(narrow, 16)
     yield defaults(wide, 256)
     yield defaults(blobs(1000, 2, 3), 3)
+    yield defaults(blobs(3000, 1000, 4), 4)
     yield from methods(narrow, 16)
     yield from methods(blobs(100_000, 64, 64), 64)
     yield from methods(blobs(200, 4, 3), 3)
+    yield from methods(blobs(200, 30, 3), 3, ", Polars", pl.DataFrame)

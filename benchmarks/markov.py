@@ -125,6 +125,7 @@ def workloads():
     yield defaults(500, 3, 1)
     for name in ("predict_proba", "log_likelihood"):
         yield method(name, 500_000, 8, 4)
+    yield method("Viterbi", 300_000, 2, 2)
     yield method("sample", 20_000, 8, 4)
     for name in ("Viterbi", "predict_proba", "log_likelihood"):
         yield method(name, 200, 3, 1)

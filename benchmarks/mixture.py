@@ -132,5 +132,7 @@ def workloads():
     yield defaults(blobs(20_000, 8, 6), 6)
     yield defaults(blobs(100_000, 8, 4), 8, note=", 4 clusters")
     yield defaults(blobs(1000, 2, 3), 3)
+    yield defaults(blobs(600, 5, 3), 3)
     yield from methods(main, 16)
+    yield from methods(blobs(300_000, 2, 2), 2)
     yield from methods(blobs(200, 4, 3), 3)

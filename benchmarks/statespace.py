@@ -181,6 +181,19 @@ def structural_fit(n_steps, period):
     )
 
 
+def structural_likelihood(n_steps, period):
+    variances = {"observation": 1.0, "level": 0.1, "seasonal": 0.05}
+    model = lt.StructuralTimeSeries.from_params(variances=variances, seasonal=period)
+    y = model.sample(n_steps, random_state=0)[0]
+    peer = structural.UnobservedComponents(y, "llevel", seasonal=period, use_exact_diffuse=True)
+    return Workload(
+        f"structural likelihood, T={n_steps:,}, period {period}",
+        lambda: model.log_likelihood(y),
+        {"statsmodels": lambda: peer.loglike(list(variances.values()))},
+        close(1e-8),
+    )
+
+
 def workloads():
     yield from recursions(200_000, 4, 2, 0.1, (10, 15))
     yield from recursions(5000, 32, 16, 0.1, (None, 2))
@@ -195,5 +208,6 @@ def workloads():
     yield many_series(10_000, 20, 4, 0)
     yield single_steps(2000, 4, 2)
     yield unscented(1000)
+    yield structural_likelihood(200, 12)
     yield structural_fit(144, 12)
     yield structural_fit(3000, 7)
