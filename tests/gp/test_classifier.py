@@ -103,6 +103,15 @@ def test_classes_that_separate_get_firm_probabilities(table):
     assert "3 classes" in model.summary()
 
 
+def test_a_held_kernel_and_overlapping_classes_get_plain_laplace():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 2))
+    y = rng.random(40) < expit(3 * (np.sin(2 * X[:, 0]) + X[:, 1]))
+    assert not GPC().fit(X, y).mean_corrected_
+    kernel = K.RBF(4.0, 400.0, fixed=("variance", "length_scale"))
+    assert not GPC(kernel).fit(X, X[:, 0] > 0).mean_corrected_
+
+
 def test_pima(table):
     known, new = table("pima_train"), table("pima_test")
     model = GPC().fit(known, known.columns[-1])

@@ -50,6 +50,7 @@ def test_the_state_space_solver_is_exact(kernel, noise, mean):
 @pytest.mark.parametrize("mean", [None, 0.0])
 def test_pieces_and_stretches_join(mean, monkeypatch):
     monkeypatch.setattr(markov, "_STRETCH", 550)
+    monkeypatch.setattr(markov, "PIECE_STEPS", 250)
     t = np.random.default_rng(0).uniform(0, 900, 1203)
     ours = held(K.Matern(), mean=mean, solver="state_space").fit(t[:1200], np.sin(t[:1200]))
     ours.add_points(t[1200:], np.sin(t[1200:]))
@@ -179,3 +180,11 @@ def test_linear_algebra_reads_the_lower_triangle(place):
     inverse = np.tril(to_host(linalg.cholesky_inverse(factor)))
     assert_allclose(inverse, np.tril(np.linalg.inv(matrix)), atol=1e-14)
     assert linalg.cholesky(place(-matrix)) is None
+
+
+@pytest.mark.parametrize("n_rows", [91, 203])
+def test_an_inverse_by_halves(n_rows):
+    matrix = K.RBF()(surface(n_rows)[0]) + np.eye(n_rows)
+    factor = linalg.cholesky(matrix.copy())
+    assert_allclose(linalg.invert_lower(factor) @ factor, np.eye(n_rows), atol=1e-13)
+    assert_allclose(linalg.cholesky_inverse(factor), np.tril(np.linalg.inv(matrix)), atol=1e-13)

@@ -8,6 +8,7 @@ import numpy as np
 
 from latently._core.arrays import Array, Seed
 from latently._core.checks import fits_in_memory
+from latently._core.linalg import threads_for
 from latently._core.supervised import Classifier
 from latently.gp.ascent import Summit
 from latently.gp.base import GaussianProcess
@@ -23,7 +24,8 @@ from latently.gp.space import Prospect, Space
 _LATENT_VARIANCE = 4.0  # a typical one
 _HEADROOM = 1e3  # above that. Classes that separate would take the variance to infinity
 _ROUGH = 1e-6  # the precision of the mode during the search
-_GAIN_WORTH_HAVING = 0.01  # in the variational bound, a row
+# In the variational bound, a row. Below it, a firmer mean only adds to a kernel's overfitting.
+_GAIN_WORTH_HAVING = 0.2
 
 
 class GaussianProcessClassifier(GaussianProcess, Classifier):
@@ -40,7 +42,7 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
     correct_mean : bool or "auto"
         Move the latent mean from the mode to where the variational bound is greatest. Where classes
         separate, the mode gives probabilities far too near even. "auto" does it if the kernel is
-        fitted and the bound gains over 0.01 a row.
+        fitted and the bound gains over 0.2 a row.
     optimize, n_init, max_iter, tol, categorical, numeric, ignore, handle_unknown, random_state
         As in `GaussianProcessRegressor`, and so are `n_jobs` and `verbose`.
 
@@ -116,7 +118,8 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
         laplace = Laplace(rows, codes, count, self.n_jobs)
         fitted["log_evidence_"] = laplace(space.kernel, 0.0, VALUE).value
         fitted |= {"X_train_": rows, "y_train_": codes, "latent_mode_": laplace.mode}
-        fitted |= self._latent_mean(space.kernel, laplace, rows, codes)
+        with threads_for(len(rows)):
+            fitted |= self._latent_mean(space, laplace, rows, codes)
         fitted |= self._describe(space, summit, features, rows, columns.dates)
         self._publish(table.schema, fitted | {"_caches": {"curvature": laplace.curvature}})
         return self
@@ -171,11 +174,11 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
             return search.refine(laplace, len(rows), search.run(scout, rows[few], rng))
 
     def _latent_mean(
-        self, kernel: Kernel, laplace: Laplace, rows: Array, codes: Array
+        self, space: Space, laplace: Laplace, rows: Array, codes: Array
     ) -> dict[str, Any]:
         is_auto = self.correct_mean == "auto"
-        if self.optimize if is_auto else self.correct_mean:
-            K = kernel.gram(rows, rows)
+        if len(space.theta) if is_auto else self.correct_mean:
+            K = space.kernel.gram(rows, rows)
             covs = latent_covs(laplace.curvature, K, K.diagonal())
             slopes, gain = corrected_slopes(K, laplace.slopes, covs, codes)
             if gain > _GAIN_WORTH_HAVING or not is_auto:

@@ -13,6 +13,7 @@ from latently._core.linalg import (
     invert_lower,
     log_determinant,
     solve_lower,
+    threads_for,
 )
 from latently.gp.gram import contract_lower, derivatives_times, lower_gram, zeros_beside
 from latently.gp.kernels import Kernel
@@ -131,8 +132,8 @@ class DensePosterior:
         weights = self._weights @ beside(X, self.level.removal / count**0.5)
         inverse = cholesky_inverse(self._factor)
         del self._factor
-        by_kernel = contract_lower(self.kernel, X, weights, weights, inverse, self._n_jobs)
         by_variance = 0.5 * (xp.vecdot(weights, weights) - xp.linalg.diagonal(inverse))
+        by_kernel = contract_lower(self.kernel, X, weights, weights, inverse, self._n_jobs)
         on_floor = xp.astype(self._noise > self._asked_noise, X.dtype)
         if xp.any(on_floor > 0):  # there, the noise follows the kernel
             by_kernel += self.kernel.contract_variances(X, self._floor * on_floor * by_variance)
@@ -144,7 +145,8 @@ def dense_evidence(
     rows: Rows, n_jobs: int | None, kernel: Kernel, noise: Any, order: int
 ) -> Evidence:
     """The evidence and its gradient, in one n x n array on the host."""
-    posterior = DensePosterior(kernel, noise, rows, n_jobs)
-    curvature = posterior.average_information() if order == CURVATURE else None
-    gradient = posterior.spend_on_gradient() if order > VALUE else None
+    with threads_for(rows.X.shape[0]):
+        posterior = DensePosterior(kernel, noise, rows, n_jobs)
+        curvature = posterior.average_information() if order == CURVATURE else None
+        gradient = posterior.spend_on_gradient() if order > VALUE else None
     return posterior.evidence._replace(gradient=gradient, curvature=curvature)

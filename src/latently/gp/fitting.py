@@ -116,6 +116,8 @@ class Fitting:
 
         def objective(kernel: Kernel, noise: Any, order: int) -> Any:
             noise = noise[own] if np.ndim(noise) else noise
+            if self.training.solver == "state_space":  # whose own loops take long enough to compile
+                kernel = kernel.with_parts(lambda part: part.replace(may_compile=False))
             return dense_evidence(rows, self.training.n_jobs, kernel, noise, order)
 
         return objective

@@ -10,14 +10,13 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.devices import namespace
+from latently._core.linalg import ROWS_WORTH_THREADS, subtract_product
 from latently._core.table import DEVICE_BLOCK_CELLS, even_spans
 from latently._core.workers import Workers
 from latently.gp.kernels import Kernel
 
 _STRIP_CELLS = 2**17
 _FEWEST_STRIP_ROWS, _MOST_STRIP_ROWS = 16, 112
-_ROWS_WORTH_THREADS = 700
-_HALF_SQUARE = np.tri(_MOST_STRIP_ROWS) - 0.5 * np.eye(_MOST_STRIP_ROWS)
 
 
 def zeros_beside(model: Any, *shape: int) -> Any:
@@ -46,18 +45,17 @@ def lower_gram(kernel: Kernel, X: Any, diagonal: Any, n_jobs: int | None) -> Any
 def contract_lower(
     kernel: Kernel, X: Any, left: Any, right: Any, lower: Any, n_jobs: int | None
 ) -> Array:
-    """½ Σ (left @ right.T - lower) * derivative, for symmetric matrices and each derivative."""
+    """½ Σ (left @ right.T - lower) * derivative, for symmetric matrices and each derivative.
+
+    `lower` has zeros above its diagonal, and is overwritten.
+    """
+    weights = subtract_product(lower, left, right)
+    add_to_diagonal(weights, -0.5 * namespace(X).linalg.diagonal(weights))
 
     def contract(rows: slice) -> Array:
-        if left.shape[1] == 1:  # NumPy's matrix product is slow at this shape
-            weights = left[rows, :] * right[: rows.stop, 0]
-        else:
-            weights = left[rows, :] @ right[: rows.stop, :].T
-        weights -= lower[rows, : rows.stop]
-        weights[:, rows.start :] *= _half_square(X, rows.stop - rows.start)
-        return kernel.contract(X[rows, :], X[: rows.stop, :], weights)
+        return kernel.contract(X[rows, :], X[: rows.stop, :], weights[rows, : rows.stop])
 
-    return _over_strips(contract, X, n_jobs)
+    return -_over_strips(contract, X, n_jobs)
 
 
 def derivatives_times(kernel: Kernel, X: Any, vector: Any, n_jobs: int | None) -> Array:
@@ -74,14 +72,7 @@ def _over_strips(function: Callable[[slice], Any], X: Any, n_jobs: int | None) -
     n, on_host = X.shape[0], isinstance(X, np.ndarray)
     height = min(_STRIP_CELLS // n, _MOST_STRIP_ROWS) if on_host else DEVICE_BLOCK_CELLS // n
     strips = even_spans(n, max(height // 8 * 8, _FEWEST_STRIP_ROWS))
-    if not on_host or n < _ROWS_WORTH_THREADS:
+    if not on_host or n < ROWS_WORTH_THREADS:
         return functools.reduce(operator.add, map(function, strips))
     with Workers(n_jobs) as workers:
         return workers.fold(function, strips)
-
-
-def _half_square(X: Any, size: int) -> Any:
-    """Ones below the diagonal, halves on it, and zeros above."""
-    if isinstance(X, np.ndarray):
-        return _HALF_SQUARE[:size, :size]
-    return add_to_diagonal(namespace(X).tril(zeros_beside(X, size, size) + 1), -0.5)

@@ -15,7 +15,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.devices import beside, namespace, to_host
-from latently._core.linalg import cholesky, invert_lower, log_determinant
+from latently._core.linalg import cholesky, invert_lower, log_determinant, threads_for
 from latently._core.table import Block, Table, even_spans
 from latently._core.workers import Workers
 from latently.gp.gram import lower_gram
@@ -202,10 +202,11 @@ def inducing_evidence(
     order: int,
 ) -> Evidence:
     """The bound and its gradient. Noise by row must be in the table, as weights of 1 / variance."""
-    basis = Basis(kernel, points)
-    sums = basis.sums(table, reader, n_jobs)
-    posterior = InducingPosterior(basis, common_noise(noise), sums, reader.fits_level)
-    gradient = posterior.gradient(table, reader, n_jobs) if order > VALUE else None
+    with threads_for(len(points)):
+        basis = Basis(kernel, points)
+        sums = basis.sums(table, reader, n_jobs)
+        posterior = InducingPosterior(basis, common_noise(noise), sums, reader.fits_level)
+        gradient = posterior.gradient(table, reader, n_jobs) if order > VALUE else None
     return posterior.evidence._replace(gradient=gradient)
 
 

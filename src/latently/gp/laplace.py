@@ -17,6 +17,7 @@ from latently._core.linalg import (
     cholesky_solve,
     log_determinant,
     solve_lower,
+    threads_for,
 )
 from latently.gp.gram import add_to_diagonal, contract_lower
 from latently.gp.kernels import Kernel
@@ -110,7 +111,7 @@ class Softmax:
         for block in self._blocks:
             loadings = solve_lower(self._factor, block.T)
             total -= loadings.T @ loadings
-        return total
+        return np.tril(total)
 
     def explained(self, cross: Array) -> Array:
         loadings = cross @ self._blocks  # (C, m, n)
@@ -147,6 +148,10 @@ class Laplace:
         self.mode = np.zeros(self._hits.shape)
 
     def __call__(self, kernel: Kernel, noise: Any, order: int) -> Evidence:
+        with threads_for(len(self._X)):
+            return self._evidence(kernel, order)
+
+    def _evidence(self, kernel: Kernel, order: int) -> Evidence:
         K = kernel.gram(self._X, self._X)
         try:
             curvature, height = self._find_mode(K)

@@ -152,7 +152,7 @@ class _Sweep:
 
     def _advance(self, states: Array, first: int, stop: int, is_run_up: bool = False) -> float:
         run, transitions, total = self.run, self._transitions(), 0.0
-        (y, inputs, _), noise = run.series, self._noise
+        (y, inputs, bounds), noise = run.series, self._noise
         sizes, scratch = (
             sizes_of(run.n, 1, len(y)),
             forward_scratch(run.system, run.n, 1, self._depth),
@@ -161,10 +161,11 @@ class _Sweep:
             count = min(PIECE_STEPS, stop - start)
             piece = slice(start, start + count)
             system = transitions.system(self._gaps[piece], noise[piece] if noise.ndim else noise)
-            data = y[piece], inputs[piece], np.array([0, count])
-            records = tuple([record[piece] for record in run.records])
+            data = y[piece], inputs[piece], bounds
+            records = tuple([own[piece] for own in run.records] if self._depth else run.records)
             total += loops.forward(sizes, data, tuple(system), states, scratch, records, 0, count)
-            run.records.slots[piece] += start
+            if self._depth:
+                run.records.slots[piece] += start
         return total
 
 

@@ -32,7 +32,7 @@ from latently.gp.kernels import Matern
 from latently.inference.kalman.loops import TILE
 from latently.inference.kalman.system import System, aligned
 
-PIECE_STEPS = 1024  # whose matrices stay in cache
+PIECE_STEPS = 2048  # whose matrices stay in cache
 _FORGOTTEN, _SIMULTANEOUS = 70.0, 1e-40  # scaled steps
 _SERIES_END, _SERIES_TERMS = 1.0, 16
 
@@ -42,33 +42,34 @@ class Transitions:
 
     def __init__(self, terms: Sequence[Matern], fits_level: bool, smooths: bool) -> None:
         self._orders = [int(term.nu) + 1 for term in terms]
-        self._rates = [math.sqrt(2 * t.nu) / np.asarray(t.length_scale).item() for t in terms]
         n_sources = sum(self._orders)
         self._observation = observation_of(terms, fits_level)
         self.n = n = len(self._observation)
         width = padded(1 + n + n * smooths)
         self._shapes = [(rows, width) for rows in (n + 1, n_sources + 1, padded(1 + n, TILE))]
-        self._patterns = self._lay_out(terms, fits_level)
-        self._factors = [np.ones((len(pattern), PIECE_STEPS)) for pattern in self._patterns]
-        self._room = [aligned(PIECE_STEPS, math.prod(shape)) for shape in self._shapes]
+        patterns = self._lay_out(terms, fits_level)
+        self._factors = [np.ones((len(own), PIECE_STEPS)) for own in patterns]
+        rooms = [aligned(PIECE_STEPS, math.prod(shape)) for shape in self._shapes]
+        # Views are made here, once: Python's share of each piece is what threads cannot divide.
+        self._products = list(zip(self._factors, patterns, rooms, strict=True))
+        moves, sources, grams = (room.reshape(PIECE_STEPS, -1, width) for room in rooms)
+        self._system = System(moves, sources, grams, False)
+        self._terms, starts = [], np.zeros(3, np.intp)
+        for term, order in zip(terms, self._orders, strict=True):
+            rate = math.sqrt(2 * term.nu) / np.asarray(term.length_scale).item()
+            own = (factors[start:] for factors, start in zip(self._factors, starts, strict=True))
+            self._terms.append((rate, order, *own))
+            starts += (order, order * (order + 1) // 2, 2 * order - 1)
 
     def system(self, gaps: Array, noise: Any) -> System:
         """For at most `PIECE_STEPS` steps of these lengths. It is valid until the next call."""
-        count, (decays, roots, moments) = len(gaps), self._factors
-        starts = np.zeros(3, np.intp)
-        for order, rate in zip(self._orders, self._rates, strict=True):
-            _step_factors(
-                gaps, rate, order, decays[starts[0] :], roots[starts[1] :], moments[starts[2] :]
-            )
-            starts += (order, order * (order + 1) // 2, 2 * order - 1)
+        count, (_, roots, moments) = len(gaps), self._factors
+        for term in self._terms:
+            _step_factors(gaps, *term)
         roots[-1, :count], moments[-1, :count] = np.sqrt(noise), noise
-        for factors, patterns, room in zip(self._factors, self._patterns, self._room, strict=True):
-            _combine(factors, patterns, room[: padded(count, 4)])
-        moves, sources, grams = (
-            room[:count].reshape(count, *shape)
-            for room, shape in zip(self._room, self._shapes, strict=True)
-        )
-        return System(moves, sources, grams, False)
+        for product in self._products:
+            _combine(*product, count)
+        return self._system
 
     def _lay_out(self, terms: Sequence[Matern], fits_level: bool) -> list[Array]:
         """The patterns of the moves, the noise and its covariance. The last of each is shared."""
@@ -117,9 +118,9 @@ def _unit_matern(order: int) -> tuple[Array, Array]:
 
 
 @compiled
-def _combine(factors: Array, patterns: Array, out: Array) -> None:
-    """out = factors.T @ patterns, for which BLAS is slow at so few patterns."""
-    for t in range(0, len(out), 4):
+def _combine(factors: Array, patterns: Array, out: Array, count: int) -> None:
+    """The first rows of factors.T @ patterns, for which BLAS is slow at so few patterns."""
+    for t in range(0, count, 4):
         for v in range(0, out.shape[1], LANES):
             a = b = c = d = full(out, 0.0)
             for k in range(len(patterns)):

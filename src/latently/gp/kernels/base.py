@@ -5,7 +5,6 @@ they are (a, 1, d) and (1, b, d) for a Gram matrix, and both (a, d) for its diag
 are with respect to the logarithm of each hyperparameter, held ones included.
 """
 
-import copy
 import inspect
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -188,18 +187,18 @@ class Elementary(Kernel):
     @property
     def values(self) -> Array:
         """The hyperparameters, end to end."""
-        return np.hstack([getattr(self, name) for name in self.hyperparameters])
+        return np.concatenate([getattr(self, name) for name in self.hyperparameters], axis=None)
 
     @property
     def is_free(self) -> Array:
         """Which of `values` a fit may change."""
-        return np.array([name not in self._held() for name in self.names])
+        held = self._held()
+        return np.array([name not in held for name in self.names])
 
     def replace(self, **settings: Any) -> Self:
         """A copy with these settings changed."""
-        changed = copy.copy(self)
-        for name, value in settings.items():
-            setattr(changed, name, value)
+        changed = object.__new__(type(self))  # `copy` is slow, by way of `__getstate__`
+        vars(changed).update(vars(self), **settings)
         return changed
 
     def with_parts(self, change: Callable[["Elementary"], "Elementary"]) -> Kernel:

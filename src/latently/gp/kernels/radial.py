@@ -31,6 +31,8 @@ class Radial(Elementary):
     hyperparameters: ClassVar[tuple[str, ...]] = ("variance", "length_scale")
     by_column = ("length_scale",)
 
+    may_compile = True
+
     def __init__(
         self,
         length_scale: Any = None,
@@ -88,9 +90,8 @@ class Radial(Elementary):
             return super()._contract(x, z, weights)
         width, padded_length = arguments[3].shape
         sums = np.empty((len(weights), width + 2))
-        loops.contract(
-            *arguments, np.require(weights, requirements=["C", "W"]), np.empty(padded_length), sums
-        )
+        weights = weights if weights.flags.carray else weights.copy()
+        loops.contract(*arguments, weights, np.empty(padded_length), sums)
         if not isinstance(self.length_scale, np.ndarray):
             sums = np.column_stack([sums[:, 0], sums[:, 1:-1].sum(axis=1), sums[:, -1]])
         return self.variance * (sums if arguments[0] == loops.RATIONAL else sums[:, :-1])
@@ -100,10 +101,11 @@ class Radial(Elementary):
         return None
 
     def _for_loops(self, x: Any, z: Any) -> tuple[int, float, Array, Array, Array] | None:
-        is_ours = type(self).__module__ == __name__  # a subclass may have changed the profile
+        # A subclass may have changed the profile.
+        is_ours = self.may_compile and type(self).__module__ == __name__
         if not (is_ours and isinstance(x, np.ndarray) and x.ndim == 3 and (form := self._form())):
             return None
-        rates = np.full(x.shape[2], 1 / self.length_scale)
+        rates = np.ones(x.shape[2]) / self.length_scale
         return *form, np.array(x[:, 0], order="C"), lanes_last(z[0].T, "edge"), rates
 
 
