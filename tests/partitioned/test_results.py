@@ -84,6 +84,7 @@ def test_an_imputed_frame_keeps_its_index_and_has_the_types_that_it_declares():
     pd.testing.assert_frame_equal(filled.compute(), expected)
     pd.testing.assert_series_equal(filled.dtypes, expected.dtypes)
     assert filled.divisions == parts.divisions
+    assert filled[["a"]].values.sum().compute() == pytest.approx(expected["a"].sum())
     alone = lt.Gaussian().fit(frame["a"])
     pd.testing.assert_series_equal(alone.impute(parts["a"]).compute(), alone.impute(frame["a"]))
 

@@ -121,10 +121,11 @@ class DaskPartitions(Partitions[Item]):
         if not hasattr(example, "iloc"):
             raise TypeError('Dask frames are made of pandas. Use set_output(transform="pandas").')
         is_known = len(divisions) == len(self._tasks) + 1 and divisions[0] is not None
-        with dask.config.set({"dataframe.convert-string": False}):  # or True could become "True"
-            return dd.from_delayed(
-                self._tasks, example, tuple(divisions) if is_known else None, verify_meta=False
-            )
+        divisions = tuple(divisions) if is_known else (None,) * (len(self._tasks) + 1)
+        # `from_delayed` would turn objects into text, and its aliases break `.values`.
+        graph = dict(HighLevelGraph.merge(*(task.dask for task in self._tasks)))
+        keys = [task.key for task in self._tasks]
+        return dd.from_graph(graph, example, divisions, keys, "latently")
 
 
 class _Plain:
