@@ -1,5 +1,7 @@
 """A real cluster on loopback, with worker processes."""
 
+import gc
+
 import cloudpickle
 import dask
 import dask.array as da
@@ -23,7 +25,7 @@ PLAIN = {"max_iter": 3, "tol": 0, "accelerate": False, "random_state": 0, "n_ini
 
 @pytest.fixture(scope="module")
 def client():
-    local = {"host": "127.0.0.1", "dashboard_address": None}
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **local) as cluster,
         Client(cluster) as client,
@@ -46,7 +48,10 @@ def test_models_equal_their_fits_in_memory(client):
 def test_predictions_are_computed_on_the_cluster(client):
     X = clusters()
     model = lt.GaussianMixture(3, random_state=0).fit(X)
-    np.testing.assert_array_equal(model.predict(as_dask(X)).compute(), model.predict(X))
+    lazy = model.predict(as_dask(X).persist())
+    gc.collect()  # nothing but the result now refers to the persisted chunks
+    client.submit(int).result()
+    np.testing.assert_array_equal(lazy.compute(), model.predict(X))
 
 
 def test_the_rows_stay_on_the_workers(client, monkeypatch):

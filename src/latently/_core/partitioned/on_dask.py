@@ -35,7 +35,9 @@ class DaskPartitions(Partitions[Item]):
                 raise ValueError("A Dask array needs rows; this one has no axis.")
             if max(data.numblocks[1:], default=1) > 1:
                 data = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
-            return cls(data.to_delayed().ravel().tolist())
+            # The optimiser drops futures, and a lazy result must keep persisted chunks alive.
+            is_persisted = _has_client() and sys.modules["distributed"].futures_of(data)
+            return cls(data.to_delayed(optimize_graph=not is_persisted).ravel().tolist())
         if not hasattr(type(data), "divisions"):
             raise TypeError(f"Of Dask's collections, arrays and frames are taken; got {data!r}.")
         tasks = data.to_delayed()
