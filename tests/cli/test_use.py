@@ -74,6 +74,16 @@ def test_labels_are_read_as_they_were_in_the_fit(run, refusal):
     assert "row 2, holds the unseen label 'big'" in refusal("predict m.ltm new.csv")
 
 
+def test_labels_match_under_either_decimal_mark_and_a_new_class_is_noted(command, run):
+    doses = TABLE[["a"]].assign(dose=TABLE["stars"] / 2)
+    doses.to_csv("first.csv", index=False)
+    fit = run("fit lda first.csv --target dose --categorical dose --save m.ltm --json")
+    doses.to_csv("new.csv", index=False, sep=";", decimal=",")
+    assert run("predict m.ltm new.csv --json")["quality"]["dose"] == fit["quality"]["training"]
+    write("new.csv", "a,dose\n1,high\n")
+    assert "no class 'high'" in command("predict", "m.ltm", "new.csv").err
+
+
 def test_a_model_from_python_with_labels_and_names_of_other_types(run):
     data = pd.DataFrame({7: TABLE["a"], "bin": pd.cut(TABLE["b"], 3), "flag": TABLE["flag"]})
     lt.save(model := lt.Mixture(2, prior="weak", random_state=0).fit(data), "m.ltm")
@@ -284,6 +294,8 @@ def test_a_file_without_the_times_of_the_fit(command, run, refusal):
         ("fit structural table.csv --columns a,b", "with --columns"),
         ("fit linear table.csv --target y --columns a --weight kind", "needs numbers there.\n"),
         ("fit kmeans table.csv --columns n_components", "column 'n_components'"),
+        ("fit kmeans empty.csv", "'b' has no values. Use --ignore b"),
+        ("fit kmeans empty.csv --drop-incomplete", "'b' has no values. Use --ignore b"),
         ("fit kmeans titled.csv --columns c", "(Note: skipped what is above line 3"),
         ("fit kmeans narrow.csv --save new.ltm --output link.csv", "--save and --output need"),
     ],
@@ -293,6 +305,7 @@ def test_bad_input_gets_one_line(refusal, line, cause):
     lt.save(lt.KMeans(), "unfitted.ltm")
     Path("cut.ltm").write_bytes(Path("m.ltm").read_bytes()[:100])
     write("narrow.csv", "a\n1\n")
+    write("empty.csv", "a,b\n" + "1.5,\n" * 9)
     write("titled.csv", "Title\n\na,b\n1,2\n")
     Path("link.csv").symlink_to("new.ltm")
     write("gappy.csv", "a,b\n1,2\n3,\n")

@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.utils import get_tags
 
 import latently as lt
+from latently._core.errors import listing
 from latently.cli import quality
 from latently.cli.fitting import files_written
 from latently.cli.job import Job
@@ -102,6 +103,11 @@ class Applied:
         truths = {title: frame[name] for title, name in pairs if name in frame}
         if hasattr(model, "classes_"):
             truths = {title: as_known(truth, model.classes_) for title, truth in truths.items()}
+            seen = {
+                label for truth in truths.values() for label in truth.dropna().unique().tolist()
+            }
+            if new := sorted(seen - {*model.classes_}, key=str):
+                note(f"the model has no class {listing(new)}, so those rows count as wrong")
         return predicted_columns(model, match.data), truths
 
     def impute(self) -> None:

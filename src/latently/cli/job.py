@@ -157,9 +157,18 @@ class Job:
         """The job without the rows that have gaps in these columns, if the user asked for that."""
         if not self.options.get("drop_incomplete"):
             return self
+        self._refuse_empty(names)
         if (frame := self.frame.dropna(subset=names)).empty:
             raise ValueError("Every row has a gap, so --drop-incomplete leaves none.")
         return replace(self, frame=frame)
+
+    def _refuse_empty(self, names: list[str]) -> None:
+        """No choice of rows would mend a column that is all gaps."""
+        is_empty = self.frame[names].isna().all()
+        if is_empty.any():
+            name = is_empty.idxmax()
+            has_role = name in _spellings(self.options, *ROLES)
+            raise ColumnError(name, "has no values", () if has_role else ("ignore",))
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
@@ -172,6 +181,7 @@ class Job:
             if error.row is not None:
                 error.row = self.frame.index[error.row]
                 if error.column in self.frame and pd.isna(self.frame.at[error.row, error.column]):
+                    self._refuse_empty([str(error.column)])
                     is_target = error.column == self.options.get("target")
                     error.settings, error.problem = (), _ON_A_GAP + _OR_FILL * (not is_target)
             raise

@@ -1,6 +1,7 @@
 """Reading a new table as a saved model read its first one."""
 
 import functools
+import re
 import unicodedata
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +17,8 @@ from latently.cli.options import Given
 from latently.cli.series import LOG, as_dates, logarithm
 
 _TRUTHS = ("true", "false")
+_DECIMAL = re.compile(r"-?\d+[.,]\d+")
+_OTHER_MARK = str.maketrans(".,", ",.")
 _MEANING = {"sequence": "one sequence", "time": "consecutive steps, in the file's order"}
 
 
@@ -79,7 +82,9 @@ def as_known(column: pd.Series, labels: Iterable[Any]) -> pd.Series:
 
     def known(cell: str) -> Any:
         # pandas writes whole numbers beside a gap as 1.0, and we write the label +a as '+a.
-        forms = cell, cell.removesuffix(".0"), f"{cell}.0", cell.removeprefix("'")
+        forms = [cell, cell.removesuffix(".0"), f"{cell}.0", cell.removeprefix("'")]
+        if _DECIMAL.fullmatch(cell):  # the file may have the other decimal mark
+            forms.append(cell.translate(_OTHER_MARK))
         found = (spellings[form] for form in forms if form in spellings)
         return next(found, truths.get(cell.lower(), cell))
 
