@@ -218,5 +218,4 @@ def workloads():
     yield em_steps("sachs", 2000, 3)
     yield from itertools.starmap(hill_climbing, [("insurance", 20_000), ("hepar2", 5000)])
     yield from (counting("alarm", count) for count in (200, 20_000))
-    yield hill_climbing("alarm", 200)
     yield from map(loading, ("alarm", "andes", "pigs", "munin1", "pathfinder", "diabetes"))
