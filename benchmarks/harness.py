@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 LEAST_RUNS, MOST_RUNS, SECONDS_A_SIDE = 3, 51, 1.0
+SLOW_SECONDS = 5.0  # a call that takes longer is timed once
 SETTLE_SECONDS = 0.2  # the peers' idle BLAS and OpenMP threads spin for a while after a call
 
 
@@ -55,8 +56,11 @@ def measure(call, compiles=False, least_runs=LEAST_RUNS):
     if compiles:
         call()
     tracemalloc.start()
+    started = time.perf_counter()
     result, peak, times = call(), tracemalloc.get_traced_memory()[1], []
     tracemalloc.stop()
+    if time.perf_counter() - started > SLOW_SECONDS:
+        least_runs = 1
     while len(times) < least_runs or (sum(times) < SECONDS_A_SIDE and len(times) < MOST_RUNS):
         started = time.perf_counter()
         call()
