@@ -119,11 +119,14 @@ class InteriorPoint:
             trail.visit(state.point.x, state.point.value, error)
             if not np.isfinite(error):
                 return "not finite"
-            if reason := "optimal" if error <= tol else self._runaway() or trail.limit(maxiter):
+            if error <= tol and not self._can_gain(state, tol):
+                return "optimal"
+            if reason := self._runaway() or trail.limit(maxiter):
                 return reason
             least, n_idle = (error, 0) if error < 0.9 * least else (least, n_idle + 1)
             is_close = error <= _ACCEPTABLE * tol
-            following = None if is_close and n_idle >= 3 else self._step(state)
+            is_done = is_close and n_idle >= 3 and not self._can_gain(state, tol)
+            following = None if is_done else self._step(state)
             if following is None:
                 return "precision" if is_close else "stalled"
             self.state = following
@@ -146,9 +149,25 @@ class InteriorPoint:
         gap = state.duals @ np.abs(state.values) + np.abs(state.levels @ state.misses)
         return float(np.max([primal, dual, gap / (worth + slack * force * size)]))
 
+    def _can_gain(self, state: State, tol: float) -> bool:
+        """Whether a step still gains much, along a cell whose units make its forces look small."""
+        if np.all(np.abs(state.imbalance) <= 1e-3 * np.abs(state.forces).sum(axis=0)):
+            return False
+        following, value = self._step(state), state.point.value
+        much = _ACCEPTABLE * tol * self._scales(state)[1] + NOISE * abs(value)
+        return following is not None and following.point.value < value - much
+
+    def _keeps_curving(self) -> bool:
+        """Whether the objective bends up along the way as it did at first, and so has a floor."""
+        point, first = self.state.point, self._first.point
+        way = point.x - first.x
+        rounding = 1e-6 * np.abs(way) @ np.abs(point.hessian) @ np.abs(way)
+        least = max(way @ first.hessian @ way / 2, rounding, 1e-9 * (first.value - point.value))
+        return bool(way @ point.hessian @ way > least)
+
     def _runaway(self) -> str | None:
         point, first = self.state.point, self._first.point
-        if largest(point.x) > _FAR * self._reach:
+        if largest(point.x) > _FAR * self._reach and not self._keeps_curving():
             fall = point.value - first.value
             if fall < 0 and point.gradient @ (point.x - first.x) < 1e-3 * fall:
                 excess = (

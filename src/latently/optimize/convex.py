@@ -119,7 +119,14 @@ def _solve(problem: ConvexProblem, trail: Trail, tol: float, maxiter: int) -> tu
                 solver = InteriorPoint(objective, constraints, found.x)
             reason = solver.run(trail, tol, maxiter)
     is_doubtful = reason in (*_SOLVED, "stalled") and _curves_down(solver.state)
-    return solver.state, "not convex" if is_doubtful else reason
+    return solver.state, "not convex" if is_doubtful and not _is_at_edge(solver.state) else reason
+
+
+def _is_at_edge(state: State) -> bool:
+    """Whether the Hessian is an estimate so near the end of the domain that it cannot be judged."""
+    objective, x = state.point.objective, state.point.x
+    beside = (objective.at(x + sign * objective.steps(x, 1e-4)) for sign in (1, -1))
+    return objective.estimates_hessian and not all(np.isfinite(point.value) for point in beside)
 
 
 def _curves_down(state: State) -> bool:

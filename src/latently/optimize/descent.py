@@ -11,14 +11,17 @@ from scipy.optimize import OptimizeResult
 from latently._core.arrays import Array
 from latently._core.checks import not_negative, one_of, whole_number
 from latently.optimize.convex_set import ConvexSet, Intersection
-from latently.optimize.line_search import RUNAWAY, backtrack, minimise_along
+from latently.optimize.line_search import NOISE, RUNAWAY, backtrack, minimise_along
+from latently.optimize.newton_method import newton_step
 from latently.optimize.objective import Function, Objective, Point
+from latently.optimize.probe import point_below
 from latently.optimize.result import Trail, largest
 from latently.optimize.sets import Box, read_bounds
 from latently.optimize.updates import positive
 
 _USUAL_SHRINKAGE = 1e-8  # of the gradient, without a tolerance
 _NEARBY = 1e-6  # as a share of x: a minimum this close is reached, once no step gains anything
+_FEW_CELLS = 50  # so that one Hessian costs no more than a short run
 _PATIENCE = 100  # steps without a new low of the value or of the gradient
 _LONGEST_RISE = 1e12  # times the first gradient
 
@@ -56,7 +59,8 @@ def gradient_descent(
     gtol : float, optional
         Stop when no cell of the gradient is larger. Within a set, that is the part of the gradient
         which the set does not block. By default, stop when it has shrunk to 1e-8 of its first
-        size and the steps to 1e-8 of x, so that units do not matter.
+        size and the steps to 1e-8 of x. With up to 50 cells, the Hessian there is then checked, and
+        a saddle or a slope that is merely gentle ends as "no minimum".
     xtol : float
         Stop after a step that moves no cell by more.
     tol : float, optional
@@ -106,6 +110,8 @@ def gradient_descent(
     trail = Trail(objective.shape, callback)
     with np.errstate(all="ignore"):  # a trial point may lie outside the domain
         point, reason = descent.run(trail)
+        if reason in ("gradient", "precision") and descent.is_misled(point, trail):
+            reason = "no minimum"
     return trail.result(reason, disp, jac=objective.unflatten(point.gradient), **objective.counts)
 
 
@@ -151,6 +157,22 @@ class _Descent:
                 length = _length_from_curvature(point, following, length)
             lengths.append(length)
             point, moved = following, largest(following.x - point.x)
+
+    def is_misled(self, point: Point, trail: Trail) -> bool:
+        """Whether the curvature shows a way down that the default test of the gradient missed."""
+        is_asked_for = self.gtol is not None and trail.residuals[-1] <= self.gtol
+        is_held = self.within is not None and largest(point.gradient) > _NEARBY * trail.residuals[0]
+        if is_asked_for or is_held or len(point.x) > _FEW_CELLS:
+            return False
+        if not np.isfinite(point.hessian).all():
+            return False
+        fall = abs(trail.values[0] - point.value)
+        way = newton_step(point.gradient, point.hessian).direction
+        enough = point.value - _NEARBY * fall - NOISE * abs(point.value)
+        trials = (self._project(point.x + length * way) for length in (1.0, 1e-2, 1e-4))
+        if fall and any(self.objective.at(x).value < enough for x in trials):
+            return True
+        return point_below(point, fall, self._project) is not None
 
     def _project(self, x: Array) -> Array:
         if self.within is None or not np.isfinite(x).all():

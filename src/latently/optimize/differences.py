@@ -9,12 +9,14 @@ from latently._core.arrays import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
 BALANCED_STEP = EPSILON ** (1 / 3)  # where a central difference's truncation equals its rounding
+_RESOLVED = 1e3  # times its rounding, a change is clear
+_MOST_STRETCHES = 6
 _LARGE = 1e3  # a larger coordinate may be a mere offset, which needs a shorter step
 
 
 def central_differences(function: Callable[[Array], Any], x: Array, steps: Array) -> Array:
     """The derivatives at the vector `x`, with its coordinates on the last axis."""
-    return np.stack([_partial(function, x, i, step) for i, step in enumerate(steps)], axis=-1)
+    return np.stack([_partial(function, x, i, h)[0] for i, h in enumerate(steps)], axis=-1)
 
 
 def differentiate(function: Callable[[Array], Any], x: Array, steps: Array) -> Array:
@@ -24,10 +26,10 @@ def differentiate(function: Callable[[Array], Any], x: Array, steps: Array) -> A
 
 def _steadiest(function: Callable[[Array], Any], x: Array, i: int, step: float) -> Array:
     step = _resolved(function, x, i, step)
-    best = last = _partial(function, x, i, step)
+    best = last = _past_rounding(function, x, i, step)
     least = np.inf if abs(x[i]) > _LARGE else 0.0
     while least > 1e-8 and (step := step / 32) > max(BALANCED_STEP, 64 * EPSILON * abs(x[i])):
-        slope = _partial(function, x, i, step)
+        slope = _partial(function, x, i, step)[0]
         size = np.abs([slope, last]).max()
         if size and (change := np.abs(slope - last).max() / size) < least:
             best, least = last, change
@@ -39,25 +41,57 @@ def _resolved(function: Callable[[Array], Any], x: Array, i: int, step: float) -
     """A longer step, where a small coordinate is merely near zero and rounding would hide it."""
     if step > 1e-4 * BALANCED_STEP:
         return step
-    here, ahead = np.asarray(function(x)), x.copy()
-    while step < BALANCED_STEP:
-        ahead[i] = x[i] + step
-        if not np.abs(function(ahead) - here).max() <= 1e3 * EPSILON * np.abs(here).max():
-            break
+    while step < BALANCED_STEP and not _bends(function, x, i, step):
         step *= 100
     return step
 
 
-def _partial(function: Callable[[Array], Any], x: Array, i: int, step: float) -> Array:
-    ahead, behind = x.copy(), x.copy()
+def _past_rounding(function: Callable[[Array], Any], x: Array, i: int, step: float) -> Array:
+    """The slope, by longer steps where the value is so large that it hardly moves."""
+    slope, doubt = _partial(function, x, i, step)
+    for _ in range(_MOST_STRETCHES):
+        if not doubt > np.abs(slope).max() / _RESOLVED or _bends(function, x, i, step):
+            break
+        step *= 30
+        longer, less_doubt = _partial(function, x, i, step)
+        if not np.abs(longer - slope).max() <= 2 * doubt:  # it has met something else
+            break
+        slope, doubt = longer, less_doubt
+    return slope
+
+
+def _bends(function: Callable[[Array], Any], x: Array, i: int, step: float) -> bool:
+    """Whether the step changes the value clearly, though it be alike on both sides."""
+    here, ahead = np.asarray(function(x)), x.copy()
+    ahead[i] += step
+    return not np.abs(function(ahead) - here).max() <= _RESOLVED * EPSILON * np.abs(here).max()
+
+
+def _partial(
+    function: Callable[[Array], Any], x: Array, i: int, step: float
+) -> tuple[Array, float]:
+    """A central difference, and how much of it may be rounding."""
+    first_step = step
     is_clear = True  # of the domain's edge, beside which a difference is finite but poor
-    while True:
-        ahead[i], behind[i] = x[i] + step, x[i] - step
-        slope = (np.asarray(function(ahead)) - function(behind)) / (ahead[i] - behind[i])
-        is_finite, step = bool(np.isfinite(slope).all()), step / 4096
-        if (is_finite and is_clear) or step <= EPSILON * max(abs(x[i]), EPSILON**2):
-            return slope
-        is_clear = is_finite
+    while step > EPSILON * max(abs(x[i]), EPSILON**2) or step == first_step:
+        slope, doubt = _secant(function, x, i, -step, step)
+        is_finite = bool(np.isfinite(slope).all())
+        if is_finite and is_clear:
+            return slope, doubt
+        is_clear, step = is_finite, step / 4096
+    for ends in ((0.0, first_step), (-first_step, 0.0)):  # x is on the very edge
+        if not np.isfinite(slope).all():
+            slope, doubt = _secant(function, x, i, *ends)
+    return slope, doubt
+
+
+def _secant(
+    function: Callable[[Array], Any], x: Array, i: int, back: float, forth: float
+) -> tuple[Array, float]:
+    behind, ahead = x.copy(), x.copy()
+    behind[i], ahead[i] = x[i] + back, x[i] + forth
+    value, span = np.asarray(function(ahead)), ahead[i] - behind[i]
+    return (value - function(behind)) / span, EPSILON * float(np.abs(value).max()) / span
 
 
 def least_scales(start: Array) -> Array:

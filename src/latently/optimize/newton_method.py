@@ -12,6 +12,7 @@ from latently._core.checks import not_negative, whole_number
 from latently.optimize.differences import EPSILON, least_scales
 from latently.optimize.line_search import NOISE, RUNAWAY, backtrack
 from latently.optimize.objective import Function, Objective, Point
+from latently.optimize.probe import point_below
 from latently.optimize.result import Trail, largest
 
 _FLAT_CURVATURE = 1e-8  # taken, as a share of the largest, where rounding hides the true one
@@ -51,9 +52,10 @@ def newton(
     """Minimise by damped Newton steps, x ← x − t inv(H) g, with t from 1 down by backtracking.
 
     Where H is not positive definite, it is shifted by twice its lowest eigenvalue, so that every
-    step descends, and a saddle or a maximum is left along its negative curvature. A step costs
-    O(n³), and nothing is evaluated twice at a point. By default it runs to the limit of rounding,
-    whatever the units of x and of the function. Valid as `method=` of `scipy.optimize.minimize`.
+    step descends. A saddle or a maximum is left along its negative curvature, and a flat inflection
+    by trying points beyond it. A step costs O(n³), and nothing is evaluated twice at a point. By
+    default it runs to the limit of rounding, whatever the units of x and of the function. Valid as
+    `method=` of `scipy.optimize.minimize`.
 
     Parameters
     ----------
@@ -125,26 +127,63 @@ class _Limits(NamedTuple):
 
 
 def _descend(point: Point, limits: _Limits, trail: Trail) -> tuple[Point, Array, str]:
-    last_gain = np.inf
+    last, last_gain = None, np.inf
     while True:
         trail.visit(point.x, point.value, largest(point.gradient))
         if not (np.isfinite(point.gradient).all() and np.isfinite(point.hessian).all()):
             return point, np.zeros_like(point.x), "not finite"
         step = newton_step(point.gradient, point.hessian, point.objective.steps(point.x, 1.0))
-        reason = _convergence(point, step, last_gain, limits)
-        if reason and step.escape is None:
-            return point, step.direction, reason
-        if limit := trail.limit(limits.maxiter):
+        reason, limit = _convergence(point, step, last_gain, limits), trail.limit(limits.maxiter)
+        if limit and not (reason and step.escape is None):
             return point, step.direction, limit
-        following = None if reason else _search(point, step.direction, not step.is_definite)
-        if following is None and step.escape is not None:
-            following = _search(point, step.escape) or _search(point, -step.escape)
-        if following is None:
+        following = _escape(point, step) if reason else _advance(point, step)
+        if following is None and not reason:
             is_close = _is_short(point, step, _NEGLIGIBLE_STEP) or _is_noise(point, step)
-            return point, step.direction, reason or ("precision" if is_close else "stalled")
+            reason = "precision" if is_close else "stalled"
+        if following is None and _may_be_inflection(point, last, step):
+            following = point_below(point, trail.values[0] - point.value)
+        if following is None:
+            assert reason is not None
+            return point, step.direction, "unbounded" if _has_slid(point, step, trail) else reason
+        if limit:
+            return point, step.direction, limit
         if following.value == -np.inf or largest(following.x) > RUNAWAY:
             return point, step.direction, "unbounded"
-        point, last_gain = following, step.gain
+        last, point, last_gain = point, following, step.gain
+
+
+def _advance(point: Point, step: NewtonStep) -> Point | None:
+    # On a ridge, Newton's steps would only creep along it to the saddle.
+    is_on_ridge = step.escape is not None and not point.gradient @ step.escape
+    return (
+        (_escape(point, step) if is_on_ridge else None)
+        or _search(point, step.direction, not step.is_definite)
+        or _escape(point, step)
+    )
+
+
+def _escape(point: Point, step: NewtonStep) -> Point | None:
+    """A lower point along the negative curvature, if there is any."""
+    if step.escape is None:
+        return None
+    direction = step.escape / largest(step.escape / point.objective.steps(point.x, 1.0))
+    return _search(point, direction) or _search(point, -direction)
+
+
+def _may_be_inflection(point: Point, last: Point | None, step: NewtonStep) -> bool:
+    """Whether some curvature is fading, as x³'s does by half at each step, or may be absent."""
+    if point.objective.estimates_hessian or not point.hessian.diagonal().all():
+        return True
+    if last is None:
+        return not step.is_definite
+    move = point.x - last.x
+    return bool(move @ point.hessian @ move < 0.6 * (move @ last.hessian @ move))
+
+
+def _has_slid(point: Point, step: NewtonStep, trail: Trail) -> bool:
+    """Whether x has run so far down a level valley that rounding hides the slope ahead."""
+    is_far = largest(point.x) > 1e12 * max(largest(point.objective.start), 1.0)
+    return is_far and not step.is_definite and trail.residuals[-1] > 1e-3 * trail.residuals[0]
 
 
 def _search(point: Point, direction: Array, may_stretch: bool = False) -> Point | None:
@@ -186,7 +225,9 @@ def _is_short(point: Point, step: NewtonStep, share: float) -> bool:
 
 
 def _is_noise(point: Point, step: NewtonStep) -> bool:
-    return step.gain <= NOISE * abs(point.value)
+    """Whether rounding hides the gain. A large constant in the value must not hide a long step."""
+    share = NOISE if _is_short(point, step, 1e-4) else 16 * EPSILON
+    return step.gain <= share * abs(point.value)
 
 
 def newton_step(gradient: Array, hessian: Array, units: Array | None = None) -> NewtonStep:

@@ -54,6 +54,8 @@ class Objective:
         start = finite_array("x0", x0)
         if not start.size:
             raise ValueError("x0 is empty, so there is nothing to solve for.")
+        if isinstance(jac, np.ndarray | list):
+            raise TypeError("jac must be a function, or True if fun returns it too; got an array.")
         self.shape, self.start = start.shape, start.ravel()
         self.fun, self.jac, self.hess, self.hessp = fun, jac, hess, hessp
         self.constant_hessian = None

@@ -29,6 +29,7 @@ _REASONS = {
     "unbounded": (5, "The objective falls without bound."),
     "no root": (6, "The residual's norm has a local minimum here, and it is not zero."),
     "not convex": (7, "The problem is not convex: its Hessian has a negative eigenvalue at x."),
+    "no minimum": (8, "x is level, but no minimum: a saddle, or badly scaled. Try newton."),
     "callback": (99, "The callback raised StopIteration."),
 }
 

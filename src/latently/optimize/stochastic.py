@@ -21,7 +21,9 @@ Batch = tuple[Any, ...]
 
 _MOST_STREAM_STEPS = 100_000  # unless `maxiter` says otherwise, since a stream may have no end
 _STEPS_A_STREAM_EPOCH = 100
-_WILD = 1e6  # a loss that has risen to this many times its first size has diverged
+_RISES = 3  # epochs in a row
+# A loss that has risen to this many times its first size has diverged.
+_WILD, _WILD_ON_A_MINIBATCH = 100.0, 1e6
 _SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda age: 1.0,
     "inverse": lambda age: 1 / (1 + age),
@@ -114,7 +116,8 @@ def sgd(
     source = _Source.of(data, whole_number("batch_size", batch_size), epochs, rng)
     if adam and momentum:
         raise ValueError("Adam has its own momentum: give adam=(beta_1, beta_2), not momentum.")
-    x = total.project(objective.start.copy())
+    start = total.project(objective.start.copy())
+    x = start.copy()
     rule = Adam(x, *(() if adam is True else adam)) if adam else Momentum(x, momentum, nesterov)
     run = _Run(total, rule, _rates(learning_rate, schedule, decay_steps), _first_averaged(average))
     plateau = Plateau(None if tol is None else not_negative("tol", tol))
@@ -132,9 +135,11 @@ def sgd(
         ):
             reason = "maxiter"
         value, gradient = total.at(run.estimate, source.rows or run.batch)
-    first = trail.values[0]
-    if reason != "not finite" and not value - first <= _WILD * (abs(first) or np.inf):
-        reason = "diverged"
+        if reason != "not finite" and not value <= trail.values[0]:
+            first = total.at(start, source.rows or run.batch)[0]
+            wild = _WILD if source.rows else _WILD_ON_A_MINIBATCH
+            if not value - first <= wild * (max(abs(first), abs(trail.values[0])) or np.inf):
+                reason = "diverged"
     x_best, jac_best = objective.unflatten(run.estimate), objective.unflatten(gradient)
     return trail.result(reason, False, x=x_best, fun=value, jac=jac_best, **objective.counts)
 
@@ -153,6 +158,8 @@ class _Source:
         if not (isinstance(data, tuple | list) or hasattr(data, "shape")):
             batches = (batch if isinstance(batch, tuple) else (batch,) for batch in data)
             return cls(batches, _STEPS_A_STREAM_EPOCH, _MOST_STREAM_STEPS, None)
+        if isinstance(data, list) and any(isinstance(p, tuple) or np.ndim(p) > 1 for p in data):
+            raise ValueError("Give arrays as a tuple, (X, y), and minibatches as iter(batches).")
         parts = data if isinstance(data, tuple) else (data,)
         arrays = tuple(p.tocsr() if issparse(p) else np.atleast_1d(np.asarray(p)) for p in parts)
         lengths = [array.shape[0] for array in arrays]
@@ -202,7 +209,7 @@ class _Run:
         self, source: _Source, trail: Trail, plateau: Plateau, patience: int, most: float
     ) -> str:
         """Take steps, and say why they ended."""
-        reason, length = None, source.steps_an_epoch
+        reason, length, means = None, source.steps_an_epoch, []
         for self.batch in source.batches:
             value, gradient = self._visit(trail)
             if not (math.isfinite(value) and math.isfinite(trail.residuals[-1])):
@@ -212,9 +219,10 @@ class _Run:
             if trail.is_interrupted:
                 return "callback"
             self._step(gradient)
-            is_end = self._rule.n_steps % length == 0
-            if is_end and plateau.note(math.fsum(trail.values[-length:]) / length) >= patience:
-                reason = "plateau"
+            if self._rule.n_steps % length == 0:
+                means.append(math.fsum(trail.values[-length:]) / length)
+                if plateau.note(means[-1]) >= patience and not _is_rising(means[-_RISES - 1 :]):
+                    reason = "plateau"
             if reason or self._rule.n_steps >= most:
                 break
         if not trail.values:
@@ -237,6 +245,11 @@ class _Run:
         self._total.project(x)
         if (count := rule.n_steps - self._skipped) > 0:
             self.estimate = self.estimate + (x - self.estimate) / count
+
+
+def _is_rising(losses: list[float]) -> bool:
+    """Whether each is above the last, which is the start of a divergence and no plateau."""
+    return bool(np.all(np.diff(losses) > 0))
 
 
 def _rates(learning_rate: Any, schedule: str, decay_steps: float) -> Callable[[int], float]:

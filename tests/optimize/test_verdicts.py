@@ -1,0 +1,125 @@
+"""Problems that tempt a routine to give the wrong reason for stopping."""
+
+import numpy as np
+import pytest
+from scipy.optimize import rosen, rosen_der
+
+from latently.optimize import gradient_descent, minimize_convex, newton, newton_root, sgd
+
+UNITS = np.array([1e6, 1e-6])
+
+
+def lopsided(x):
+    return np.sum((x / UNITS - 1) ** 2), 2 * (x / UNITS - 1) / UNITS
+
+
+@pytest.mark.parametrize("x0", [1.0, 0.0])
+@pytest.mark.parametrize("constant", [0, 1])
+@pytest.mark.parametrize(
+    "given", [{}, {"jac": lambda x: 4 * x**3 + 3 * x**2, "hess": lambda x: 12 * x**2 + 6 * x}]
+)
+def test_newton_passes_a_flat_inflection(x0, constant, given):
+    result = newton(lambda x: x**4 + x**3 + constant, x0, **given)
+    assert result.success
+    assert result.x == pytest.approx(-0.75)
+
+
+@pytest.mark.parametrize(
+    ("fun", "x0", "jac"),
+    [
+        (lambda x: x[0] ** 3 - 3 * x[0] * x[1] ** 2, [0, 0], None),
+        (lambda x: x[0] ** 3 + x[1] ** 2, [1, 1], None),
+        (lambda x: x[0] + x[1] ** 2, [1, 1], lambda x: [1, 2 * x[1]]),
+        (
+            lambda x: x.sum() + (x[0] - x[1]) ** 2,
+            [1, 3],
+            lambda x: 1 + 2 * (x - x[::-1]),
+        ),
+    ],
+)
+def test_newton_finds_no_minimum_where_there_is_none(fun, x0, jac):
+    assert newton(fun, x0, jac=jac).reason == "unbounded"
+
+
+def test_newton_does_not_creep_along_a_ridge():
+    result = newton(lambda x: x[0] ** 2 - x[1] ** 2 + x[1] ** 4, [1, 0])
+    assert result.fun == pytest.approx(-0.25)
+    assert result.nit < 20
+
+
+def test_a_large_constant_hides_nothing_from_an_exact_gradient():
+    result = newton(lambda x: rosen(x) + 1e12, [-1.2, 1], jac=rosen_der)
+    np.testing.assert_allclose(result.x, 1, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", [newton, gradient_descent, minimize_convex])
+def test_a_far_minimum_is_found_without_derivatives(method):
+    result = method(lambda x: (x - 1e12) ** 2, 0.0)
+    assert result.success
+    assert result.x == pytest.approx(1e12)
+
+
+def test_a_far_root_is_found_without_derivatives():
+    assert newton_root(lambda x: x - 1e15, 0.0).x == pytest.approx(1e15)
+
+
+@pytest.mark.parametrize("method", [newton, gradient_descent])
+def test_a_level_floor_is_a_minimum(method):
+    result = method(lambda x: max(x - 1, 0) ** 2 + 5, 0.0)
+    assert (result.success, result.x) == (True, 0)
+
+
+def test_differences_are_one_sided_on_the_edge_of_the_domain():
+    result = gradient_descent(
+        lambda x: x[0] ** 1.5 + x[0] + (x[1] - 1) ** 2, [1, 0], bounds=(0, None)
+    )
+    assert result.success
+    np.testing.assert_allclose(result.x, [0, 1], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("fun", "x0", "jac"),
+    [
+        (np.cos, 0.0, None),
+        (lambda x: x**4 + x**3, 0.0, None),
+        (lambda x: x[0] * x[1], [1, 1], None),
+        (lopsided, [0, 0], True),
+    ],
+)
+def test_gradient_descent_says_when_it_rests_short_of_a_minimum(fun, x0, jac):
+    result = gradient_descent(fun, x0, jac=jac)
+    assert (result.reason, result.success) == ("no minimum", False)
+
+
+def test_convex_optimum_in_lopsided_units():
+    result = minimize_convex(lopsided, [0, 0], jac=True)
+    np.testing.assert_allclose(result.x, UNITS, rtol=1e-4)
+
+
+def test_a_far_convex_optimum_is_not_unbounded():
+    result = minimize_convex(lambda x: (x - 1e15) ** 2, 1.0, jac=lambda x: 2 * (x - 1e15))
+    assert result.success
+    assert result.x == pytest.approx(1e15)
+
+
+def test_entropy_is_not_called_concave_at_the_edge_of_its_domain():
+    rows = [np.ones(6), np.arange(1, 7)]
+    result = minimize_convex(lambda p: p @ np.log(p), np.ones(6), A_eq=rows, b_eq=[1, 5.9])
+    assert result.reason != "not convex"
+
+
+@pytest.mark.parametrize(
+    "given", [{"learning_rate": 2.01, "tol": 1e-3}, {"learning_rate": 3.0, "epochs": 5}]
+)
+def test_a_rising_loss_is_no_success_of_sgd(given):
+    def loss(centre, values):
+        return np.mean((values - centre) ** 2) / 2, centre - values.mean()
+
+    assert not sgd(loss, 0.0, np.ones(4), jac=True, **given).success
+
+
+def test_misplaced_arguments_are_named():
+    with pytest.raises(TypeError, match="jac must be a function"):
+        newton(rosen, [0, 0], jac=np.ones(2))
+    with pytest.raises(ValueError, match="as a tuple"):
+        sgd(lambda w, X, y: 0.0, np.zeros(2), [np.ones((5, 2)), np.ones(5)])
