@@ -11,7 +11,8 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.jit import compiled, inlined
-from latently.neural.prefetch import ROWS_AHEAD, prefetch_row
+from latently.neural.prefetch import ROWS_AHEAD, prefetch
+from latently.neural.scaling import Scaling, csr_parts
 
 
 class Rule(NamedTuple):
@@ -52,6 +53,33 @@ class Iterate:
         self.n_steps += len(classes)
         return tally
 
+    def learn_sparse(
+        self,
+        values: Any,
+        rows: Array,
+        scaling: Scaling,
+        classes: Array,
+        row_weights: Array,
+        rule: Rule,
+    ) -> Array:
+        """`learn` without a penalty, from a CSR array, at the cost of its stored cells.
+
+        A feature is z − centre, where z is sparse. What each step owes the centre is paid last.
+        """
+        factors = scaling.factors
+        centre, tally = scaling.mean * factors, np.zeros(2)
+        ledger = np.zeros((4, len(self.weights)))
+        ledger[0] = self.weights[:, :-1] @ centre
+        columns = factors, centre, float(centre @ centre), np.empty(len(centre))
+        state = self.weights, self.sums, ledger, tally
+        _learn_sparse(*csr_parts(values), rows, *columns, classes, row_weights, *state, tuple(rule))
+        self.weights[:, :-1] -= np.outer(ledger[1], centre)
+        if rule.averages:
+            self.sums[:, :-1] += np.outer(ledger[2], centre)
+            self.sums += len(rows) * self.weights
+        self.n_steps += len(rows)
+        return tally
+
     def coast(self, n_steps: int) -> None:
         """Take steps that are known to make no mistake."""
         self.sums += n_steps * self.weights
@@ -79,7 +107,7 @@ def _learn(
     rate, l2, l1, intercept, is_joint, averages = rule
     n_uncounted, is_penalised = 0, l2 > 0 or l1 > 0  # weights join the sums only when they change
     for r in range(len(rows)):
-        prefetch_row(values, rows[min(r + ROWS_AHEAD, len(rows) - 1)])
+        prefetch(values, rows[min(r + ROWS_AHEAD, len(rows) - 1)] * len(x), len(x))
         own, step = classes[r], rate * row_weights[r]
         scores[0] = _standardise_and_score(values[rows[r]], scaling[0], scaling[1], x, weights[0])
         for k in range(1, len(weights)):
@@ -96,11 +124,84 @@ def _learn(
             tally[0] += 1
             tally[1] += row_weights[r]
             for k in range(len(weights)):
-                sign = _sign(k, own, len(weights))
-                if (k in (own, rival)) if is_joint else sign * scores[k] <= 0:
+                sign = _correction(scores, k, own, rival, is_joint)
+                if sign != 0:
                     _add(weights[k], sign * step, x, intercept)
     if averages:
         _count(weights, n_uncounted, sums)
+
+
+@compiled
+def _learn_sparse(
+    starts: Array,
+    places: Array,
+    cells: Array,
+    rows: Array,
+    factors: Array,
+    centre: Array,
+    centre_square: float,
+    z: Array,
+    classes: Array,
+    row_weights: Array,
+    weights: Array,
+    sums: Array,
+    ledger: Array,
+    tally: Array,
+    rule: tuple[Any, ...],
+) -> None:
+    """The true weights are `weights` − owed * centre. `sums` loses each step for the rows ahead."""
+    rate, _, _, intercept, is_joint, averages = rule
+    at_centre, owed, sums_owed, scores = ledger[0], ledger[1], ledger[2], ledger[3]
+    for r in range(len(rows)):
+        ahead = rows[min(r + ROWS_AHEAD, len(rows) - 1)]
+        prefetch(starts, rows[min(r + 2 * ROWS_AHEAD, len(rows) - 1)], 1)
+        prefetch(places, starts[ahead], starts[ahead + 1] - starts[ahead])
+        prefetch(cells, starts[ahead], starts[ahead + 1] - starts[ahead])
+        first, stop = starts[rows[r]], starts[rows[r] + 1]
+        stored, row, own, along = places[first:stop], cells[first:stop], classes[r], 0.0
+        for i in range(len(stored)):
+            z[i] = row[i] * factors[stored[i]]
+            along += z[i] * centre[stored[i]]
+        for k in range(len(weights)):
+            scores[k] = _score_stored(weights[k], stored, z) - at_centre[k]
+            scores[k] += owed[k] * (centre_square - along)
+        rival, margin = _least_margin(scores, own, is_joint)
+        tally[1] += 0.0 * scores[0]
+        if margin <= 0:
+            tally[0] += 1
+            tally[1] += row_weights[r]
+            for k in range(len(weights)):
+                step = rate * row_weights[r] * _correction(scores, k, own, rival, is_joint)
+                if step != 0:
+                    _add_stored(weights[k], step, stored, z, intercept)
+                    at_centre[k] += step * along
+                    owed[k] += step
+                    if averages:
+                        _add_stored(sums[k], -r * step, stored, z, intercept)
+                        sums_owed[k] += r * step
+
+
+@inlined
+def _score_stored(w: Array, stored: Array, z: Array) -> float:
+    total = 0.0
+    for i in range(len(stored)):
+        total += w[stored[i]] * z[i]
+    return total + w[len(z)]
+
+
+@inlined
+def _add_stored(w: Array, step: float, stored: Array, z: Array, intercept: float) -> None:
+    for i in range(len(stored)):
+        w[stored[i]] += step * z[i]
+    w[len(z)] += step * intercept
+
+
+@inlined
+def _correction(scores: Array, k: int, own: int, rival: int, is_joint: bool) -> float:
+    """Which way a mistake moves this row of weights: 1, −1, or 0 for not at all."""
+    sign = _sign(k, own, len(scores))
+    is_wrong = (k in (own, rival)) if is_joint else sign * scores[k] <= 0
+    return sign if is_wrong else 0.0
 
 
 @inlined

@@ -12,6 +12,7 @@ from latently._core.checks import not_negative, one_of, whole_number
 from latently._core.design import Design
 from latently._core.errors import ConvergenceWarning
 from latently._core.progress import progress
+from latently._core.sparse import is_sparse
 from latently._core.supervised import Classifier
 from latently._core.table import Block, Table
 from latently._core.text import text_table
@@ -222,7 +223,10 @@ class Perceptron(Learner, Classifier):
             with np.errstate(all="ignore"):
                 return design.expand(block.X, self.mean_) @ coef + self.intercept_
 
-        scores = self._gather_rows(score, table.views(design.width - len(table.schema.names)))
+        if is_sparse(table):
+            scores = table.values @ coef + self.intercept_
+        else:
+            scores = self._gather_rows(score, table.views(design.width - len(table.schema.names)))
         if not np.isfinite(scores).all() or (design.schema.categories or not coef.all()):
             self._scan(table)  # a missing label, or a cell that has no weight, leaves no trace
         return scores[:, 0] if len(self.coef_) == 1 else scores

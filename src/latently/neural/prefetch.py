@@ -13,15 +13,15 @@ _MOST_BYTES = 1024  # the processor follows the rest of a long row by itself
 
 
 @intrinsic
-def prefetch_row(_: Any, array: Any, row: Any) -> Any:
-    """Start loading a row of a C-ordered matrix into the cache."""
+def prefetch(_: Any, array: Any, first: Any, count: Any) -> Any:
+    """Start loading a run of a C-ordered array's cells, by their flat place, into the cache."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         matrix = context.make_array(array)(context, builder, args[0])
-        length = cgutils.unpack_tuple(builder, matrix.shape)[1]
+        length = args[2]
         row_bytes, size, word = builder.mul(length, matrix.itemsize), length.type, cgutils.int32_t
         data = builder.bitcast(matrix.data, cgutils.voidptr_t)
-        start = builder.gep(data, [builder.mul(args[1], row_bytes)])
+        start = builder.gep(data, [builder.mul(args[1], matrix.itemsize)])
         is_long = builder.icmp_signed(">", row_bytes, size(_MOST_BYTES))
         stop = builder.add(
             builder.select(is_long, size(_MOST_BYTES), row_bytes), size(_LINE_BYTES - 1)
@@ -32,4 +32,4 @@ def prefetch_row(_: Any, array: Any, row: Any) -> Any:
             # To be read, to be kept, and data rather than code.
             builder.call(function, [builder.gep(start, [offset]), word(0), word(3), word(1)])
 
-    return types.none(array, types.intp), emit
+    return types.none(array, types.intp, types.intp), emit

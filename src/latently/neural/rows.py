@@ -10,16 +10,18 @@ from latently._core.design import Design
 from latently._core.jit import compiled
 from latently._core.table import Table, even_spans
 from latently._core.workers import Workers
-from latently.neural.prefetch import ROWS_AHEAD, prefetch_row
+from latently.neural.prefetch import ROWS_AHEAD, prefetch
 from latently.neural.scaling import Scaling, Spread
 
 
 def feature_spread(table: Table, usual: Array | None, n_jobs: int | None) -> Spread:
     """The statistics of the table's features."""
+    if issparse(table.values):
+        return Spread.of_sparse(table.values, table.weights)
     design = Design(table.schema)
     with Workers(n_jobs) as workers:
         return workers.fold(
-            lambda block: Spread.of(expand(design, block.X, usual), block.weights),
+            lambda block: Spread.of(design.expand(block.X, usual), block.weights),
             table.views(design.width - len(table.schema.names), cells=2**16),
         )
 
@@ -67,7 +69,7 @@ def by_rows(values: Array) -> Array:
 def _gather(values: Array, rows: Array, scaling: Array, out: Array) -> None:
     mean, factors = scaling[0], scaling[1]
     for r in range(len(rows)):
-        prefetch_row(values, rows[min(r + ROWS_AHEAD, len(rows) - 1)])
+        prefetch(values, rows[min(r + ROWS_AHEAD, len(rows) - 1)] * len(mean), len(mean))
         row, features = values[rows[r]], out[r]
         for j in range(len(mean)):
             features[j] = (row[j] - mean[j]) * factors[j]

@@ -1,7 +1,7 @@
 """How columns are standardised, from statistics that merge."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +48,17 @@ class Spread:
         guesses = columns[None, :, weights.argmax()]
         return cls(column_moments(columns.T, weights[:, None], guesses), ends, inside)
 
+    @classmethod
+    def of_sparse(cls, values: Any, weights: Array | None) -> "Spread":
+        """The same of a CSR array, at the cost of its stored cells."""
+        weights = np.ones(values.shape[0]) if weights is None else np.array(weights)
+        stats, total = np.zeros((values.shape[1], 8)), weights.sum()
+        stats[:, :2] = -np.inf
+        _spread_of_stored(*csr_parts(values), weights, total, stats)
+        stats = stats.T.copy()
+        moments = Moments(np.full((1, values.shape[1]), total), stats[4:5], stats[5:6])
+        return cls(moments, stats[:2], stats[2:4])
+
     def __add__(self, other: "Spread") -> "Spread":
         ends = np.maximum(self.ends, other.ends)
         inside = [np.where(s.ends < ends, s.moments.weight, s.inside) for s in (self, other)]
@@ -65,6 +76,42 @@ class Spread:
         scale = np.where(ranges < 1e-140, ranges / 4, scale)  # the squares may have underflowed
         scale[ranges <= 4 * np.spacing(np.abs(mean))] = 0.0
         return Scaling(mean, scale)
+
+
+def csr_parts(values: Any) -> tuple[Array, Array, Array]:
+    """Where rows start, their columns, and their cells. Unsigned columns index more quickly."""
+    return values.indptr, values.indices.view(f"u{values.indices.itemsize}"), values.data
+
+
+@compiled
+def _spread_of_stored(
+    starts: Array, places: Array, cells: Array, weights: Array, total: float, stats: Array
+) -> None:
+    """A row of `stats` is a column's two ends, the weights inside them, its mean and scatter."""
+    high, low, below, above, mean, scatter, count, stored = 0, 1, 2, 3, 4, 5, 6, 7
+    n_counted = 0
+    for r in range(len(weights)):
+        n_counted += weights[r] > 0
+        for i in range(starts[r], starts[r + 1] if weights[r] > 0 else 0):
+            own, cell = stats[places[i]], cells[i]
+            own[high], own[low] = max(own[high], cell), max(own[low], -cell)
+            own[mean] += weights[r] * cell
+            own[count] += 1
+            own[stored] += weights[r]
+    for j in range(len(stats)):
+        own = stats[j]
+        own[mean] /= total
+        if own[count] < n_counted:  # the other rows hold zeros
+            zeros = max(total - own[stored], 0.0)
+            own[below], own[above] = zeros * (own[high] > 0), zeros * (own[low] > 0)
+            own[high], own[low] = max(own[high], 0.0), max(own[low], 0.0)
+            own[scatter] = zeros * own[mean] * own[mean]
+    for r in range(len(weights)):
+        for i in range(starts[r], starts[r + 1]):
+            own, cell = stats[places[i]], cells[i]
+            own[below] += weights[r] * (cell < own[high])
+            own[above] += weights[r] * (-cell < own[low])
+            own[scatter] += weights[r] * (cell - own[mean]) * (cell - own[mean])
 
 
 @compiled

@@ -1,0 +1,59 @@
+"""Sparse input gives what dense input gives, without being made dense."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import latently as lt
+from latently.neural.scaling import Spread
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(150, 12)) * (RNG.random((150, 12)) < 0.3)
+X[:, 0], X[:, 1], X[:, 2], X[:, 3] = 0, 7, X[:, 2] > 0, 5 + RNG.random(150)
+Y = (X[:, 4:7] + 0.2 * RNG.normal(size=(150, 3))).argmax(axis=1)
+WEIGHTS = RNG.random(150) * (RNG.random(150) < 0.8)
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+def test_the_scaling_is_the_dense_one(weights):
+    found = Spread.of_sparse(scipy.sparse.csr_array(X), weights).scaling()
+    np.testing.assert_allclose(found, Spread.of(X, weights).scaling(), rtol=1e-12)
+
+
+@pytest.mark.parametrize("y", [Y, Y > 0])
+@pytest.mark.parametrize("offset", [0, 1e8])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {},
+        {"average": True},
+        {"multi_class": "ovr", "fit_intercept": False},
+        {"shuffle": False, "average": True},
+        {"penalty": "l2"},
+        {"early_stopping": True},
+    ],
+)
+def test_the_weights_are_the_dense_ones(y, offset, given):
+    dense = X + offset * np.eye(12)[3]
+    ours, expected = (
+        lt.Perceptron(max_iter=4, tol=None, **given).fit(data, y, WEIGHTS)
+        for data in (scipy.sparse.csr_array(dense), dense)
+    )
+    assert ours.mistakes_ == expected.mistakes_
+    np.testing.assert_allclose(ours.coef_, expected.coef_, rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(ours.intercept_, expected.intercept_, rtol=1e-5, atol=1e-6)
+
+
+def test_no_row_is_made_dense(monkeypatch):
+    monkeypatch.setattr(scipy.sparse.csr_array, "toarray", None)
+    data = scipy.sparse.csr_array(X)
+    assert lt.Perceptron(average=True).fit(data, Y).score(data, Y) > 0.6
+
+
+@pytest.mark.parametrize("cell", [np.nan, np.inf])
+@pytest.mark.parametrize("standardize", [True, False])
+def test_a_bad_cell_is_named(cell, standardize):
+    bad = X.copy()
+    bad[9, 5] = cell
+    with pytest.raises(lt.ColumnError, match="row 9"):
+        lt.Perceptron(standardize=standardize).fit(scipy.sparse.csr_array(bad), Y)
