@@ -123,3 +123,23 @@ def test_misplaced_arguments_are_named():
         newton(rosen, [0, 0], jac=np.ones(2))
     with pytest.raises(ValueError, match="as a tuple"):
         sgd(lambda w, X, y: 0.0, np.zeros(2), [np.ones((5, 2)), np.ones(5)])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rounding_at_a_perfect_fit_is_no_failure(seed):
+    rng = np.random.default_rng(seed)
+    A, best = 30 * rng.normal(size=(12, 3)), rng.normal(size=3)
+    b = A @ best
+
+    def expanded(x):
+        return x @ A.T @ A @ x - 2 * b @ A @ x + b @ b
+
+    def squares(x):
+        return np.sum((A @ x - b) ** 2), 2 * (A @ x - b) @ A
+
+    for result in (
+        minimize_convex(expanded, np.zeros(3), bounds=(-100, 100)),
+        gradient_descent(squares, best + 1e-15, jac=True),
+    ):
+        assert result.success
+        np.testing.assert_allclose(result.x, best, atol=1e-6)

@@ -70,7 +70,7 @@ class Iterate:
         centre, tally = scaling.mean * factors, np.zeros(2)
         ledger = np.zeros((4, len(self.weights)))
         ledger[0] = self.weights[:, :-1] @ centre
-        columns = factors, centre, float(centre @ centre), np.empty(len(centre))
+        columns = factors, centre, np.empty(len(centre))
         state = self.weights, self.sums, ledger, tally
         _learn_sparse(*csr_parts(values), rows, *columns, classes, row_weights, *state, tuple(rule))
         self.weights[:, :-1] -= np.outer(ledger[1], centre)
@@ -139,7 +139,6 @@ def _learn_sparse(
     rows: Array,
     factors: Array,
     centre: Array,
-    centre_square: float,
     z: Array,
     classes: Array,
     row_weights: Array,
@@ -152,6 +151,9 @@ def _learn_sparse(
     """The true weights are `weights` − owed * centre. `sums` loses each step for the rows ahead."""
     rate, _, _, intercept, is_joint, averages = rule
     at_centre, owed, sums_owed, scores = ledger[0], ledger[1], ledger[2], ledger[3]
+    centre_square = 0.0
+    for j in range(len(centre)):
+        centre_square += centre[j] * centre[j]
     for r in range(len(rows)):
         ahead = rows[min(r + ROWS_AHEAD, len(rows) - 1)]
         prefetch(starts, rows[min(r + 2 * ROWS_AHEAD, len(rows) - 1)], 1)

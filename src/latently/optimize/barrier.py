@@ -15,6 +15,7 @@ from latently._core.arrays import Array, divide
 from latently.optimize.constraints import Constraints
 from latently.optimize.line_search import NOISE
 from latently.optimize.objective import Objective, Point
+from latently.optimize.probe import rounding
 from latently.optimize.result import Trail, largest
 from latently.optimize.saddle import SaddleSystem
 
@@ -124,7 +125,8 @@ class InteriorPoint:
             if reason := self._runaway() or trail.limit(maxiter):
                 return reason
             least, n_idle = (error, 0) if error < 0.9 * least else (least, n_idle + 1)
-            is_close = error <= _ACCEPTABLE * tol
+            is_blurred = self._objective.estimates_gradient and n_idle >= 10
+            is_close = error <= (_ACCEPTABLE**2 if is_blurred else _ACCEPTABLE) * tol
             is_done = is_close and n_idle >= 3 and not self._can_gain(state, tol)
             following = None if is_done else self._step(state)
             if following is None:
@@ -161,8 +163,8 @@ class InteriorPoint:
         """Whether the objective bends up along the way as it did at first, and so has a floor."""
         point, first = self.state.point, self._first.point
         way = point.x - first.x
-        rounding = 1e-6 * np.abs(way) @ np.abs(point.hessian) @ np.abs(way)
-        least = max(way @ first.hessian @ way / 2, rounding, 1e-9 * (first.value - point.value))
+        doubt = 1e-6 * np.abs(way) @ np.abs(point.hessian) @ np.abs(way)
+        least = max(way @ first.hessian @ way / 2, doubt, 1e-9 * (first.value - point.value))
         return bool(way @ point.hessian @ way > least)
 
     def _runaway(self) -> str | None:
@@ -228,6 +230,8 @@ class InteriorPoint:
         slope = float(state.point.gradient @ move.x - barrier * np.sum(move.slacks / state.slacks))
         slope -= debt
         noise = NOISE * abs(state.point.value)
+        if (fall := self._first.point.value - state.point.value) > 1e3 * abs(state.point.value):
+            noise = max(noise, min(4 * rounding(state.point), NOISE * fall))  # terms may cancel
         noise += _ROUNDING * largest(state.point.x) * float(prices @ state.steepness)
         length, dual_length = _lengths(state, move, 0.995)
         for n_halvings in range(60 if may_shorten else 1):

@@ -227,6 +227,9 @@ def _settle(step: Callable[[Array], Array], start: Array, size: float) -> Array:
             return following
         age = 0 if np.vdot(ahead - following, following - point) > 0 else age + 1
         point, ahead = following, following + age / (age + 3) * (following - point)
-    message = f"A projection is inexact: it had not settled after {_MOST_STEPS:,} steps."
+    message = (
+        f"A projection is inexact: it had not settled after {_MOST_STEPS:,} steps. "
+        "Sets that are intersected may only touch, or narrowly miss each other."
+    )
     warnings.warn(message, ConvergenceWarning, stacklevel=4)
     return point

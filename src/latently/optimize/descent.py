@@ -11,10 +11,10 @@ from scipy.optimize import OptimizeResult
 from latently._core.arrays import Array
 from latently._core.checks import not_negative, one_of, whole_number
 from latently.optimize.convex_set import ConvexSet, Intersection
-from latently.optimize.line_search import NOISE, RUNAWAY, backtrack, minimise_along
+from latently.optimize.line_search import RUNAWAY, backtrack, minimise_along
 from latently.optimize.newton_method import newton_step
 from latently.optimize.objective import Function, Objective, Point
-from latently.optimize.probe import point_below
+from latently.optimize.probe import point_below, rounding
 from latently.optimize.result import Trail, largest
 from latently.optimize.sets import Box, read_bounds
 from latently.optimize.updates import positive
@@ -168,7 +168,7 @@ class _Descent:
             return False
         fall = abs(trail.values[0] - point.value)
         way = newton_step(point.gradient, point.hessian).direction
-        enough = point.value - _NEARBY * fall - NOISE * abs(point.value)
+        enough = point.value - _NEARBY * fall - rounding(point)
         trials = (self._project(point.x + length * way) for length in (1.0, 1e-2, 1e-4))
         if fall and any(self.objective.at(x).value < enough for x in trials):
             return True

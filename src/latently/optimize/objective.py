@@ -66,6 +66,11 @@ class Objective:
         self.counts = {"nfev": 0, "njev": 0, "nhev": 0}
 
     @property
+    def estimates_gradient(self) -> bool:
+        """Whether the gradient comes from finite differences."""
+        return self.n_returned == 1 and not callable(self.jac)
+
+    @property
     def estimates_hessian(self) -> bool:
         """Whether the Hessian comes from finite differences."""
         is_given = self.hess is True or callable(self.hess) or self.hessp is not None
@@ -156,7 +161,7 @@ class Point:
             axes = map(objective.unflatten, np.eye(x.size))
             products = [objective.call(objective.hessp, "nhev", x, axis) for axis in axes]
             return shaped("hessp's products", products, shape)
-        if objective.n_returned > 1 or callable(objective.jac):
+        if not objective.estimates_gradient:
             hessian = differentiate(lambda at: objective.at(at).gradient, x, objective.steps(x))
         else:
             steps = objective.steps(x, _SECOND_STEP)

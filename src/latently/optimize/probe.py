@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from latently._core.arrays import Array
+from latently.optimize.differences import EPSILON
 from latently.optimize.line_search import NOISE
 from latently.optimize.objective import Point
 from latently.optimize.result import largest
@@ -20,7 +21,7 @@ def point_below(
 
     A convex function has none. `fall` is how far the value has come, and so scales its rounding.
     """
-    noise = NOISE * (abs(point.value) + abs(fall))
+    noise = rounding(point) + NOISE * abs(fall)
     for direction in _suspects(point):
         for distance in _DISTANCES:
             for sign in (1, -1):
@@ -31,6 +32,12 @@ def point_below(
             if abs(change) <= noise:  # a shorter move would show even less
                 break
     return None
+
+
+def rounding(point: Point) -> float:
+    """How much of the value may be rounding, since a value near zero may hide terms that cancel."""
+    sizes = np.abs(point.x)
+    return NOISE * abs(point.value) + EPSILON * float(sizes @ np.abs(point.hessian) @ sizes)
 
 
 def _suspects(point: Point) -> Iterator[Array]:
