@@ -9,14 +9,21 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import latently as lt
 from latently.mixture import partition_draws
 from latently.mixture.partition_gibbs import PartitionChain
+from latently.mixture.partition_scans import Scans
 from tests.inference.calibration import assert_mean_is
 
 pytestmark = pytest.mark.filterwarnings("ignore::latently.ConvergenceWarning")  # short runs
-QUICK = {"n_draws": 60, "n_chains": 2, "n_warmup": 20, "random_state": 0}
+QUICK = {"n_draws": 40, "n_chains": 2, "n_warmup": 10, "random_state": 0}
 COUNTS = np.array([[0], [2], [3], [7], [11]])
 POINTS = np.array([[0, 0.5], [1, 1], [2.5, np.nan], [3, 4], [-1, 3]])
 POISSON = lt.Poisson(prior=lt.GammaPrior(2, 0.4))
 PRIOR = lt.NormalInverseWishart(1.0, 0.5, 5.0, 3.0)
+MIXED = lt.Independent(
+    {
+        "kind": (lt.Categorical(prior=lt.Dirichlet(1.0)), [2]),
+        "size": (lt.Gaussian("diag", prior=PRIOR), [0, 1]),
+    }
+)
 
 
 def partitions(n_rows):
@@ -43,6 +50,17 @@ def of_points(rows, labels):
     return total
 
 
+def of_mixed(rows, labels):
+    """Two columns that are each a t, and a label of three kinds under a flat prior."""
+    total = 0.0
+    for *numbers, kinds in (rows[labels == k].T for k in range(labels.max() + 1)):
+        seen = [x[~np.isnan(x), None] for x in numbers]
+        total += sum(of_tied(x, np.zeros(len(x))) for x in seen if len(x))
+        alphas = 1 + (kinds[:, None] == np.arange(3)).sum(axis=0)
+        total += special.gammaln(alphas).sum() - special.gammaln(alphas.sum()) + np.log(2)
+    return total
+
+
 def of_tied(rows, labels):
     shape = np.eye(len(rows)) + 2 * (labels[:, None] == labels)
     return stats.multivariate_t(shape=shape * 3 / 5, df=5).logpdf(rows[:, 0] - 1)
@@ -52,6 +70,7 @@ CASES = {
     "poisson": (POISSON, COUNTS, of_counts),
     "full with a gap": (lt.Gaussian(prior=PRIOR), POINTS, of_points),
     "tied": (lt.Gaussian("tied", prior=PRIOR), POINTS[:, :1], of_tied),
+    "mixed with gaps": (MIXED, np.column_stack([POINTS, [0, 0, 1, 2, np.nan]]), of_mixed),
 }
 
 
@@ -76,7 +95,7 @@ def test_draws_match_the_sum_over_all_partitions(name):
     family, rows, evidence = CASES[name]
     every, chances = exact(rows, evidence, lambda count: 1.5**count)
     model = lt.DirichletProcessMixture(family, concentration=1.5, **QUICK)
-    draws = model.sample_posterior(rows, n_draws=500, keep_latent=True).draws
+    draws = model.sample_posterior(rows, n_draws=300, keep_latent=True).draws
     assert_mean_is(figures(draws["labels"]), chances @ figures(every))
 
 
@@ -88,6 +107,20 @@ def test_splits_and_merges_alone_match_it_too(name):
     chain, visited = PartitionChain(prepared, table.read(), table.read(), 1.5, rng), []
     for _ in range(800):
         chain.move()
+        visited.append(chain.labels.copy())
+    assert_mean_is(figures(np.array([visited])), chances @ figures(every))
+
+
+@pytest.mark.parametrize("name", ["full with a gap", "mixed with gaps"])
+def test_scans_alone_match_it_too(name):
+    (family, rows, evidence), rng = CASES[name], np.random.default_rng(0)
+    rows = np.nan_to_num(rows) if evidence is of_points else rows
+    every, chances = exact(rows, evidence, lambda count: 1.5**count)
+    _, prepared, table = lt.DirichletProcessMixture(family)._prepare(rows, None)
+    X, visited = table.read(), []
+    chain = PartitionChain(prepared, X, X, 1.5, rng, Scans.of(prepared, X))
+    for _ in range(3000):
+        chain.scan()
         visited.append(chain.labels.copy())
     assert_mean_is(figures(np.array([visited])), chances @ figures(every))
 
@@ -123,13 +156,20 @@ def test_the_number_of_clusters_is_found(count, n_columns, unit, offset):
 
 
 def test_chains_that_disagree_on_the_count_are_not_passed_off(monkeypatch):
-    monkeypatch.setattr(PartitionChain, "move", lambda *_: None)
+    for step in "move", "scan":
+        monkeypatch.setattr(PartitionChain, step, lambda *_: None)
     monkeypatch.setattr(partition_draws, "search", lambda chain, rng: divide.pop()(chain.labels))
     divide = [lambda labels: None, lambda labels: labels[30:].fill(1)]
     rows = np.random.default_rng(0).normal(size=(60, 4)) + 30 * (np.arange(60) >= 30)[:, None]
     with pytest.warns(lt.ConvergenceWarning, match="not mixed"):
         model = lt.DirichletProcessMixture(lt.Gaussian("diag"), **QUICK).fit(rows)
     assert "not mixed" in model.summary()
+
+
+def test_the_galaxies_mix_in_a_fifth_of_the_usual_run(table):
+    model = lt.DirichletProcessMixture(n_draws=200, n_warmup=20, random_state=0)
+    assert model.fit(table("galaxies")).posterior_.converged
+    assert np.bincount(model.labels_).tolist() == [72, 7, 3]
 
 
 def test_a_wild_row_gets_a_cluster_of_its_own():
@@ -141,6 +181,24 @@ def test_a_wild_row_gets_a_cluster_of_its_own():
         40,
         1,
     ]
+
+
+@pytest.mark.parametrize("form", ["full", "diag"])
+def test_splits_and_scans_agree_where_the_rows_lie_in_a_plane(form):
+    x, rng = np.array([0, 0.3, 1, 1.2, 2, 3.5]), np.random.default_rng(0)
+    rows = np.column_stack([x, np.full(6, 7.0), 1 - 2 * x])
+    _, family, table = lt.DirichletProcessMixture(lt.Gaussian(form))._prepare(rows, None)
+    family._mute_thin_directions(table)
+    X, every, logs, visited = table.read(), partitions(6), [], []
+    chain = PartitionChain(family, X, X, 1.5, rng, Scans.of(family, X))
+    for chain.labels in every.copy():
+        logs.append(chain.log_posterior())
+    for _ in range(1500):
+        chain.scan()
+        visited.append(figures(chain.labels))
+    chances = special.softmax(logs)
+    np.testing.assert_allclose(np.mean(visited, 0), chances @ figures(every), atol=0.06)
+    assert chances @ every.max(axis=1) > 1
 
 
 def test_constant_and_collinear_columns_do_not_join_clusters():

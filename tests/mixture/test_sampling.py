@@ -221,6 +221,36 @@ def test_default_priors_follow_the_units(rows, unit):
     np.testing.assert_allclose(posterior.std("means").ravel() / unit, [0.088, 0.108], rtol=0.2)
 
 
+@pytest.mark.filterwarnings("ignore::latently.ConvergenceWarning")  # the runs are short
+@pytest.mark.parametrize(
+    ("kind", "form", "padding"),
+    [
+        (lt.Mixture, "diag", lambda x: np.full((len(x), 4), 2.5)),
+        (lt.Mixture, "full", lambda x: x @ [[1, 2], [1, -1]]),
+        (lt.Mixture, "full", lambda x: (x @ [[1, 2], [1, -1]]).round(2)),
+        (lt.HiddenMarkovModel, "full", lambda x: x @ [[1, 0], [1, 0]] + 1e6),
+    ],
+)
+def test_constant_and_collinear_columns_favour_no_component(kind, form, padding):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(400, 2)) + (rng.random((400, 1)) < 0.25) * [4.2, 0]
+    model = kind(2, lt.Gaussian(form), n_init=3, random_state=0)
+    short = {"n_chains": 1, "n_warmup": 10}
+    plain, padded = (
+        model.sample_posterior(X, n_draws=100, **short)
+        for X in (rows, np.hstack([rows, padding(rows)]))
+    )
+    gaps = padded.mean("means")[:, :2] - plain.mean("means")
+    assert np.all(abs(gaps) < 0.8 * plain.std("means"))
+
+
+def test_chains_do_not_start_with_a_component_empty():
+    rows = np.random.default_rng(0).normal(size=(300, 10))
+    rows[:100, :2] += 6
+    posterior = lt.Mixture(2, random_state=0).sample_posterior(rows, n_draws=3, n_warmup=20)
+    np.testing.assert_allclose(posterior.mean("weights"), [2 / 3, 1 / 3], atol=0.05)
+
+
 def test_labels_that_switch_are_aligned(monkeypatch):
     sweep = MixtureSampler.sweep
 

@@ -159,6 +159,9 @@ class Family(DensityModel):
                 "posterior cannot be sampled. Use fit."
             )
 
+    def _mute_thin_directions(self, table: Table) -> None:
+        """Before sampling several components: see that columns which never vary favour none."""
+
     def _gaps_drop_out(self) -> bool:
         """Whether `statistics` leaves missing cells out exactly, so that none need be drawn."""
         return False

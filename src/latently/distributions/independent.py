@@ -304,6 +304,10 @@ class Independent(ConjugateFamily):
         for part in self.parts:
             part.family._check_sampling()
 
+    def _mute_thin_directions(self, table: Table) -> None:
+        for part in self.parts:
+            part.family._mute_thin_directions(part.of(table))
+
     def _gaps_drop_out(self) -> bool:
         return all(part.family._gaps_drop_out() for part in self.parts)
 
@@ -349,6 +353,13 @@ class Independent(ConjugateFamily):
         return np.hstack(
             [p.family._draw_predictive(posterior[p.name], count, rng) for p in self.parts]
         )
+
+
+def groups_of(family: Family) -> list[tuple[Family, slice]]:
+    """A prepared family's groups with their places. Any but an `Independent` is one group."""
+    if isinstance(family, Independent):
+        return [(part.family, part.places) for part in family.parts]
+    return [(family, slice(None))]
 
 
 def _sum(terms: list[Array]) -> Array:

@@ -35,14 +35,22 @@ def find_starts(sampler: MixtureSampler, schedule: Schedule, n_init: Any) -> lis
 
 
 def _with_a_mode(problem: Any) -> Any:
-    """The problem under the weak prior, since the one that was given may have no peak."""
-    family = problem.family
-    given = [n for n, v in family.get_params().items() if n.endswith("prior") and v != "weak"]
-    if not given:
+    """The problem under the weak prior, since the one that was given may have no peak.
+
+    Gaussians go under none. Any prior's density is highest at a narrow component that holds no
+    rows, where the posterior has little mass.
+    """
+    family, settings = problem.family, problem.family.get_params()
+    priors = {
+        name: None if name.removesuffix("prior") + "covariance_type" in settings else "weak"
+        for name in settings
+        if name.endswith("prior")
+    }
+    if not priors:
         return problem
-    weak = type(family)(**copy.deepcopy(family.get_params(deep=False)))
+    blank = type(family)(**copy.deepcopy(family.get_params(deep=False)))
     problem = copy.copy(problem)
-    problem.family = weak.set_params(**dict.fromkeys(given, "weak")).prepare(problem.table)
+    problem.family = blank.set_params(**priors).prepare(problem.table)
     return problem
 
 

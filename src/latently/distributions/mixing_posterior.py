@@ -104,6 +104,8 @@ def sample_components(
     """Run the chains, and align their components with those of the highest peak."""
     mixing, family, schema = sampler.mixing, sampler.family, sampler.problem.table.schema
     starts = chains.find_starts(sampler, schedule, n_init)
+    if sampler.count > 1:
+        family._mute_thin_directions(sampler.problem.table)
     alignment = chains.align_to(sampler, starts[0], schedule.rng)
     leaps = chains.Leaps.near(sampler, starts[0], schedule)
     chain = leaps.chain if leaps else functools.partial(chains.gibbs_chain, sampler)

@@ -29,7 +29,8 @@ def find_peaks(
         for attempt in range(1, schedule.n_chains if scout.usual_starts() > 1 else 0):
             climb = Climb(problem, problem.adopt(scout.start(rng, attempt)), workers, True, silent)
             climb.run(10 * tol, _RIVAL_STEPS)
-            peaks.append((climb.objective, climb.params))
+            if not problem.is_degenerate(climb.params):
+                peaks.append((climb.objective, climb.params))
     peaks.sort(key=lambda peak: -peak[0])
     starts = [params for height, params in peaks if height > peaks[0][0] - _RIVAL]
     return starts + starts[:1] * (schedule.n_chains - len(starts))

@@ -12,19 +12,19 @@ from latently._core.table import Table
 from latently.distributions.conjugate import ConjugateFamily
 from latently.distributions.family import Family
 from latently.distributions.gaussian.family import Gaussian
-from latently.distributions.independent import Independent
+from latently.distributions.independent import groups_of
 from latently.distributions.mixing import Mixed
 from latently.distributions.priors import GammaPrior
 from latently.inference.chains import Advance, Schedule
 from latently.inference.diagnostics import mcse
 from latently.inference.gibbs import Sweeps
 from latently.mixture.partition_gibbs import PartitionChain
+from latently.mixture.partition_scans import Scans
 from latently.mixture.partition_search import search
 
 ADVICE = "Take more draws, or set the concentration."
 
 _TOLERABLE_ERROR = 0.05  # in the probability of a count; half of it in the largest share
-_FLAT = 1e-6  # of the prior's variance
 _MOST_MIXTURES, _FEWEST_MIXTURES = 400, 40
 _FLOATS_A_CLUSTER = 2**18  # over all the mixtures that are kept
 
@@ -42,7 +42,7 @@ def read_concentration(setting: Any) -> float | GammaPrior:
 def as_base_measure(family: Family) -> ConjugateFamily:
     """The prepared family, checked, and with its weak priors made fit for counting clusters."""
     family._check_sampling()
-    for group, _ in _groups(family):
+    for group, _ in groups_of(family):
         if not isinstance(group, ConjugateFamily):
             raise ValueError("A Dirichlet process mixture needs the library's conjugate families.")
         if isinstance(group, Gaussian) and group.form.dense and group.prior == "weak":
@@ -54,43 +54,14 @@ def as_base_measure(family: Family) -> ConjugateFamily:
     return cast(ConjugateFamily, family)
 
 
-def _groups(family: Family) -> list[tuple[Family, slice]]:
-    if isinstance(family, Independent):
-        return [(part.family, part.places) for part in family.parts]
-    return [(family, slice(None))]
-
-
-def _blur_flat_directions(family: Family, X: Array, rng: np.random.Generator) -> None:
-    """Add noise, at the prior's scale, along the directions in which Gaussian columns never vary.
-
-    There a cluster's variance would fall as 1 / its rows, so that constant or collinear columns
-    would drive all rows into one cluster. Noise makes those directions say nothing.
-    """
-    for group, places in _groups(family):
-        if not isinstance(group, Gaussian) or group.prior != "weak" or group.form.spherical:
-            continue
-        cells, prior = X[:, places], group._prior
-        variances = (prior.scale / prior.dof)[0]
-        units = np.sqrt(variances.diagonal() if group.form.dense else variances)
-        flat, whole = (
-            np.eye(len(units))[group._scales.constant],
-            cells[~np.isnan(cells).any(axis=1)],
-        )
-        if group.form.dense and len(whole) > 2 * len(units):
-            spreads, axes = np.linalg.eigh(
-                np.atleast_2d(np.cov((whole - whole[0]).T / units[:, None]))
-            )
-            flat = axes.T[spreads < _FLAT]
-        cells += rng.standard_normal((len(X), len(flat))) @ flat * units
-
-
 def draw_partitions(
     family: ConjugateFamily, table: Table, setting: Any, schedule: Schedule, keep_labels: bool
 ) -> tuple[dict[str, Array], list[Mixed]]:
     """A few figures of every draw, and the whole mixture of evenly spaced ones."""
-    X, concentration = table.read(), read_concentration(setting)
+    family._mute_thin_directions(table)
+    X = table.read()
     features = family.features(X, np.ones(len(X)))
-    _blur_flat_directions(family, X, schedule.rng)
+    concentration, scans = read_concentration(setting), Scans.of(family, X)
     size = sum(domain.n_free for domain in family.domains(1).values())
     wanted = np.clip(_FLOATS_A_CLUSTER // max(size, 1), _FEWEST_MIXTURES, _MOST_MIXTURES)
     spacing = min(math.ceil(schedule.n_chains * schedule.n_draws / wanted), schedule.n_draws)
@@ -106,7 +77,7 @@ def draw_partitions(
                 mixtures[index].append(Mixed(chain.mixed.weights, components))
             return chain
 
-        chain = PartitionChain(family, X, features, concentration, rng)
+        chain = PartitionChain(family, X, features, concentration, rng, scans)
         search(chain, rng)
         return Sweeps([sweep], chain, rng, lambda state: _figures(state, keep_labels))
 

@@ -3,6 +3,7 @@
 A sweep draws the weights and parameters of the occupied clusters and of some empty ones, and then
 every row's cluster at once. That alone would take very long to divide or join large clusters, so
 every few sweeps comes a split-merge move with the parameters integrated out (Jain and Neal, 2004).
+Small tables also get scans of one row at a time, in which clusters open and close far more freely.
 """
 
 import functools
@@ -20,9 +21,10 @@ from latently.distributions.mixing import Mixed
 from latently.distributions.mixing_gibbs import informative, memberships
 from latently.distributions.priors import GammaPrior
 from latently.inference.variates import draw_components, draw_probs
+from latently.mixture.partition_scans import Scans
 
 _UNBROKEN = 1e-3  # the share of the empty clusters' weight that the last of them stands for
-_SWEEPS_A_MOVE = 2
+_SWEEPS_A_MOVE, _SCANNED_SWEEPS_A_MOVE = 2, 5
 _LLOYD_STEPS, _LAUNCH_SWEEPS, _LAUNCH_KEPT = 2, 10, 7
 
 
@@ -36,7 +38,9 @@ class PartitionChain:
         features: Array,
         concentration: float | GammaPrior,
         rng: np.random.Generator,
+        scans: Scans | None = None,
     ) -> None:
+        self._scans = scans
         self.family, self._X, self.features, self._rng = family, X, features, rng
         self._prior = concentration if isinstance(concentration, GammaPrior) else None
         self.alpha: Any = self._prior.mean() if self._prior else concentration
@@ -55,12 +59,19 @@ class PartitionChain:
     def sweep(self) -> None:
         """Leaves in `mixed` the weights and parameters from which the new labels were drawn."""
         self.n_sweeps += 1
-        if self.n_sweeps % _SWEEPS_A_MOVE == 0:
+        if self.n_sweeps % (_SCANNED_SWEEPS_A_MOVE if self._scans else _SWEEPS_A_MOVE) == 0:
             self.move()
+        self.scan()
         self.reassign()
 
+    def scan(self) -> None:
+        """Reseat the rows one at a time, if they are few enough."""
+        if self._scans:
+            self._scans.run(self._filled, self.labels, self.alpha, self._rng)
+            self._renumber()
+
     def reassign(self) -> None:
-        """The sweep without its split-merge move."""
+        """Draw the weights and parameters, and then every row's cluster."""
         rng, family, sizes = self._rng, self.family, np.bincount(self.labels)
         self._draw_concentration(len(sizes))
         shares = draw_probs(np.append(sizes, self.alpha), rng)

@@ -19,6 +19,7 @@ from latently.distributions.gaussian.drawing import draw_gaussians
 from latently.distributions.gaussian.floor import Floor
 from latently.distributions.gaussian.forms import Form, GaussianParameters, form_named
 from latently.distributions.gaussian.tails import draw_tails, measure_tails
+from latently.distributions.gaussian.thin import Plane, narrowed_to
 from latently.distributions.priors import NormalInverseWishart
 from latently.distributions.scales import local_variances, measure_scales, sample_rows
 from latently.inference.domains import Domain, Real
@@ -53,6 +54,7 @@ class Gaussian(ConjugateFamily):
     parameter_type = GaussianParameters
     prior_type = NormalInverseWishart
     _has_device_path = True
+    _plane: Plane | None = None  # only while sampling
 
     def __init__(
         self,
@@ -219,7 +221,8 @@ class Gaussian(ConjugateFamily):
     def draw_parameters(
         self, statistics: Moments, current: Any, fixed: Collection[str], rng: np.random.Generator
     ) -> GaussianParameters:
-        return draw_gaussians(self._prior, self.form, statistics, current, fixed, rng)
+        drawn = draw_gaussians(self._prior, self.form, statistics, current, fixed, rng)
+        return self._plane.pinned(drawn) if self._plane and "covariances" not in fixed else drawn
 
     def draw_gaps(
         self, params: GaussianParameters, X: Array, components: Array, rng: np.random.Generator
@@ -234,11 +237,20 @@ class Gaussian(ConjugateFamily):
             filled[rows[within], columns] = means[np.arange(len(means)), own[within]] + noise[gaps]
         return filled
 
+    def _mute_thin_directions(self, table: Table) -> None:
+        if self.prior == "weak" and not (self.form.spherical or self.form.tied):
+            given = self._prior, self.form, self._scales.constant
+            prior, plane = narrowed_to(sample_rows(table), *given)
+            if plane or prior is not self._prior:  # the sample may have missed the exceptions
+                self._prior, self._plane = narrowed_to(table.read(), *given)
+
     def _gaps_drop_out(self) -> bool:
         return not self.form.dense
 
     def _log_priors(self, params: GaussianParameters) -> Array | None:
-        return None if self.form.tied else wishart.log_densities(self._prior, self.form, params)
+        if self.form.tied or self._plane:
+            return None
+        return wishart.log_densities(self._prior, self.form, params)
 
     def _check_conjugate(self, table: Table) -> None:
         if self.form.dense:
@@ -250,11 +262,15 @@ class Gaussian(ConjugateFamily):
 
     def _typical(self, posterior: NormalInverseWishart) -> GaussianParameters:
         covariances = self.form.compact(posterior.scale / posterior.dof)
-        return GaussianParameters(posterior.mean, covariances, self.form)
+        typical = GaussianParameters(posterior.mean, covariances, self.form)
+        return self._plane.pinned(typical) if self._plane else typical
 
     def _log_conjugate(
         self, distribution: NormalInverseWishart, params: GaussianParameters
     ) -> float:
+        if self._plane:
+            distribution = self._plane.marginal(distribution)
+            params = self._plane.coordinates(params)
         return float(wishart.log_densities(distribution, self.form, params).sum())
 
     def _log_predictive(self, posterior: NormalInverseWishart, X: Array) -> Array:
