@@ -159,6 +159,7 @@ def predictions(n, d, n_new):
 
 
 def inducing(n, d, m, target=None):
+    """The peer's defaults are its fastest setting. It holds about 40 KB a row at m = 500."""
     import gpytorch
     import torch
 

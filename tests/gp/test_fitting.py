@@ -243,3 +243,28 @@ def test_wide_data_whose_columns_all_matter_shares_a_length_scale():
     X = rng.normal(size=(600, 50))
     y, X = X.sum(axis=1) + 2 * rng.normal(size=600), X * np.logspace(-5, 5, 50)
     assert GP().fit(X[:100], y[:100]).score(X[100:], y[100:]) > 0.7
+
+
+@pytest.mark.parametrize(("solver", "n_rows"), [("dense", 700), ("state_space", 6000)])
+def test_fine_detail_on_a_trend_is_not_taken_for_noise(solver, n_rows):
+    rng = np.random.default_rng(0)
+    t = np.arange(float(n_rows))
+    y = np.sin(t / 3) + 30 * np.sin(9 * t / n_rows) + 0.3 * rng.normal(size=n_rows)
+    model = lt.GaussianProcessRegressor(solver=solver).fit(t, y)
+    assert model.noise_variance_ == pytest.approx(0.09, rel=0.35)
+
+
+def test_a_mean_function_sees_floats_and_the_fitted_order_of_columns(table):
+    data = table("faithful")[:40].assign(y=np.arange(40.0))
+    X, model = data.drop(columns="y"), lt.GaussianProcessRegressor(optimize=False)
+    model.set_params(mean=lambda X: np.asarray(X)[:, -1] ** -1).fit(X, data.y)
+    assert (model.predict(X.iloc[:, ::-1]) == model.predict(X)).all()
+    model.fit([1, 2, 3], [1.0, 0.5, 0.3]).set_params(mean=None)
+    with pytest.raises(ValueError, match="Fit again"):
+        model.predict([1])
+
+
+@pytest.mark.parametrize("setting", [{"optimize": "no"}, {"n_jobs": 0}])
+def test_a_bad_switch_is_named(setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        lt.GaussianProcessRegressor(**setting).fit([1, 2, 3], [1, 3, 2])

@@ -188,3 +188,12 @@ def test_an_inverse_by_halves(n_rows):
     factor = linalg.cholesky(matrix.copy())
     assert_allclose(linalg.invert_lower(factor) @ factor, np.eye(n_rows), atol=1e-13)
     assert_allclose(linalg.cholesky_inverse(factor), np.tril(np.linalg.inv(matrix)), atol=1e-13)
+
+
+def test_the_gradient_of_the_bound_survives_crowded_points():
+    rng = np.random.default_rng(0)
+    t = rng.random(400)
+    y, kernel = 100 * t + rng.normal(size=400), K.Matern(2.6, 5e4)
+    ours, dense = held(kernel, 0.5, inducing_points=t[:200]).fit(t, y), held(kernel, 0.5).fit(t, y)
+    expected = dense.log_marginal_likelihood(eval_gradient=True)[1]
+    assert_allclose(ours.log_marginal_likelihood(None, True, X=t, y=y)[1], expected, atol=0.02)

@@ -19,6 +19,7 @@ from latently._core.schema import Schema
 from latently._core.supervised import SupervisedEstimator
 from latently._core.table import Table
 from latently._core.text import text_table
+from latently._core.workers import thread_count
 from latently.gp.ascent import Summit
 from latently.gp.inputs import DatedColumns, DatedPartitions, Features
 from latently.gp.kernels import Elementary, Kernel, Matern, Radial
@@ -113,6 +114,8 @@ class GaussianProcess(SupervisedEstimator):
         return self._cached("kernel", lambda: self.kernel_.reading(self._features))
 
     def _given_kernel(self, features: Features) -> Kernel:
+        if self.optimize not in (True, False):
+            raise ValueError(f"optimize must be True or False; got {self.optimize!r}.")
         if not isinstance(self.kernel, Kernel | None):
             raise TypeError(f"kernel must be one of lt.kernels, or None; got {self.kernel!r}.")
         return (Matern() if self.kernel is None else self.kernel).reading(features)
@@ -127,6 +130,7 @@ class GaussianProcess(SupervisedEstimator):
         n_init = _STARTS_OF_A_COMPOSITE if is_composite else 1
         n_init = n_init if self.n_init == "auto" else whole_number("n_init", self.n_init)
         limits = whole_number("max_iter", self.max_iter), not_negative("tol", self.tol)
+        thread_count(self.n_jobs)  # which a small fit would never check
         with progress("Gaussian process", self.verbose, "log evidence") as report:
             yield Search(prospect, n_init, *limits, report)
 

@@ -74,7 +74,10 @@ class Fitting:
             return search.run(training.objective(), self.pool.X, self._rng), None
         scouted = search.run(self._scouting(few), self.pool.X[few], self._rng)
         first = self._placed(points, self.prospect.enlivened(scouted.theta))
-        summit = search.refine(training.objective(first), n_rows, scouted)
+        objective = training.objective(first)
+        summit = search.refine(objective, n_rows, scouted)
+        if len(few) < n_rows:
+            summit = search.reconsider(objective, n_rows, self.pool, summit)
         if isinstance(points, int) and points < n_rows and self.prospect.space.frees_kernel:
             # The kernel that all the rows favour may want its points elsewhere.
             second = self._placed(points, summit.theta)

@@ -150,10 +150,9 @@ class InducingPosterior:
         mean, cov = self._sources @ self.level.removal, self._root.T @ self._root
         identity, whitener = np.eye(self.width), basis.whitener
         slopes = _CrossSlopes(
-            basis.kernel,
-            basis.points,
+            basis,
             reader,
-            whitener.T @ (count * (identity - cov) - mean @ mean.T) @ whitener,
+            whitener.T @ (count * (identity - cov) - mean @ mean.T),
             whitener.T @ mean @ self.level.removal.T,
             -0.5 * count,
         )
@@ -170,26 +169,28 @@ class InducingPosterior:
 
 @dataclass(frozen=True)
 class _CrossSlopes:
-    """A block's share of noise * gradient, through K(Z, X) and the rows' own variances."""
+    """A block's share of noise * gradient, through K(Z, X) and the rows' own variances.
 
-    kernel: Kernel
-    points: Array
+    Folding the whitener into `on_loadings` would save a product, but square its condition number.
+    """
+
+    basis: Basis
     reader: Reader
-    on_cross: Array  # the slope by K(Z, X) is on_cross @ K(Z, X) + on_sides @ sides.T
+    on_loadings: Array  # the slope by K(Z, X) is on_loadings @ A.T + on_sides @ sides.T
     on_sides: Array
     on_variance: float
 
     def __call__(self, block: Block) -> Array:
-        rows = self.reader(block)
-        X, xp, points = rows.X, namespace(rows.X), beside(rows.X, self.points)
-        weights = beside(X, self.on_cross) @ self.kernel.gram(points, X)
+        rows, kernel = self.reader(block), self.basis.kernel
+        X, xp, points = rows.X, namespace(rows.X), beside(rows.X, self.basis.points)
+        weights = beside(X, self.on_loadings) @ self.basis.loadings(X)
         weights += beside(X, self.on_sides) @ rows.sides.T
         precisions = xp.ones_like(X[:, 0])
         if block.weights is not None:
             precisions = block.weights
             weights *= precisions
-        own = self.kernel.contract_variances(X, self.on_variance * precisions)
-        return own + self.kernel.contract(points, X, weights)
+        own = kernel.contract_variances(X, self.on_variance * precisions)
+        return own + kernel.contract(points, X, weights)
 
 
 def inducing_evidence(

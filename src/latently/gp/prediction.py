@@ -119,6 +119,11 @@ class Predictor(GaussianProcess, Regressor):
         mean += 0.0 if self.prior_means_ is None else self.prior_means_
         return LeaveOneOut(self._shaped(mean), self._shaped(std), scores.sum(axis=1))
 
+    def _require_fit(self) -> None:
+        super()._require_fit()
+        if callable(self.mean) != (self.mean_ is None):
+            raise ValueError("mean has changed to or from a function since the fit. Fit again.")
+
     def _posterior(self, like: Any = None) -> Any:
         """For rows on the device of `like`; by default, wherever the fit was."""
         if like is None:
@@ -153,7 +158,7 @@ class Predictor(GaussianProcess, Regressor):
         else:
             mean, spreads = self._in_blocks(known, table, spread)
         mean = mean * beside(mean, self.output_scales_) + beside(mean, self.target_offset_)
-        if (means := mean_function(self.mean, columns, n_outputs)) is not None:
+        if (means := mean_function(self.mean, columns, self._schema, n_outputs)) is not None:
             mean = mean + beside(mean, means)
         if spreads is not None:
             spreads = _with_noise(spreads, float(np.mean(self.noise_variance_)) * include_noise)
@@ -180,7 +185,8 @@ class Predictor(GaussianProcess, Regressor):
         noise = check_noise(self.noise_variance, rows.shape[0], "dense") if noisy else None
         cov = _with_noise(kernel.gram(rows, rows), 0.0 if noise is None else float(np.mean(noise)))
         draws = draw_gaussian(cov, kernel.variances(rows), count, rng)
-        for means in (constant_mean(self.mean, 1), mean_function(self.mean, self._columns(X), 1)):
+        by_row = mean_function(self.mean, self._columns(X), features.schema, 1)
+        for means in (constant_mean(self.mean, 1), by_row):
             draws = draws if means is None else draws + beside(draws, means)
         return draws
 

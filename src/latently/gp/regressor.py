@@ -46,13 +46,14 @@ class GaussianProcessRegressor(Predictor):
         In the units of y squared. It is held if given, and otherwise fitted.
     mean : float or function, optional
         Held if given, and otherwise a fitted constant. A function gets X as a frame, if it is
-        one, or else as a 2-D array.
+        one, or else as a 2-D array. It gets partitions one at a time.
     optimize : bool
         False holds the kernel.
     solver : {"auto", "dense", "inducing", "state_space"}
         "dense" is exact, and costs O(n³) time and n² floats. "inducing" is Titsias' approximation,
         in O(n m²) time and O(m²) memory. "state_space" is exact in O(n), for Matern kernels on one
-        input. "auto" is dense, unless `inducing_points` is given.
+        input. "auto" is dense, unless `inducing_points` is given. Only "inducing" takes `Chunks`
+        and Dask collections.
     inducing_points : int or rows like X, optional
         How many to choose, 500 by default, or the points themselves.
     n_init : int or "auto"

@@ -17,13 +17,15 @@ from latently._core.arrays import Array
 from latently._core.progress import Report
 from latently.gp.ascent import Summit, climb
 from latently.gp.kernels.columnwise import usual_lengths
-from latently.gp.solver import CURVATURE, VALUE, Evidence, Objective
+from latently.gp.solver import CURVATURE, VALUE, Evidence, Objective, Rows
 from latently.gp.space import Prospect
 
 _LENGTH_STEP = math.log(3.5)
 _SCOUTING_ROWS, _ROWS_A_HYPERPARAMETER, _MOST_SCOUTING_ROWS = 240, 25, 1000
 _MOST_RUNGS, _NEIGHBOUR_SAMPLE = 10, 32
 _CLUMPS = 4
+_SUSPECT_NOISE = 1.5  # times the variance between neighbours
+_FINE_RUNGS = (6, 25, 100, 400)  # times the distance between them
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,23 @@ class Search:
     def resume(self, objective: Objective, n_rows: int, summit: Summit) -> Summit:
         """The summit of an objective that has changed a little."""
         return self._climb(objective, n_rows, summit.theta, summit.curvature)
+
+    def reconsider(self, objective: Objective, n_rows: int, rows: Rows, summit: Summit) -> Summit:
+        """A higher summit at short length scales, if neighbours agree better than the noise allows.
+
+        A few rows take fine detail for noise, and no climb from there finds it again.
+        """
+        prospect, lengths = self.prospect, self.prospect.marks("length_scale")
+        if not (prospect.space.frees_noise and lengths.any()):
+            return summit
+        distance, noise = _neighbours(rows)
+        if not (distance < math.inf and 0 < _SUSPECT_NOISE * noise < math.exp(summit.theta[-1])):
+            return summit
+        plain = np.where(prospect.marks("period"), summit.theta, prospect.typical)
+        plain[-1] = math.log(noise)
+        starts = (prospect.inside(plain + lengths * math.log(k * distance)) for k in _FINE_RUNGS)
+        start = max(starts, key=lambda at: prospect.space.evaluate(objective, at, VALUE).value)
+        return max(summit, self._climb(objective, n_rows, start), key=lambda s: s.value)
 
     def _climb(
         self, objective: Objective, n_rows: int, start: Array, guess: Array | None = None
@@ -123,7 +142,7 @@ class Search:
 
 def _length_ladder(X: Array) -> Array:
     """Logarithms of factors on the usual lengths, down to near the distance between neighbours."""
-    scaled = (X - X[0]) / usual_lengths(X)
+    scaled = _in_usual_lengths(X)
     distances = cdist(scaled[:: len(X) // _NEIGHBOUR_SAMPLE + 1], scaled)
     nearest = np.sort(np.where(distances > 0, distances, np.inf).min(axis=1))
     top = _LENGTH_STEP * (X.shape[1] > 1)
@@ -140,9 +159,27 @@ def scouting_rows(X: Array, prospect: Prospect, rng: np.random.Generator) -> Arr
     size = min(size * len(prospect.space.kernel.parts), _MOST_SCOUTING_ROWS)
     if len(X) <= 2 * size:
         return np.arange(len(X))
-    chosen, rates = [rng.choice(len(X), 2 * size // 3, replace=False)], 1 / usual_lengths(X)
-    for anchor in chosen[0][:_CLUMPS]:
-        distances = np.square((X - X[anchor]) * rates).sum(axis=1)
-        clump = size // (3 * _CLUMPS)
-        chosen.append(np.argpartition(distances, clump)[:clump])
-    return np.unique(np.concatenate(chosen))
+    chosen, scaled = rng.choice(len(X), 2 * size // 3, replace=False), _in_usual_lengths(X)
+    clumps = (_clump(scaled, anchor, size // (3 * _CLUMPS)) for anchor in chosen[:_CLUMPS])
+    return np.unique(np.concatenate([chosen, *clumps]))
+
+
+def _neighbours(rows: Rows) -> tuple[float, float]:
+    """The usual distance to the nearest other point, and a bound on the noise from it."""
+    scaled, distances, steps = _in_usual_lengths(rows.X), [], []
+    for anchor in np.linspace(0, len(scaled), _CLUMPS + 2, dtype=np.intp)[1:-1]:
+        clump = _clump(scaled, anchor, _SCOUTING_ROWS // _CLUMPS)
+        between = cdist(scaled[clump], scaled[clump])
+        between[between == 0] = np.inf
+        distances.append(between.min(axis=1))
+        steps.append(rows.residuals[clump] - rows.residuals[clump[between.argmin(axis=1)]])
+    return float(np.median(distances)), float(np.mean(np.square(steps))) / 2
+
+
+def _clump(X: Array, anchor: int, size: int) -> Array:
+    """The places of the rows that lie nearest to one."""
+    return np.argpartition(cdist(X[anchor, None], X)[0], size)[:size].copy()
+
+
+def _in_usual_lengths(X: Array) -> Array:
+    return (X - X[0]) / usual_lengths(X)

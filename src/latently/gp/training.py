@@ -10,8 +10,9 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory, one_of
 from latently._core.columns import Columns
-from latently._core.devices import is_on_device, namespace, to_host
+from latently._core.devices import as_float64, is_on_device, namespace, to_host
 from latently._core.partitioned.table import PartitionedTable
+from latently._core.schema import Schema
 from latently._core.table import Block, Table
 from latently.gp.dense import dense_evidence
 from latently.gp.inducing import Reader, inducing_evidence
@@ -147,11 +148,11 @@ def constant_mean(setting: Any, n_outputs: int) -> Array | None:
     return np.full(n_outputs, mean, np.float64)
 
 
-def mean_function(setting: Any, X: Columns, n_outputs: int) -> Array | None:
+def mean_function(setting: Any, X: Columns, schema: Schema, n_outputs: int) -> Array | None:
     """The mean function's values, (n, outputs), if there is such a function."""
     if not callable(setting):
         return None
-    values = np.array(to_host(setting(X.array if X.frame is None else X.data)), np.float64)
+    values = np.array(to_host(setting(_as_fitted(X, schema))), np.float64)
     if values.shape not in ((), (X.n_rows,), (X.n_rows, 1), (X.n_rows, n_outputs)):
         raise ValueError(
             f"The mean function must give a value for each of the {X.n_rows} rows; it gave the "
@@ -160,6 +161,16 @@ def mean_function(setting: Any, X: Columns, n_outputs: int) -> Array | None:
     if not np.isfinite(values).all():
         raise ValueError("The mean function gave a value that is not finite.")
     return np.full((X.n_rows, n_outputs), values[:, None] if values.ndim == 1 else values)
+
+
+def _as_fitted(X: Columns, schema: Schema) -> Any:
+    """A frame with its columns in the fit's order, or a 2-D array, of float64 if it is numbers."""
+    if X.frame is None:
+        is_numbers = X.is_on_device or X.array.dtype.kind in "fiub"
+        return as_float64(X.array) if is_numbers else X.array
+    known = (name for name in schema.input_names if schema.library and name in X.names)
+    order = tuple(dict.fromkeys([*known, *X.names]))
+    return X.data if order == X.names else X.frame[:, list(map(X.names.index, order))].to_native()
 
 
 def less_mean(table: Table, setting: Any, X: Columns) -> tuple[Table, Array | None]:
@@ -173,7 +184,7 @@ def less_mean(table: Table, setting: Any, X: Columns) -> tuple[Table, Array | No
     if isinstance(X, DatedPartitions):
         return _changed(table, lessened, X.pieces), None
     assert table.targets is not None
-    means = mean_function(setting, X, table.targets.shape[1])
+    means = mean_function(setting, X, table.schema, table.targets.shape[1])
     return replace(table, targets=table.targets - means), means
 
 

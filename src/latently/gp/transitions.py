@@ -54,7 +54,7 @@ class Transitions:
         self._products = list(zip(self._factors, patterns, rooms, strict=True))
         moves, sources, grams = (room.reshape(PIECE_STEPS, -1, width) for room in rooms)
         self._system = System(moves, sources, grams, False)
-        self._terms, starts = [], np.zeros(3, np.intp)
+        self._terms, starts = list[Any](), np.zeros(3, np.intp)
         for term, order in zip(terms, self._orders, strict=True):
             rate = math.sqrt(2 * term.nu) / np.asarray(term.length_scale).item()
             own = (factors[start:] for factors, start in zip(self._factors, starts, strict=True))

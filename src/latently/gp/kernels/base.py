@@ -198,7 +198,7 @@ class Elementary(Kernel):
     def replace(self, **settings: Any) -> Self:
         """A copy with these settings changed."""
         changed = object.__new__(type(self))  # `copy` is slow, by way of `__getstate__`
-        vars(changed).update(vars(self), **settings)
+        changed.__dict__ = self.__dict__ | settings
         return changed
 
     def with_parts(self, change: Callable[["Elementary"], "Elementary"]) -> Kernel:
