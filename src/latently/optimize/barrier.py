@@ -125,8 +125,7 @@ class InteriorPoint:
             if reason := self._runaway() or trail.limit(maxiter):
                 return reason
             least, n_idle = (error, 0) if error < 0.9 * least else (least, n_idle + 1)
-            is_blurred = self._objective.estimates_gradient and n_idle >= 10
-            is_close = error <= (_ACCEPTABLE**2 if is_blurred else _ACCEPTABLE) * tol
+            is_close = error <= _ACCEPTABLE * tol
             is_done = is_close and n_idle >= 3 and not self._can_gain(state, tol)
             following = None if is_done else self._step(state)
             if following is None:
