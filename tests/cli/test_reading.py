@@ -178,7 +178,7 @@ def test_as_text_keeps_labels_and_raises_no_doubts(read):
         ("x,y\na,b\n1,2\n", {"skip_rows": 1}, {"a": [1], "b": [2]}),
         ("  a   b\n  1  20\n", {"separator": " "}, {"a": [1], "b": [20]}),
         ("a\tb\nx,y\t1\n", {"separator": "tab"}, {"a": ["x,y"], "b": [1]}),
-        ("a\r\nKöln\r\n".encode("utf-16"), {}, {"a": ["Köln"]}),
+        ("a\r\nKöln\r\n".encode("utf-16"), {"encoding": "utf-16"}, {"a": ["Köln"]}),
         ("a\nKöln\n".encode("cp1252"), {"encoding": "cp1252"}, {"a": ["Köln"]}),
     ],
 )

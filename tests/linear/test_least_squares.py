@@ -164,3 +164,20 @@ def test_the_default_candidates_follow_the_units():
     model, scaled = (lt.Ridge("loo").fit(X * unit, y) for unit in (1, 1e6))
     assert model.alphas_[0] < model.alpha_ < model.alphas_[-1]
     assert scaled.alpha_ == pytest.approx(model.alpha_ * 1e12)
+
+
+@pytest.mark.parametrize("n_rows", [60, 60_000])
+def test_float32_columns_in_a_mixed_frame_are_collinear_within_their_own_rounding(n_rows):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(2, n_rows)).astype("f4")
+    frame = pd.DataFrame({"a": a, "b": b, "sum": a + b, "time": 1.7e9 + rng.random(n_rows)})
+    y = a + b + (frame["time"] - 1.7e9) + 0.01 * rng.normal(size=n_rows)
+    model = lt.LinearRegression().fit(frame, y)
+    assert model.rank_ == 3
+    np.testing.assert_allclose(model.coef_, [1 / 3, 1 / 3, 2 / 3, 1], atol=0.2)
+
+
+def test_a_feature_whose_squares_underflow_is_refused():
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    with pytest.raises(lt.ColumnError, match="varies by less than 1e-140"):
+        lt.LinearRegression().fit(X * [1, 1e-170], X.sum(axis=1))

@@ -41,11 +41,16 @@ def is_usable(names: Sequence[Hashable], mean: Array, variances: Array) -> bool:
     if not (abs(mean).max() <= LARGEST_NUMBER and variances.max() <= LARGEST_NUMBER**2):
         return False
     if variances.min() < 1e-290:
-        tiny = (variances < 1e-290) & (mean != 0) & (abs(mean) < 1e-140)
-        if tiny.any():
-            problem = "varies by less than 1e-140, which is past the limit. Rescale it"
-            raise ColumnError(names[np.argmax(tiny)], problem)
+        refuse_tiny(names, mean, variances)
     return True
+
+
+def refuse_tiny(names: Sequence[Hashable], mean: Array, variances: Array) -> None:
+    """Name a column whose squares underflow, so that it would pass for a constant."""
+    tiny = (variances < 1e-290) & (mean != 0) & (abs(mean) < 1e-140)
+    if tiny.any():
+        problem = "varies by less than 1e-140, which is past the limit. Rescale it"
+        raise ColumnError(names[int(np.argmax(tiny))], problem)
 
 
 def column_squares(root: Any) -> Array:

@@ -318,7 +318,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
 def class_weights(table: Table, n_classes: int) -> Array:
     """The weight of each class's rows."""
     counts = table.parts.collect(lambda part: np.bincount(part.targets, part.weights, n_classes))
-    return np.sum(counts, axis=0, dtype=np.float64)
+    return np.array(counts, np.float64).sum(axis=0)
 
 
 def with_targets_changed(table: Table, change: Callable[[Any], Array]) -> Table:

@@ -1,6 +1,5 @@
 """Read the command line's tables: CSV, TSV and Parquet. docs/files.md gives the rules."""
 
-import codecs
 import functools
 import glob
 import re
@@ -166,17 +165,13 @@ def _read_text(path: Path, encoding: str) -> str:
     if path.suffix.lower() in _UNREAD_SUFFIXES:
         raise ValueError(f"{path.suffix} files are not read; save the table as CSV or Parquet")
     try:
-        content = path.read_bytes()
-        if encoding == "utf-8" and content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            encoding = "utf-16"  # as Excel's "Unicode text" is
-        text = content.decode(encoding)
+        return path.read_text(encoding)
     except LookupError:
         raise ValueError(f"--encoding {encoding!r} is not a known encoding") from None
     except UnicodeError:
         raise ValueError(
             f"not {encoding} text; pass its --encoding, such as cp1252 or utf-16"
         ) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _load_parquet(connection: Connection, path: Path) -> list[str]:

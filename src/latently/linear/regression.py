@@ -9,6 +9,7 @@ from sklearn.utils.metaestimators import available_if
 
 from latently._core.arrays import Array
 from latently._core.devices import beside, namespace
+from latently._core.roots import column_squares, refuse_tiny
 from latently._core.sparse import is_sparse
 from latently._core.supervised import Regressor
 from latently._core.table import Table
@@ -104,6 +105,11 @@ class LinearRegressor(Regressor, LinearModel):
             self._scan(table)
             if not np.isfinite(root.rows).all() or np.abs(root.mean).max() > 1e140:
                 raise ValueError("y, or its weights, hold numbers past the limit of 1e140.")
+        means = root.mean[: design.width]
+        if not self._least_penalty() and np.abs(means).min(initial=1.0) < 1e-140:
+            refuse_tiny(
+                design.names, means, column_squares(root.rows)[: design.width] / root.weight
+            )
         return root
 
     def _threads_for(self, matrix: Array) -> AbstractContextManager[Any]:

@@ -10,7 +10,7 @@ from scipy.linalg import blas, lapack
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
-from latently._core.devices import beside, to_host
+from latently._core.devices import beside, is_on_device, to_host
 from latently._core.moments import Moments
 from latently._core.roots import column_squares, root_of
 from latently._core.scatter import centred_rows, scatter_cells
@@ -22,6 +22,7 @@ from latently.linear.features import Features, dense, feature_blocks, feature_mo
 _SMALL_WORK = 2**18  # rows * columns², below which the stable route is also the quickest
 # Forming a scatter matrix magnifies rounding by its condition number.
 HARMLESS, _MENDABLE = 1e4, 1e8
+_SINGLE, _GLANCE = float(np.finfo(np.float32).eps), 32
 _ROUNDING = 2e-13  # what centring and rotating a block may add to a column, as a share of it
 
 
@@ -36,7 +37,7 @@ class Root:
     weight: float
     mean: Array
     rows: Array
-    precision: float  # the relative spacing of the features, as the caller stored them
+    precision: Array  # the relative spacing of each feature's values, as the caller stored them
 
     @classmethod
     def of(cls, X: Any, weights: Any = None, y: Any = None) -> "Root":
@@ -64,7 +65,9 @@ class Root:
         share = light.weight / total if total else 0.0
         rows = np.vstack([self.rows, other.rows, np.sqrt(heavy.weight * share) * gap])
         rows = triangle(rows) if len(rows) > len(gap) else rows
-        return Root(total, heavy.mean + share * gap, rows, max(self.precision, other.precision))
+        return Root(
+            total, heavy.mean + share * gap, rows, np.maximum(self.precision, other.precision)
+        )
 
     @property
     def is_usable(self) -> bool:
@@ -77,7 +80,8 @@ class Root:
         size = len(matrix)
         mean = np.append(self.mean[:size] @ matrix + offset, self.mean[size:])
         rows = np.hstack([self.rows[:, :size] @ matrix, self.rows[:, size:]])
-        return replace(self, mean=mean, rows=rows)
+        precision = np.where(matrix, self.precision[:, None], EPSILON).max(axis=0, initial=EPSILON)
+        return replace(self, mean=mean, rows=rows, precision=precision)
 
     def system(self, n_features: int, has_intercept: bool) -> System:
         """Equations with the same least-squares solution, and the same residual, as the data."""
@@ -95,10 +99,10 @@ class Scatter(NamedTuple):
     """The same statistics with the scatter itself, which is quicker to find and less accurate."""
 
     moments: Moments
-    precision: float
+    precision: Array
 
     def __add__(self, other: Any) -> "Scatter":
-        return Scatter(self.moments + other.moments, max(self.precision, other.precision))
+        return Scatter(self.moments + other.moments, np.maximum(self.precision, other.precision))
 
 
 def scatter_of(table: Table, design: Features, workers: Workers) -> Scatter | None:
@@ -137,8 +141,8 @@ def _block_root(design: Features, with_targets: bool, block: Block) -> Root:
 
 
 def _block_scatter(design: Features, block: Block) -> Scatter:
-    moments = feature_moments(design.expand(block.X), block.weights, block.y)
-    return Scatter(moments, _precision(block.X))
+    features = design.expand(block.X)
+    return Scatter(feature_moments(features, block.weights, block.y), _precision(features))
 
 
 def _by_scatter(
@@ -198,6 +202,15 @@ def _without_redundancy(rows: Array, weights: Array) -> Array:
     return blas.dger(-1.0, rows[0], shares, a=rows[1:].T, overwrite_a=True).T
 
 
-def _precision(X: Any) -> float:
-    is_single = (isinstance(X, np.ndarray) or scipy.sparse.issparse(X)) and X.dtype == np.float32
-    return float(np.finfo(np.float32).eps) if is_single else EPSILON
+def _precision(X: Any) -> Array:
+    """Float32's for the columns that are, or once were: their fractions end at its last bit."""
+    if not is_on_device(X) and X.dtype == np.float32:
+        return np.full(X.shape[1], _SINGLE)
+    if scipy.sparse.issparse(X):
+        return np.full(X.shape[1], EPSILON)
+    glance = to_host(X[:: X.shape[0] // _GLANCE + 1, :])
+    bits = np.bitwise_or.reduce(np.asarray(glance, np.float64).view(np.uint64), axis=0)
+    was_single = bits & np.uint64(2**30 - 1) == 2**29
+    if was_single.any():  # large whole numbers are exact
+        was_single &= (glance != np.floor(glance)).any(axis=0)
+    return np.where(was_single, _SINGLE, EPSILON)
