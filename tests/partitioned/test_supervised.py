@@ -113,7 +113,11 @@ def test_a_model_that_needs_all_the_rows_says_so(model):
 
 @either
 @named(
-    [lt.GenerativeClassifier(), lt.QuadraticDiscriminantAnalysis(), lt.LinearDiscriminantAnalysis()]
+    [
+        lt.GenerativeClassifier(random_state=0),
+        lt.QuadraticDiscriminantAnalysis(),
+        lt.LinearDiscriminantAnalysis(),
+    ]
 )
 @pytest.mark.parametrize("n_rare", [2, 30])
 def test_classifiers_with_gaps_find_a_rare_class(spread, model, n_rare):

@@ -105,7 +105,7 @@ class GaussianClasses(ClassDensity):
         if is_first:
             problem.table.refuse_empty_columns()
             problem.shrink_where_rows_are_few(workers)
-            result = em(problem, **em_settings(self))
+            result = em(problem, random_state=0, **em_settings(self))  # it picks only a subsample
             mixed, diagnostics = result.params, diagnostics_of(result)
         else:
             mixed, diagnostics = self._current()[1], {}

@@ -90,7 +90,9 @@ class PartitionedTable(Table):
             raise ValueError("sample_weight is zero for every row.")
         census = census._replace(lengths=Local(census.lengths))
         away: Any = _Elsewhere()
-        weights, targets = (away if has else None for has in census[-2:])
+        weights, targets = (
+            away if has else None for has in (census.has_weights, census.has_targets)
+        )
         return cls(schema, away, weights, targets=targets, whole_parts=parts, census=census)
 
     def __post_init__(self) -> None:
