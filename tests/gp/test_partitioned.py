@@ -78,3 +78,13 @@ def test_draws_need_their_rows_in_memory(cut):
     X, y = surface()
     with pytest.raises(TypeError, match="in memory"):
         held(K.RBF(), inducing_points=9).fit(X, y).sample_y(cut(X))
+
+
+def test_chosen_points_do_not_hang_on_rounding():
+    frame = sales(3000).assign(y=lambda frame: frame.y + 9 * frame.price**2)
+    ours, whole = (
+        lt.GaussianProcessRegressor(inducing_points=30).fit(X, "y")
+        for X in (as_chunks(frame), frame)
+    )
+    assert_allclose(ours.inducing_points_, whole.inducing_points_)
+    assert ours.log_evidence_ == pytest.approx(whole.log_evidence_, abs=0.01)

@@ -80,7 +80,7 @@ class Fitting:
             summit = search.reconsider(objective, n_rows, self.pool, summit)
         if isinstance(points, int) and points < n_rows and self.prospect.space.frees_kernel:
             # The kernel that all the rows favour may want its points elsewhere.
-            second = self._placed(points, summit.theta)
+            second = self._placed(points, self.prospect.coarse(summit.theta))
             resumed = search.resume(training.objective(second), n_rows, summit)
             if resumed.value > summit.value:
                 return resumed, second

@@ -19,6 +19,7 @@ _OTHER_RANGE = (-5, 5)
 _LIVELY_RANGES = {"variance": (-4, 7), "length_scale": (-7, 1.3), "noise_variance": (-4, 3)}
 _LIVELY_SPREAD = math.log(3)  # between the length scales of one kernel
 _NOISE_SHARE = 0.1
+_GRID_STEP = 0.5
 
 
 @dataclass(frozen=True)
@@ -143,6 +144,14 @@ class Prospect:
     def inside(self, theta: Array) -> Array:
         """The nearest point within the bounds."""
         return np.clip(theta, *self.bounds)
+
+    def coarse(self, theta: Array) -> Array:
+        """A near point on a grid, so that what is chosen by it does not hang on rounding.
+
+        A period stays as it is, as its exact value matters.
+        """
+        on_grid = self.typical + _GRID_STEP * np.round((theta - self.typical) / _GRID_STEP)
+        return np.where(self.marks("period"), theta, on_grid)
 
     def enlivened(self, theta: Array) -> Array:
         """The nearest point at which nothing is switched off."""
