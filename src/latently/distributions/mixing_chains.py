@@ -158,9 +158,9 @@ class Leaps:
             points, has_left = self.proposal.leap(target, chart.point(like), count, tries, rng)
             with np.errstate(divide="ignore"):
                 draws = flat(chart.values(points)[0])
-            if has_left[-1]:
-                last = {name: values[-1].copy() for name, values in draws.items()}
-                params = mixing.assemble(nested(last, like), params)
+            if has_left[count // 2]:
+                middle = {name: values[count // 2].copy() for name, values in draws.items()}
+                params = mixing.assemble(nested(middle, like), params)
             orders = np.where(has_left[:, None], np.arange(sampler.count), alignment.order(labels))
             yield draws | {ORDER: orders}
 

@@ -1,8 +1,8 @@
-"""Leaps: Metropolis-Hastings steps to independent proposals, with the latent variables summed out.
+"""Leaps: steps to independent proposals, with the latent variables summed out.
 
 Where components overlap, labels and parameters hold one another in place, and Gibbs sweeps crawl.
 A proposal close to the posterior crosses it in one step. Proposals do not depend on the state, so
-many are scored in one pass over the data. The acceptance rule keeps the chain exact however poor
+many are scored in one pass over the data. The choice among them keeps the chain exact however poor
 they are, and the Gibbs sweeps between them reach what they miss.
 """
 
@@ -69,15 +69,21 @@ class Proposal:
         tries: int,
         rng: np.random.Generator,
     ) -> tuple[Array, Array]:
-        """Where each of `count` draws after `point` lies, and whether it has left that point."""
+        """Where each of `count` draws lies, and whether it has left `point`.
+
+        The point and the proposals share a circle, in arcs as long as their ratios. A uniform place
+        on the point's arc is a uniform place on the circle, and stays one when turned. So evenly
+        spaced turns are exact draws, with fewer repeats than a chain of accept-or-reject steps.
+        Repeats lie together, where the diagnostics see them. The middle draw is the farthest away.
+        """
         points = np.vstack([point, self.draw(count * tries, rng)])
-        ratios = self.log_ratios(log_density, points).tolist()
-        allowances = rng.standard_exponential(len(ratios)).tolist()
-        here, visited = 0, []
-        for step in range(1, len(ratios)):
-            here = step if ratios[step] + allowances[step] > ratios[here] else here
-            visited.append(here)
-        kept = np.array(visited[tries - 1 :: tries])
+        ratios = self.log_ratios(log_density, points)
+        kept = np.zeros(count, np.intp)
+        if np.isfinite(ratios[0]):
+            ratios[~np.isfinite(ratios)] = -np.inf
+            ends = np.cumsum(np.exp(ratios - ratios.max()))
+            places = rng.random() * ends[0] / ends[-1] + np.arange(1, count + 1) / (count + 1)
+            kept = np.searchsorted(ends / ends[-1], places % 1, side="right")
         return points[kept], kept > 0
 
 

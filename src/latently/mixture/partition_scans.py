@@ -64,11 +64,11 @@ class Scans:
         """None for other families, and for data so large that one scan would outweigh a sweep."""
         blocks, alphas, labelled = list[Any](), list[Array](), list[int]()
         for group, places in groups_of(family):
-            columns = np.arange(X.shape[1])[places]
+            own = np.arange(X.shape[1])[places]
             if type(group) is Categorical:
-                alphas, labelled = alphas + group._prior.concentration, [*labelled, *columns]
+                alphas, labelled = alphas + group._prior.concentration, [*labelled, *own]
             elif type(group) is Gaussian and not (group.form.tied or group.form.spherical):
-                blocks += _blocks(group, columns)
+                blocks += _blocks(group, own)
             else:
                 return None
         columns, centres, weights, dofs, maps = zip(*blocks, strict=True) if blocks else [()] * 5
