@@ -95,7 +95,7 @@ def farthest(costs: Array, count: int) -> Array:
 
 def reseed(tallies: Array, centres: Array, candidates: Candidates) -> dict[int, int]:
     """Move a candidate to each empty cluster, in `tallies`. Returns their clusters by place."""
-    empty, moved = list(np.flatnonzero(tallies[:, -1] == 0)), {}
+    empty, moved = np.flatnonzero(tallies[:, -1] == 0).tolist(), {}
     for place, (row, source, weight, cost) in enumerate(zip(*candidates, strict=True)):
         if empty and cost > 0 and tallies[source, -1] > 1:
             target = moved[place] = empty.pop(0)

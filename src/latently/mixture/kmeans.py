@@ -142,7 +142,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         if not converged and self.tol:
             message = f"K-means had not converged after max_iter={self.max_iter} steps."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        fitted = {"cluster_centers_": state.centres[order], "cluster_sizes_": sizes[order] * 1.0}
+        fitted: dict[str, Any] = {"cluster_centers_": state.centres[order]}
+        fitted["cluster_sizes_"] = sizes[order] * 1.0
         if labels is not None:
             is_moved = isinstance(self.init, str)
             fitted["labels_"] = np.argsort(order).astype(np.int32)[labels] if is_moved else labels

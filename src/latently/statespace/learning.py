@@ -96,7 +96,8 @@ class LinearProblem(EMProblem[Parameters]):
         self.freedom = Freedom(free, diagonal, self._tied)
         self._check_start(training)
         if training.parts is not None:
-            self.parts = training.parts.map(self._of_part()).keep(16 * len(table) * sizes.p)
+            parts: Any = training.parts.map(self._of_part())
+            self.parts = parts.keep(16 * len(table) * sizes.p)
 
     def _use(self, training: Training) -> None:
         series, n = training.series, self._sizes.n
