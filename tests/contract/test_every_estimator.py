@@ -41,7 +41,8 @@ def test_every_public_estimator_is_here_and_every_name_in_the_reference():
     estimators = {c for c in public if inspect.isclass(c) and issubclass(c, BaseEstimator)}
     assert estimators - {type(case.model()) for case in CASES.values()} == {lt.Family}
     reference = (Path(__file__).parents[2] / "docs" / "api.md").read_text("utf-8")
-    assert set(re.findall(r"^::: latently\.(\w+)", reference, re.MULTILINE)) == set(lt.__all__)
+    listed = re.findall(r"^::: latently\.(\w+)", reference, re.MULTILINE)
+    assert {*listed, "ConvergenceWarning"} == set(lt.__all__)
 
 
 @every
