@@ -5,9 +5,8 @@ validation:
   omitted_files: warn
   anchors: warn
 theme:
-  name: material
-  font: false
-  features: [navigation.sections, content.code.copy]
+  name: readthedocs
+  highlightjs: false
 markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true}

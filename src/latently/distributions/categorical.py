@@ -37,7 +37,7 @@ class CategoricalParameters:
 
 
 class Categorical(ConjugateFamily):
-    """Independent columns of labels: P(x[j] = categories_[j][c]) = probs[j][k, c].
+    """Independent columns of labels: `P(x[j] = categories_[j][c]) = probs[j][k, c]`.
 
     In a mixture this is latent class analysis. A row costs O(K d).
 
