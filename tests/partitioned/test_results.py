@@ -122,3 +122,10 @@ def test_set_output_keeps_a_result_lazy(spread, model):
     pd.testing.assert_frame_equal(gathered(lazy), model.transform(frame))
     with pytest.raises(TypeError, match="needs its rows in memory"):
         lt.plot(model, spread(frame))
+
+
+def test_a_covariance_of_all_the_rows_is_not_cut_into_partitions():
+    X = clusters(60) - 1e6
+    model = lt.GaussianProcessRegressor(noise_variance=1.0, optimize=False).fit(X, X[:, 0])
+    with pytest.raises(TypeError, match="needs X in memory"):
+        model.predict(as_dask(X), return_cov=True)

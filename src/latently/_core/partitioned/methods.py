@@ -89,6 +89,8 @@ def _locating(first_row: int | None = None) -> Iterator[None]:
 
 def _by_row(model: Any, name: str, X: Any, options: dict[str, Any]) -> Any:
     pieces, options, lengths, given_lengths = cut_for(model, X, options)
+    if options.get("return_cov"):
+        raise TypeError("return_cov joins every row to every other, so it needs X in memory.")
     is_sequential = hasattr(model, "_timing")
 
     def result(piece: Piece, *first_row: int) -> tuple[Any, ...]:
