@@ -10,7 +10,7 @@ from scipy import stats
 import latently as lt
 from latently.inference.kalman.passes import Series
 from latently.statespace import given
-from latently.statespace.collapsed import Leaps, Target
+from latently.statespace.collapsed import Strides, Target
 from latently.statespace.conditionals import Conditionals, regular_noises
 from latently.statespace.priors import NoisePrior, NormalPrior
 from tests.inference.calibration import assert_geweke, assert_mean_is
@@ -85,7 +85,7 @@ def test_a_sweep_passes_the_joint_distribution_test(kernel):
         if kernel != "collapsed":
             return Conditionals(base, series, priors, regular_noises(base))(state, rng)
         target = Target(priors, lambda own: replace(base, **own).start(series).run())
-        return Leaps(target, np.array([1, 1, 0, 0, 0]), np.diag([0.1, 0.1, 1, 1, 1]))(state, rng)
+        return Strides(target, np.array([1, 1, 0, 0, 0]), np.diag([0.1, 0.1, 1, 1, 1]))(state, rng)
 
     def statistics(state, series):
         cells = np.hstack([value.ravel() for value in state.values()])

@@ -74,11 +74,12 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Leaps:
+class Strides:
     """A block whose proposals leave a multivariate t, the *reference*, invariant.
 
     Where the reference is like the posterior, bold proposals give nearly independent draws. Where
-    it is not, timid ones are a random walk of the right shape.
+    it is not, timid ones are a random walk of the right shape. So each depends on the last, and
+    they cannot be scored together as `inference.leaps` scores its own.
     """
 
     target: Target
@@ -107,7 +108,7 @@ class Leaps:
                 values, height, here = moved, reached, there
         return values
 
-    def refitted(self, points: Array) -> "Leaps":
+    def refitted(self, points: Array) -> "Strides":
         """With a reference like these points. The old one counts for a few more of them."""
         centre, weight = points.mean(axis=0), 2 * len(self.centre)
         scatter = (points - centre).T @ (points - centre)
@@ -118,17 +119,17 @@ class Leaps:
 def run_chains(
     target: Target, others: Sequence[Conditional], starts: Sequence[Values], schedule: Schedule
 ) -> dict[str, Array]:
-    """Draws from sweeps of the other blocks and of `Leaps`, which the pooled warm-up tunes."""
+    """Draws from sweeps of the other blocks and of `Strides`, which the pooled warm-up tunes."""
     states = [target.climbed(start) for start in starts]
     best = max(states, key=lambda values: target.at(target.encode(values), values)[1])
     centre, shape = target.encode(best), np.diag(target.widths(best) ** 2)
-    leaps = Leaps(target, centre, shape)
+    strides = Strides(target, centre, shape)
 
     def run(plan: Schedule, keep: Any) -> dict[str, Array]:
         chains: dict[int, Sweeps] = {}
 
         def begin(index: int, rng: np.random.Generator) -> Sweeps:
-            return chains.setdefault(index, Sweeps([leaps, *others], states[index], rng, keep))
+            return chains.setdefault(index, Sweeps([strides, *others], states[index], rng, keep))
 
         draws = plan.run(begin)
         states[:] = [chain.state for chain in chains.values()]
@@ -137,5 +138,5 @@ def run_chains(
     for count in filter(None, (int(share * schedule.n_warmup) for share in _STAGES)):
         stage = replace(schedule, n_draws=count, n_warmup=0, thin=1)
         points = run(stage, lambda values: {"point": target.encode(values)})["point"]
-        leaps = leaps.refitted(np.concatenate(points[:, count // 5 :]))
+        strides = strides.refitted(np.concatenate(points[:, count // 5 :]))
     return run(replace(schedule, n_warmup=0), None)

@@ -24,7 +24,7 @@ from latently.statespace.priors import NormalPrior, Prior, stated_priors
 from latently.statespace.reading import Training
 from latently.statespace.unknowns import WIDTH, Unknowns
 
-_MOST_LEAPING = 24  # coordinates; in more, a warm-up cannot learn the posterior's shape
+_MOST_COLLAPSED = 24  # coordinates; in more, a warm-up cannot learn the posterior's shape
 _SLOWEST_FIRST = ("transition_cov", "observation_cov", "transition")
 
 
@@ -112,18 +112,18 @@ def _sample_matrices(
     conjugate = priors.keys() & {name for noise in noises for name in (noise, *COEFFICIENTS[noise])}
     blocks = [Conditionals(unknowns.params, training.series, priors, noises)] if conjugate else []
     likelihood = functools.partial(_log_likelihood, unknowns.build, training.series)
-    draws = run_chains(Target(_leaping(priors, conjugate), likelihood), blocks, starts, schedule)
+    draws = run_chains(Target(_collapsed(priors, conjugate), likelihood), blocks, starts, schedule)
     for name in fixed:
         if name not in params.varying and np.isfinite(value := getattr(params, name)).all():
             draws[name] = np.tile(value, (schedule.n_chains, schedule.n_draws, *[1] * value.ndim))
     return draws, unknowns.build
 
 
-def _leaping(priors: Mapping[str, Prior], conjugate: set[str]) -> dict[str, Prior]:
+def _collapsed(priors: Mapping[str, Prior], conjugate: set[str]) -> dict[str, Prior]:
     """The parameters that have no other way to move, and as many more as there is room for."""
     chosen = {name: prior for name, prior in priors.items() if name not in conjugate}
     for name in (*_SLOWEST_FIRST, *priors):
-        room = _MOST_LEAPING - sum(prior.size for prior in chosen.values())
+        room = _MOST_COLLAPSED - sum(prior.size for prior in chosen.values())
         if name in priors and 0 < priors[name].size <= room:
             chosen[name] = priors[name]
     return chosen
