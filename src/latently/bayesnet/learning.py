@@ -3,7 +3,7 @@
 import copy
 import math
 import operator
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from latently.bayesnet.batch import Batch, refuse_impossible
 from latently.bayesnet.cases import Cases
 from latently.bayesnet.exact import Inference
 from latently.bayesnet.graph import Graph, normalise_rows
-from latently.distributions.priors import Dirichlet, broadcast
+from latently.distributions.priors import Dirichlet
 from latently.inference.problem import EMProblem
 
 _STARTS_WITH_HIDDEN = 12
@@ -27,7 +27,9 @@ _SOFTENING = 1e-3
 
 def count_cells(graph: Graph, cases: Cases) -> Array:
     """The weight of the cases in each table cell, among those that show its whole family."""
-    counts, has_gaps = np.empty(graph.n_cells), cases.codes.min(initial=0) < 0
+    if not len(cases):
+        return np.zeros(graph.n_cells)
+    counts, has_gaps = np.empty(graph.n_cells), cases.codes.min() < 0
     for span, family in zip(graph.cell_spans, graph.families, strict=True):
         seen = cases.codes[list(family)].min(axis=0) >= 0 if has_gaps else slice(None)
         where = graph.combinations(cases.codes, family)[seen]
@@ -35,29 +37,33 @@ def count_cells(graph: Graph, cases: Cases) -> Array:
     return counts
 
 
-def table_priors(graph: Graph, prior: Any) -> dict[int, Dirichlet]:
-    """The `prior` setting as a Dirichlet in the shape of each table that has one."""
+def table_priors(graph: Graph, prior: Any) -> dict[int, tuple[Array, float]]:
+    """The `prior` setting as the pseudo-counts and log-normaliser of each table that has one."""
     by_name = prior if isinstance(prior, Mapping) else dict.fromkeys(graph.names, prior)
     if unknown := by_name.keys() - set(graph.names):
         raise ValueError(f"prior names the unknown {listing(sorted(unknown, key=str))}.")
-    priors = {}
+    priors, known = {}, {}  # many tables have the same prior and the same shape
     for variable, (name, shape) in enumerate(zip(graph.names, graph.shapes, strict=True)):
-        given = by_name.get(name, "weak")
-        given = Dirichlet() if isinstance(given, str) and given == "weak" else given
-        if given is None:
-            continue
-        if not isinstance(given, Dirichlet):
-            raise ValueError(
-                f'prior must be "weak", None, a Dirichlet, or a dict of those; got {given!r}.'
-            )
-        concentration = broadcast(given, "concentration", shape, 1 + 1 / shape[-1])
-        if concentration.min() < 1:
-            raise ValueError(
-                f"MAP needs a concentration of at least 1; that of {name!r} is "
-                f"{concentration.min():g}. Dirichlet(1 + c) adds c cases to each cell."
-            )
-        priors[variable] = Dirichlet(concentration)
+        if (given := by_name.get(name, "weak")) is not None:
+            if (key := (id(given), shape)) not in known:
+                known[key] = _table_prior(name, given, shape)
+            priors[variable] = known[key]
     return priors
+
+
+def _table_prior(name: Hashable, given: Any, shape: tuple[int, ...]) -> tuple[Array, float]:
+    given = Dirichlet() if isinstance(given, str) and given == "weak" else given
+    if not isinstance(given, Dirichlet):
+        raise ValueError(
+            f'prior must be "weak", None, a Dirichlet, or a dict of those; got {given!r}.'
+        )
+    dirichlet = given.sized(*shape)
+    if (least := dirichlet.concentration.min()) < 1:
+        raise ValueError(
+            f"MAP needs a concentration of at least 1; that of {name!r} is "
+            f"{least:g}. Dirichlet(1 + c) adds c cases to each cell."
+        )
+    return dirichlet.concentration.ravel() - 1, dirichlet.log_density(np.ones(shape))
 
 
 class TableProblem(EMProblem[Array]):
@@ -77,12 +83,10 @@ class TableProblem(EMProblem[Array]):
         for variable in held:
             self._is_held[graph.cell_spans[variable]] = True
         self._log_normaliser = 0.0
-        for variable, dirichlet in table_priors(graph, prior).items():
+        for variable, (pseudo_counts, log_normaliser) in table_priors(graph, prior).items():
             if variable not in held:
-                self._pseudo_counts[graph.cell_spans[variable]] = (
-                    dirichlet.concentration.ravel() - 1
-                )
-                self._log_normaliser += dirichlet.log_density(np.ones(graph.shapes[variable]))
+                self._pseudo_counts[graph.cell_spans[variable]] = pseudo_counts
+                self._log_normaliser += log_normaliser
         self._weight = float(cases.weights.sum())
         self.n_rows = max(len(cases), math.ceil(min(self._weight, 1e9)))
         is_gappy = cases.is_gappy
