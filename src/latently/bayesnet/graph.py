@@ -1,6 +1,7 @@
 """A network's shape, with variables as numbers, and the independencies that follow from it."""
 
 import functools
+import heapq
 import itertools
 import math
 from collections import deque
@@ -29,13 +30,27 @@ class CycleError(ValueError):
 
 def parents_first(parents: Sequence[Sequence[int]], names: Sequence[Hashable]) -> list[int]:
     """The variables in an order that puts every parent before its children."""
-    graph = nx.DiGraph()
-    graph.add_nodes_from(range(len(parents)))
-    graph.add_edges_from((parent, child) for child, some in enumerate(parents) for parent in some)
-    try:
-        return list(nx.lexicographical_topological_sort(graph))
-    except nx.NetworkXUnfeasible:
-        raise CycleError([names[parent] for parent, _ in nx.find_cycle(graph)]) from None
+    children, n_waiting = children_of(parents), [len(some) for some in parents]
+    order, ready = [], [variable for variable, count in enumerate(n_waiting) if not count]
+    while ready:
+        order.append(heapq.heappop(ready))
+        for child in children[order[-1]]:
+            n_waiting[child] -= 1
+            if not n_waiting[child]:
+                heapq.heappush(ready, child)
+    if len(order) < len(parents):
+        cycle = nx.find_cycle(nx.DiGraph(dict(enumerate(children))))
+        raise CycleError([names[parent] for parent, _ in cycle])
+    return order
+
+
+def children_of(parents: Sequence[Sequence[int]]) -> list[list[int]]:
+    """Each variable's children, in order."""
+    children: list[list[int]] = [[] for _ in parents]
+    for child, some in enumerate(parents):
+        for parent in some:
+            children[parent].append(child)
+    return children
 
 
 def check_table_size(name: Hashable, shape: Sequence[int], cells_so_far: int = 0) -> int:
@@ -64,9 +79,7 @@ class Graph:
         self.order = parents_first(parents, names)
         self.families = [(*some, child) for child, some in enumerate(parents)]
         self.shapes = [tuple(sizes[member] for member in family) for family in self.families]
-        self.children: list[list[int]] = [[] for _ in sizes]
-        for parent, child in self.edges:
-            self.children[parent].append(child)
+        self.children = children_of(parents)
         ends = [0]
         for name, shape in zip(names, self.shapes, strict=True):
             ends.append(check_table_size(name, shape, ends[-1]))
