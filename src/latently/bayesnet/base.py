@@ -38,8 +38,8 @@ class NetworkStructure(TableEstimator):
     _shown: tuple[Any, ...]
 
     def _install(self, schema: Schema, network: Network, fitted: dict[str, Any]) -> None:
-        parameters, copies = network.parameters(), network.parameters()
-        shown = copies["states"], copies["parents"], network.cells.tobytes()
+        parameters = network.parameters()
+        shown = network.states(), network.parents(), network.cells.tobytes()
         public = {f"{name}_": value for name, value in parameters.items()}
         self._publish(schema, public | fitted | {"_network": network, "_shown": shown})
 

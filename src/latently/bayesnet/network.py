@@ -199,14 +199,20 @@ class Network:
     def graph(self) -> Graph:
         return self.inference.graph
 
+    def states(self) -> dict[Hashable, list[Any]]:
+        """A fresh list of each variable's labels."""
+        return dict(zip(self.vocabulary.names, map(list, self.vocabulary.labels), strict=True))
+
+    def parents(self) -> dict[Hashable, list[Hashable]]:
+        """A fresh list of each variable's parents."""
+        names = self.vocabulary.names
+        return {names[v]: [names[p] for p in some] for v, some in enumerate(self.graph.parents)}
+
     def parameters(self) -> dict[str, dict[Hashable, Any]]:
         """Fresh copies of what `from_params` takes."""
         names, graph = self.vocabulary.names, self.graph
-        return {
-            "states": dict(zip(names, map(list, self.vocabulary.labels), strict=True)),
-            "parents": {names[v]: [names[p] for p in some] for v, some in enumerate(graph.parents)},
-            "tables": {name: graph.table(self.cells, v).copy() for v, name in enumerate(names)},
-        }
+        tables = {name: graph.table(self.cells, v).copy() for v, name in enumerate(names)}
+        return {"states": self.states(), "parents": self.parents(), "tables": tables}
 
     def intervened(self, interventions: Any) -> "Network":
         """The network in which these variables lose their parents and are set to these states."""
@@ -302,7 +308,9 @@ def _is_missing(value: Any) -> bool:
     return pd.isna(value) is True
 
 
-def _repeated(items: Iterable[Any]) -> list[Any]:
+def _repeated(items: Sequence[Any]) -> list[Any]:
+    if len(set(items)) == len(items):
+        return []
     return [item for item, count in Counter(items).items() if count > 1]
 
 
