@@ -98,7 +98,7 @@ class HillClimb:
         )
         self._tie, count = _TIE * scorer.criterion.total_weight, len(scorer.sizes)
         self._may_join = ~constraints.forbidden.T & (scorer.sizes > 1) & ~np.eye(count, dtype=bool)
-        self._known_gains: dict[tuple[int, tuple[int, ...]], Array] = {}
+        self._known: dict[tuple[int, tuple[int, ...]], tuple[float, Array]] = {}
         self._parents: Parents = [()] * count
         self._scores = [0.0] * count
         self._lists = np.full((count, MOST_PARENTS + 1), -1, np.intp)  # the parents, then -1
@@ -179,11 +179,11 @@ class HillClimb:
             self._set_parents(parent, toggle(self._parents[parent], child))
 
     def _set_parents(self, child: int, parents: tuple[int, ...]) -> None:
-        if (child, parents) not in self._known_gains:
+        if (known := self._known.get((child, parents))) is None:
             toggled = self._scorer.toggled(child, parents, self._allowed(child, parents))
-            self._known_gains[child, parents] = toggled - self._scorer.score(child, parents)
-        self._parents[child], self._gains[child] = parents, self._known_gains[child, parents]
-        self._scores[child] = self._scorer.score(child, parents)
+            score = self._scorer.score(child, parents)
+            known = self._known[child, parents] = score, toggled - score
+        self._parents[child], (self._scores[child], self._gains[child]) = parents, known
         self._lists[child, : len(parents) + 1] = (*parents, -1)
 
     def _allowed(self, child: int, parents: tuple[int, ...]) -> Array:
