@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,7 @@ _PROPERTY: /property\b(?:"[^"\n]*"|"[^"]*"(?=\s*;)|[^;\n])*+(?:\s*;)?/
 
 _COMMENTS, _ROWS = re.compile(_COMMENT), re.compile(rf"\(({_WORDS})\)({_NUMBERS});")
 _WORD_OR_COMMENT = re.compile(f"{_COMMENT}|({_WORD})")
+_BEFORE_BAR = re.compile(rf"\({_WORDS}(?=\|)")
 _KEYWORDS = (
     "network",
     "variable",
@@ -76,6 +77,12 @@ def _words(text: str) -> list[str]:
     return [word.strip('"') for word in _WORD_OR_COMMENT.findall(text) if word]
 
 
+def _without_marks(numbers: str) -> str:
+    """Blanks for the commas and comments among some numbers. Line breaks stay."""
+    bare = Passage(numbers, 0).without(_COMMENTS).text if "/" in numbers else numbers
+    return bare.replace(",", " ")
+
+
 def _declare(draft: Draft, word: Any, *types: Any) -> None:
     name = word.strip('"')
     if len(types) != 1:
@@ -91,7 +98,7 @@ def _declare(draft: Draft, word: Any, *types: Any) -> None:
 
 
 def _define(draft: Draft, heading: Any, *entries: Any) -> None:
-    names, before_bar = _words(heading), re.match(rf"\({_WORDS}(?=\|)", heading)
+    names, before_bar = _words(heading), _BEFORE_BAR.match(heading)
     if not names or (before_bar and len(_words(before_bar[0])) != 1):
         raise FormatError(heading.line, "A table must be that of exactly one variable.")
     family = draft.family(names[0], names[1:], heading.line)
@@ -101,7 +108,7 @@ def _define(draft: Draft, heading: Any, *entries: Any) -> None:
         if entry.data == "rows":
             rows.add_listed(Passage(token, token.line))
         else:
-            numbers = Passage(token[:-1], token.line).without(_COMMENTS, ",")
+            numbers = Passage(_without_marks(token[:-1]), token.line)
             (rows.add_whole if entry.data == "table" else rows.add_default)(numbers)
     rows.finish()
 
@@ -122,8 +129,8 @@ class _Rows:
     def add_whole(self, numbers: Passage) -> None:
         """Here the variable itself is slowest."""
         cells = counted_numbers(self._family, numbers, self._cells.size)
-        rows = np.arange(len(self._cells))
-        self._store(rows, cells.reshape(-1, len(rows)).T, np.full(len(rows), numbers.line))
+        count = len(self._cells)
+        self._store(range(count), cells.reshape(-1, count).T, [numbers.line] * count)
 
     def add_default(self, numbers: Passage) -> None:
         if self._default:
@@ -135,17 +142,17 @@ class _Rows:
         line, offset = run.line, 0
         for found in _ROWS.finditer(run.text):
             line, offset = line + run.text.count("\n", offset, found.start()), found.start()
-            numbers = Passage(found[2], line).without(_COMMENTS, ",")
+            text = _without_marks(found[2])
             rows.append(self._row_of(_words(found[1]), line))
-            if len(numbers.text.split()) != width:
-                counted_numbers(self._family, numbers, width)
+            if len(text.split()) != width:
+                counted_numbers(self._family, Passage(text, line), width)
             lines.append(line)
-            texts.append(numbers.text)
+            texts.append(text)
         try:
             cells = Passage(" ".join(texts), run.line).numbers()
         except FormatError:  # again, row by row, for the line
             cells = np.array([Passage(*row).numbers() for row in zip(texts, lines, strict=True)])
-        self._store(np.array(rows), cells.reshape(-1, width), np.array(lines))
+        self._store(rows, cells.reshape(-1, width), lines)
 
     def finish(self) -> None:
         family, absent = self._family, self._lines == 0
@@ -170,13 +177,12 @@ class _Rows:
             row = row * len(codes) + codes[label]
         return row
 
-    def _store(self, rows: Array, cells: Array, lines: Array) -> None:
-        is_first = np.zeros(len(rows), bool)
-        is_first[np.unique(rows, return_index=True)[1]] = True
-        if (again := ~is_first | (self._lines[rows] > 0)).any():
-            place = again.argmax()
-            raise FormatError(int(lines[place]), f"{self._describe(rows[place])} is given twice.")
-        self._cells[rows], self._lines[rows] = cells, lines
+    def _store(self, rows: Sequence[int], cells: Array, lines: Sequence[int]) -> None:
+        for row, line in zip(rows, lines, strict=True):
+            if self._lines[row]:
+                raise FormatError(line, f"{self._describe(row)} is given twice.")
+            self._lines[row] = line
+        self._cells[rows] = cells
 
     def _describe(self, row: int) -> str:
         return describe_row(self._family.name, self._labels, row)
