@@ -124,8 +124,8 @@ def frame(name, count, target=None):
     )
 
 
-def as_csv(X):
-    path = Path(_SCRATCH.name) / "rows.csv"
+def as_csv(X, stem="rows"):
+    path = Path(_SCRATCH.name) / f"{stem}.csv"
     X.to_csv(path, index=False, na_rep="?")
     return str(path)
 
@@ -174,11 +174,12 @@ def counting(name, count):
     return Workload(f"tables, {name}, {count:,} rows", ours, {"pyAgrum": theirs}, check)
 
 
-def hill_climbing(name, count, target=None):
-    X = network(name).sample(count, random_state=0)
-    path = as_csv(X)
+def hill_climbing(name, count, target=None, n_samples=1):
+    """On few rows, chance decides which search finds the higher peak, so several samples count."""
+    samples = [network(name).sample(count, random_state=seed) for seed in range(n_samples)]
+    paths = [as_csv(X, f"rows{seed}") for seed, X in enumerate(samples)]
 
-    def theirs():
+    def peer_edges(path):
         learner = gum.BNLearner(path)
         learner.useScoreBIC()
         learner.useNoPrior()
@@ -187,12 +188,17 @@ def hill_climbing(name, count, target=None):
             (learner.nameFromId(a), learner.nameFromId(b)) for a, b in learner.learnDAG().arcs()
         ]
 
-    def check(ours, theirs):
-        at_least(1e-12)(*(lt.BayesianNetwork(e).fit(X).structure_score(X) for e in (ours, theirs)))
+    def total_score(graphs):
+        pairs = zip(graphs, samples, strict=True)
+        return sum(lt.BayesianNetwork(edges).fit(X).structure_score(X) for edges, X in pairs)
 
-    title = f"hill climbing, BIC, {name}, {count:,} rows"
+    several = f", total score of {n_samples} samples" if n_samples > 1 else ""
     return Workload(
-        title, lambda: lt.BayesianNetwork().fit(X).edges_, {"pyAgrum": theirs}, check, target
+        f"hill climbing, BIC, {name}, {count:,} rows{several}",
+        lambda: [lt.BayesianNetwork().fit(X).edges_ for X in samples],
+        {"pyAgrum": lambda: [peer_edges(path) for path in paths]},
+        lambda ours, theirs: at_least(1e-12)(total_score(ours), total_score(theirs)),
+        target,
     )
 
 
@@ -217,5 +223,6 @@ def workloads():
     yield frame("insurance", 1000)
     yield em_steps("sachs", 2000, 3)
     yield from itertools.starmap(hill_climbing, [("insurance", 20_000), ("hepar2", 5000)])
+    yield hill_climbing("alarm", 200, n_samples=20)
     yield from (counting("alarm", count) for count in (200, 20_000))
     yield from map(loading, ("alarm", "andes", "pigs", "munin1", "pathfinder", "diabetes"))
