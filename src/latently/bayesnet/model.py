@@ -1,25 +1,19 @@
 """The Bayesian network estimator."""
 
-import warnings
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from itertools import product
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
-from latently._core.arrays import Array, Seed, generator
+from latently._core.arrays import Seed, generator
 from latently._core.checks import not_negative, one_of, whole_number
-from latently._core.columns import Columns
 from latently._core.errors import listing
 from latently._core.progress import progress
-from latently._core.schema import Schema
-from latently._core.table import Table
 from latently._core.workers import Workers
-from latently.bayesnet import settings
+from latently.bayesnet import fitting, settings
 from latently.bayesnet.base import schema_for
 from latently.bayesnet.cases import Cases, find_sources, schema_of
-from latently.bayesnet.exact import Evidence, Inference
+from latently.bayesnet.exact import Inference
 from latently.bayesnet.graph import Graph
 from latently.bayesnet.learning import TableProblem
 from latently.bayesnet.network import Network, Vocabulary, by_name
@@ -31,8 +25,6 @@ from latently.inference.settings import diagnostics_of, em_settings
 from latently.inference.stepwise import learn_batch
 
 Edges: TypeAlias = Iterable[tuple[Hashable, Hashable]] | None
-
-_SAMPLE_ROWS = 8000
 
 
 class BayesianNetwork(NetworkRows):
@@ -212,12 +204,12 @@ class BayesianNetwork(NetworkRows):
             vocabulary, sources = settings.choose_variables(
                 columns, modelled, start.states, hidden, self.categorical
             )
-            schema = _fitted_schema(vocabulary, columns, sources)
+            schema = fitting.fitted_schema(vocabulary, columns, sources)
         table = self._read(schema_of(vocabulary, columns, sources), columns, sample_weight)
-        read = _case_reader(vocabulary, sources)
+        read = fitting.case_reader(vocabulary, sources)
         if not table.is_in_memory and settings.given_graph(vocabulary, self.edges, start) is None:
             raise TypeError("Learning the edges needs the data in memory. Give edges, or a sample.")
-        cases = read(table if table.is_in_memory else _sample_of(table))
+        cases = read(table if table.is_in_memory else fitting.sample_of(table))
         graph = self._graph(vocabulary, start, cases)
         given = {vocabulary.variable(name): table for name, table in start.tables.items()}
         given = {v: vocabulary.checked_table(graph, v, table) for v, table in given.items()}
@@ -229,17 +221,19 @@ class BayesianNetwork(NetworkRows):
                 lambda part: TableProblem(Inference(graph), read(part), prior, given, held)
             )
             problem.share_among(parts.keep(4 * len(table) * len(graph)))
-        self._warn_of_guesses(graph, cases, given)
+        fitting.warn_of_guesses(graph, cases, given, self.hidden, prior)
         is_started = len(given) == len(graph)
         first = problem.start(generator(0), 0) if is_started else None
         result = em(problem, init=first, **em_settings(self))
         cells, unread = result.params, [name for name in graph.names if name not in schema.names]
         counts = result.statistics
         if not given and not isinstance(self.prior, Mapping):
-            cells, counts = _by_falling_weight(
+            cells, counts = fitting.by_falling_weight(
                 inference, cells, counts, vocabulary.variables(unread)
             )
-        fitted = diagnostics_of(result) | _progress(graph, counts, problem.total_weight)
+        fitted = diagnostics_of(result) | fitting.running_totals(
+            graph, counts, problem.total_weight
+        )
         fitted |= {
             "hidden_": unread,
             "n_parameters_": sum(graph.n_free(v) for v in range(len(graph)) if v not in held),
@@ -272,7 +266,7 @@ class BayesianNetwork(NetworkRows):
             n_jobs=self.n_jobs,
         )
         fitted = {"hidden_": self.hidden_, "n_parameters_": self.n_parameters_}
-        fitted |= _progress(graph, counts, seen + problem.total_weight)
+        fitted |= fitting.running_totals(graph, counts, seen + problem.total_weight)
         self._install(self._schema, Network(vocabulary, network.inference, cells), fitted)
         return self
 
@@ -302,21 +296,6 @@ class BayesianNetwork(NetworkRows):
         with Workers(self.n_jobs) as workers:
             problem = TableProblem(network.inference, cases, None, {})
             return score_graph(problem, graph, network.cells, chosen, workers)
-
-    def _warn_of_guesses(self, graph: Graph, cases: Cases, started: Collection[int]) -> None:
-        unseen = (graph.names[v] for v in cases.unseen if v not in started)
-        if guessed := [name for name in unseen if name not in by_name("hidden", self.hidden)]:
-            warnings.warn(
-                f"No row shows {listing(guessed)}, so the fit cannot tell which state has which "
-                "label. Give the data or a table in init, or declare it in hidden=.",
-                stacklevel=3,
-            )
-        if cases.is_underweight and isinstance(self.prior, str):
-            warnings.warn(
-                f"The weights sum to {cases.weights.sum():g}. They count rows, so the prior swamps "
-                "them. Scale them to sum to the number of observations, or use prior=None.",
-                stacklevel=3,
-            )
 
     def _criterion(self, name: str, cases: Cases) -> Criterion:
         prior_weight = not_negative("equivalent_sample_size", self.equivalent_sample_size)
@@ -353,52 +332,3 @@ class BayesianNetwork(NetworkRows):
         with Workers(self.n_jobs) as workers, progress("Search", self.verbose, "score") as report:
             search = Search(self.search, criterion, rules, tabu, report)
             return search.run(vocabulary.graph({}), cases, rng, workers)
-
-
-def _fitted_schema(
-    vocabulary: Vocabulary, columns: Columns, sources: Mapping[int, Hashable]
-) -> Schema:
-    """The columns of the fit, under their variables' names."""
-    called = {source: vocabulary.names[variable] for variable, source in sources.items()}
-    declared = {vocabulary.names[v]: vocabulary.labels[v] for v in sources}
-    schema = Schema.learn(columns, dict.fromkeys(declared, "categorical"), declared)
-    if all(source == name for source, name in called.items()):
-        return schema
-    input_names = tuple(called.get(name, name) for name in columns.names)
-    return Schema(schema.names, input_names, schema.categories, "pandas")
-
-
-def _case_reader(
-    vocabulary: Vocabulary, sources: Mapping[int, Hashable]
-) -> Callable[[Table], Cases]:
-    variables, sizes = list(sources), [len(labels) for labels in vocabulary.labels]
-    return lambda table: Cases.from_table(table, variables, len(sizes)).distinct(sizes)
-
-
-def _sample_of(table: Table) -> Table:
-    """Rows from all over a partitioned table, on which to compare starts."""
-    table = table.without_weightless()
-    rows = np.unique(np.linspace(0, len(table) - 1, _SAMPLE_ROWS).astype(np.intp))
-    sample = table.take(rows)
-    return replace(sample, weights=sample.as_block().row_weights * len(table) / len(rows))
-
-
-def _progress(graph: Graph, counts: Array, weight: float) -> dict[str, Any]:
-    """The attributes from which `partial_fit` goes on."""
-    tables = {name: graph.table(counts, v).copy() for v, name in enumerate(graph.names)}
-    return {"statistics_": {"values": tables}, "n_samples_seen_": weight}
-
-
-def _by_falling_weight(
-    inference: Inference, cells: Array, counts: Array, hidden: Sequence[int]
-) -> tuple[Array, Array]:
-    """The same tables and counts, with each hidden variable's likeliest state first."""
-    graph, cells, counts = inference.graph, cells.copy(), counts.copy()
-    for variable in hidden:
-        weights = inference.joint(cells, [variable], Evidence({}, {}))
-        assert weights is not None
-        order = np.argsort(-weights, kind="stable")
-        for member, values in product([variable, *graph.children[variable]], (cells, counts)):
-            table = graph.table(values, member)
-            table[:] = table.take(order, axis=graph.families[member].index(variable))
-    return cells, counts
