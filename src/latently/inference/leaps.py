@@ -55,6 +55,16 @@ class Proposal:
         stretch = np.sqrt(self._dof / rng.chisquare(self._dof, (count, 1)))
         return self.centre + stretch * rng.standard_normal((count, len(self.centre))) @ self.root.T
 
+    def _paired(self, point: Array, count: int, rng: np.random.Generator) -> Array:
+        """A ring of this point and new ones, each beside its mirror image, from the point on.
+
+        A pair's errors cancel in a mean and do no harm to a quantile, but add up in a variance.
+        """
+        halves = np.vstack([point, self.draw(count, rng)])
+        ring = np.stack([halves, 2 * self.centre - halves], axis=1).reshape(-1, len(point))
+        # The point is as likely to be the second of its pair as the first.
+        return ring if rng.random() < 0.5 else np.vstack([ring[:1], ring[2:], ring[1:2]])
+
     def log_ratios(self, log_density: LogDensity, points: Array) -> Array:
         """The logarithm of the posterior over this density, up to a constant."""
         distances = (((points - self.centre) @ self._whitener) ** 2).sum(axis=1)
@@ -76,7 +86,7 @@ class Proposal:
         spaced turns are exact draws, with fewer repeats than a chain of accept-or-reject steps.
         Repeats lie together, where the diagnostics see them. The middle draw is the farthest away.
         """
-        points = np.vstack([point, self.draw(count * tries, rng)])
+        points = self._paired(point, max(count * tries // 2, 1), rng)
         ratios = self.log_ratios(log_density, points)
         kept = np.zeros(count, np.intp)
         if np.isfinite(ratios[0]):
