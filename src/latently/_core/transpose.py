@@ -3,6 +3,7 @@
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cells import read_only
 from latently._core.jit import compiled
 
 _WORTH_COMPILING = 2**14  # cells
@@ -16,9 +17,8 @@ def fortran_copy(values: Array, n_columns: int | None = None) -> Array:
     )
     if wanted.size < _WORTH_COMPILING or not is_plain:
         return np.array(wanted, np.float64, order="F")
-    rows, columns = values.view(), np.empty(wanted.shape[::-1])
-    rows.flags.writeable = False  # one compiled version serves read-only data too
-    _transpose(rows, columns)
+    columns = np.empty(wanted.shape[::-1])
+    _transpose(read_only(values), columns)
     return columns.T
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from latently._core import simd
 from latently._core.arrays import Array, everywhere
+from latently._core.cells import read_only
 from latently._core.jit import compiled
 from latently._core.progress import Report, silent
 from latently._core.table import row_spans
@@ -109,8 +110,7 @@ class Assignment:
     """Rows in memory, each with its centre and the bounds that spare most of them a look."""
 
     def __init__(self, X: Array, weights: Array | None, centres: Array, workers: Workers) -> None:
-        self.X = X.view()
-        self.X.flags.writeable = False  # one compiled version serves read-only data too
+        self.X = read_only(X)
         self.weights = _NO_WEIGHTS if weights is None else weights
         self.centres = np.array(centres, dtype=np.float64, order="C")
         self.workers = workers

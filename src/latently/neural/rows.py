@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from latently._core.arrays import Array
+from latently._core.cells import read_only
 from latently._core.design import Design
 from latently._core.jit import compiled
 from latently._core.table import Table, even_spans
@@ -61,8 +62,7 @@ def by_rows(values: Array) -> Array:
         rows = np.empty(values.shape, values.dtype)
         for span in even_spans(len(values), 256):  # a strip at a time stays in cache
             rows[span] = values[span]
-    rows.flags.writeable = False
-    return rows
+    return read_only(rows)
 
 
 @compiled

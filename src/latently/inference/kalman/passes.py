@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cells import read_only
 from latently._core.checks import fits_in_memory
 from latently._core.simd import padded
 from latently._core.workers import Workers
@@ -224,9 +225,7 @@ def forward_scratch(system: System, n: int, p: int, level: int = 0) -> tuple[Arr
 
 def as_input(values: Array) -> Array:
     """A read-only view or copy in the one dtype and layout for which the loops are compiled."""
-    view = np.ascontiguousarray(values, np.float64).view()
-    view.flags.writeable = False
-    return view
+    return read_only(np.ascontiguousarray(values, np.float64))
 
 
 def with_infinities(cov: Array, flat_loadings: Array) -> Array:
