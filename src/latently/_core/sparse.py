@@ -1,12 +1,10 @@
 """SciPy's sparse matrices, for the models that take them."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from latently._core.arrays import Array
 from latently._core.columns import Column, Columns
 from latently._core.errors import ColumnError
 from latently._core.schema import LARGEST_NUMBER
@@ -33,16 +31,6 @@ class SparseColumns(Columns):
 def is_sparse(table: Table) -> bool:
     """Whether the table's values are a CSR array."""
     return bool(scipy.sparse.issparse(getattr(table, "values", None)))
-
-
-def take_rows(table: Table, rows: Array) -> Table:
-    """`Table.take`, for a sparse table too."""
-    if not is_sparse(table):
-        return table.take(rows)
-    weights, targets = (
-        None if part is None else part[rows] for part in (table.weights, table.targets)
-    )
-    return replace(table, values=table.values[rows], weights=weights, targets=targets)
 
 
 def refuse_bad_cells(table: Table, owner: str) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, overload
 
 import numpy as np
+import scipy.sparse
 
 from latently._core.arrays import Array
 from latently._core.devices import as_float64, beside, is_on_device, namespace, to_host
@@ -97,7 +98,9 @@ class Table:
     def take(self, rows: Array) -> "Table":
         """A copy of some of the rows, on the host."""
         weights, targets = _part(self.weights, rows), _part(self.targets, rows)
-        return replace(self, values=to_host(self._rows(rows)), weights=weights, targets=targets)
+        is_sparse = scipy.sparse.issparse(self.values)
+        values = self.values[rows] if is_sparse else to_host(self._rows(rows))
+        return replace(self, values=values, weights=weights, targets=targets)
 
     def changed(self, change: Callable[["Table"], "Table"]) -> "Table":
         """The table with this done to each of its parts."""

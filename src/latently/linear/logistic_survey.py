@@ -11,7 +11,7 @@ from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
 from latently._core.moments import Moments
 from latently._core.scatter import scatter_cells
-from latently._core.sparse import is_sparse, take_rows
+from latently._core.sparse import is_sparse
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
 from latently.linear.factors import cholesky, spectrum, whiten
@@ -70,7 +70,7 @@ class Surveyor:
         if count > _MOST_SAMPLE_SHARE * len(table):
             return None
         edges = np.linspace(0, len(table), count + 1).astype(np.intp)
-        sample = take_rows(table, np.random.default_rng(0).integers(edges[:-1], edges[1:]))
+        sample = table.take(np.random.default_rng(0).integers(edges[:-1], edges[1:]))
         if not sample.total_weight:
             return None
         weights = np.ones(count) if sample.weights is None else sample.weights
