@@ -40,7 +40,8 @@ def labels_at(names: Array, codes: Any) -> Any:
     """The name of each code, where the codes lie. Text can lie on the host only."""
     if not is_on_device(codes) or names.dtype.kind not in "biuf":
         return names[to_host(codes)]
-    return namespace(codes).take(beside(codes, names), codes)
+    xp = namespace(codes)
+    return xp.take(beside(codes, names), xp.astype(codes, xp.int64, copy=False))
 
 
 def read_labels(

@@ -11,8 +11,9 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.checks import not_negative, whole_number
-from latently._core.devices import beside, is_on_device, namespace, to_host
+from latently._core.devices import namespace
 from latently._core.errors import ConvergenceWarning, listing
+from latently._core.labels import labels_at
 from latently._core.progress import progress
 from latently._core.supervised import Classifier, class_weights, with_targets_changed
 from latently._core.table import Table
@@ -143,9 +144,7 @@ class LogisticModel(Classifier, LinearModel):
 
     def predict(self, X: Any) -> Any:
         """The most probable class, (n,). For rows on a device, labels that are text stay here."""
-        codes = self._class_scores(X, _likeliest)
-        labels = self.classes_[to_host(codes)]
-        return beside(codes, labels) if is_on_device(codes) and labels.dtype != object else labels
+        return labels_at(self.classes_, self._class_scores(X, _likeliest))
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each of `classes_`, (n, K)."""
