@@ -56,6 +56,18 @@ def softmax(log_densities: Array, log_priors: Array, weights: Array | None = Non
     return Posterior(values.T, work[0, :n_rows], counts)
 
 
+def probabilities(scores: Array) -> Array:
+    """The softmax of each row of `scores` (n, K), which may be overwritten."""
+    return softmax(scores, np.zeros(scores.shape[1])).responsibilities
+
+
+def log_probabilities(scores: Array) -> Array:
+    """The logarithm of `probabilities`, which stays finite where they underflow."""
+    scores = np.asfortranarray(scores)  # NumPy is slow along a short last axis
+    scores = scores - scores.max(axis=1, keepdims=True)
+    return scores - np.log(np.exp(scores).sum(axis=1, keepdims=True))
+
+
 @compiled
 def _softmax(values: Array, log_priors: Array, work: Array, counts: Array) -> None:
     """The second row of `work` brings the weights, and the first takes the log totals away."""

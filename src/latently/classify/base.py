@@ -11,7 +11,7 @@ from latently._core.columns import Columns
 from latently._core.errors import listing
 from latently._core.row_scores import RowScores
 from latently._core.schema import label_array
-from latently._core.softmax import softmax
+from latently._core.softmax import log_probabilities, probabilities
 from latently._core.supervised import Classifier
 from latently._core.table import Block, Table
 from latently.distributions.density import DensityModel
@@ -70,11 +70,11 @@ class ClassDensity(Classifier, DensityModel):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each class in `classes_`, given each row's observed cells, (n, K)."""
-        return self._over_classes(X, _probabilities)
+        return self._over_classes(X, probabilities)
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithms of `predict_proba`, which are right where that underflows."""
-        return self._over_classes(X, _log_probabilities)
+        return self._over_classes(X, log_probabilities)
 
     def decision_function(self, X: Any) -> Array:
         """The log-odds of the second class, (n,); of more, log-odds up to a number a row."""
@@ -133,13 +133,3 @@ def given_classes(classes: Any, count: int) -> dict[str, Any]:
             f"classes must be {count} different labels; got {listing(labels.tolist())}."
         )
     return {"classes_": labels, "target_names_": None}
-
-
-def _probabilities(values: Array) -> Array:
-    return softmax(values, np.zeros(values.shape[1])).responsibilities
-
-
-def _log_probabilities(values: Array) -> Array:
-    values = np.asfortranarray(values)  # NumPy is slow along a short last axis
-    values = values - values.max(axis=1, keepdims=True)
-    return values - np.log(np.exp(values).sum(axis=1, keepdims=True))

@@ -6,14 +6,14 @@ from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
-from scipy.special import expit, log_expit, log_softmax
+from scipy.special import expit, log_expit
 from sklearn.utils.metaestimators import available_if
 
 from latently._core.arrays import Array
 from latently._core.checks import one_of
 from latently._core.column_types import as_numbers
 from latently._core.columns import Columns
-from latently._core.softmax import softmax
+from latently._core.softmax import log_probabilities, probabilities
 from latently._core.supervised import Classifier, Regressor
 from latently._core.table import Table
 from latently.neural.mlp_base import MLP
@@ -164,18 +164,15 @@ class MLPClassifier(MLP, Classifier):
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_`, (n, K)."""
-
-        def normalise(scores: Array) -> Array:
-            scores = _every_class(scores)
-            return softmax(scores, np.zeros(scores.shape[1])).responsibilities
-
-        return self._map_scores(X, expit if self._is_multilabel else normalise)
+        if self._is_multilabel:
+            return self._map_scores(X, expit)
+        return self._map_scores(X, lambda scores: probabilities(_every_class(scores)))
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`, which stays finite where that is zero."""
         if self._is_multilabel:
             return self._map_scores(X, log_expit)
-        return self._map_scores(X, lambda scores: log_softmax(_every_class(scores), axis=1))
+        return self._map_scores(X, lambda scores: log_probabilities(_every_class(scores)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted right, in every label if there are several."""
