@@ -14,11 +14,11 @@ def em_settings(model: Any) -> dict[str, Any]:
     return {name: getattr(model, name) for name in _PASSED_ON if hasattr(model, name)}
 
 
-def named_values(init: Any) -> dict[str, Any]:
-    """An `init` setting as a dict."""
-    if init is not None and not isinstance(init, Mapping):
-        raise ValueError(f"init must be a dict of parameters by name; got {init!r}.")
-    return dict(init or {})
+def named_values(values: Any, setting: str = "init") -> dict[str, Any]:
+    """A setting that gives parameters by name, as a dict."""
+    if values is not None and not isinstance(values, Mapping):
+        raise ValueError(f"{setting} must be a dict of parameters by name; got {values!r}.")
+    return dict(values or {})
 
 
 def held_values(fixed: str | Collection[str] | None, init: Mapping[str, Any]) -> dict[str, Any]:

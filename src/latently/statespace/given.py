@@ -8,6 +8,7 @@ import numpy as np
 from latently._core.arrays import Array, everywhere
 from latently._core.checks import one_of
 from latently._core.errors import listing
+from latently.inference import settings
 from latently.inference.kalman.system import correlations
 from latently.statespace.parameters import COVARIANCES, OF_START, Parameters
 
@@ -74,11 +75,10 @@ NAMES = tuple(Sizes(0, 0, 0, 0).shapes)
 
 def named_values(values: Any, names: Collection[str], setting: str) -> dict[str, Any]:
     """The values that are not None, which must go by these names."""
-    if values is not None and not isinstance(values, Mapping):
-        raise ValueError(f"{setting} must be a dict of parameters by name; got {values!r}.")
-    if unknown := [name for name in values or {} if name not in names]:
+    values = settings.named_values(values, setting)
+    if unknown := [name for name in values if name not in names]:
         raise ValueError(f"{setting} names {listing(unknown)}; the names are {listing(names)}.")
-    return {name: value for name, value in (values or {}).items() if value is not None}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def diagonal_names(diagonal: Any) -> tuple[str, ...]:
