@@ -209,7 +209,7 @@ def read_sequences(
     if sequence_ids is not None:
         owners, ids = read_ids(columns, sequence_ids)
     if times is not None:
-        arrangement = _on_grid(*_values(columns, times, "times"), owners, clock)
+        arrangement = _on_grid(*named_cells(columns, times, "times"), owners, clock)
     elif owners is None:
         arrangement = Arrangement(np.array([0, columns.n_rows]) if pieces is None else pieces)
     else:
@@ -273,7 +273,7 @@ def _concatenated(parts: list[Any]) -> tuple[Columns, list[int]]:
     return Columns(joined_rows(tables)), lengths
 
 
-def _values(columns: Columns, given: Any, setting: str) -> tuple[Hashable, Any]:
+def named_cells(columns: Columns, given: Any, setting: str) -> tuple[Hashable, Any]:
     """What to call a column of ids or times, and its cells in a form that pandas takes."""
     name: Any = setting
     if names_a_column(given) and given in index_names(columns.data):
@@ -300,7 +300,7 @@ def read_ids(columns: Columns, given: Any) -> tuple[Array, list[Any]]:
     """Each row's sequence, numbered in order of first appearance, and each sequence's id."""
     import pandas as pd
 
-    name, values = _values(columns, given, "sequence_ids")
+    name, values = named_cells(columns, given, "sequence_ids")
     owners, ids = pd.factorize(pd.Series(values))
     if owners.min() < 0:
         raise ColumnError(name, "has no sequence id", row=int(np.argmin(owners)))

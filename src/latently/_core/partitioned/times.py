@@ -10,7 +10,7 @@ from latently._core.clock import Clock, read_times
 from latently._core.columns import Columns
 from latently._core.partitioned.partitions import Partitions
 from latently._core.partitioned.sequences import Piece
-from latently._core.sequences import _values, index_names, names_a_column, read_ids
+from latently._core.sequences import index_names, named_cells, names_a_column, read_ids
 
 _DAY_AND_MONTH = re.compile(r"\s*(\d\d?)[/.-](\d\d?)[/.-]\d")
 
@@ -22,7 +22,7 @@ def with_dates_agreed(pieces: Partitions[Piece], name: Any) -> Partitions[Piece]
         columns, given = Columns(piece["X"]), piece.get("times", name)
         present = (*columns.names, *index_names(columns.data))
         is_absent = given is None or (names_a_column(given) and given not in present)
-        return [None] if is_absent else _values(columns, given, "times")[1]
+        return [None] if is_absent else named_cells(columns, given, "times")[1]
 
     def telling_date(piece: Piece) -> str | None:
         matches = filter(None, map(_day_and_month, dict.fromkeys(cells(piece))))
@@ -44,7 +44,10 @@ def _day_and_month(cell: Any) -> re.Match[str] | None:
 def own_clock(piece: Piece, named: Mapping[str, Any]) -> Clock:
     """The shortest step in this partition, on which its other times need not fall."""
     columns, given = Columns(piece["X"]), {**named, **piece}
-    times, ids = read_times(*_values(columns, given["times"], "times")), given.get("sequence_ids")
+    times, ids = (
+        read_times(*named_cells(columns, given["times"], "times")),
+        given.get("sequence_ids"),
+    )
     owners = np.zeros(len(times), np.intp) if ids is None else read_ids(columns, ids)[0]
     order = np.lexsort((times if isinstance(times, np.ndarray) else times.asi8, owners))
     return Clock.infer(times[order], np.diff(owners[order]) == 0)
