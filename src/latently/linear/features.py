@@ -117,7 +117,7 @@ def feature_moments(X: Any, weights: Any = None, y: Any = None) -> Moments:
     return Moments(np.array([total]), mean[None], scatter[None])
 
 
-def column_moments(X: Any, weights: Any = None) -> Moments:
+def column_spreads(X: Any, weights: Any = None) -> Moments:
     """Each column's own weight, mean and centred sum of squares, all (1, d)."""
     total = float(X.shape[0] if weights is None else namespace(weights).sum(weights))
     with np.errstate(all="ignore"):

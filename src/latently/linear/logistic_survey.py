@@ -15,7 +15,7 @@ from latently._core.sparse import is_sparse
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
 from latently.linear.factors import cholesky, spectrum, whiten
-from latently.linear.features import Features, column_moments, feature_blocks, feature_moments
+from latently.linear.features import Features, column_spreads, feature_blocks, feature_moments
 from latently.linear.logistic_sums import Coordinates
 from latently.linear.root import stable_root
 
@@ -85,7 +85,7 @@ class Surveyor:
 
     def _by_column(self) -> Survey:
         """For features that are too many to relate to one another."""
-        moments = self._moments(self.table, column_moments, max(2**17, 32 * self.design.width))
+        moments = self._moments(self.table, column_spreads, max(2**17, 32 * self.design.width))
         means, centre = moments.mean[0], moments.mean[0] * self.has_intercept
         squares = moments.scatter[0] + moments.weight[0] * (means - centre) ** 2
         spreads = np.sqrt(squares / moments.weight[0])

@@ -13,7 +13,7 @@ from latently._core.moments import Moments
 from latently._core.scatter import block_moments
 from latently._core.table import Block, Table
 from latently._core.workers import Workers, add_pairs
-from latently.linear.features import Features, column_moments, feature_blocks, sparse_cells
+from latently.linear.features import Features, column_spreads, feature_blocks, sparse_cells
 from latently.linear.sparse_loops import add_image
 
 _TOLERANCE = 1e-11
@@ -25,7 +25,7 @@ def sparse_ridge(
     """The means of features and targets, and the coefficients (d, m), by conjugate gradients."""
     blocks = feature_blocks(table, design, 2**19, stay_sparse=True)
     moments = workers.fold(
-        lambda block: column_moments(design.expand(block.X), block.weights), blocks
+        lambda block: column_spreads(design.expand(block.X), block.weights), blocks
     )
     levels = workers.fold(_target_moments, blocks).mean[0]
     mean, size = moments.mean[0], design.width
