@@ -9,7 +9,6 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from latently._core.arrays import Array, divide, log
-from latently._core.errors import ImpossibleEvidenceError
 from latently._core.quadratic import has_gaps
 from latently._core.sequences import Arrangement
 from latently._core.softmax import normalised
@@ -21,7 +20,7 @@ from latently.distributions.mixing_em import MixtureProblem
 from latently.distributions.priors import Dirichlet, likeliest_probs
 from latently.inference.chain_sweep import Sweep, Visit
 from latently.inference.starts import partition
-from latently.markov.hidden_chain import Chained, Chaining, Passes, refuse_impossible
+from latently.markov.hidden_chain import Chained, Chaining, Passes, locating_impossible
 
 _WINDOWS = (8, 64, 3, 512, 24)  # steps over which every other start averages its features
 _CHUNK = 256  # consecutive steps that a subsample takes of a long sequence
@@ -87,14 +86,14 @@ class HiddenMarkovProblem(MixtureProblem):
                 weights[np.isnan(X).all(axis=1)] = 0.0
             return _Statistics(openings, visit.moves[0], occupancy, gather(weights), total(visit))
 
-        try:
+        def by_step() -> Array:
+            passes = Passes(params.chain, emit, self.table, self.arrangement, workers)
+            return passes.log_likelihoods()
+
+        with locating_impossible(by_step, self.table, self.arrangement):
             if not with_statistics:
                 return None, self._sweep.run(params.chain, emit, total, workers, smooth=False)
             statistics = self._sweep.run(params.chain, emit, collect, workers, smooth=True)
-        except ImpossibleEvidenceError:
-            passes = Passes(params.chain, emit, self.table, self.arrangement, workers)
-            refuse_impossible(passes.log_likelihoods(), self.table, self.arrangement)
-            raise
         return statistics, statistics.log_likelihood
 
     def m_step(self, statistics: Any, params: Any) -> Mixed:

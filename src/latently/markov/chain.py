@@ -1,7 +1,7 @@
 """The Markov chain."""
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import reduce
 from typing import Any, Literal, Self
@@ -12,7 +12,7 @@ from latently._core import containers
 from latently._core.arrays import Array, Seed
 from latently._core.checks import fits_in_memory, whole_number
 from latently._core.column_types import refuse_measurements
-from latently._core.errors import ImpossibleEvidenceError, listing
+from latently._core.errors import listing
 from latently._core.schema import Schema, label_array
 from latently._core.sequence_estimator import Steps
 from latently._core.sequences import Arrangement
@@ -32,7 +32,7 @@ from latently.markov.analysis import matrix_power
 from latently.markov.chain_em import ChainProblem
 from latently.markov.chain_sampling import SampledChain
 from latently.markov.forecast import StateForecast
-from latently.markov.hidden_chain import refuse_impossible
+from latently.markov.hidden_chain import locating_impossible, refuse_impossible
 from latently.markov.layout import Layout
 from latently.markov.long_run import LongRun
 from latently.markov.scores import SequenceScores
@@ -141,7 +141,7 @@ class MarkovChain(SampledChain, SequenceScores, LongRun):
         longest = int(np.diff(steps.arrangement.bounds).max())
         layout = Layout.of(schema, self.order, max(longest - 1, 1) if self.time_varying else None)
         problem = self._problem(layout, steps, is_warm)
-        with self._locating_impossible(problem, steps):
+        with _locating_impossible(problem, steps):
             result = em(problem, **em_settings(self))
         n_free = sum(domain.n_free for name, domain in layout.domains.items() if name not in held)
         fitted = diagnostics_of(result) | {
@@ -177,7 +177,7 @@ class MarkovChain(SampledChain, SequenceScores, LongRun):
             problem.start(np.random.default_rng(0), 0),
             getattr(self, "statistics_", {}),
         )
-        with self._locating_impossible(problem, steps), Workers(self.n_jobs) as workers:
+        with _locating_impossible(problem, steps), Workers(self.n_jobs) as workers:
             counts = problem.measure(start, workers, True)[0]
             if past is not None and len(past):
                 counts = np.maximum(counts - self._counts_of_past(steps, start, workers), 0.0)
@@ -225,17 +225,6 @@ class MarkovChain(SampledChain, SequenceScores, LongRun):
         problem = of(layout.no_tallies())
         problem.share_among(steps.map(lambda own, _: of(layout.tallies(own))))
         return problem
-
-    @contextmanager
-    def _locating_impossible(self, problem: ChainProblem, steps: Steps) -> Iterator[None]:
-        try:
-            yield
-        except ImpossibleEvidenceError:
-            if not steps.is_partitioned:
-                first = problem.start(np.random.default_rng(0), 0)
-                by_step = problem.tallies.log_likelihoods(first, Workers(1))
-                refuse_impossible(by_step, steps.table, steps.arrangement)
-            raise
 
     @classmethod
     def from_params(cls, *, transmat: Any, startprob: Any = None, **settings: Any) -> Self:
@@ -413,3 +402,13 @@ class MarkovChain(SampledChain, SequenceScores, LongRun):
         index = np.unravel_index(place, self._layout.public["transmat"].shape[:-1])
         history = ", ".join(str(self.states_[code]) for code in index[-self._layout.order :])
         return history if self._layout.n_matrices is None else f"step {index[0]}: {history}"
+
+
+def _locating_impossible(problem: ChainProblem, steps: Steps) -> AbstractContextManager[None]:
+    def by_step() -> Array:
+        first = problem.start(np.random.default_rng(0), 0)
+        return problem.tallies.log_likelihoods(first, Workers(1))
+
+    if steps.is_partitioned:
+        return nullcontext()
+    return locating_impossible(by_step, steps.table, steps.arrangement)

@@ -1,6 +1,7 @@
 """A hidden Markov model's parameters, and its messages along some sequences."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -114,11 +115,20 @@ class Passes:
             visit(seen)
             return 0
 
-        try:
+        with locating_impossible(self.log_likelihoods, self.table, self.arrangement):
             self.sweep.run(self.chain, self.emit, see, self.workers, smooth)
-        except ImpossibleEvidenceError:
-            refuse_impossible(self.log_likelihoods(), self.table, self.arrangement)
-            raise
+
+
+@contextmanager
+def locating_impossible(
+    by_step: Callable[[], Array], table: Table, arrangement: Arrangement
+) -> Iterator[None]:
+    """If a pass meets an impossible step, score the steps one by one, and name it."""
+    try:
+        yield
+    except ImpossibleEvidenceError:
+        refuse_impossible(by_step(), table, arrangement)
+        raise
 
 
 def refuse_impossible(by_step: Array, table: Table, arrangement: Arrangement) -> None:
