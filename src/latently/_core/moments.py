@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, divide
 from latently._core.jit import compiled
 from latently._core.quadratic import column_scatter, has_gaps
 
@@ -45,6 +45,11 @@ def column_moments(X: Array, weights: Array, guesses: Array | None = None) -> Mo
     if guesses is None:
         guesses = np.zeros((weights.shape[1], X.shape[1]))
     return Moments(*column_scatter(X, has_gaps(X), weights, guesses))
+
+
+def explained_share(unexplained: Array, total: Array) -> float:
+    """R² from each output's sums of squares, averaged. A constant scores 1 if met, and else 0."""
+    return float(np.mean(1 - divide(unexplained, total, otherwise=unexplained > 0)))
 
 
 @compiled

@@ -23,6 +23,7 @@ from latently._core.columns import Columns, Labelled, as_labelled, is_boolean, i
 from latently._core.devices import is_on_device, to_host
 from latently._core.errors import ColumnError, listing
 from latently._core.estimator import TableEstimator
+from latently._core.moments import explained_share
 from latently._core.partitioned.partitions import starts_of
 from latently._core.partitioned.survey import PartitionedColumns
 from latently._core.partitioned.table import counting_from
@@ -186,14 +187,16 @@ class Regressor(RegressorMixin, SupervisedEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the outputs. `y` may name a column of `X`."""
-        targets, found, weights = self._scored(X, y, sample_weight)
-        targets = self._as_fitted(targets, found["target_names_"])
-        errors = targets - to_host(self.predict(X)).reshape(targets.shape)
+        targets, errors, weights = self._errors(X, y, sample_weight)
         unexplained = np.square(errors).sum(axis=0) if weights is None else weights @ errors**2
         total = np.square(centred_rows(targets, weights)[1]).sum(axis=0)
-        # A constant target scores 1 if it is met and 0 if not, and one row has no score.
-        scores = 1 - divide(unexplained, total, otherwise=unexplained > 0)
-        return float(scores.mean()) if len(targets) > 1 else np.nan
+        return explained_share(unexplained, total) if len(targets) > 1 else np.nan
+
+    def _errors(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Array, Array, Any]:
+        """The targets, by how much they exceed the predictions, and the weights."""
+        targets, found, weights = self._scored(X, y, sample_weight)
+        targets = self._as_fitted(targets, found["target_names_"])
+        return targets, targets - to_host(self.predict(X)).reshape(targets.shape), weights
 
     def _read_target(
         self, columns: Columns, names: Sequence[Hashable], is_flat: bool

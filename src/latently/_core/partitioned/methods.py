@@ -13,7 +13,7 @@ import numpy as np
 import sklearn.base
 
 from latently._core.errors import ColumnError
-from latently._core.moments import Moments, column_moments
+from latently._core.moments import Moments, column_moments, explained_share
 from latently._core.partitioned.cuts import cut_for
 from latently._core.partitioned.partitions import Partitions, is_partitioned, starts_of
 from latently._core.partitioned.sequences import Piece
@@ -197,16 +197,13 @@ def _total(model: Any, name: str, X: Any, options: dict[str, Any]) -> float:
 
 def _errors(model: Any, X: Any, y: Any, weights: Any) -> Moments:
     """The moments of each target, and then of its errors."""
-    targets, found, _ = model._scored(X, y, None)
-    targets = model._as_fitted(targets, found["target_names_"])
-    errors = targets - np.reshape(model.predict(X), targets.shape)
+    targets, errors, _ = model._errors(X, y)
     weights = np.ones(len(targets)) if weights is None else weights
     return column_moments(np.hstack([targets, errors]), weights[:, None])
 
 
 def _explained_share(moments: Moments) -> float:
-    """R², averaged over the targets. A constant one scores 1 if it is hit, and else 0."""
+    """R², from the moments that `_errors` gives."""
     variation = np.split(moments.scatter[0], 2)[0]
     errors = np.split((moments.scatter + moments.weight * moments.mean**2)[0], 2)[1]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return float(np.where(variation > 0, 1 - errors / variation, errors == 0).mean())
+    return explained_share(errors, variation)
