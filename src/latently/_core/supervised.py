@@ -1,8 +1,8 @@
-"""Estimators that learn a target: reading it, and the columns that predict it."""
+"""Estimators that learn a target: the columns that predict it, its batches and its score."""
 
 import math
 import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,13 +15,12 @@ from latently._core.arrays import Array, divide
 from latently._core.checks import not_negative, one_of
 from latently._core.column_types import (
     ColumnType,
-    as_numbers,
     infer_type,
     refuse_named_ids,
 )
-from latently._core.columns import Columns, Labelled, as_labelled, is_boolean, is_whole
-from latently._core.devices import is_on_device, to_host
-from latently._core.errors import ColumnError, listing
+from latently._core.columns import Columns, Labelled, as_labelled, is_boolean
+from latently._core.devices import to_host
+from latently._core.errors import listing
 from latently._core.estimator import TableEstimator
 from latently._core.moments import explained_share
 from latently._core.partitioned.partitions import starts_of
@@ -31,6 +30,16 @@ from latently._core.scatter import centred_rows
 from latently._core.schema import Schema, label_array, sorted_labels
 from latently._core.sparse import SparseColumns, is_sparse, refuse_bad_cells
 from latently._core.table import Table, read_weights
+from latently._core.targets import (
+    class_weights,
+    host_columns,
+    is_one_dimensional,
+    locate_target,
+    read_classes,
+    read_numbers,
+    recoded,
+    with_targets_changed,
+)
 
 
 class SupervisedEstimator(TableEstimator):
@@ -95,7 +104,7 @@ class SupervisedEstimator(TableEstimator):
         def read_targets(piece: dict[str, Any]) -> Array:
             targets, own = find(piece)
             return (
-                _recoded(targets, own["classes_"], fitted["classes_"])
+                recoded(targets, own["classes_"], fitted["classes_"])
                 if "classes_" in own
                 else targets
             )
@@ -131,13 +140,13 @@ class SupervisedEstimator(TableEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        target, names = _locate_target(columns, y)
+        target, names = locate_target(columns, y)
         if target.n_rows != columns.n_rows:
             raise ValueError(
                 f"X and y have inconsistent numbers of samples: {columns.n_rows} and "
                 f"{target.n_rows}."
             )
-        targets, fitted = self._read_target(target, names, is_flat=_is_flat(y))
+        targets, fitted = self._read_target(target, names, is_flat=is_one_dimensional(y))
         return targets, fitted | {"target_names_": None if target.frame is None else list(names)}
 
     def _learn_schema(self, columns: Columns, names: Sequence[Hashable]) -> Schema:
@@ -201,15 +210,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
     def _read_target(
         self, columns: Columns, names: Sequence[Hashable], is_flat: bool
     ) -> tuple[Array, dict[str, Any]]:
-        targets = np.empty((columns.n_rows, len(names)))
-        for place, name in enumerate(names):
-            called = _called(columns, name)
-            try:
-                targets[:, place] = as_numbers(called, columns[name])
-            except ColumnError as error:  # a target cannot be ignored
-                raise ColumnError(called, error.problem, row=error.row) from None
-            _refuse_unusable(called, targets[:, place])
-        return targets, {"target_shape_": () if is_flat else (len(names),)}
+        return read_numbers(columns, names), {"target_shape_": () if is_flat else (len(names),)}
 
     def _match_targets(
         self, table: Table, fitted: dict[str, Any], classes: Any
@@ -250,19 +251,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         if not is_flat and columns.frame is None:
             message = "A column-vector y was passed when a 1d array was expected."
             warnings.warn(message, DataConversionWarning, stacklevel=5)
-        called, cells = _called(columns, names[0]), columns[names[0]]
-        if not isinstance(cells, Labelled):
-            _refuse_unusable(called, cells)
-            if not is_whole(cells):
-                raise ValueError(
-                    f"Unknown label type: {called!r} holds continuous values, but "
-                    f"{type(self).__name__} needs classes."
-                )
-        column = as_labelled(cells)
-        _refuse_unusable(called, np.where(column.codes < 0, np.nan, 0.0))
-        classes = label_array(sorted_labels(column))
-        places = {label: place for place, label in enumerate(classes.tolist())}
-        codes = np.array([places[label] for label in column.labels], np.intp)[column.codes]
+        codes, classes = read_classes(columns, names[0], type(self).__name__)
         return codes, {"classes_": classes}
 
     def _match_targets(
@@ -270,7 +259,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
     ) -> tuple[Table, dict[str, Any]]:
         known = self.classes_ if self.__sklearn_is_fitted__() else None
         if classes is not None:
-            listed = _on_host(classes)
+            listed = host_columns(classes)
             given = label_array(sorted_labels(as_labelled(listed[listed.names[0]])))
             if known is not None and given.tolist() != known.tolist():
                 raise ValueError(
@@ -288,7 +277,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
                 "with classes= in the first call of partial_fit."
             )
         own = fitted["classes_"]
-        table = with_targets_changed(table, lambda codes: _recoded(codes, own, known))
+        table = with_targets_changed(table, lambda codes: recoded(codes, own, known))
         return table, fitted | {"classes_": known}
 
     def _weigh_classes(self, table: Table, classes: Array) -> Table:
@@ -318,33 +307,6 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         return table
 
 
-def class_weights(table: Table, n_classes: int) -> Array:
-    """The weight of each class's rows."""
-    counts = table.parts.collect(lambda part: np.bincount(part.targets, part.weights, n_classes))
-    return np.array(counts, np.float64).sum(axis=0)
-
-
-def with_targets_changed(table: Table, change: Callable[[Any], Array]) -> Table:
-    """The table with this done to its targets, wherever they lie."""
-    return table.changed(lambda part: replace(part, targets=change(part.targets)))
-
-
-def _recoded(codes: Array, classes: Array, all_classes: Array) -> Array:
-    places = {label: place for place, label in enumerate(all_classes.tolist())}
-    return np.array([places[label] for label in classes.tolist()], np.intp)[codes]
-
-
-def _locate_target(columns: Columns, y: Any) -> tuple[Columns, Sequence[Hashable]]:
-    if isinstance(y, str):
-        return columns, columns.find(y, "y")
-    target = _on_host(y)
-    return target, target.names
-
-
-def _on_host(values: Any) -> Columns:
-    return Columns(to_host(values) if is_on_device(values) else values)
-
-
 def _with_labels_of(columns: Columns, schema: Schema) -> Schema:
     """The schema with the labels that these columns add to it."""
     if not schema.categories:
@@ -355,24 +317,6 @@ def _with_labels_of(columns: Columns, schema: Schema) -> Schema:
         merged = dict.fromkeys(labels.tolist() + as_labelled(columns[sources[name]]).labels)
         categories[name] = label_array(sorted_labels(Labelled(np.empty(0), list(merged))))
     return replace(schema, categories=categories)
-
-
-def _is_flat(y: Any) -> bool:
-    return isinstance(y, str) or len((y if hasattr(y, "shape") else np.asarray(y)).shape) == 1
-
-
-def _called(columns: Columns, name: Hashable) -> Hashable:
-    if columns.frame is not None:
-        return name
-    return "y" if len(columns.names) == 1 else f"y[:, {name}]"
-
-
-def _refuse_unusable(name: Hashable, values: Array) -> None:
-    usable = np.isfinite(values)
-    if not usable.all():
-        row = int(np.argmin(usable))
-        found = "is missing (NaN)" if np.isnan(values[row]) else "holds infinity"
-        raise ColumnError(name, f"{found}, but every row needs its target", row=row)
 
 
 def _holds_labels(name: Hashable, columns: Columns) -> bool:

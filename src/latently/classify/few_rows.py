@@ -6,8 +6,8 @@ from latently._core.arrays import divide
 from latently._core.coverage import too_few_rows
 from latently._core.moments import column_moments
 from latently._core.roots import is_constant
-from latently._core.supervised import class_weights
 from latently._core.table import Table
+from latently._core.targets import class_weights
 from latently._core.workers import Workers
 from latently.classify.labelled import memberships
 from latently.distributions.family import Family

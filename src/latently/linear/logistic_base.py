@@ -15,8 +15,9 @@ from latently._core.devices import namespace
 from latently._core.errors import ConvergenceWarning, listing
 from latently._core.labels import labels_at
 from latently._core.progress import progress
-from latently._core.supervised import Classifier, class_weights, with_targets_changed
+from latently._core.supervised import Classifier
 from latently._core.table import Table
+from latently._core.targets import class_weights, with_targets_changed
 from latently._core.workers import Workers
 from latently.linear.base import LinearModel
 from latently.linear.features import Features

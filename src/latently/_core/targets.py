@@ -1,0 +1,97 @@
+"""A supervised model's target: finding it, and reading it as numbers or as classes."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.column_types import (
+    as_numbers,
+)
+from latently._core.columns import Columns, Labelled, as_labelled, is_whole
+from latently._core.devices import is_on_device, to_host
+from latently._core.errors import ColumnError
+from latently._core.schema import label_array, sorted_labels
+from latently._core.table import Table
+
+
+def read_numbers(columns: Columns, names: Sequence[Hashable]) -> Array:
+    """The outputs of a regression, (n, outputs)."""
+    targets = np.empty((columns.n_rows, len(names)))
+    for place, name in enumerate(names):
+        called = _called(columns, name)
+        try:
+            targets[:, place] = as_numbers(called, columns[name])
+        except ColumnError as error:  # a target cannot be ignored
+            raise ColumnError(called, error.problem, row=error.row) from None
+        _refuse_unusable(called, targets[:, place])
+    return targets
+
+
+def read_classes(columns: Columns, name: Hashable, owner: str) -> tuple[Array, Array]:
+    """Each row's place among the classes, and the classes in order."""
+    called, cells = _called(columns, name), columns[name]
+    if not isinstance(cells, Labelled):
+        _refuse_unusable(called, cells)
+        if not is_whole(cells):
+            raise ValueError(
+                f"Unknown label type: {called!r} holds continuous values, but "
+                f"{owner} needs classes."
+            )
+    column = as_labelled(cells)
+    _refuse_unusable(called, np.where(column.codes < 0, np.nan, 0.0))
+    classes = label_array(sorted_labels(column))
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    codes = np.array([places[label] for label in column.labels], np.intp)[column.codes]
+    return codes, classes
+
+
+def class_weights(table: Table, n_classes: int) -> Array:
+    """The weight of each class's rows."""
+    counts = table.parts.collect(lambda part: np.bincount(part.targets, part.weights, n_classes))
+    return np.array(counts, np.float64).sum(axis=0)
+
+
+def with_targets_changed(table: Table, change: Callable[[Any], Array]) -> Table:
+    """The table with this done to its targets, wherever they lie."""
+    return table.changed(lambda part: replace(part, targets=change(part.targets)))
+
+
+def recoded(codes: Array, classes: Array, all_classes: Array) -> Array:
+    """Places in `classes`, as places in `all_classes`."""
+    places = {label: place for place, label in enumerate(all_classes.tolist())}
+    return np.array([places[label] for label in classes.tolist()], np.intp)[codes]
+
+
+def locate_target(columns: Columns, y: Any) -> tuple[Columns, Sequence[Hashable]]:
+    """The columns among which the target lies, and its names there."""
+    if isinstance(y, str):
+        return columns, columns.find(y, "y")
+    target = host_columns(y)
+    return target, target.names
+
+
+def host_columns(values: Any) -> Columns:
+    """The values as columns, copied from their device if need be."""
+    return Columns(to_host(values) if is_on_device(values) else values)
+
+
+def is_one_dimensional(y: Any) -> bool:
+    """Whether `y` has no axis for outputs."""
+    return isinstance(y, str) or len((y if hasattr(y, "shape") else np.asarray(y)).shape) == 1
+
+
+def _called(columns: Columns, name: Hashable) -> Hashable:
+    if columns.frame is not None:
+        return name
+    return "y" if len(columns.names) == 1 else f"y[:, {name}]"
+
+
+def _refuse_unusable(name: Hashable, values: Array) -> None:
+    usable = np.isfinite(values)
+    if not usable.all():
+        row = int(np.argmin(usable))
+        found = "is missing (NaN)" if np.isnan(values[row]) else "holds infinity"
+        raise ColumnError(name, f"{found}, but every row needs its target", row=row)
