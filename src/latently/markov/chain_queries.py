@@ -1,0 +1,172 @@
+"""What a fitted Markov chain can be asked."""
+
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from latently._core import containers
+from latently._core.arrays import Array, Seed
+from latently._core.checks import fits_in_memory, whole_number
+from latently._core.schema import label_array
+from latently._core.sequence_estimator import Steps
+from latently._core.table import Table
+from latently._core.text import text_table
+from latently._core.workers import Workers
+from latently.distributions.categorical import Categorical, CategoricalParameters
+from latently.inference.forward_backward import backward, forward
+from latently.inference.paths import draw_walk
+from latently.markov.analysis import matrix_power
+from latently.markov.forecast import StateForecast
+from latently.markov.hidden_chain import refuse_impossible
+from latently.markov.layout import Layout
+from latently.markov.long_run import LongRun
+from latently.markov.scores import SequenceScores
+from latently.markov.structure import ahead, pairwise
+from latently.markov.tallies import Tables, Tallies
+
+_MOST_SHOWN = 20  # states in a summary
+
+
+class ChainQueries(SequenceScores, LongRun):
+    """Marginals, forecasts, draws and a summary, from the fitted attributes."""
+
+    _layout: Layout
+
+    @property
+    def parameters_(self) -> dict[str, Array]:
+        """The parameters by name, as `from_params` and `init` take them."""
+        self._require_fit()
+        return {"startprob": np.array(self.startprob_), "transmat": np.array(self.transmat_)}
+
+    def _tables(self) -> Tables:
+        values = self.parameters_
+        return Tables(*self._layout.inner(values, "The model").values())
+
+    def _count_parameters(self) -> int:
+        return self.n_parameters_
+
+    def _by_step(self, steps: Steps) -> Array:
+        with Workers(self.n_jobs) as workers:
+            return self._layout.tallies(steps).log_likelihoods(self._tables(), workers)
+
+    def _conditioned_on(self, steps: Steps) -> Tallies:
+        refuse_impossible(self._by_step(steps), steps.table, steps.arrangement)
+        return self._layout.tallies(steps)
+
+    def impute(
+        self, X: Any, return_std: bool = False, *, sequence_ids: Any = None, times: Any = None
+    ) -> Any:
+        """Fill each gap with its likeliest label, given the rest of its sequence."""
+        steps = self._read_steps(X, sequence_ids, times)
+        values = steps.table.values.copy()
+        with Workers(self.n_jobs) as workers:
+            posteriors = self._conditioned_on(steps).label_posteriors(self._tables(), workers)
+        values[np.isnan(values)] = posteriors.argmax(axis=1)
+        return self._imputed(steps, values, values * np.nan if return_std else None)
+
+    def forecast(
+        self, X: Any, steps: int = 1, *, sequence_ids: Any = None, times: Any = None
+    ) -> StateForecast:
+        """The distribution of each sequence's next labels, as the forecast's `state_probs`."""
+        given, tables = self._read_steps(X, sequence_ids, times), self._tables()
+        count, lengths = len(self.states_), np.diff(given.arrangement.bounds)
+        if lengths.min() < self._layout.order:
+            raise ValueError(f"A forecast needs at least {self._layout.order} steps to go on from.")
+        self._layout.check_length(int(lengths.max()) + whole_number("steps", steps))
+        with Workers(self.n_jobs) as workers:
+            last = self._conditioned_on(given).last_states(tables, workers)
+        laws = ahead(last, tables.chain, steps, given.arrangement)
+        family, labels = (
+            Categorical().prepare(Table.empty(self._schema)),
+            CategoricalParameters([np.eye(count)]),
+        )
+        return StateForecast.of(
+            self._last_label(laws), family, labels, self._schema, given.arrangement, self._timing
+        )
+
+    def _last_label(self, laws: Array) -> Array:
+        return laws.reshape(*laws.shape[:-1], -1, len(self.states_)).sum(axis=-2)
+
+    def _given(self, length: int, evidence: Mapping[int, Any] | None) -> tuple[Array, Array]:
+        """The log filtered and the smoothed states, given labels at some steps."""
+        tables, labels = self._tables(), [None] * whole_number("length", length)
+        fits_in_memory(6 * length * tables.rows[0].size, "The marginals", "Ask for fewer steps.")
+        for step, label in (evidence or {}).items():
+            if whole_number("A step of the evidence", step, 0) >= length:
+                raise ValueError(
+                    f"The evidence has step {step}, but steps run from 0 to {length - 1}."
+                )
+            labels[step] = label
+        tallies = self._conditioned_on(self._read_steps(label_array(labels)))
+        states = np.arange(len(tallies.ends))
+        messages = forward(
+            tables.chain, np.where(tallies.matching(states), 0.0, -np.inf), tallies.bounds
+        )
+        smoothed = backward(messages, slice(0, 0))[0][:, : len(tables.start)]
+        return messages.log_probs(slice(None)), smoothed
+
+    def marginals(self, length: int, evidence: Mapping[int, Any] | None = None) -> Array:
+        """The distribution of the label at each step, (length, K), given `{step: label}` from 0."""
+        smoothed, order = self._given(length, evidence)[1], self._layout.order
+        opening = smoothed[0].reshape((len(self.states_),) * order)
+        earlier = [np.einsum(opening, range(order), [step]) for step in range(order - 1)]
+        return np.vstack([*earlier, self._last_label(smoothed)])[:length]
+
+    def pairwise_marginals(self, length: int, evidence: Mapping[int, Any] | None = None) -> Array:
+        """P(x[t] = i, x[t + 1] = j) likewise, (length - 1, K, K)."""
+        filtered, smoothed = self._given(length, evidence)
+        count, order = len(self.states_), self._layout.order
+        if order == 1:
+            return pairwise(self._tables().chain, filtered, smoothed)[1:]
+        opening = smoothed[0].reshape((count,) * order)
+        earlier = [np.einsum(opening, range(order), [t, t + 1])[None] for t in range(order - 2)]
+        return np.vstack([*earlier, smoothed.reshape(len(smoothed), -1, count, count).sum(1)])[
+            : length - 1
+        ]
+
+    def n_step(self, t: int) -> Array:
+        """The distribution of the label t steps after each state, (K,) * order + (K,)."""
+        matrices, t = self._tables().chain.matrices, whole_number("t", t, 0)
+        self._layout.check_length(t + 1)
+        if self._layout.n_matrices is None:
+            power = matrix_power(matrices[0], t)
+        else:
+            power = reduce(np.matmul, matrices[:t], np.eye(len(self.states_)))
+        return self._last_label(power).reshape((len(self.states_),) * (self._layout.order + 1))
+
+    def _long_run(self) -> tuple[Array, Array]:
+        tables = self._tables()
+        if self._layout.n_matrices is not None:
+            raise ValueError("A chain whose matrix differs at each step has no long-run behaviour.")
+        return tables.chain.matrices[0], self.states_
+
+    def sample(self, n_samples: int = 1, random_state: Seed = None) -> Any:
+        """Draw one sequence: an array of labels (n,), or a frame if the column has a name."""
+        tables, count, order = self._tables(), len(self.states_), self._layout.order
+        fits_in_memory(
+            4 * whole_number("n_samples", n_samples), "The sample", "Draw a shorter one."
+        )
+        self._layout.check_length(n_samples)
+        states = draw_walk(
+            tables.start, tables.rows, max(n_samples - order + 1, 1), self._rng(random_state)
+        )
+        opening = np.array(np.unravel_index(states[0], (count,) * order))
+        codes = np.concatenate([opening, states[1:] % count])[:n_samples, None]
+        rows = containers.new_rows(self._schema, codes)
+        return rows[:, 0] if self._schema.library is None else rows
+
+    def summary(self) -> str:
+        """A readable table of the transitions: of the first ones, if there are many."""
+        matrix = self._tables().rows.reshape(-1, len(self.states_))
+        rows = [["from \\ to", *map(str, self.states_[:_MOST_SHOWN])]]
+        for place, shares in enumerate(matrix[:_MOST_SHOWN, :_MOST_SHOWN]):
+            rows.append([self._name_row(place), *(f"{share:.1%}" for share in shares)])
+        return text_table(rows) + "\nand more, which transmat_ holds" * (len(matrix) > _MOST_SHOWN)
+
+    def _name_row(self, place: int) -> str:
+        """The history, and any step, that a row of transitions leads from."""
+        index = np.unravel_index(place, self._layout.public["transmat"].shape[:-1])
+        history = ", ".join(str(self.states_[code]) for code in index[-self._layout.order :])
+        return history if self._layout.n_matrices is None else f"step {index[0]}: {history}"
