@@ -1,42 +1,33 @@
 """The hidden Markov model."""
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import clone
 
-from latently._core import containers
 from latently._core.arrays import Array, Seed
-from latently._core.checks import fits_in_memory, not_negative, whole_number
+from latently._core.checks import not_negative
 from latently._core.labels import read_labels
 from latently._core.sequence_estimator import Steps
 from latently._core.table import Table
-from latently._core.workers import Workers
 from latently.distributions.automatic import split_prior
-from latently.distributions.chosen import ChosenFamilyModel
 from latently.distributions.family import Family
-from latently.inference.chain_sweep import Visit
 from latently.inference.em import MAX_ITER
-from latently.inference.paths import draw_paths, draw_walk
 from latently.inference.selection import folds
 from latently.inference.settings import em_settings
 from latently.markov.baum_welch import HiddenMarkovProblem
-from latently.markov.forecast import StateForecast
-from latently.markov.hidden_chain import Chaining, Passes
+from latently.markov.hidden_chain import Chaining
+from latently.markov.hidden_queries import HiddenQueries
 from latently.markov.hidden_sampling import SampledHiddenModel
-from latently.markov.long_run import LongRun
-from latently.markov.scores import SequenceScores
-from latently.markov.structure import ahead, count_zeros, pairwise, structured_priors
-from latently.markov.tracker import Tracker
+from latently.markov.structure import count_zeros, structured_priors
 
 _MOST_STATES = 4096
 _HELD_STRETCHES = 4  # a fold
 
 
-class HiddenMarkovModel(SampledHiddenModel, SequenceScores, ChosenFamilyModel, LongRun):
+class HiddenMarkovModel(SampledHiddenModel, HiddenQueries):
     """A Markov chain of hidden states, each of which emits a row from its own component.
 
         z[0] ~ startprob,    z[t] ~ transmat[z[t - 1]],    x[t] ~ p(x | z[t])
@@ -234,165 +225,3 @@ class HiddenMarkovModel(SampledHiddenModel, SequenceScores, ChosenFamilyModel, L
 
     def _check_cells(self, table: Table) -> None:
         self._mixing.family.check(table)
-
-    @contextmanager
-    def _passes(self, steps: Steps) -> Iterator[Passes]:
-        chaining, params = self._current()
-        table, family = steps.table, chaining.family
-        if steps.arrangement.steps is not None and not family.allows_missing:
-            family.check(table)
-
-        def emit(rows: slice) -> tuple[Array, Array]:
-            X = table.read(rows)
-            return family.log_density(params.components, X), X
-
-        with Workers(self.n_jobs) as workers:
-            yield Passes(params.chain, emit, table, steps.arrangement, workers)
-
-    def _by_step(self, steps: Steps) -> Array:
-        with self._passes(steps) as passes:
-            return passes.log_likelihoods()
-
-    def _read_states(
-        self, X: Any, sequence_ids: Any, times: Any, past: Any, power: int = 1
-    ) -> Steps:
-        steps = self._read_steps(X, sequence_ids, times, past)
-        size = len(steps.table) * self._mixing.n_components**power
-        fits_in_memory(size, f"The probabilities of {len(steps.table):,} steps", "Ask in parts.")
-        return steps
-
-    def filter(
-        self, X: Any, *, sequence_ids: Any = None, times: Any = None, past: Any = None
-    ) -> Any:
-        """The probability of each state given the rows up to and including this one, (n, K)."""
-        steps = self._read_states(X, sequence_ids, times, past)
-        with self._passes(steps) as passes:
-            return steps.arrangement.restore(passes.filtered())
-
-    def predict_proba(
-        self, X: Any, *, sequence_ids: Any = None, times: Any = None, past: Any = None
-    ) -> Any:
-        """The probability of each state given the whole sequence, later rows too, (n, K)."""
-        steps = self._read_states(X, sequence_ids, times, past)
-        with self._passes(steps) as passes:
-            return steps.arrangement.restore(passes.smoothed())
-
-    def pairwise_proba(
-        self, X: Any, *, sequence_ids: Any = None, times: Any = None, past: Any = None
-    ) -> Any:
-        """P(z[t - 1] = i, z[t] = j) given the whole sequence, (n, K, K). NaN at its first step."""
-        steps = self._read_states(X, sequence_ids, times, past, power=2)
-        with self._passes(steps) as passes:
-            pairs = pairwise(passes.chain, passes.filtered(in_logs=True), passes.smoothed())
-        pairs[steps.arrangement.bounds[:-1]] = np.nan
-        return steps.arrangement.restore(pairs)
-
-    def decode(
-        self, X: Any, *, sequence_ids: Any = None, times: Any = None, past: Any = None
-    ) -> tuple[float, Any]:
-        """The likeliest path of states (Viterbi), after its joint log-probability with the data.
-
-        With `past`, both are of the path through all the data; only X's part is returned.
-        """
-        steps = self._read_steps(X, sequence_ids, times, past)
-        with self._passes(steps) as passes:
-            path, log_probability = passes.likeliest_path()
-        return log_probability, steps.arrangement.restore(self.component_labels_[path])
-
-    def predict(
-        self, X: Any, *, sequence_ids: Any = None, times: Any = None, past: Any = None
-    ) -> Any:
-        """The likeliest path of states, (n,). It uses later rows; `filter` does not."""
-        return self.decode(X, sequence_ids=sequence_ids, times=times, past=past)[1]
-
-    def sample_paths(
-        self,
-        X: Any,
-        n_paths: int = 1,
-        random_state: Seed = None,
-        *,
-        sequence_ids: Any = None,
-        times: Any = None,
-        past: Any = None,
-    ) -> Any:
-        """Paths of states drawn from their posterior, as the columns of (n, n_paths)."""
-        steps = self._read_states(X, sequence_ids, times, past)
-        fits_in_memory(
-            whole_number("n_paths", n_paths) * len(steps.table), "The paths", "Draw fewer."
-        )
-        with self._passes(steps) as passes:
-            filtered, bounds = passes.filtered(in_logs=True), steps.arrangement.bounds
-            paths = draw_paths(passes.chain, filtered, bounds, n_paths, self._rng(random_state))
-        return steps.arrangement.restore(self.component_labels_[paths.T])
-
-    def tracker(self, past: Any = None) -> Tracker:
-        """A filter that takes one observation at a time, from the start or after `past`."""
-        self._require_fit()
-        if past is None:
-            return Tracker(self, None, None)
-        steps = self._read_steps(past)
-        with self._passes(steps) as passes:
-            last = passes.last_filtered()
-        if len(last) > 1:
-            raise ValueError(f"A tracker follows one sequence, but past has {len(last)}.")
-        return Tracker(self, last[0], steps.arrangement.last_times)
-
-    def forecast(
-        self, X: Any, steps: int = 1, *, sequence_ids: Any = None, times: Any = None
-    ) -> StateForecast:
-        """The distribution of the next `steps` states and observations of each sequence."""
-        given, (chaining, params) = self._read_steps(X, sequence_ids, times), self._current()
-        with self._passes(given) as passes:
-            state_probs = ahead(
-                np.exp(passes.last_filtered()), passes.chain, steps, given.arrangement
-            )
-        known = self._schema, given.arrangement, self._timing
-        forecast = StateForecast.of(state_probs, chaining.family, params.components, *known)
-        return replace(forecast, _state_names=self.component_labels_)
-
-    def impute(
-        self, X: Any, return_std: bool = False, *, sequence_ids: Any = None, times: Any = None
-    ) -> Any:
-        """Fill each missing cell from all of its sequence, as `Mixture.impute` does from a row."""
-        steps, (chaining, params) = self._read_steps(X, sequence_ids, times), self._current()
-        values, variances = np.zeros((2, *steps.table.values.shape))
-
-        def fill(visit: Visit) -> None:
-            rows = np.asfortranarray(visit.context[visit.own])
-            if (gaps := np.isnan(rows)).any():
-                filled = chaining.family.fill_gaps(
-                    params.components, rows, visit.posteriors[visit.own]
-                )
-                values[visit.piece.steps][gaps], variances[visit.piece.steps][gaps] = filled
-
-        with self._passes(steps) as passes:
-            passes.run(fill, smooth=True)
-        return self._imputed(steps, values, np.sqrt(variances) if return_std else None)
-
-    def sample(self, n_samples: int = 1, random_state: Seed = None) -> tuple[Any, Array]:
-        """Draw one sequence, and return it with its states. The seed defaults to the model's."""
-        (chaining, params), rng = self._current(), self._rng(random_state)
-        size = whole_number("n_samples", n_samples) * (2 * chaining.family.n_columns + 2)
-        fits_in_memory(size, f"A sample of {n_samples:,} steps", "Draw a shorter one.")
-        states = draw_walk(params.chain.start, params.chain.matrices, n_samples, rng)
-        rows = chaining.family.draw(params.components, states, rng)
-        return containers.new_rows(self._schema, rows), self.component_labels_[states]
-
-    def _long_run(self) -> tuple[Array, Array]:
-        return self._current()[1].transmat, self.component_labels_
-
-    def summary(self) -> str:
-        """A readable table of how long each state lasts, where it leads, and what it emits."""
-        params = self._current()[1]
-        rows = (
-            {"share": [f"{share:.1%}" for share in params.weights]}
-            if hasattr(self, "history_")
-            else {}
-        )
-        stays = params.transmat.diagonal()
-        rows["mean stay"] = [
-            f"{1 / (1 - stay):.1f}" if stay < 1 - 1e-12 else "for ever" for stay in stays
-        ]
-        for label, column in zip(self.component_labels_, params.transmat.T, strict=True):
-            rows[f"then state {label}"] = [f"{100 * round(share, 6):.4g}%" for share in column]
-        return self._describe("state", rows)
