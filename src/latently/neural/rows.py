@@ -57,11 +57,10 @@ class Features:
 def by_rows(values: Array) -> Array:
     """A read-only array in C order: the one form that the loop is compiled for."""
     if values.flags.c_contiguous:
-        rows = values.view()
-    else:
-        rows = np.empty(values.shape, values.dtype)
-        for span in even_spans(len(values), 256):  # a strip at a time stays in cache
-            rows[span] = values[span]
+        return read_only(values)
+    rows = np.empty(values.shape, values.dtype)
+    for span in even_spans(len(values), 256):  # a strip at a time stays in cache
+        rows[span] = values[span]
     return read_only(rows)
 
 
