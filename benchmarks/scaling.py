@@ -18,21 +18,24 @@ from benchmarks.data import blobs
 from benchmarks.harness import duration, measure
 
 PLAIN = {"max_iter": 10, "tol": 0, "accelerate": False}
+# Pages of a mapped file belong to the system's cache, so only the process's own are counted.
 _FIT_AND_REPORT = """
-import resource, sys, time, numpy as np, latently as lt
-path, started = sys.argv[1], time.perf_counter()
-X = lt.Chunks(path) if "parquet" in path else np.load(path, mmap_mode="r")
-resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))  # mapped files do not count
+import sys, threading, time, numpy as np, latently as lt
+def watch():
+    while not time.sleep(0.01):
+        own = next(line for line in open("/proc/self/status") if line.startswith("RssAnon"))
+        peak[0] = max(peak[0], int(own.split()[1]) * 1024)
+path, started, peak = sys.argv[1], time.perf_counter(), [0]
+threading.Thread(target=watch, daemon=True).start()
+X = lt.Chunks(path) if path.endswith("parquet") else np.load(path, mmap_mode="r")
 model = lt.GaussianMixture(8, random_state=0).fit(X)
-status = dict(line.split(":") for line in open("/proc/self/status"))
-peak = "under 1,074" if path.endswith("npy") else int(status["VmHWM"].split()[0]) // 977
-print(f"| {time.perf_counter() - started:.0f} s | {model.n_iter_} | {peak} MB", end=" ")
-print(f"| {model.lower_bound_:.6f} |")
+print(f"| {time.perf_counter() - started:.0f} s | {model.n_iter_}", end=" ")
+print(f"| {peak[0] / 1e6:.0f} MB | {model.lower_bound_:.6f} |")
 """
 
 
 def memory(n_files=32, n_rows=2**20, n_columns=16):
-    """A default fit to 4.3 GB of rows, in a process that may allocate 1 GiB. Linux only."""
+    """A default fit to 4.3 GB of rows, in a process of its own. Linux only."""
     print("| Source | Time | Steps | Peak memory | Log-likelihood a row |\n" + "|---" * 5 + "|")
     centres = 2 * np.random.default_rng(0).normal(size=(8, n_columns))
     with tempfile.TemporaryDirectory() as folder:
