@@ -187,6 +187,7 @@ def _read_parquet(files: list[str], rows: int | None) -> Iterator[Any]:
 
     try:
         with duckdb.connect(config={"enable_external_file_cache": False}) as connection:
+            connection.execute("SET enable_progress_bar = false")  # or each slow pass prints one
             result = connection.execute("FROM read_parquet(?, union_by_name = true)", [files])
             index = [name for name, *_ in result.description if re.fullmatch(_INDEX, name)]
             length = rows or CHUNK_CELLS // len(result.description)
