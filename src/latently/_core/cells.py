@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from latently._core.arrays import Array
+
+NO_WEIGHTS = np.empty(0)  # None would make a loop compile a second time
 
 
 class Cells(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from latently._core import simd
 from latently._core.arrays import Array
-from latently._core.cells import Cells, read_only
+from latently._core.cells import NO_WEIGHTS, Cells, read_only
 from latently._core.devices import as_float64, is_on_device, namespace, to_host
 from latently._core.jit import compiled, inlined
 from latently._core.moments import Moments
@@ -21,7 +21,6 @@ _WORTH_COMPILING = 2**14  # cells
 _WIDEST_COMPILED = 320  # columns, beyond which BLAS is quicker
 _TILE_ROWS = 64
 _CANCELLATION = 8.0  # the most that a sum of squares may exceed its centred value
-NO_WEIGHTS = np.empty(0)
 
 
 def table_moments(table: Table, workers: Workers, *, with_targets: bool = False) -> Moments:

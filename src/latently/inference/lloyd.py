@@ -12,7 +12,7 @@ import numpy as np
 
 from latently._core import simd
 from latently._core.arrays import Array, everywhere
-from latently._core.cells import read_only
+from latently._core.cells import NO_WEIGHTS, read_only
 from latently._core.jit import compiled
 from latently._core.progress import Report, silent
 from latently._core.table import row_spans
@@ -21,7 +21,6 @@ from latently._core.workers import Workers, add_pairs
 _TILE = 4  # centres whose distances stay in registers together
 _SPAN_WORK = 2**24  # multiply-adds that a thread takes at a time
 _FAR = 1e100  # a distance that calls for a look at the row's cells
-_NO_WEIGHTS = np.empty(0)
 
 
 class Clustering(NamedTuple):
@@ -111,7 +110,7 @@ class Assignment:
 
     def __init__(self, X: Array, weights: Array | None, centres: Array, workers: Workers) -> None:
         self.X = read_only(X)
-        self.weights = _NO_WEIGHTS if weights is None else weights
+        self.weights = NO_WEIGHTS if weights is None else weights
         self.centres = np.array(centres, dtype=np.float64, order="C")
         self.workers = workers
         n_centres, n_columns = self.centres.shape

@@ -11,9 +11,8 @@ import scipy.sparse
 
 from latently._core import simd
 from latently._core.arrays import Array
-from latently._core.cells import Cells, read_only
+from latently._core.cells import NO_WEIGHTS, Cells, read_only
 from latently._core.jit import compiled, inlined
-from latently._core.scatter import NO_WEIGHTS
 from latently._core.simd import LANES, padded
 
 _TILE_CELLS = 2**11  # that stay in the nearest cache from the scores to the gradient
