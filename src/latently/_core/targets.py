@@ -59,6 +59,11 @@ def with_targets_changed(table: Table, change: Callable[[Any], Array]) -> Table:
     return table.changed(lambda part: replace(part, targets=change(part.targets)))
 
 
+def best_classes(scores: Array, classes: Array) -> Array:
+    """The class that a `decision_function` picks. Of two, the second where it is positive."""
+    return classes[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)]
+
+
 def recoded(codes: Array, classes: Array, all_classes: Array) -> Array:
     """Places in `classes`, as places in `all_classes`."""
     places = {label: place for place, label in enumerate(all_classes.tolist())}

@@ -13,6 +13,7 @@ from latently._core.projection import Projection
 from latently._core.roots import column_squares, is_constant, principal_axes, root_of
 from latently._core.supervised import Classifier
 from latently._core.table import Table
+from latently._core.targets import best_classes
 from latently._core.text import text_table
 from latently._core.workers import Workers
 from latently.classify.statistics import (
@@ -152,9 +153,7 @@ class LeastSquaresClassifier(Classifier):
 
     def predict(self, X: Any) -> Array:
         """The class whose function is largest, (n,)."""
-        scores = self.decision_function(X)
-        codes = (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
-        return self.classes_[codes]
+        return best_classes(self.decision_function(X), self.classes_)
 
     def summary(self) -> str:
         """A readable table of the coefficients."""

@@ -15,6 +15,7 @@ from latently._core.progress import progress
 from latently._core.sparse import is_sparse
 from latently._core.supervised import Classifier
 from latently._core.table import Block, Table
+from latently._core.targets import best_classes
 from latently._core.text import text_table
 from latently.neural.mistakes import Iterate, Rule
 from latently.neural.passes import Passes, Stopping
@@ -233,8 +234,7 @@ class Perceptron(Learner, Classifier):
 
     def predict(self, X: Any) -> Array:
         """Each row's class, (n,)."""
-        scores = self.decision_function(X)
-        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(1)]
+        return best_classes(self.decision_function(X), self.classes_)
 
     def summary(self) -> str:
         """A readable table of the weights, and the count of mistakes."""
