@@ -145,7 +145,8 @@ class LogisticModel(Classifier, LinearModel):
 
     def predict(self, X: Any) -> Any:
         """The most probable class, (n,). For rows on a device, labels that are text stay here."""
-        return labels_at(self.classes_, self._class_scores(X, _likeliest))
+        codes = self._class_scores(X, _likeliest)
+        return labels_at(self.classes_, codes)
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each of `classes_`, (n, K)."""
