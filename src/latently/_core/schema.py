@@ -163,6 +163,16 @@ def _label_order(label: Any) -> tuple[int, Any]:
     return (0, label) if isinstance(label, int | float | np.number) else (1, str(label))
 
 
+def given_schema(columns: Sequence[Hashable] | None, count: int) -> Schema:
+    """The numeric columns of a model that is built from its parameters."""
+    names = tuple(
+        range(count) if columns is None else [columns] if isinstance(columns, str) else columns
+    )
+    if len(set(names)) != count or len(names) != count:
+        raise ValueError(f"columns must be {count} different names; got {columns!r}.")
+    return Schema(names, names, library=None if columns is None else "pandas")
+
+
 def label_array(labels: Sequence[Any]) -> Array:
     """The labels as an array, each as it was written."""
     kinds = set(map(type, labels))

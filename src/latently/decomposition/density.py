@@ -11,12 +11,12 @@ from latently._core import containers
 from latently._core.arrays import Array, Seed
 from latently._core.checks import fits_in_memory, whole_number
 from latently._core.projection import is_finite
-from latently._core.schema import Schema
+from latently._core.schema import Schema, given_schema
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
 from latently.decomposition.factors import Factors
 from latently.decomposition.parameters import Parameters, count_parameters
-from latently.decomposition.reducer import Reducer, given_schema
+from latently.decomposition.reducer import Reducer
 
 
 class FactorDensity(Reducer):
@@ -47,7 +47,7 @@ class FactorDensity(Reducer):
         **values: Any,
     ) -> Self:
         """A ready model from its parameters, and any of its settings. There is no fit."""
-        schema = given_schema(mean, columns)
+        schema = given_schema(columns, np.size(mean))
         size = len(schema.names)
         count = max(np.size(components) // size, 1)
         model = cls(values.pop("n_components", count), **cls._take_settings(values))

@@ -22,12 +22,13 @@ from latently._core.roots import (
     with_fixed_signs,
 )
 from latently._core.scatter import block_moments
+from latently._core.schema import given_schema
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.decomposition.dimension import likeliest_dimension
 from latently.decomposition.factors import Factors
 from latently.decomposition.parameters import count_parameters
-from latently.decomposition.reducer import Reducer, given_schema
+from latently.decomposition.reducer import Reducer
 from latently.decomposition.spread import Spread, usable_moments, wide_spread
 from latently.decomposition.tables import describe_loadings
 from latently.inference import domains
@@ -226,7 +227,7 @@ class PCA(Reducer):
         **settings: Any,
     ) -> Self:
         """A ready model from orthonormal `components` (q, d), and any settings. There is no fit."""
-        schema, count = given_schema(mean, columns), np.size(explained_variance)
+        schema, count = given_schema(columns, np.size(mean)), np.size(explained_variance)
         size = len(schema.names)
         axes = domains.Real((count, size)).check("components", components)
         if abs(axes @ axes.T - np.eye(count)).max() > 1e-4:

@@ -1,9 +1,7 @@
 """What PCA and the factor models share: rows of numbers, mapped to a few components and back."""
 
-from collections.abc import Hashable, Sequence
 from typing import Any
 
-import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from latently._core.arrays import Array
@@ -72,9 +70,3 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowScores, Tabl
     @property
     def _n_features_out(self) -> int:
         return len(self.components_)
-
-
-def given_schema(mean: Any, columns: Sequence[Hashable] | None) -> Schema:
-    """The columns of a model that is built from its parameters."""
-    names = tuple(range(np.size(mean)) if columns is None else columns)
-    return Schema(names, names, library=None if columns is None else "pandas")

@@ -9,7 +9,7 @@ import numpy as np
 from latently._core.arrays import Array, Seed, generator, identical
 from latently._core.checks import one_of, whole_number
 from latently._core.errors import ConvergenceWarning
-from latently._core.schema import Schema
+from latently._core.schema import Schema, given_schema
 from latently._core.text import text_table
 from latently._core.workers import Workers
 from latently.inference.em import MAX_ITER, em
@@ -21,7 +21,7 @@ from latently.statespace.learning import LinearProblem
 from latently.statespace.linear import LinearEstimator
 from latently.statespace.model_sampling import SampledStateSpace
 from latently.statespace.parameters import Parameters
-from latently.statespace.reading import Training, given_schema
+from latently.statespace.reading import Training
 from latently.statespace.results import spreads
 
 _EM_STEPS = 50  # after which a model of modest size is finished by direct search

@@ -8,7 +8,7 @@ import numpy as np
 from latently._core.arrays import Array, Seed, generator
 from latently._core.checks import fits_in_memory, not_negative, one_of, whole_number
 from latently._core.errors import listing
-from latently._core.schema import Schema
+from latently._core.schema import Schema, given_schema
 from latently._core.sequences import Arrangement
 from latently._core.text import text_table
 from latently.inference.domains import decode, encode
@@ -29,7 +29,6 @@ from latently.statespace.linearised import (
     at_observations,
     run_linearised,
 )
-from latently.statespace.reading import given_schema
 from latently.statespace.results import spreads
 
 _NOISES = ("transition_cov", "observation_cov")

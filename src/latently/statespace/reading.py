@@ -1,7 +1,7 @@
 """From a caller's tables and control inputs to the series that the recursions read."""
 
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -140,13 +140,3 @@ def _inputs(steps: Steps, controls: Any) -> Array:
     if controls is None:
         return np.empty((steps.arrangement.n_steps, 0))
     return steps.arrangement.lay_out(control_rows(controls, steps.given))
-
-
-def given_schema(columns: Sequence[Hashable] | None, p: int) -> Schema:
-    """The columns of a model that was made from its parameters."""
-    names = tuple(
-        range(p) if columns is None else [columns] if isinstance(columns, str) else columns
-    )
-    if len(set(names)) != p or len(names) != p:
-        raise ValueError(f"columns must be {p} different names, one an output; got {columns!r}.")
-    return Schema(names, names, {}, None if columns is None else "pandas")

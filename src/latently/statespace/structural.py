@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory, not_negative, one_of, whole_number
 from latently._core.errors import listing
-from latently._core.schema import Schema
+from latently._core.schema import Schema, given_schema
 from latently._core.text import text_table
 from latently.inference.em import MAX_ITER
 from latently.inference.kalman.passes import Pass, Series
@@ -21,7 +21,6 @@ from latently.statespace.direct import Objective, maximize
 from latently.statespace.estimator import Layout
 from latently.statespace.linear import LinearEstimator, refuse_unresolved
 from latently.statespace.parameters import Parameters
-from latently.statespace.reading import given_schema
 from latently.statespace.starts import Sketch
 from latently.statespace.structural_sampling import SampledStructure
 
