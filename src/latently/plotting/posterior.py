@@ -13,6 +13,7 @@ from latently._core.columns import Columns
 from latently.inference import diagnostics
 from latently.inference.posterior import Posterior, central_interval
 from latently.mixture.dirichlet_process import DirichletProcessMixture
+from latently.plotting import style
 from latently.plotting.clusters import plot_mixture
 from latently.plotting.style import colour, finish, short
 
@@ -38,18 +39,6 @@ def plot_posterior(
         _draw_intervals(posterior, names, level, ax)
 
 
-def _panels(ax: Axes, heights: Sequence[float]) -> list[Axes]:
-    """These axes, and more below them, in the room that they had."""
-    if len(heights) == 1:
-        return [ax]
-    place = ax.get_subplotspec()
-    if place is None:
-        return [ax, *(ax.inset_axes((0, -1.3 * row, 1, 1)) for row in range(1, len(heights)))]
-    grid = place.subgridspec(len(heights), 1, height_ratios=heights)
-    ax.set_subplotspec(grid[0])
-    return [ax, *(ax.figure.add_subplot(grid[row]) for row in range(1, len(heights)))]
-
-
 def _moving(posterior: Posterior, names: Any) -> tuple[list[str], Array]:
     """The cells that vary, less those that repeat another, as a covariance's lower half does."""
     cells, draws = posterior.cells(names)
@@ -64,7 +53,7 @@ def _draw_traces(posterior: Posterior, names: Any, ax: Axes) -> None:
     cells, draws = _moving(posterior, names)
     rhats, sizes = diagnostics.rhat_and_ess(draws)
     shown = np.sort(np.argsort(sizes, kind="stable")[:_MOST_TRACES])
-    panels = _panels(ax, [1] * len(shown))
+    panels = style.panels(ax, len(shown))
     steps = np.arange(0, posterior.n_draws, -(-posterior.n_draws // _LONGEST_TRACE))
     for panel, cell in zip(panels, shown, strict=True):
         for chain, path in enumerate(draws[:, steps, cell]):
@@ -88,7 +77,8 @@ def _draw_intervals(posterior: Posterior, names: Any, level: float, ax: Axes) ->
     most = max(
         n for n in range(_MOST_INTERVALS + 1) if np.minimum(sizes, n).sum() <= _MOST_INTERVALS
     )
-    panels = _panels(ax, [min(len(cells), most) + 0.5 for cells, _ in groups])
+    heights = [min(len(cells), most) + 0.5 for cells, _ in groups]
+    panels = style.panels(ax, len(groups), heights=heights)
     for panel, (cells, draws) in zip(panels, groups, strict=True):
         shown, rows = draws[..., :most], np.arange(min(len(cells), most))
         panel.hlines(rows, *central_interval(shown, level), color=colour(0), lw=1.2)
@@ -117,7 +107,7 @@ def plot_dirichlet_process(
         _draw_counts(model, ax)
     elif one_of("kind", kind, ("clusters", "co_clustering")) == "clusters":
         plot_mixture(model._summary, X, ax, columns)
-        _draw_counts(model, _panels(ax, [4, 1])[1])
+        _draw_counts(model, style.panels(ax, 2, heights=[4, 1])[1])
     else:
         _draw_co_clustering(model, X, ax)
 
