@@ -23,7 +23,8 @@ def threads_for(n_rows: int) -> AbstractContextManager[Any]:
     """Holds BLAS to one thread for work on small matrices.
 
     Its threads gain little there, and on a busy machine they wait for each other so often that a
-    call takes hundreds of times as long.
+    call takes hundreds of times as long. Once woken they also spin for a while, which halves the
+    speed of our own threads' next pass.
     """
     return Workers(1) if n_rows < ROWS_WORTH_THREADS else nullcontext()
 

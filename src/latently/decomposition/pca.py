@@ -10,6 +10,7 @@ import numpy as np
 from latently._core.arrays import Array, Seed, divide
 from latently._core.checks import fits_in_memory, one_of
 from latently._core.devices import namespace, to_host
+from latently._core.linalg import threads_for
 from latently._core.moments import Moments
 from latently._core.partitioned.table import PartitionedTable
 from latently._core.projection import Projection, is_finite
@@ -132,21 +133,24 @@ class PCA(Reducer):
         else:
             table, n_rows = self._read_new(X, sample_weight), self.n_samples_
             moments = self.moments_ + self._moments(table)
-        spread, n_rows = Spread.of_moments(moments), n_rows + len(table)
-        axes = principal_axes(spread.root, self._count_to_find(n_rows, len(spread.mean), False))
+        n_rows, size = n_rows + len(table), len(table.schema.names)
+        with threads_for(size):
+            spread = Spread.of_moments(moments)
+            axes = principal_axes(spread.root, self._count_to_find(n_rows, size, False))
         self._install(table, spread, axes, n_rows, moments)
         return self
 
     def _fit_table(self, table: Table) -> None:
         count = self._count_to_find(len(table), len(table.schema.names), True)
-        if _goes_by_rows(table, count):
-            moments, spread = None, wide_spread(table) or self._refuse(table)
-        else:
-            moments = self._moments(table)
-            spread = Spread.of_moments(moments)
-        axes = principal_axes(spread.root, count)
-        if moments is not None and _is_doubtful(axes, spread):
-            axes = principal_axes(self._refined(table, spread).root, count)
+        with threads_for(len(table.schema.names)):
+            if _goes_by_rows(table, count):
+                moments, spread = None, wide_spread(table) or self._refuse(table)
+            else:
+                moments = self._moments(table)
+                spread = Spread.of_moments(moments)
+            axes = principal_axes(spread.root, count)
+            if moments is not None and _is_doubtful(axes, spread):
+                axes = principal_axes(self._refined(table, spread).root, count)
         self._install(table, spread, axes, len(table), moments)
 
     def _moments(self, table: Table) -> Moments:

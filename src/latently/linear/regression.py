@@ -101,7 +101,8 @@ class LinearRegressor(Regressor, LinearModel):
     def _summarise(self, table: Table, design: Features, scatter: Scatter | None) -> Root:
         with Workers(self.n_jobs) as workers:
             root = summarise(table, design, workers, scatter, self._least_penalty())
-        if not root.is_usable:
+            is_usable = root.is_usable  # its product must not wake BLAS's threads either
+        if not is_usable:
             self._scan(table)
             if not np.isfinite(root.rows).all() or np.abs(root.mean).max() > 1e140:
                 raise ValueError("y, or its weights, hold numbers past the limit of 1e140.")
