@@ -12,6 +12,7 @@ from latently._core.estimator import TableEstimator
 from latently._core.partitioned.methods import TransformerMixin
 from latently._core.schema import Schema
 from latently._core.table import Block
+from latently._core.text import text_table
 
 
 class _Basis(TransformerMixin, TableEstimator):
@@ -52,6 +53,20 @@ class _Basis(TransformerMixin, TableEstimator):
             names = input_features
         return np.array([f"{name}_{label}" for name in names for label in self._labels()], object)
 
+    def summary(self) -> str:
+        """A readable table of where each column's functions lie."""
+        self._require_fit()
+        figures, count = self._figures(), str(len(self._labels()))
+        rows = [
+            [self._schema.title(name), count, *(f"{values[j]:.6g}" for values in figures.values())]
+            for j, name in enumerate(self._schema.names)
+        ]
+        return text_table([["column", "functions", *figures], *rows])
+
+    def _figures(self) -> dict[str, Array]:
+        """What `summary` shows, with a value for each column."""
+        raise NotImplementedError
+
     def _place(self, low: Array, span: Array) -> dict[str, Array]:
         raise NotImplementedError
 
@@ -91,6 +106,10 @@ class _LocalBasis(_Basis):
         reach = np.ptp(centres, axis=1) / max(centres.shape[1] - 1, 1)
         usual = self._usual_width * np.where(reach > 0, reach, span / 2)
         return {"centers_": centres, "width_": _lengths("width", self.width, usual)}
+
+    def _figures(self) -> dict[str, Array]:
+        first, last = self.centers_.min(axis=1), self.centers_.max(axis=1)
+        return {"first centre": first, "last centre": last, "width": self.width_}
 
     def _distances(self, cells: Array) -> Array:
         return (cells - self.centers_) / self.width_[:, None]
@@ -171,6 +190,9 @@ class FourierBasis(_Basis):
     def _place(self, low: Array, span: Array) -> dict[str, Array]:
         harmonics = np.arange(whole_number("n_harmonics", self.n_harmonics)) + 1
         return {"harmonics_": harmonics, "period_": _lengths("period", self.period, 2 * span)}
+
+    def _figures(self) -> dict[str, Array]:
+        return {"period": self.period_}
 
     def _values(self, cells: Array) -> Array:
         period = self.period_[:, None]

@@ -25,8 +25,10 @@ def numbered_sequences(X: Any) -> tuple[Any, Any]:
     import dask.array as da
 
     X = X.rechunk({1: -1, 2: -1})
-    ids = da.arange(X.shape[0], chunks=X.chunks[0]).repeat(X.shape[1])
-    return X.reshape(-1, X.shape[2]), ids
+    rows, numbers = X.reshape(-1, X.shape[2]), da.arange(X.shape[0], chunks=X.chunks[0])
+    # Dask's own `repeat` would cut each partition into as many as there are steps.
+    lengths = tuple(count * X.shape[1] for count in X.chunks[0])
+    return rows, numbers.map_blocks(np.repeat, X.shape[1], chunks=(lengths,), dtype=numbers.dtype)
 
 
 def whole_sequences(
