@@ -113,7 +113,7 @@ def dask(n_partitions=8):
 def _round_trips(da):
     """A step over partitions so small that it is all scheduling."""
     print("\n| Partitions | Scheduling a step |\n|---|---|")
-    for count in (2, 100, 400):
+    for count in (2, 100):
         X = da.random.default_rng(0).normal(size=(40 * count, 16), chunks=(40, 16)).persist()
         few, many = (
             measure(lambda m=model, X=X: m.fit(X), least_runs=1).seconds
