@@ -128,3 +128,9 @@ def test_frames_keep_their_names_and_the_seed_alone_decides(kind):
     assert not model.__sklearn_is_fitted__()
     (new,) = pickle.loads(pickle.dumps(one)).sample_predictive(n_draws=1)
     assert (len(new), list(new)) == (40, list("abcdef"))
+
+
+def test_a_prior_that_would_be_ignored_is_refused():
+    model = lt.FactorAnalysis(1, prior=lt.NormalInverseWishart(dof=50, scale=5.0))
+    with pytest.raises(ValueError, match="weak priors of its own"):
+        model.sample_posterior(np.random.default_rng(0).normal(size=(30, 4)))

@@ -69,6 +69,10 @@ class SampledFactors:
         >>> posterior.mean("components").round(1)
         array([[1., 2., 3.]])
         """
+        if vars(self)["prior"] not in (None, "weak"):
+            raise ValueError(
+                'sample_posterior has weak priors of its own, so prior must be None or "weak".'
+            )
         schedule = Schedule.of(self, n_draws, n_chains, n_warmup, thin, random_state)
         fit = first_fit(self, X, sample_weight=sample_weight)
         table = fit._read_new(X, sample_weight)
