@@ -41,9 +41,8 @@ def summarise(timed):
             worst = min(raced, key=lambda row: row.ratio)
             mean = statistics.geometric_mean(row.ratio for row in raced)
             where = f"{worst.method}, {worst.shape}, {worst.interface}"
-            print(
-                f"| {model} | {len(own)} | {len(raced)} | {mean:.1f}x | {worst.ratio:.2f}x | {where} |"
-            )
+            counts = f"{len(own)} | {len(raced)}"
+            print(f"| {model} | {counts} | {mean:.1f}x | {worst.ratio:.2f}x | {where} |")
         else:
             print(f"| {model} | {len(own)} | 0 | | | |")
 

@@ -105,7 +105,7 @@ def rows(corner, large, clock=time.perf_counter):
     peers = {}
     for number, (interface, convert) in enumerate(corner.interfaces.items()):
         X = convert(corner.X)
-        seconds, result = measure(corner.ours(X), clock, compiles=number == 0)
+        seconds, result = measure(corner.ours(X), clock, compiles=number == 0 or not large)
         same_input = corner.peers_take_frames and not large
         if same_input or number == 0:
             given = X if same_input else corner.X
