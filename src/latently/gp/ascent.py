@@ -12,6 +12,7 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.progress import Report
 from latently.gp.solver import Evidence
+from latently.optimize.quasi_newton import bounded_step, with_secant
 
 _LONGEST_STEP = 2.0  # in any one logarithm
 _MOST_RETREATS = 6
@@ -55,7 +56,7 @@ def climb(
         else:
             return Summit(theta, here.value, n_iter, True, curvature)
         curvature = curvature if there.curvature is None else there.curvature
-        curvature = _with_secant(curvature, step, here.gradient - there.gradient)
+        curvature = with_secant(curvature, step, here.gradient - there.gradient)
         theta, here = theta + step, there
         report(here.value)
     return Summit(theta, here.value, max_iter, False, curvature)
@@ -66,26 +67,7 @@ def _newton_step(gradient: Array, curvature: Array, room: Array) -> Array:
     # A hyperparameter that fades away has a slope but no curvature. This keeps its steps short.
     damped = curvature + np.diag(0.5 * abs(gradient) + 1e-9 * (1 + curvature.diagonal()))
     low, high = np.clip(room, -_LONGEST_STEP, _LONGEST_STEP)
-    step, is_free = np.zeros(len(gradient)), np.where(gradient > 0, high, -low) > 1e-9
-    while is_free.any():
-        pull = gradient - damped @ (step * ~is_free)
-        step[is_free] = np.linalg.solve(damped[is_free][:, is_free], pull[is_free])
-        is_out = (step < low) | (step > high)
-        if not is_out.any():
-            break
-        step, is_free = np.clip(step, low, high), is_free & ~is_out
-    if gradient @ step - step @ damped @ step / 2 > 0:
+    step = bounded_step(gradient, damped, low, high)
+    if step is not None and gradient @ step - step @ damped @ step / 2 > 0:
         return step
     return np.clip(gradient / abs(damped).sum(axis=1), low, high)
-
-
-def _with_secant(curvature: Array, step: Array, change: Array) -> Array:
-    """The BFGS update, with Powell's damping to keep it positive definite."""
-    expected = curvature @ step
-    modelled, found = float(step @ expected), float(step @ change)
-    if not modelled > 0:
-        return curvature
-    if found < 0.2 * modelled:
-        share = 0.8 * modelled / (modelled - found)
-        change, found = share * change + (1 - share) * expected, 0.2 * modelled
-    return curvature - np.outer(expected, expected / modelled) + np.outer(change, change / found)
