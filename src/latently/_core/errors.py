@@ -1,6 +1,8 @@
 """The library's errors and warnings."""
 
 import shlex
+import sys
+import warnings
 from collections.abc import Hashable, Iterable
 
 from sklearn.exceptions import ConvergenceWarning
@@ -12,6 +14,8 @@ __all__ = [
     "ImpossibleEvidenceError",
     "TooLargeError",
     "listing",
+    "warn",
+    "warn_unconverged",
 ]
 
 
@@ -73,3 +77,16 @@ def listing(items: Iterable[object], limit: int = 12) -> str:
     shown = [repr(item) for item in items]
     rest = f" and {len(shown) - limit} more" if len(shown) > limit else ""
     return ", ".join(shown[:limit]) + rest
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the line that called the library, so that each of a program's calls is reported."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("latently."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def warn_unconverged(what: str, max_iter: int, steps: str = "steps") -> None:
+    """Say that an iteration, such as "EM", was cut short."""
+    warn(f"{what} had not converged after max_iter={max_iter} {steps}.", ConvergenceWarning)
