@@ -15,10 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.errors import ImpossibleEvidenceError
 from latently._core.jit import compiled
 from latently._core.workers import Workers
-from latently.inference.forward_backward import Chain, Filtered, backward, forward
+from latently.inference.forward_backward import ENDS_HERE, Chain, Filtered, backward, forward
 
 _PIECE_CELLS, _LEAST_STEPS = 2**17, 2048
 _FIRST_MARGIN, _MARGIN_GROWTH = 96, 4
@@ -29,20 +28,16 @@ _STRIP = 32  # steps that stay in cache while they are transposed
 class Piece(NamedTuple):
     """Whole sequences, or a part of one."""
 
-    bounds: Array  # of its own steps
+    steps: slice
+    bounds: Array  # of its sequences, counted from its first step
     first: int  # where its first sequence begins
     stop: int  # where its last one ends
 
-    @property
-    def steps(self) -> slice:
-        return slice(int(self.bounds[0]), int(self.bounds[-1]))
-
 
 class Visit(NamedTuple):
-    """A piece's messages, over its own steps and its margins."""
+    """A piece's messages. They cover its margins too, and count its own steps."""
 
     piece: Piece
-    own: slice  # the piece's own steps within the messages
     messages: Filtered
     context: Any  # whatever came with the emissions
     # If smoothing: the posteriors (n, padded), zero in the margins, and the expected transitions
@@ -52,34 +47,21 @@ class Visit(NamedTuple):
 
     @property
     def posteriors(self) -> Array:
-        """(n, K)."""
-        return self.smoothed[:, : len(self.messages.chain.start)]
+        """Of its own steps, (n, K)."""
+        return self.smoothed[self.messages.counted, : len(self.messages.chain.start)]
+
+    @property
+    def openings(self) -> Array:
+        """Those of its own steps at which a sequence begins."""
+        steps, bounds, first, _ = self.piece
+        return bounds[int(steps.start > first) : -1]
 
     def by_state(self) -> tuple[Array, Array, Array]:
-        """`posteriors` in Fortran order, their sums, and their sums where sequences begin."""
+        """`smoothed` as (n, K) in Fortran order, its sums, and its sums where sequences begin."""
         count = len(self.messages.chain.start)
         columns, sums = np.empty((count, len(self.smoothed))), np.zeros((2, count))
         _by_state(self.smoothed, self.openings, columns, sums)
         return columns.T, sums[0], sums[1]
-
-    def require_possible(self) -> None:
-        """Raise if a step has probability zero. Only a whole pass can tell which is first."""
-        if not self.messages.is_possible:
-            raise ImpossibleEvidenceError("A sequence has probability zero.")
-
-    def with_posteriors(self, last: Array | None = None) -> "Visit":
-        """After the backward pass. `last` is as in `backward`."""
-        self.require_possible()
-        return Visit(*self[:4], *backward(self.messages, self.own, last))
-
-    @property
-    def log_likelihoods(self) -> Array:
-        return self.messages.log_likelihoods[self.own]
-
-    @property
-    def openings(self) -> Array:
-        """The places within the messages at which a sequence begins."""
-        return self.messages.bounds[int(self.piece.bounds.item(0) > self.piece.first) : -1]
 
 
 @compiled
@@ -135,7 +117,7 @@ class Sweep:
         n_steps = int(bounds[-1])
         length = max(min(_PIECE_CELLS // width, n_steps // 2 + 1), _LEAST_STEPS)
         self.pieces = _plan(bounds, length, can_cut)
-        self._has_cuts = any(piece.bounds[0] > piece.first for piece in self.pieces)
+        self._has_cuts = any(piece.steps.start > piece.first for piece in self.pieces)
         self._margin, self._widest_margin = _FIRST_MARGIN, length // 2
 
     def run(
@@ -150,6 +132,8 @@ class Sweep:
 
         `emit` gives some steps' log-likelihoods (n, K), and a context for the visit.
         """
+        if len(self.pieces) == 1:
+            return visit(_whole(self.pieces[0], chain, emit, smooth))
         if not self._has_cuts:
             return workers.fold(lambda p: visit(_whole(p, chain, emit, smooth)), self.pieces)
         # A state that is never left is never forgotten.
@@ -168,24 +152,26 @@ class Sweep:
     @property
     def strings(self) -> list[list[Piece]]:
         """The pieces, with those of one long sequence together."""
-        openers = [i for i, piece in enumerate(self.pieces) if piece.bounds[0] == piece.first]
+        openers = [i for i, piece in enumerate(self.pieces) if piece.steps.start == piece.first]
         return [self.pieces[a:b] for a, b in pairwise([*openers, len(self.pieces)])]
 
 
 def _plan(bounds: Array, length: int, can_cut: bool) -> list[Piece]:
     if bounds[-1] <= length:
-        return [Piece(bounds, 0, int(bounds[-1]))]
+        return [Piece(slice(0, stop := int(bounds[-1])), bounds, 0, stop)]
     pieces, s = [], 0
     while s < len(bounds) - 1:
         first = int(bounds[s])
         end = max(int(np.searchsorted(bounds, first + length, side="right")) - 1, s + 1)
         stop = int(bounds[end])
         if stop - first <= length or not can_cut:
-            pieces.append(Piece(bounds[s : end + 1], first, stop))
+            pieces.append(Piece(slice(first, stop), bounds[s : end + 1] - first, first, stop))
         else:
             count = -(-(stop - first) // length)
-            cuts = np.linspace(first, stop, count + count % 2 + 1).astype(np.intp)
-            pieces += [Piece(cuts[i : i + 2], first, stop) for i in range(len(cuts) - 1)]
+            cuts = np.linspace(first, stop, count + count % 2 + 1).astype(np.intp).tolist()
+            pieces += [
+                Piece(slice(a, b), np.array([0, b - a]), first, stop) for a, b in pairwise(cuts)
+            ]
         s = end
     return pieces
 
@@ -219,10 +205,9 @@ def _forward_runs(
 
 def _whole(piece: Piece, chain: Chain, emit: Emit, smooth: bool) -> Visit:
     """The messages of whole sequences, which need no margins."""
-    log_emissions, context = emit(slice(piece.first, piece.stop))
-    messages = forward(chain, log_emissions, piece.bounds - piece.first)
-    seen = Visit(piece, slice(0, len(log_emissions)), messages, context)
-    return seen.with_posteriors() if smooth else seen
+    log_emissions, context = emit(piece.steps)
+    messages = forward(chain, log_emissions, piece.bounds)
+    return Visit(piece, messages, context, *(backward(messages) if smooth else ()))
 
 
 def _visit(
@@ -239,21 +224,21 @@ def _visit(
     first = max(own.start - margin, piece.first)
     stop = min(own.stop + 1 + margin * smooth, piece.stop)
     within = slice(own.start - first, own.stop - first)
-    bounds = piece.bounds - first
-    bounds[0], bounds[-1] = 0, stop - first
+    bounds = np.append(piece.bounds[:-1], stop - first)
     log_entry = None if entry is None else entry.log_predicted
     if entry is None and first > piece.first:
         log_entry = np.where(np.arange(len(chain.log_start)) < len(chain.start), 0.0, -np.inf)
 
     log_emissions, context = emit(slice(first, stop))
-    seen = Visit(piece, within, forward(chain, log_emissions, bounds, log_entry), context)
+    messages = forward(chain, log_emissions, bounds, within, log_entry)
     ends = (within.start, own.start > piece.first), (within.stop, own.stop < piece.stop)
-    predictions = {at: seen.messages.log_predicted(at) for at, is_cut in ends if is_cut}
-    laws: dict[int, Array] = {}
+    predictions = {at: messages.log_predicted(at) for at, is_cut in ends if is_cut}
+    seen, laws = Visit(piece, messages, context), {}
     if smooth:
-        seen = seen.with_posteriors(None if onward is None else onward.posterior)
-        posteriors = seen.smoothed
+        last = ENDS_HERE if onward is None or onward.posterior is None else onward.posterior
+        posteriors, moves = backward(messages, last)
         laws = {at: posteriors[at] / posteriors[at].sum() for at in predictions}
         posteriors[: within.start] = posteriors[within.stop :] = 0.0
+        seen = Visit(piece, messages, context, posteriors, moves)
     head, tail = (_Edge(predictions[at], laws.get(at)) if is_cut else None for at, is_cut in ends)
     return _Run(visit(seen), head, tail)

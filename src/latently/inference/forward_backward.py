@@ -17,6 +17,7 @@ import numpy as np
 
 from latently._core import simd
 from latently._core.arrays import Array, log
+from latently._core.errors import ImpossibleEvidenceError
 from latently._core.jit import compiled, inlined
 from latently._core.quadratic import rows_innermost
 from latently._core.simd import LANES, lanes_last
@@ -24,9 +25,11 @@ from latently._core.simd import LANES, lanes_last
 # `exp` flushes below 1e-260, so dividing by this leaves errors far below it still.
 _SAFE = 1e-120
 _FLUSHED = 1e-250
+_STRIP = 32  # steps that stay in cache while their transitions are summed
+ENDS_HERE = np.empty(0)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Chain:
     """Start probabilities (K,), and transition matrices (M, K, K): for all steps, or each."""
 
@@ -38,14 +41,6 @@ class Chain:
         return lanes_last(log(self.start), -np.inf)
 
     @cached_property
-    def scaled(self) -> Array:
-        """The matrix, its transpose, and the start in the first row: (3, padded, padded)."""
-        width = simd.padded(len(self.start))
-        tables = np.zeros((3, width, width))
-        _lay_out(self.matrices[0].copy(), self.start.copy(), tables)
-        return tables
-
-    @cached_property
     def logs(self) -> tuple[Array, Array]:
         """Log matrices (M, K, padded), and for each vector of columns the rows that reach it."""
         logs = lanes_last(log(self.matrices), -np.inf)
@@ -54,80 +49,94 @@ class Chain:
 
 
 class Filtered(NamedTuple):
-    """The forward messages of some steps. Arrays of states are (n, padded)."""
+    """The forward messages of some steps, of which the `counted` ones go into any sum."""
 
     chain: Chain
     bounds: Array
+    counted: slice
     in_logs: bool
-    predicted: Array  # given the earlier steps
-    filtered: Array  # given this step too
-    log_likelihoods: Array  # (n,): of each step given the earlier ones
-    spare: Array  # room for the posteriors
+    # (3, n, padded): the states given the earlier steps, given this step too, and room for more
+    work: Array
+    totals: Array  # whose first row has each step's log-likelihood given the earlier ones
+    log_likelihood: float
+
+    def require_possible(self) -> None:
+        """Raise if a step has probability zero, as none that was taken in scaled form can."""
+        if self.in_logs and self.totals[0, : self.work.shape[1]].min() == -np.inf:
+            raise ImpossibleEvidenceError("A sequence has probability zero.")
 
     @property
-    def is_possible(self) -> bool:
-        """Whether every step has some probability, as it must have to be taken in scaled form."""
-        return not self.in_logs or bool(self.log_likelihoods.min() > -np.inf)
+    def log_likelihoods(self) -> Array:
+        """Of each counted step."""
+        return self.totals[0, self.counted]
 
     def log_predicted(self, step: int) -> Array:
         """One step's, (padded,)."""
-        return self.predicted[step].copy() if self.in_logs else log(self.predicted[step])
+        return self.work[0, step].copy() if self.in_logs else log(self.work[0, step])
 
-    def probs(self, steps: slice | Array) -> Array:
+    def probs(self, steps: int | slice | Array) -> Array:
         """The filtered probabilities of some steps, (n, K)."""
-        values = self.filtered[steps, : len(self.chain.start)]
+        values = self.work[1, steps, : len(self.chain.start)]
         return np.exp(values) if self.in_logs else values
 
     def log_probs(self, steps: slice | Array) -> Array:
         """Their logarithms, which keep what the probabilities would lose."""
-        values = self.filtered[steps, : len(self.chain.start)]
+        values = self.work[1, steps, : len(self.chain.start)]
         return values if self.in_logs else log(values)
 
 
 def forward(
-    chain: Chain, log_emissions: Array, bounds: Array, entry: Array | None = None
+    chain: Chain,
+    log_emissions: Array,
+    bounds: Array,
+    counted: slice | None = None,
+    entry: Array | None = None,
 ) -> Filtered:
     """Filter. `entry` is the first step's log prediction, if its sequence began earlier.
 
     From an impossible step to the end of its sequence, the log-likelihoods are minus infinity.
     """
-    # One allocation, which the allocator keeps for the next piece instead of returning its pages.
     n_steps, count = log_emissions.shape
-    work, totals = np.empty((3, n_steps, simd.padded(count))), np.empty((2, simd.padded(n_steps)))
-    predicted, filtered, tables = work[0], work[1], chain.scaled
-    opening = tables[2, 0] if entry is None else np.exp(entry)
-    in_logs = len(chain.matrices) > 1 or not _forward(
-        tables, opening, rows_innermost(log_emissions), bounds, predicted, filtered, totals
-    )
-    if in_logs:
-        work[2], work[2, :, :count] = -np.inf, log_emissions
-        starts = np.array([chain.log_start if entry is None else entry, chain.log_start])
-        _forward_in_logs(*chain.logs, starts, work[2], bounds, predicted, filtered, totals[0])
-    return Filtered(chain, bounds, in_logs, predicted, filtered, totals[0, :n_steps], work[2])
+    counted, width = counted or slice(0, n_steps), simd.padded(count)
+    # One allocation, which the allocator keeps for the next piece instead of returning its pages.
+    work, totals = np.empty((3, n_steps, width)), np.empty((2, n_steps + LANES))
+    if len(chain.matrices) == 1:
+        start = chain.start.copy()
+        total = _forward(
+            chain.matrices.copy(), start, start if entry is None else np.exp(entry),
+            rows_innermost(log_emissions), bounds, counted.start, counted.stop,
+            np.empty((width, width)), work, totals,
+        )  # fmt: skip
+        if not math.isnan(total):
+            return Filtered(chain, bounds, counted, False, work, totals, total)
+    work[2], work[2, :, :count] = -np.inf, log_emissions
+    starts = np.array([chain.log_start if entry is None else entry, chain.log_start])
+    _forward_in_logs(*chain.logs, starts, work[2], bounds, work[0], work[1], totals[0])
+    return Filtered(chain, bounds, counted, True, work, totals, float(totals[0, counted].sum()))
 
 
-def backward(messages: Filtered, counted: slice, last: Array | None = None) -> tuple[Array, Array]:
+def backward(messages: Filtered, last: Array = ENDS_HERE) -> tuple[Array, Array]:
     """Smooth. `last` is the final step's posterior, if its sequence goes on.
 
     Returns each step's posterior (n, padded), and the expected transitions (M, K, K) out of the
-    `counted` steps. The messages' `predicted` is used up.
+    counted steps. The messages' predictions are used up.
     """
-    chain, filtered, count = messages.chain, messages.filtered, len(messages.chain.start)
-    posteriors = messages.spare
-    ends = messages.bounds[1:] - 1 if len(messages.bounds) > 2 else -1
-    posteriors[ends] = np.exp(filtered[ends]) if messages.in_logs else filtered[ends]
-    if last is not None:
+    chain, bounds, counted, in_logs, work = messages[:5]
+    count, width = len(chain.start), work.shape[2]
+    if not in_logs:
+        moves = chain.matrices.copy()
+        tables = np.zeros((2, width, width))
+        _backward(moves, bounds, counted.start, counted.stop, last, tables, work)
+        return work[2], moves
+    messages.require_possible()
+    predicted, filtered, posteriors = work
+    posteriors[bounds[1:] - 1] = np.exp(filtered[bounds[1:] - 1])
+    if len(last):
         posteriors[-1] = last
-    if messages.in_logs:
-        moves = np.zeros_like(chain.logs[0])
-        steps, sums = (messages.predicted, filtered, messages.bounds), np.empty((count, LANES))
-        _backward_in_logs(*chain.logs, *steps, counted.start, counted.stop, sums, posteriors, moves)
-        return posteriors, moves[:, :, :count]
-    _backward(chain.scaled[1], count, filtered, messages.bounds, messages.predicted, posteriors)
-    stop = min(counted.stop, len(filtered) - 1)
-    ratios = messages.predicted[counted.start + 1 : stop + 1]
-    moves = filtered[counted.start : stop].T.dot(ratios) * chain.scaled[0]
-    return posteriors, moves[None, :count, :count]
+    moves, sums = np.zeros_like(chain.logs[0]), np.empty((count, LANES))
+    steps = predicted, filtered, bounds, counted.start, counted.stop
+    _backward_in_logs(*chain.logs, *steps, sums, posteriors, moves)
+    return posteriors, moves[:, :, :count]
 
 
 @inlined
@@ -148,14 +157,6 @@ def _peak(values: Array, t: int) -> float:
     for j in range(0, values.shape[1], LANES):
         peak = simd.maximum(simd.load(values, (t, j)), peak)
     return simd.largest(peak)
-
-
-@compiled
-def _lay_out(matrix: Array, start: Array, tables: Array) -> None:
-    for i in range(len(start)):
-        tables[2, 0, i] = start[i]
-        for j in range(len(start)):
-            tables[0, i, j] = tables[1, j, i] = matrix[i, j] if matrix[i, j] > _FLUSHED else 0.0
 
 
 @inlined
@@ -180,22 +181,29 @@ def _exponentiate(logs: Array, out: Array, totals: Array) -> None:
 
 @compiled
 def _forward(
-    tables: Array,
+    matrices: Array,
+    start: Array,
     opening: Array,
     log_emissions: Array,
     bounds: Array,
-    predicted: Array,
-    filtered: Array,
+    first_counted: int,
+    stop_counted: int,
+    matrix: Array,
+    work: Array,
     totals: Array,
-) -> bool:
-    """Returns False, and stops, on coming near underflow."""
-    (count, n_steps), width, matrix = log_emissions.shape, filtered.shape[1], tables[0]
+) -> float:
+    """The counted steps' log-likelihood, or NaN on coming near underflow. `matrix` is room."""
+    (count, n_steps), width = log_emissions.shape, len(matrix)
+    predicted, filtered = work[0], work[1]
+    for i in range(width):
+        for j in range(0, width, LANES):
+            row = simd.load_clipped(matrices, (0, i, j)) if i < count else simd.full(matrix, 0.0)
+            simd.store(matrix, (i, j), simd.where(row > _FLUSHED, row, 0.0))
     _exponentiate(log_emissions, filtered, totals)
     for s in range(len(bounds) - 1):
         first, stop = np.uintp(bounds[s]), np.uintp(bounds[s + 1])
         for j in range(0, width, LANES):
-            start = simd.load(tables, (2, 0, j)) if s else simd.load(opening, j)
-            simd.store(predicted, (first, j), start)
+            simd.store(predicted, (first, j), simd.load_clipped(start if s else opening, j))
         for t in range(first, stop):
             mass = simd.full(matrix, 0.0)
             for j in range(0, width, LANES):
@@ -204,44 +212,82 @@ def _forward(
                 mass += joint
             totals[1, t] = total = simd.total(mass)
             if not total > _SAFE:
-                return False
+                return math.nan
             # The product takes the unscaled values, so that it need not wait for the division.
             scale, following = 1.0 / total, t + np.uintp(1)
             for j in range(0, width if following < stop else 0, LANES):
                 prediction = _product(filtered, t, matrix, count, j) * scale
                 simd.store(predicted, (following, j), prediction)
                 if simd.anywhere(simd.first(prediction, count - j, 1.0) < _SAFE):
-                    return False
+                    return math.nan
             for j in range(0, width, LANES):
                 simd.store(filtered, (t, j), simd.load(filtered, (t, j)) * scale)
     for t in range(0, n_steps, LANES):
         masses = simd.first(simd.load(totals, (1, t)), n_steps - t, 1.0)
         simd.store(totals, (0, t), simd.load(totals, (0, t)) + simd.log(masses))
-    return True
+    sums = simd.full(matrix, 0.0)
+    for t in range(first_counted, stop_counted, LANES):
+        sums += simd.first(simd.load(totals, (0, t)), stop_counted - t, 0.0)
+    return simd.total(sums)
 
 
 @compiled
 def _backward(
-    transposed: Array,
-    count: int,
-    filtered: Array,
+    moves: Array,
     bounds: Array,
-    predicted: Array,
-    posteriors: Array,
+    first_counted: int,
+    stop_counted: int,
+    last: Array,
+    tables: Array,
+    work: Array,
 ) -> None:
-    """Leaves posterior / predicted in `predicted`, and zeros there at each sequence's start."""
-    width = filtered.shape[1]
+    """`moves` brings the matrix. The predictions become posterior / predicted: the `ratios`."""
+    count, width = moves.shape[1], work.shape[2]
+    transposed, sums, ratios, filtered, posteriors = tables[0], tables[1], work[0], work[1], work[2]
+    for i in range(count):
+        for j in range(count):
+            transposed[j, i] = moves[0, i, j] if moves[0, i, j] > _FLUSHED else 0.0
     for s in range(len(bounds) - 1):
         for back in range(bounds[s + 1] - bounds[s]):
             t = np.uintp(bounds[s + 1] - 1 - back)
             for j in range(0, width, LANES):
-                inverse = 1.0 / simd.maximum(simd.load(predicted, (t, j)), _SAFE)
+                inverse = 1.0 / simd.maximum(simd.load(ratios, (t, j)), _SAFE)
+                posterior = simd.load(filtered, (t, j))
                 if back:
-                    onward = _product(predicted, t + np.uintp(1), transposed, count, j)
-                    simd.store(posteriors, (t, j), simd.load(filtered, (t, j)) * onward)
-                simd.store(predicted, (t, j), simd.load(posteriors, (t, j)) * inverse)
-        for j in range(0, width, LANES):
-            simd.store(predicted, (bounds[s], j), simd.full(filtered, 0.0))
+                    posterior *= _product(ratios, t + np.uintp(1), transposed, count, j)
+                elif len(last):
+                    posterior = simd.load(last, j)
+                simd.store(posteriors, (t, j), simd.minimum(posterior, 1.0))
+                simd.store(ratios, (t, j), posterior * inverse)
+        for j in range(0, width, LANES):  # no transition leads to a sequence's start
+            simd.store(ratios, (bounds[s], j), simd.full(work, 0.0))
+    stop = min(stop_counted, len(filtered) - 1)
+    for first in range(first_counted, stop, _STRIP):
+        _add_products(filtered, ratios, first, min(first + _STRIP, stop), count, sums)
+    for i in range(count):
+        for j in range(count):
+            moves[0, i, j] = transposed[j, i] * sums[i, j]
+
+
+@inlined
+def _add_products(
+    left: Array, right: Array, first: int, stop: int, count: int, sums: Array
+) -> None:
+    """Add up the outer products of `left[t]` and `right[t + 1]`, four rows at a time."""
+    for j in range(0, len(sums), LANES):
+        for i in range(0, count, 4):
+            s0, s1 = simd.load(sums, (i, j)), simd.load(sums, (i + 1, j))
+            s2, s3 = simd.load(sums, (i + 2, j)), simd.load(sums, (i + 3, j))
+            for t in range(np.uintp(first), np.uintp(stop)):
+                following = simd.load(right, (t + np.uintp(1), j))
+                s0 += following * left[t, i]
+                s1 += following * left[t, i + 1]
+                s2 += following * left[t, i + 2]
+                s3 += following * left[t, i + 3]
+            simd.store(sums, (i, j), s0)
+            simd.store(sums, (i + 1, j), s1)
+            simd.store(sums, (i + 2, j), s2)
+            simd.store(sums, (i + 3, j), s3)
 
 
 @compiled

@@ -26,11 +26,12 @@ def viterbi(chain: Chain, sweep: Sweep, emit: Emit, workers: Workers) -> tuple[A
         scores = np.empty((3, len(chain.log_start)))
         for piece in pieces:
             emissions = lanes_last(emit(piece.steps)[0], -np.inf)
+            offset = piece.steps.start - first
             _advance(
-                chain.logs[0][0], chain.log_start, emissions, piece.bounds - first,
+                chain.logs[0][0], chain.log_start, emissions, piece.bounds + offset,
                 piece is pieces[0], scores, sources, gains[first:stop], path[first:stop],
             )  # fmt: skip
-        bounds = pieces[0].bounds - first if len(pieces) == 1 else np.array([0, stop - first])
+        bounds = pieces[0].bounds if len(pieces) == 1 else np.array([0, stop - first])
         _trace_back(sources, bounds, path[first:stop])
 
     workers.map(decode, sweep.strings)

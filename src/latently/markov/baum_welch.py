@@ -20,7 +20,7 @@ from latently.distributions.mixing_em import MixtureProblem
 from latently.distributions.priors import Dirichlet, likeliest_probs
 from latently.inference.chain_sweep import Sweep, Visit
 from latently.inference.starts import partition
-from latently.markov.hidden_chain import Chained, Chaining, Passes, locating_impossible
+from latently.markov.hidden_chain import Chained, Chaining, Passes
 
 _WINDOWS = (8, 64, 3, 512, 24)  # steps over which every other start averages its features
 _CHUNK = 256  # consecutive steps that a subsample takes of a long sequence
@@ -76,25 +76,18 @@ class HiddenMarkovProblem(MixtureProblem):
             self._apply_labels(log_densities, steps)
             return log_densities, (X, gather)
 
-        def total(visit: Visit) -> float:
-            visit.require_possible()
-            return float(visit.log_likelihoods.sum())
-
-        def collect(visit: Visit) -> _Statistics:
-            (X, gather), (weights, occupancy, openings) = visit.context, visit.by_state()
-            if self._has_blanks:  # a blank step says nothing of the emissions
-                weights[np.isnan(X).all(axis=1)] = 0.0
-            return _Statistics(openings, visit.moves[0], occupancy, gather(weights), total(visit))
-
-        def by_step() -> Array:
-            passes = Passes(params.chain, emit, self.table, self.arrangement, workers)
-            return passes.log_likelihoods()
-
-        with locating_impossible(by_step, self.table, self.arrangement):
-            if not with_statistics:
-                return None, self._sweep.run(params.chain, emit, total, workers, smooth=False)
-            statistics = self._sweep.run(params.chain, emit, collect, workers, smooth=True)
+        passes = Passes(params.chain, emit, self._sweep, self.table, self.arrangement, workers)
+        if not with_statistics:
+            return None, passes.run(_log_likelihood, smooth=False)
+        statistics = passes.run(self._collect, smooth=True)
         return statistics, statistics.log_likelihood
+
+    def _collect(self, visit: Visit) -> _Statistics:
+        (X, gather), (weights, occupancy, openings) = visit.context, visit.by_state()
+        if self._has_blanks:  # a blank step says nothing of the emissions
+            weights[np.isnan(X).all(axis=1)] = 0.0
+        total = visit.messages.log_likelihood
+        return _Statistics(openings, visit.moves[0], occupancy, gather(weights), total)
 
     def m_step(self, statistics: Any, params: Any) -> Mixed:
         chained = Chained(
@@ -181,6 +174,11 @@ class HiddenMarkovProblem(MixtureProblem):
         if attempt % 6 == 4:  # overlapping states flicker in a partition, and then look restless
             transmat = 0.8 * np.eye(count) + 0.2 * transmat
         return Chained(mixed.weights, mixed.components, np.full(count, 1 / count), transmat)
+
+
+def _log_likelihood(visit: Visit) -> float:
+    visit.messages.require_possible()
+    return visit.messages.log_likelihood
 
 
 def _moving_average(features: Array, window: int) -> Array:

@@ -1,7 +1,6 @@
 """The Markov chain."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -23,10 +22,10 @@ from latently.inference.stepwise import blend
 from latently.markov.chain_em import ChainProblem
 from latently.markov.chain_queries import ChainQueries
 from latently.markov.chain_sampling import SampledChain
-from latently.markov.hidden_chain import locating_impossible
+from latently.markov.hidden_chain import refuse_impossible
 from latently.markov.layout import Layout
 from latently.markov.structure import count_zeros, structured_priors
-from latently.markov.tallies import Tables, Tallies
+from latently.markov.tallies import Tables
 
 
 class MarkovChain(SampledChain, ChainQueries):
@@ -127,8 +126,7 @@ class MarkovChain(SampledChain, ChainQueries):
         longest = int(np.diff(steps.arrangement.bounds).max())
         layout = Layout.of(schema, self.order, max(longest - 1, 1) if self.time_varying else None)
         problem = self._problem(layout, steps, is_warm)
-        with _locating_impossible(problem, steps):
-            result = em(problem, **em_settings(self))
+        result = em(problem, **em_settings(self))
         n_free = sum(domain.n_free for name, domain in layout.domains.items() if name not in held)
         fitted = diagnostics_of(result) | {
             "n_parameters_": n_free - count_zeros(layout.inner(init, "init"), held),
@@ -163,7 +161,7 @@ class MarkovChain(SampledChain, ChainQueries):
             problem.start(np.random.default_rng(0), 0),
             getattr(self, "statistics_", {}),
         )
-        with _locating_impossible(problem, steps), Workers(self.n_jobs) as workers:
+        with Workers(self.n_jobs) as workers:
             counts = problem.measure(start, workers, True)[0]
             if past is not None and len(past):
                 counts = np.maximum(counts - self._counts_of_past(steps, start, workers), 0.0)
@@ -203,13 +201,20 @@ class MarkovChain(SampledChain, ChainQueries):
         }
         priors = structured_priors(priors, structure)
 
-        def of(tallies: Tallies) -> ChainProblem:
-            return ChainProblem(tallies, layout.domains, start, held, priors)
+        rules_out = not all(values.all() for values in structure.values())
+
+        def of(own: Steps, _: Any = None) -> ChainProblem:
+            problem = ChainProblem(layout.tallies(own), layout.domains, start, held, priors)
+            if rules_out:
+                first = problem.start(np.random.default_rng(0), 0)
+                by_step = problem.tallies.log_likelihoods(first, Workers(1))
+                refuse_impossible(by_step, own.table, own.arrangement)
+            return problem
 
         if not steps.is_partitioned:
-            return of(layout.tallies(steps))
-        problem = of(layout.no_tallies())
-        problem.share_among(steps.map(lambda own, _: of(layout.tallies(own))))
+            return of(steps)
+        problem = ChainProblem(layout.no_tallies(), layout.domains, start, held, priors)
+        problem.share_among(steps.map(of))
         return problem
 
     @classmethod
@@ -251,13 +256,3 @@ class MarkovChain(SampledChain, ChainQueries):
         }
         states = schema.categories[schema.names[0]].copy()
         self._publish(schema, fitted | extras | {"states_": states, "_layout": layout})
-
-
-def _locating_impossible(problem: ChainProblem, steps: Steps) -> AbstractContextManager[None]:
-    def by_step() -> Array:
-        first = problem.start(np.random.default_rng(0), 0)
-        return problem.tallies.log_likelihoods(first, Workers(1))
-
-    if steps.is_partitioned:
-        return nullcontext()
-    return locating_impossible(by_step, steps.table, steps.arrangement)

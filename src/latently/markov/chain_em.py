@@ -62,7 +62,7 @@ class ChainProblem(EMProblem[Tables]):
         def expect(visit: Visit, members: Array, opening: bool) -> Array:
             firsts = visit.posteriors[visit.openings].sum(axis=0) * opening
             return np.concatenate(
-                [firsts, params.by_label(visit.moves).ravel(), [visit.log_likelihoods.sum()]]
+                [firsts, params.by_label(visit.moves).ravel(), [visit.messages.log_likelihood]]
             )
 
         seen = self._known > 0

@@ -104,7 +104,7 @@ class ChainQueries(SequenceScores, LongRun):
         messages = forward(
             tables.chain, np.where(tallies.matching(states), 0.0, -np.inf), tallies.bounds
         )
-        smoothed = backward(messages, slice(0, 0))[0][:, : len(tables.start)]
+        smoothed = backward(messages)[0][:, : len(tables.start)]
         return messages.log_probs(slice(None)), smoothed
 
     def marginals(self, length: int, evidence: Mapping[int, Any] | None = None) -> Array:

@@ -1,10 +1,9 @@
 """A hidden Markov model's parameters, and its messages along some sequences."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -52,83 +51,78 @@ class Chaining(Mixing):
         return Chained(plain.weights, plain.components, mixed.startprob[order], transmat)
 
 
-class Passes:
-    """Runs a chain along a table's steps, and gathers a result for each step."""
+class Passes(NamedTuple):
+    """Runs a chain along a table's steps. As a context, it holds the workers open."""
 
-    def __init__(
-        self, chain: Chain, emit: Emit, table: Table, arrangement: Arrangement, workers: Workers
-    ) -> None:
-        self.chain, self.emit, self.workers = chain, emit, workers
-        self.table, self.arrangement = table, arrangement
-        self.sweep = Sweep(arrangement.bounds, len(chain.start) + len(table.schema.names))
+    chain: Chain
+    emit: Emit
+    sweep: Sweep
+    table: Table
+    arrangement: Arrangement
+    workers: Workers
+
+    def __enter__(self) -> Self:
+        self.workers.__enter__()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.workers.__exit__(*error)
 
     def log_likelihoods(self) -> Array:
         """Of each step given the earlier ones, (T,)."""
-        return self._gather(lambda visit: visit.log_likelihoods, (), smooth=False)
+        return self._gather(lambda visit: visit.messages.log_likelihoods, (), smooth=False)
 
     def filtered(self, in_logs: bool = False) -> Array:
         """P(z[t] | x[:t + 1]), (T, K)."""
 
         def read(visit: Visit) -> Array:
-            visit.require_possible()
-            return (visit.messages.log_probs if in_logs else visit.messages.probs)(visit.own)
+            messages = visit.messages
+            messages.require_possible()
+            return (messages.log_probs if in_logs else messages.probs)(messages.counted)
 
         return self._gather(read, self.chain.start.shape, smooth=False)
 
     def smoothed(self) -> Array:
         """P(z[t] | x), (T, K)."""
-        return self._gather(
-            lambda v: np.minimum(v.posteriors[v.own], 1.0), self.chain.start.shape, smooth=True
-        )
+        return self._gather(lambda visit: visit.posteriors, self.chain.start.shape, smooth=True)
 
     def likeliest_path(self) -> tuple[Array, float]:
         """The states (T,), and their joint log-probability with the data."""
         path, gains = viterbi(self.chain, self.sweep, self.emit, self.workers)
-        refuse_impossible(gains, self.table, self.arrangement)
-        return path, float(gains.sum())
+        if (total := float(gains.sum())) == -np.inf:
+            refuse_impossible(gains, self.table, self.arrangement)
+        return path, total
 
     def last_filtered(self) -> Array:
         """The log-probabilities of each sequence's last state, (S, K)."""
-        ends = self.arrangement.bounds[1:] - 1
-        out = np.empty((len(ends), len(self.chain.start)))
 
-        def read(visit: Visit) -> None:
-            visit.require_possible()
-            steps = visit.piece.steps
-            here = slice(*np.searchsorted(ends, [steps.start, steps.stop]))
-            out[here] = visit.messages.log_probs(ends[here] - steps.start + visit.own.start)
+        def read(visit: Visit) -> list[Array]:
+            piece, messages = visit.piece, visit.messages
+            messages.require_possible()
+            ends = piece.bounds[1:] + (messages.counted.start - 1)
+            return [messages.log_probs(ends)] if piece.steps.stop == piece.stop else []
 
-        self.run(read, smooth=False)
-        return out
+        return np.concatenate(self.run(read, smooth=False))
 
     def _gather(
         self, read: Callable[[Visit], Array], shape: tuple[int, ...], smooth: bool
     ) -> Array:
         out = np.empty((len(self.table), *shape))
-        self.run(lambda visit: np.copyto(out[visit.piece.steps], read(visit)), smooth)
-        return out
 
-    def run(self, visit: Callable[[Visit], None], smooth: bool) -> None:
-        """Visit every piece. If something impossible is conditioned on, name its step."""
-
-        def see(seen: Visit) -> int:
-            visit(seen)
+        def keep(visit: Visit) -> int:
+            out[visit.piece.steps] = read(visit)
             return 0
 
-        with locating_impossible(self.log_likelihoods, self.table, self.arrangement):
-            self.sweep.run(self.chain, self.emit, see, self.workers, smooth)
+        self.run(keep, smooth)
+        return out
 
-
-@contextmanager
-def locating_impossible(
-    by_step: Callable[[], Array], table: Table, arrangement: Arrangement
-) -> Iterator[None]:
-    """If a pass meets an impossible step, score the steps one by one, and name it."""
-    try:
-        yield
-    except ImpossibleEvidenceError:
-        refuse_impossible(by_step(), table, arrangement)
-        raise
+    def run(self, visit: Callable[[Visit], Any], smooth: bool) -> Any:
+        """The sum of the pieces' visits. If an impossible step is conditioned on, name it."""
+        try:
+            return self.sweep.run(self.chain, self.emit, visit, self.workers, smooth)
+        except ImpossibleEvidenceError:
+            refuse_impossible(self.log_likelihoods(), self.table, self.arrangement)
+            raise
 
 
 def refuse_impossible(by_step: Array, table: Table, arrangement: Arrangement) -> None:

@@ -1,7 +1,5 @@
 """What a fitted hidden Markov model can be asked."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +11,7 @@ from latently._core.checks import fits_in_memory, whole_number
 from latently._core.sequence_estimator import Steps
 from latently._core.workers import Workers
 from latently.distributions.chosen import ChosenFamilyModel
-from latently.inference.chain_sweep import Visit
+from latently.inference.chain_sweep import Sweep, Visit
 from latently.inference.paths import draw_paths, draw_walk
 from latently.markov.forecast import StateForecast
 from latently.markov.hidden_chain import Passes
@@ -26,8 +24,7 @@ from latently.markov.tracker import Tracker
 class HiddenQueries(SequenceScores, ChosenFamilyModel, LongRun):
     """States, paths, forecasts, draws and a summary, from the fitted attributes."""
 
-    @contextmanager
-    def _passes(self, steps: Steps) -> Iterator[Passes]:
+    def _passes(self, steps: Steps) -> Passes:
         chaining, params = self._current()
         table, family = steps.table, chaining.family
         if steps.arrangement.steps is not None and not family.allows_missing:
@@ -37,8 +34,8 @@ class HiddenQueries(SequenceScores, ChosenFamilyModel, LongRun):
             X = table.read(rows)
             return family.log_density(params.components, X), X
 
-        with Workers(self.n_jobs) as workers:
-            yield Passes(params.chain, emit, table, steps.arrangement, workers)
+        sweep = Sweep(steps.arrangement.bounds, chaining.n_components + family.n_columns)
+        return Passes(params.chain, emit, sweep, table, steps.arrangement, Workers(self.n_jobs))
 
     def _by_step(self, steps: Steps) -> Array:
         with self._passes(steps) as passes:
@@ -148,13 +145,12 @@ class HiddenQueries(SequenceScores, ChosenFamilyModel, LongRun):
         steps, (chaining, params) = self._read_steps(X, sequence_ids, times), self._current()
         values, variances = np.zeros((2, *steps.table.values.shape))
 
-        def fill(visit: Visit) -> None:
-            rows = np.asfortranarray(visit.context[visit.own])
+        def fill(visit: Visit) -> int:
+            rows = np.asfortranarray(visit.context[visit.messages.counted])
             if (gaps := np.isnan(rows)).any():
-                filled = chaining.family.fill_gaps(
-                    params.components, rows, visit.posteriors[visit.own]
-                )
+                filled = chaining.family.fill_gaps(params.components, rows, visit.posteriors)
                 values[visit.piece.steps][gaps], variances[visit.piece.steps][gaps] = filled
+            return 0
 
         with self._passes(steps) as passes:
             passes.run(fill, smooth=True)

@@ -159,9 +159,9 @@ class Tallies:
         by_state[into] = log(tables.rows).ravel()[cells]
 
         def keep(visit: Visit, members: Array, opening: bool) -> int:
-            follows = np.ones(len(visit.messages.log_likelihoods), bool)
+            follows = np.ones(len(members), bool)
             follows[visit.openings] = False
-            by_state[members[follows[visit.own]]] = visit.log_likelihoods[follows[visit.own]]
+            by_state[members[follows]] = visit.messages.log_likelihoods[follows]
             return 0
 
         self.visit_gaps(tables, keep, workers, smooth=False)
@@ -184,7 +184,7 @@ class Tallies:
         out = np.empty((len(gaps), self.n_labels))
 
         def keep(visit: Visit, members: Array, opening: bool) -> int:
-            joint = visit.posteriors[visit.own].reshape(len(members), *[self.n_labels] * self.order)
+            joint = visit.posteriors.reshape(len(members), *[self.n_labels] * self.order)
             for lag in range(self.order):
                 rows, axis = self.ends[members] - lag, self.order - lag
                 wanted = (self.codes[rows] < 0) & (self.is_first[members] | (lag == 0))
@@ -203,7 +203,7 @@ class Tallies:
         def keep(visit: Visit, members: Array, opening: bool) -> int:
             here = np.flatnonzero(np.isin(members, lasts) & self.unknown[members])
             out[np.searchsorted(lasts, members[here])] = visit.messages.probs(
-                here + visit.own.start
+                here + visit.messages.counted.start
             )
             return 0
 

@@ -48,8 +48,10 @@ class Tracker:
         emissions = np.zeros((n_steps + 1, len(self._params.startprob)))  # and one to predict
         if observation is not None:
             emissions[-2] = self._emit(observation if row is None else row)
-        messages = forward(self._params.chain, emissions, np.array([0, n_steps + 1]), self._entry)
-        if not messages.is_possible:
+        messages = forward(
+            self._params.chain, emissions, np.array([0, n_steps + 1]), entry=self._entry
+        )
+        if messages.log_likelihood == -np.inf:
             step = self._n_steps + n_steps - 1
             raise ImpossibleEvidenceError(
                 f"The model gives step {step}, {observation!r}, probability zero."
