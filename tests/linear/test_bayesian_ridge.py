@@ -119,8 +119,8 @@ def test_degenerate_targets(ard):
 
 def test_a_prior_for_each_feature_drops_needless_ones():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(50, 12)) + rng.normal(size=(50, 1))
-    y = X[:, :3] @ [2, -1, 1] + rng.normal(0, 0.5, 50)
+    X = rng.normal(size=(150, 12)) + rng.normal(size=(150, 1))
+    y = X[:, :3] @ [2, -1, 1] + rng.normal(0, 0.5, 150)
     model = lt.BayesianRidge(ard=True).fit(X, y)
     kept = np.isfinite(model.lambda_)
     assert kept[:3].all()
@@ -133,6 +133,36 @@ def test_a_prior_for_each_feature_drops_needless_ones():
         other = model.lambda_.copy()
         other[j] = other[j] * [0.9, 1.1][factor] if kept[j] else [1e2, 1e4][factor]
         assert dense_evidence(X, y, model.alpha_, other) < model.log_evidence_
+
+
+@pytest.mark.parametrize(("n_rows", "size"), [(20, 50), (50, 40), (200, 20)])
+@pytest.mark.parametrize("strong", [0, 3])
+def test_many_weak_features_stay_in_the_bands(n_rows, size, strong):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(10):
+        X = rng.normal(size=(n_rows + 200, size))
+        truth = X @ rng.normal(0, 2 / n_rows**0.5, size) + strong * X[:, 0]
+        y = truth + rng.normal(size=len(X))
+        model = lt.BayesianRidge(ard=True).fit(X[:n_rows], y[:n_rows])
+        for target, include_noise in [(y, True), (truth, False)]:
+            mean, spread = model.predict(X[n_rows:], True, include_noise=include_noise)
+            covered.append(abs(mean - target[n_rows:]) < 1.96 * spread)
+    assert np.mean(covered[::2]) > 0.88
+    assert np.mean(covered[1::2]) > (0.85 if n_rows > size else 0.65)
+
+
+def test_weak_features_share_a_prior_and_the_posterior_is_exact():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(80, 20))
+    y = X @ rng.normal(0, 0.3, 20) + 9 * X[:, 0] + rng.normal(size=80)
+    model = lt.BayesianRidge(ard=True).fit(X, y)
+    in_standard_units = model.lambda_ / X.var(axis=0)
+    assert_allclose(in_standard_units[1:], in_standard_units[1])
+    assert in_standard_units[0] < in_standard_units[1] / 100
+    mean, covariance = dense_posterior(X, y, model.alpha_, model.lambda_)
+    assert_allclose(terms(model), mean)
+    assert_allclose(model.covariance_, covariance, atol=1e-10)
+    assert model.log_evidence_ == pytest.approx(dense_evidence(X, y, model.alpha_, model.lambda_))
 
 
 def test_more_features_than_rows_leave_honest_bands():

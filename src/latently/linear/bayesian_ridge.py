@@ -40,9 +40,9 @@ class BayesianRidge(LinearRegressor):
     Parameters
     ----------
     ard : bool
-        Give each feature its own prior precision. That drops the needless ones, and makes the fit
-        independent of the columns' units. A sweep over them costs O(d³). With under two rows a
-        feature, each must also overcome prior odds, or the fit would claim to be exact.
+        Give each feature that stands out its own prior precision. The others share one, or are
+        dropped if together they are no more than noise. The columns' units then do not matter. A
+        sweep over them costs O(d³).
     noise_variance, prior_variance : float, optional
         1/alpha and 1/lambda, which are held if given.
     alpha_1, alpha_2, lambda_1, lambda_2 : float

@@ -50,6 +50,10 @@ class Evidence(NamedTuple):
         scale = self.n_rows * np.log(precision / (2 * np.pi))
         return (scale - precision * (self.residual + misfit) - log_volume) / 2
 
+    def at_best_noise(self, misfit: Any, log_volume: Any) -> Any:
+        """`log` at `noise_precision`."""
+        return self.log(self.noise_precision(misfit), misfit, log_volume)
+
 
 class Optimum(NamedTuple):
     """The best precisions, and the evidence there."""

@@ -1,6 +1,12 @@
-"""A prior precision for each feature, by the evidence. Ratios are as in `evidence`."""
+"""A prior precision for each feature, by the evidence. Ratios are as in `evidence`.
+
+With a free ratio for each feature, the evidence keeps those that fit the noise by chance and drops
+the weak ones that matter, and both make the bands too narrow. So a coefficient's prior variance is
+a part that all share, plus a part of its own, and each part must add a price to the log evidence.
+"""
 
 import math
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +18,8 @@ from latently._core.roots import column_squares
 from latently.linear.evidence import Evidence, Optimum, shared_prior
 from latently.linear.factors import triangle
 
-_PATIENCE = 10  # sweeps
+_RAMP = 10  # sweeps
+_FEW_ROWS, _MANY_ROWS = 2, 10  # a feature
 _PRUNED = 1e8  # a prior this much more precise than the data holds its coefficient at zero
 _RESOLVED = 1e-12  # as a share of the numbers that a difference is taken of
 
@@ -41,71 +48,140 @@ def condition(A: Array, z: Array, ratios: Array) -> Conditional:
 def own_priors(
     evidence: Evidence, A: Array, z: Array, max_iter: int, tol: float, report: Report
 ) -> Optimum:
-    """A ratio for each of A's columns, which have unit length. It is infinite for a needless one.
-
-    Each ratio in turn moves to its exact best given the others, so the evidence never falls. With
-    about as many columns as rows, it would rise to a fit of the noise that claims to be exact. So
-    there, each column must add a price to it.
-    """
-    size, full_price = A.shape[1], _price(evidence, A.shape[1])
-    ratios, last, n_iter = np.full(size, max(size / 10, 1) / max(evidence.n_rows, 1)), -np.inf, 0
-    while True:
-        kept = np.isfinite(ratios)
-        if n_iter >= _PATIENCE and kept.any():
-            ratios *= _common_factor(evidence, A[:, kept] / np.sqrt(ratios[kept]), z)
-        posterior = condition(A[:, kept], z, ratios[kept])
-        noise = evidence.noise_precision(posterior.misfit)
-        value = evidence.log(noise, posterior.misfit, posterior.log_volume)
-        report(value)
-        is_settled = abs(value - last) <= tol or not evidence.n_rows
-        converged = bool(is_settled and (n_iter > _PATIENCE or not full_price))
-        if converged or n_iter == max_iter:
-            return Optimum(noise, ratios, value, n_iter, converged)
-        # The price rises by steps, so that the first to go are those least missed.
-        price = full_price * min((n_iter + 1) / _PATIENCE, 1)
-        if _readmit(A, z, posterior, noise, price, ratios):
-            kept = np.isfinite(ratios)
-            posterior = condition(A[:, kept], z, ratios[kept])
-        ratios[kept] = _sweep(posterior, noise, price, ratios[kept])
-        last, n_iter = value, n_iter + 1
+    """A ratio for each of A's columns, which have unit length: infinite for a needless one."""
+    size, n_rows = A.shape[1], evidence.n_rows
+    # Prior odds of one in `size`, and a little for a tuned ratio. Two rows could never pay that.
+    price = math.log(size) + 0.5 if size and n_rows > 2 else 0.0
+    search = _Search(evidence, A, z, price, max_iter, tol, report)
+    is_crowded = bool(price) and n_rows < _FEW_ROWS * size
+    best = search.climb(np.full(size, max(size / 10, 1) / max(n_rows, 1)), _RAMP * is_crowded)
+    if is_crowded:  # the way down from all may end in a fit of the noise
+        best = max(best, search.climb(np.full(size, np.inf)), key=lambda peak: peak.worth)
+    if price and n_rows <= size and np.isinf(best.optimum.ratio).all():
+        # So few rows cannot tell weak features from noise, and so cannot rule them all out.
+        best = replace(search, shared_price=-np.inf).climb(best.own)
+    if price and n_rows >= _MANY_ROWS * size and math.isinf(best.shared):
+        best = replace(search, price=0.0).climb(best.own)  # chance fits now cost next to nothing
+    return best.optimum
 
 
-def _price(evidence: Evidence, size: int) -> float:
-    """Prior odds of one in `size`, and 1 for a tuned ratio. It fades out by two rows a column."""
-    if evidence.n_rows <= 2 or evidence.beliefs.noise is not None or 2 * size <= evidence.n_rows:
-        return 0.0
-    return (math.log(size) + 1) * min(2 * size / evidence.n_rows - 1, 1) ** 2
+class _Peak(NamedTuple):
+    optimum: Optimum
+    own: Array  # the ratios of the features' own parts
+    shared: float
+    worth: float  # the log evidence, less the prices
 
 
-def _common_factor(evidence: Evidence, A: Array, z: Array) -> float:
-    """The best factor for all ratios at once. One at a time, they creep where noise vanishes."""
+class _Rows(NamedTuple):
+    """z = A b + noise, after other terms have been integrated out."""
+
+    A: Array
+    z: Array
+    log_volume: float
+
+    def beside(self, columns: Array) -> "_Rows":
+        """With the noise white again, after it has taken in `columns` @ N(0, I)."""
+        left, values, _ = np.linalg.svd(columns, full_matrices=False)
+        kept, rows = 1 / np.hypot(1, values), np.column_stack([self.A, self.z])
+        along = left.T @ rows
+        outside = rows - left @ along if len(values) < len(rows) else 0.0
+        rows = outside + (left * kept) @ along
+        return _Rows(rows[:, :-1], rows[:, -1], self.log_volume - 2 * np.log(kept).sum())
+
+
+@dataclass(frozen=True)
+class _Search:
+    """Each ratio in turn moves to its best given the others. `price` is that of an own part."""
+
+    evidence: Evidence
+    A: Array
+    z: Array
+    price: float
+    max_iter: int
+    tol: float
+    report: Report
+    shared_price: float = 1.0  # that of a tuned number, which features that are noise seldom pay
+
+    def climb(self, own: Array, n_ramp: int = 0) -> _Peak:
+        """The price rises over `n_ramp` sweeps, so that the first to go are those least missed."""
+        plain = rows = _Rows(self.A, self.z, 0.0)
+        evidence, shared, last, n_iter = self.evidence, np.inf, -np.inf, 0
+        while True:
+            kept = np.isfinite(own)
+            if self.price and (n_iter >= max(n_ramp, 1) or not kept.any()):
+                shared = self._shared_ratio(plain.beside(self.A[:, kept] / np.sqrt(own[kept])))
+                rows = plain.beside(self.A / np.sqrt(shared)) if shared < np.inf else plain
+            if n_iter >= _RAMP and kept.any():  # one at a time, they creep where noise vanishes
+                own *= _common_ratio(evidence, rows.A[:, kept] / np.sqrt(own[kept]), rows.z).ratio
+            posterior = condition(rows.A[:, kept], rows.z, own[kept])
+            noise = evidence.noise_precision(posterior.misfit)
+            value = evidence.log(noise, posterior.misfit, posterior.log_volume + rows.log_volume)
+            self.report(value)
+            is_settled = n_iter > n_ramp and abs(value - last) <= self.tol
+            converged = bool(is_settled or not evidence.n_rows)
+            if converged or n_iter == self.max_iter:
+                optimum = Optimum(noise, 1 / (1 / own + 1 / shared), value, n_iter, converged)
+                paid = self.price * np.count_nonzero(kept) + (
+                    self.shared_price if shared < np.inf else 0.0
+                )
+                return _Peak(optimum, own, shared, value - paid)
+            price = self.price * min((n_iter + 1) / max(n_ramp, 1), 1)
+            if _readmit(evidence, rows, posterior, price, own):
+                kept = np.isfinite(own)
+                posterior = condition(rows.A[:, kept], rows.z, own[kept])
+            own[kept] = _sweep(evidence, posterior, price, own[kept])
+            last, n_iter = value, n_iter + 1
+
+    def _shared_ratio(self, rows: _Rows) -> float:
+        best = _common_ratio(self.evidence, rows.A, rows.z)
+        without = self.evidence.at_best_noise(rows.z @ rows.z, 0.0)
+        return best.ratio if best.log_evidence - without > self.shared_price else np.inf
+
+
+def _common_ratio(evidence: Evidence, A: Array, z: Array) -> Optimum:
+    """The best one for all these columns."""
     left, values, _ = np.linalg.svd(A, full_matrices=False)
     targets = left.T @ z
     residual = evidence.residual + np.square(z - left @ targets).sum()
-    return shared_prior(evidence._replace(residual=residual), values + 1e-150, targets).ratio
+    is_saturated = len(values) > evidence.n_rows - 1
+    return shared_prior(
+        evidence._replace(residual=residual), values + 1e-150, targets, is_saturated=is_saturated
+    )
 
 
-def _is_needed(excess: Any, price: float) -> Any:
-    """Whether a feature adds more than `price` to the log evidence. `excess` is its t² − 1."""
-    return (excess > 1 / _PRUNED) & (excess - np.log1p(excess) >= 2 * price)
+def _best_odds(evidence: Evidence, with_it: Any, without: Any, explained: Any, price: float) -> Any:
+    """A feature's best prior variance over that of its estimate, or 0 if it cannot pay the price.
+
+    It takes the misfits with the feature and without, and what a free coefficient would explain.
+    """
+    odds = evidence.noise_precision(with_it) * explained - 1
+    if price:  # judged at each side's own best noise, which few rows let differ widely
+        left = np.maximum(without - explained, 0.0) + explained / (1 + odds)
+        gain = evidence.at_best_noise(left, np.log1p(odds)) - evidence.at_best_noise(without, 0.0)
+        odds = odds * (gain >= price)
+    return np.where(odds > 1 / _PRUNED, odds, 0.0)[()]
 
 
 def _readmit(
-    A: Array, z: Array, posterior: Conditional, noise: float, price: float, ratios: Array
+    evidence: Evidence, rows: _Rows, posterior: Conditional, price: float, ratios: Array
 ) -> bool:
     """Give the dropped features that are missed a finite ratio, and say if there are any."""
     dropped = np.flatnonzero(np.isinf(ratios))
-    inside, outside = A[:, np.isfinite(ratios)], A[:, dropped]
-    precisions = 1 - column_squares((inside @ posterior.root).T @ outside)
-    excess = noise * ((z - inside @ posterior.mean) @ outside) ** 2 / precisions - 1
-    is_missed = (precisions > _RESOLVED) & _is_needed(excess, price)
+    inside, outside = rows.A[:, np.isfinite(ratios)], rows.A[:, dropped]
+    squares = column_squares(outside)
+    precisions = squares - column_squares((inside @ posterior.root).T @ outside)
+    explained = ((rows.z - inside @ posterior.mean) @ outside) ** 2 / precisions
+    misfit = posterior.misfit
+    odds = _best_odds(evidence, np.maximum(misfit - explained, 0.0), misfit, explained, price)
+    is_missed = (precisions > _RESOLVED * squares) & (odds > 0)
     ratios[dropped[is_missed]] = precisions[is_missed] * _PRUNED
     return bool(is_missed.any())
 
 
-def _sweep(posterior: Conditional, noise: float, price: float, ratios: Array) -> Array:
+def _sweep(evidence: Evidence, posterior: Conditional, price: float, ratios: Array) -> Array:
     """Update each ratio, and the posterior with it by a change of rank one."""
     mean, covariance = posterior.mean, np.asfortranarray(posterior.root @ posterior.root.T)
+    misfit = posterior.misfit
     for j, ratio in enumerate(ratios.tolist()):
         variance = covariance[j, j]
         # What the data says of this coefficient, with its own prior taken away.
@@ -113,8 +189,11 @@ def _sweep(posterior: Conditional, noise: float, price: float, ratios: Array) ->
         if not precision > _RESOLVED * ratio:
             ratios[j] = np.inf
             continue
-        excess = noise * (mean[j] / variance) ** 2 / precision - 1
-        ratios[j] = precision / excess if _is_needed(excess, price) else np.inf
+        without = misfit + mean[j] ** 2 / variance
+        explained = (mean[j] / variance) ** 2 / precision
+        odds = _best_odds(evidence, misfit, without, explained, price)
+        misfit = max(misfit + explained * (1 / (1 + odds) - ratio * variance), 0.0)
+        ratios[j] = precision / odds
         change, column = 1 / (precision + ratios[j]) / variance - 1, covariance[:, j].copy()
         mean += change * mean[j] / variance * column
         blas.dger(change / variance, column, column, a=covariance, overwrite_a=True)
