@@ -30,6 +30,7 @@ _ID_NAME = re.compile(
     r"|^id[\W_])|[a-z](Id|ID)$"
 )
 _NUMBER = re.compile(r"\s*[-+−]?[$€£]?(\d[\d,' ]*\.?[\d,]*|\.\d+)([eE][-+]?\d+)?\s*%?\s*")
+_DATE_OR_NUMBER = re.compile(r"\b\d")  # each has a word that starts with a digit
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([ap]m)?\s*(z|utc|[-+]\d\d:?\d\d)?"
 _DATE = re.compile(
@@ -45,9 +46,9 @@ def infer_type(name: Hashable, column: Column) -> ColumnType:
         if not column.declared:
             _check_text(name, column)
         return "categorical"
-    if not (is_whole(column[:_GLANCE]) and is_whole(column)):
+    if not (is_whole(column[:_GLANCE]) and is_whole(column[_GLANCE:])):
         return "numeric"
-    if all(_count_distinct(part) <= MOST_NUMBER_LABELS for part in (column[:_GLANCE], column)):
+    if _has_few_values(column):
         return "categorical"
     if _ID_NAME.search(str(name)):
         raise ColumnError(name, "looks like an id, by its name", _EITHER_WAY)
@@ -94,15 +95,15 @@ def as_numbers(name: Hashable, column: Column) -> Array:
 
 
 def _check_text(name: Hashable, column: Labelled) -> None:
-    labels = column.labels
-    counts = np.bincount(column.codes + 1, minlength=len(labels) + 1)[1:]
-    glance = labels[:_GLANCE]
-    if 2 * counts[:_GLANCE][list(map(_is_date, glance))].sum() > counts[:_GLANCE].sum():
-        raise ColumnError(name, DATE_PROBLEM, _EITHER_WAY)
-    if any(map(_is_number, glance)):
-        _check_numbers_in_text(name, column, counts)
+    labels, glance = column.labels, column.labels[:_GLANCE]
+    if _DATE_OR_NUMBER.search("\n".join(map(str, glance))):
+        counts = column.counts()
+        if 2 * counts[:_GLANCE][list(map(_is_date, glance))].sum() > counts[:_GLANCE].sum():
+            raise ColumnError(name, DATE_PROBLEM, _EITHER_WAY)
+        if any(map(_is_number, glance)):
+            _check_numbers_in_text(name, column, counts)
     if len(labels) > MOST_NUMBER_LABELS:
-        if len(labels) > 0.9 * counts.sum():
+        if len(labels) > 0.9 * np.count_nonzero(column.codes >= 0):
             raise ColumnError(name, "looks like an id: its values hardly repeat", _EITHER_WAY)
         if _ID_NAME.search(str(name)):
             raise ColumnError(name, "looks like an id, by its name", _EITHER_WAY)
@@ -127,6 +128,16 @@ def _check_numbers_in_text(name: Hashable, column: Labelled, counts: Array) -> N
         word = column.labels[int(np.argmin(numeric))]
         problem = f"holds {word!r} among numbers. Correct that cell, or empty it"
         raise ColumnError(name, problem, _EITHER_WAY, column.first_row(word))
+
+
+def _has_few_values(whole: Array) -> bool:
+    glance = whole[:_GLANCE]
+    if len(set(glance[glance == glance].tolist())) > MOST_NUMBER_LABELS:
+        return False
+    if len(whole) <= _GLANCE:
+        return True
+    span = float(np.fmax.reduce(whole)) - float(np.fmin.reduce(whole))
+    return span < MOST_NUMBER_LABELS or _count_distinct(whole) <= MOST_NUMBER_LABELS
 
 
 def _count_distinct(numbers: Array) -> int:

@@ -40,7 +40,7 @@ def _with_gaps_filled(schema: Schema, columns: Columns, gaps: Array, values: Arr
     for j, source in enumerate(schema.locate(columns, "the model")):
         name, rows = schema.names[j], gaps[:, j]
         if rows.any() and name in schema.categories:  # an unseen label counts as a gap, but stays
-            rows = rows & (as_labelled(columns[source]).codes < 0)
+            rows = rows & (columns.labelled(source).codes < 0)
         if rows.any():
             fills[source] = rows, _spelled_like(columns[source], schema, name, values[rows, j])
     if columns.array is not None:
@@ -49,7 +49,7 @@ def _with_gaps_filled(schema: Schema, columns: Columns, gaps: Array, values: Arr
     if columns.frame.implementation.is_pandas_like():
         return _fill_pandas(columns.frame.to_native(), fills)
     filled = [_fill_series(columns.frame.get_column(str(name)), *fills[name]) for name in fills]
-    return columns.frame.with_columns(*filled).to_native() if filled else columns.frame.to_native()
+    return columns.frame.portable.with_columns(*filled).to_native()
 
 
 def _shaped_like(schema: Schema, columns: Columns, values: Array) -> Any:

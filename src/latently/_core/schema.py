@@ -9,11 +9,13 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.column_types import ColumnType, as_numbers
-from latently._core.columns import Columns, Labelled, as_labelled, is_boolean
+from latently._core.columns import Columns, Labelled, is_boolean
 from latently._core.devices import beside, is_on_device, namespace, to_host
 from latently._core.errors import ColumnError, listing
 
 LARGEST_NUMBER = 1e140  # so that sums of squares cannot overflow
+_INFINITIES = frozenset((np.inf, -np.inf))
+_NUMBERS_AND_BOOLEANS = (int, float, np.number, np.bool_)
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Schema:
         """The schema for these types. Categories are the sorted labels, unless `declared`."""
         categories = {
             name: label_array(
-                declared[name] if name in declared else sorted_labels(as_labelled(columns[name]))
+                declared[name] if name in declared else sorted_labels(columns.labelled(name))
             )
             for name, kind in types.items()
             if kind == "categorical"
@@ -126,14 +128,15 @@ class Schema:
         single = not self.categories and all(
             getattr(columns[source], "dtype", None) == np.float32 for source in sources
         )
-        values = np.empty((columns.n_rows, len(sources)), "f4" if single else "f8", order="F")
-        for place, (name, source) in enumerate(zip(self.names, sources, strict=True)):
-            if name in self.categories:
-                column = as_labelled(columns[source])
-                values[:, place] = _codes(name, column, self.categories[name], unknown_is_missing)
+        values = np.empty((len(sources), columns.n_rows), np.float32 if single else np.float64)
+        for name, source, cells in zip(self.names, sources, values, strict=True):
+            if (categories := self.categories.get(name)) is None:
+                cells[:] = as_numbers(name, columns[source])
             else:
-                values[:, place] = as_numbers(name, columns[source])
-        return values
+                column = columns.labelled(source)
+                codes = _codes(name, column, categories, unknown_is_missing)
+                codes.take(column.codes, out=cells, mode="wrap")
+        return values.T
 
     def scan(self, values: Array) -> bool:
         """Whether any cell is missing. Infinite and enormous ones are refused."""
@@ -156,7 +159,8 @@ class Schema:
 
 def sorted_labels(column: Labelled) -> list[Any]:
     """The column's labels in order, numbers before text."""
-    return sorted(column.labels, key=_label_order)
+    are_alike = set(map(type, column.labels)) in ({str}, {int})
+    return sorted(column.labels, key=None if are_alike else _label_order)
 
 
 def _label_order(label: Any) -> tuple[int, Any]:
@@ -176,27 +180,28 @@ def given_schema(columns: Sequence[Hashable] | None, count: int) -> Schema:
 def label_array(labels: Sequence[Any]) -> Array:
     """The labels as an array, each as it was written."""
     kinds = set(map(type, labels))
-    if len(kinds) == 1 and issubclass(kinds.pop(), int | float | np.number | np.bool_):
+    if len(kinds) == 1 and issubclass(kinds.pop(), _NUMBERS_AND_BOOLEANS):
         return np.array(labels)
     return np.fromiter(labels, dtype=object, count=len(labels))
 
 
 def _codes(name: Hashable, column: Labelled, categories: Array, unknown_is_missing: bool) -> Array:
+    """The place in `categories` of each of the column's labels, and then NaN, for its gaps."""
     known = {label: code for code, label in enumerate(categories.tolist())}
-    codes = [
-        known[label] if label in known else _respelled(label, known) for label in column.labels
-    ]
-    for label, code in zip(column.labels, codes, strict=True):
-        if label in (np.inf, -np.inf):
-            raise ColumnError(name, "holds infinity", row=column.first_row(label))
-        if code is None and not unknown_is_missing:
+    codes = [*map(known.get, column.labels), np.nan]
+    if infinite := _INFINITIES.intersection(column.labels):
+        raise ColumnError(name, "holds infinity", row=min(map(column.first_row, infinite)))
+    for place, label in enumerate(column.labels if None in codes else ()):
+        if codes[place] is None:
+            codes[place] = _respelled(label, known)
+        if codes[place] is None and not unknown_is_missing:
             raise ColumnError(
                 name,
                 f"holds the unseen label {label!r}; its labels are {listing(known)}. "
                 'With handle_unknown="missing", such cells count as missing',
                 row=column.first_row(label),
             )
-    return column.recode(np.array(codes, dtype=np.float64))
+    return np.array(codes, dtype=np.float64)
 
 
 def _respelled(label: Any, known: Mapping[Any, int]) -> int | None:

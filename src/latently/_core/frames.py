@@ -1,0 +1,243 @@
+"""The columns of pandas, Polars and Arrow frames.
+
+Each library is asked directly. Through Narwhals, reading a short column costs ten times as much.
+"""
+
+import functools
+import sys
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any, ClassVar
+
+import narwhals as nw
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.column_values import (
+    Column,
+    Labelled,
+    read_cells,
+    read_objects,
+    refusal_of_dates,
+    settled,
+)
+from latently._core.errors import ColumnError, listing
+
+_FEW_ROWS = 2048  # each Polars query costs as much as reading a thousand cells
+
+
+class Frame(ABC):
+    """The caller's frame, or a series as a frame of one column."""
+
+    implementation: ClassVar[nw.Implementation]
+
+    def __init__(self, native: Any, names: Sequence[Hashable]) -> None:
+        self._native, self.names, self.n_rows = native, tuple(names), len(native)
+        if len(set(names)) < len(names):
+            repeated = [name for name, count in Counter(names).items() if count > 1]
+            raise ValueError(f"X has more than one column named {listing(repeated)}.")
+
+    def to_native(self) -> Any:
+        """The frame as its own library has it."""
+        return self._native
+
+    @functools.cached_property
+    def portable(self) -> nw.DataFrame[Any]:
+        """The frame with methods that are the same for every library."""
+        return nw.from_native(self.to_native(), eager_only=True)
+
+    def get_column(self, name: Any) -> nw.Series[Any]:
+        """A column of `portable`."""
+        return self.portable.get_column(name)
+
+    def __getitem__(self, cells: Any) -> Any:
+        return self.portable[cells]
+
+    @abstractmethod
+    def read(self, name: Hashable) -> Column:
+        """A column as numbers or labels, without a copy where that is possible."""
+
+    @property
+    @abstractmethod
+    def float_type(self) -> type | None:
+        """The NumPy type of every column, if they are all single or all double precision."""
+
+    def numbers(self) -> Array | None:
+        """The whole frame as floats, where its library does that better than a column at a time."""
+        return self.to_native().to_numpy() if self.float_type else None
+
+
+class _PandasFrame(Frame):
+    implementation = nw.Implementation.PANDAS
+
+    @functools.cached_property
+    def _arrays(self) -> dict[Hashable, Any]:
+        frame = self._native
+        if hasattr(frame, "_iter_column_arrays"):  # a Series for each costs fifteen times as much
+            return dict(zip(self.names, frame._iter_column_arrays(), strict=True))
+        return {name: _bare(series) for name, series in frame.items()}
+
+    @functools.cached_property
+    def _dtypes(self) -> set[Any]:
+        return set(self._native.dtypes.tolist())
+
+    def read(self, name: Hashable) -> Column:
+        cells, pd = self._arrays[name], sys.modules["pandas"]
+        if isinstance(cells, np.ndarray):
+            return read_cells(name, cells)
+        if isinstance(cells, pd.arrays.ArrowExtensionArray):
+            return _read_arrow(name, sys.modules["pyarrow"].array(cells))
+        if isinstance(cells, pd.Categorical):
+            return settled(name, Labelled(cells.codes, cells.categories.tolist(), True).tidied())
+        kind = cells.dtype.kind
+        if kind in "mM":
+            raise refusal_of_dates(name)
+        if kind in "fiub" and not cells.isna().any():
+            return read_cells(name, np.asarray(cells, cells.dtype.type))
+        if kind in "fiu":
+            return cells.to_numpy(cells.dtype.type if kind == "f" else np.float64, na_value=np.nan)
+        return read_objects(name, cells)
+
+    @property
+    def float_type(self) -> type | None:
+        return next((t for t in (np.float64, np.float32) if self._dtypes == {np.dtype(t)}), None)
+
+    def numbers(self) -> Array | None:
+        if not all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in self._dtypes):
+            return None
+        return self._native.to_numpy(self.float_type or np.float64).reshape(self.n_rows, -1)
+
+
+class _PandasSeries(_PandasFrame):
+    def __init__(self, native: Any) -> None:
+        super().__init__(native, ["x" if native.name is None else native.name])
+        self._arrays, self._dtypes = {self.names[0]: _bare(native)}, {native.dtype}
+
+    def to_native(self) -> Any:
+        return self._native.to_frame(self.names[0])
+
+
+def _bare(series: Any) -> Any:
+    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
+
+
+class _PolarsFrame(Frame):
+    implementation = nw.Implementation.POLARS
+
+    def read(self, name: Hashable) -> Column:
+        series, pl = self._native.get_column(name), sys.modules["polars"]
+        dtype = series.dtype
+        kind = type(dtype)
+        if kind is pl.Float64 or kind is pl.Float32:
+            return series.to_numpy()
+        if kind is pl.String or kind is pl.Categorical or kind is pl.Enum:
+            return settled(name, _read_polars_text(series, declared=kind is not pl.String))
+        if kind is pl.Boolean:
+            if series.has_nulls():
+                return settled(name, _read_polars_flags(series))
+            return read_cells(name, series.to_numpy())
+        if dtype.is_numeric():
+            is_exact = dtype.is_integer() and "128" not in kind.__name__ and not series.has_nulls()
+            return (series if is_exact else series.cast(pl.Float64)).to_numpy()
+        return _read_others(name, dtype.is_temporal(), dtype.is_nested(), series.to_list)
+
+    @functools.cached_property
+    def float_type(self) -> type | None:
+        kinds, pl = set(map(type, self._native.dtypes)), sys.modules["polars"]
+        return {pl.Float64: np.float64, pl.Float32: np.float32}.get(
+            kinds.pop() if len(kinds) == 1 else None
+        )
+
+
+def _read_polars_text(series: Any, declared: bool) -> Labelled:
+    if len(series) <= _FEW_ROWS:
+        return Labelled.of_text(series.to_list(), declared)
+    pl = sys.modules["polars"]
+    if not declared:
+        series = series.cast(pl.Categorical(pl.Categories.random()))
+    categories = series.dtype.categories
+    labels = (categories if isinstance(categories, pl.Series) else categories.to_series()).to_list()
+    codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+    return Labelled(codes, labels, declared).tidied()
+
+
+def _read_polars_flags(series: Any) -> Labelled:
+    if len(series) <= _FEW_ROWS:
+        return Labelled.of_text(series.to_list())
+    codes = series.cast(sys.modules["polars"].Int8).fill_null(-1).to_numpy()
+    return Labelled(codes, [False, True]).tidied()
+
+
+class _ArrowFrame(Frame):
+    implementation = nw.Implementation.PYARROW
+
+    def read(self, name: Hashable) -> Column:
+        return _read_arrow(name, self._native.column(name))
+
+    @functools.cached_property
+    def float_type(self) -> type | None:
+        kinds = {kind.id for kind in self._native.schema.types}
+        pa = sys.modules["pyarrow"]
+        return {pa.float64().id: np.float64, pa.float32().id: np.float32}.get(
+            kinds.pop() if len(kinds) == 1 else None
+        )
+
+    def numbers(self) -> None:
+        return None
+
+
+def _read_arrow(name: Hashable, cells: Any) -> Column:
+    kind, types = cells.type, sys.modules["pyarrow"].types
+    if types.is_large_string(kind) or types.is_string(kind) or types.is_boolean(kind):
+        return settled(name, _read_dictionary(cells.dictionary_encode(), declared=False))
+    if types.is_floating(kind) or types.is_integer(kind):
+        return cells.to_numpy(zero_copy_only=False)
+    if types.is_dictionary(kind):
+        return settled(name, _read_dictionary(cells, declared=True).tidied())
+    if types.is_decimal(kind):
+        return cells.cast("float64").to_numpy(zero_copy_only=False)
+    if types.is_string_view(kind):
+        return _read_arrow(name, cells.cast("large_string"))
+    return _read_others(name, types.is_temporal(kind), types.is_nested(kind), cells.to_pylist)
+
+
+def _read_dictionary(cells: Any, declared: bool) -> Labelled:
+    cells = cells.combine_chunks() if hasattr(cells, "chunks") else cells
+    codes = cells.indices.to_numpy(zero_copy_only=False)
+    if codes.dtype.kind != "i":  # gaps have come as NaN
+        codes = np.fmax(codes, -1.0).astype(np.int32)
+    return Labelled(codes, cells.dictionary.to_pylist(), declared)
+
+
+def _read_others(name: Hashable, are_dates: bool, are_nested: bool, to_list: Any) -> Column:
+    if are_dates:
+        raise refusal_of_dates(name)
+    if are_nested:
+        raise ColumnError(name, "holds lists or records", ("ignore",))
+    return read_objects(name, np.fromiter(to_list(), object))
+
+
+def as_frame(data: Any) -> Frame | None:
+    """The data as a frame, if it is a frame or a series of any library."""
+    if isinstance(data, np.ndarray | list | tuple):
+        return None
+    if pd := sys.modules.get("pandas"):
+        if isinstance(data, pd.DataFrame):
+            return _PandasFrame(data, data.columns.tolist())
+        if isinstance(data, pd.Series):
+            return _PandasSeries(data)
+    if (pl := sys.modules.get("polars")) and isinstance(data, pl.DataFrame | pl.Series):
+        data = data.to_frame() if isinstance(data, pl.Series) else data
+        return _PolarsFrame(data, data.columns)
+    if pa := sys.modules.get("pyarrow"):
+        if isinstance(data, pa.RecordBatch | pa.ChunkedArray):
+            data = pa.table(data if isinstance(data, pa.RecordBatch) else {"": data})
+        if isinstance(data, pa.Table):
+            return _ArrowFrame(data, data.schema.names)
+    other = nw.from_native(data, allow_series=True, pass_through=True)
+    if isinstance(other, nw.LazyFrame):
+        raise TypeError(
+            "X is a lazy frame. Collect it first, or stream it: lt.Chunks(X.collect_batches)."
+        )
+    return as_frame(other.to_pandas()) if isinstance(other, nw.DataFrame | nw.Series) else None
