@@ -59,7 +59,7 @@ def test_a_state_of_repeated_values_is_floored():
 
 
 @pytest.mark.parametrize(
-    "method", ["decode", "filter", "predict_proba", "impute", "sample_paths", "forecast"]
+    "method", ["decode", "filter", "predict_proba", "impute", "sample_states", "forecast"]
 )
 def test_an_impossible_step_and_an_unknown_symbol_are_named(method):
     values = {"startprob": [0.5, 0.5], "transmat": [[0.9, 0.1], [0.2, 0.8]]}
@@ -211,6 +211,18 @@ def test_a_tracker_follows_times_and_can_be_pickled():
     assert_allclose(tracker.update(later), model.filter(later, past=frame[:100])[0])
     with pytest.raises(ValueError, match="whole steps after 150"):
         tracker.update({"t": 150, "x": 0.0})
+
+
+@pytest.mark.parametrize("form", ["list", "array", "indexed frame", "indexed row"])
+def test_a_tracker_finds_the_time_wherever_the_fit_did(form):
+    frame = pd.DataFrame({"t": np.arange(200), "x": X})
+    data = frame.set_index("t") if "indexed" in form else frame
+    model = HMM(2, random_state=0).fit(data, times="t")
+    tracker, later = model.tracker(past=data[:90]), data[150:151]
+    forms = {"list": [150, X[150]], "array": later.to_numpy()[0], "indexed row": later.iloc[0]}
+    tracker.update(forms.get(form, later))
+    assert tracker.n_steps == 151
+    assert_allclose(tracker.log_likelihood, model.log_likelihood(later, past=data[:90]))
 
 
 def test_a_warm_start_is_not_bound_by_the_zeros_that_it_learned():

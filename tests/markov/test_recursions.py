@@ -87,8 +87,8 @@ def test_paths_are_drawn_from_their_posterior():
     x = np.array([0.3, np.nan, 1.7, 0.9])
     paths, joint = enumerate_paths(model.startprob_, model.transmat_, emissions_of(model, x))
     expected = np.exp(joint - logsumexp(joint))
-    for drawn in model.sample_paths([x, x], 20_000, random_state=0):
-        shares = np.bincount(3 ** np.arange(3, -1, -1) @ drawn, minlength=len(paths)) / 20_000
+    for drawn in model.sample_states([x, x], 20_000, random_state=0):
+        shares = np.bincount(drawn @ 3 ** np.arange(3, -1, -1), minlength=len(paths)) / 20_000
         assert_allclose(shares, expected, atol=0.01)
         assert not shares[expected == 0].any()
 

@@ -9,8 +9,8 @@ from scipy.special import ndtri
 
 from latently._core.arrays import Array
 from latently._core.schema import Schema
-from latently._core.sequence_estimator import Timing
 from latently._core.sequences import Arrangement
+from latently._core.timing import Timing
 
 
 @dataclass(frozen=True)

@@ -23,17 +23,7 @@ from latently._core.sequences import (
     read_sequences,
 )
 from latently._core.table import Table
-
-
-@dataclass(frozen=True)
-class Timing:
-    """What a fit remembers of how its rows were arranged."""
-
-    id_column: Hashable | None = None
-    time_column: Hashable | None = None
-    clock: Clock | None = None
-    had_ids: bool = False  # that parted several sequences
-    had_times: bool = False  # that reordered the rows, or skipped steps
+from latently._core.timing import Timing
 
 
 @dataclass(frozen=True)
@@ -67,7 +57,7 @@ class SequenceEstimator(TableEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.estimator_type, tags.input_tags.allow_nan = "density_estimator", True
         return tags
 
     def _check_cells(self, table: Table) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.forecast import Forecast
 from latently._core.schema import Schema
-from latently._core.sequence_estimator import Timing
 from latently._core.sequences import Arrangement
+from latently._core.timing import Timing
 from latently.distributions.family import Family
 from latently.distributions.summary import moments_by_column
 

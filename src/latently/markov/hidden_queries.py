@@ -93,37 +93,37 @@ class HiddenQueries(SequenceScores, ChosenFamilyModel, LongRun):
         """The likeliest path of states, (n,). It uses later rows; `filter` does not."""
         return self.decode(X, sequence_ids=sequence_ids, times=times, past=past)[1]
 
-    def sample_paths(
+    def sample_states(
         self,
         X: Any,
-        n_paths: int = 1,
+        n_draws: int = 1,
         random_state: Seed = None,
         *,
         sequence_ids: Any = None,
         times: Any = None,
         past: Any = None,
     ) -> Any:
-        """Paths of states drawn from their posterior, as the columns of (n, n_paths)."""
+        """Whole paths of states, drawn given the rows and the fitted parameters, (n_draws, n)."""
         steps = self._read_states(X, sequence_ids, times, past)
-        fits_in_memory(
-            whole_number("n_paths", n_paths) * len(steps.table), "The paths", "Draw fewer."
-        )
+        size = whole_number("n_draws", n_draws) * len(steps.table)
+        fits_in_memory(size, f"{n_draws:,} draws of the path", "Ask for fewer.")
         with self._passes(steps) as passes:
             filtered, bounds = passes.filtered(in_logs=True), steps.arrangement.bounds
-            paths = draw_paths(passes.chain, filtered, bounds, n_paths, self._rng(random_state))
-        return steps.arrangement.restore(self.component_labels_[paths.T])
+            paths = draw_paths(passes.chain, filtered, bounds, n_draws, self._rng(random_state))
+        by_row = steps.arrangement.restore(self.component_labels_[paths].T)
+        return [part.T for part in by_row] if isinstance(by_row, list) else by_row.T
 
-    def tracker(self, past: Any = None) -> Tracker:
+    def tracker(self, past: Any = None, *, sequence_ids: Any = None, times: Any = None) -> Tracker:
         """A filter that takes one observation at a time, from the start or after `past`."""
         self._require_fit()
         if past is None:
-            return Tracker(self, None, None)
-        steps = self._read_steps(past)
+            return Tracker(self, None, None, 0)
+        steps = self._read_steps(past, sequence_ids, times)
         with self._passes(steps) as passes:
             last = passes.last_filtered()
         if len(last) > 1:
             raise ValueError(f"A tracker follows one sequence, but past has {len(last)}.")
-        return Tracker(self, last[0], steps.arrangement.last_times)
+        return Tracker(self, last[0], steps.arrangement.last_times, len(steps.table))
 
     def forecast(
         self, X: Any, steps: int = 1, *, sequence_ids: Any = None, times: Any = None
