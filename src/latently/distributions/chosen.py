@@ -41,7 +41,7 @@ class ChosenFamilyModel(ComponentModel):
         return named_values(self.init)
 
     def _held(self) -> dict[str, Any]:
-        return held_values(self.fixed, self._init())
+        return held_values(self.fixed, self._init()) if self.fixed else {}
 
     def _begin(
         self, columns: Columns, names: Sequence[Hashable], sample_weight: Any = None

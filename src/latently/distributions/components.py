@@ -124,7 +124,7 @@ class ComponentModel(TableEstimator):
         self._publish(schema, fitted | diagnostics | {"_mixing": mixing, "_mixed": mixed})
 
     def _public_values(self, mixing: Mixing, mixed: Mixed) -> dict[str, Any]:
-        return copy.deepcopy(mixing.export(mixed))
+        return copies(mixing.export(mixed))
 
     def _current(self) -> tuple[Mixing, Any]:
         """The model as its attributes now stand: a caller may have edited `means_`, say."""
@@ -191,6 +191,11 @@ def check_family(family: Family, table: Table) -> None:
             f"X lies on a device, but {type(family).__name__} runs on the CPU only. Copy X first, "
             "with X.get() for CuPy or X.cpu() for PyTorch."
         )
+
+
+def copies(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Named values that share no memory with these."""
+    return {n: v.copy() if type(v) is np.ndarray else copy.deepcopy(v) for n, v in values.items()}
 
 
 def _same(left: Any, right: Any) -> bool:

@@ -1,6 +1,5 @@
 """What a family of distributions is: the base class of ours, and of a user's own."""
 
-import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -15,6 +14,7 @@ from latently._core.errors import ColumnError
 from latently._core.moments import column_moments
 from latently._core.schema import Schema
 from latently._core.table import Table
+from latently.distributions.components import copies
 from latently.distributions.density import DensityModel
 from latently.distributions.mixing import Mixing
 from latently.distributions.mixing_posterior import sample_mixture
@@ -299,7 +299,7 @@ class Family(DensityModel):
         return mixing.family, mixed.components
 
     def _public_values(self, mixing: Mixing, mixed: Any) -> dict[str, Any]:
-        return copy.deepcopy(mixing.family.export(mixed.components))
+        return copies(mixing.family.export(mixed.components))
 
     def _lacks(self, ability: str, purpose: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} needs `{ability}` for {purpose}.")

@@ -101,8 +101,9 @@ class MixtureProblem(EMProblem[Mixed]):
         return domains.encode(self._free, self.mixing.export(params))
 
     def from_coordinates(self, coordinates: Array, like: Mixed) -> Mixed:
-        mixed = self.mixing.overlay(like, domains.decode(self._free, coordinates))
-        mixed = replace(mixed, components=self.family.constrain(mixed.components))
+        mixed = self.mixing.assemble(domains.decode(self._free, coordinates) | self._held, like)
+        if (components := self.family.constrain(mixed.components)) is not mixed.components:
+            mixed = replace(mixed, components=components)
         return self.mixing.overlay(mixed, self._held)
 
     def is_degenerate(self, params: Mixed) -> bool:

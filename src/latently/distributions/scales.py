@@ -53,8 +53,8 @@ def measure_scales(table: Table, sample: Array) -> Scales:
 
 
 def _distinct(ordered: Array) -> Array:
-    ordered = ordered[: np.searchsorted(ordered, np.inf)]
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])] if len(ordered) else ordered
+    ordered = ordered[: ordered.searchsorted(np.inf)]
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
 
 
 def _measure(values: Array) -> tuple[float, float, float]:
@@ -69,7 +69,7 @@ def _measure(values: Array) -> tuple[float, float, float]:
     # The resolution is the mean gap where values lie closest: the grid step of rounded data.
     run = min(max(count // 8, 1), 8)
     widths = values[run:] - values[:-run]
-    closest = np.argmin(widths)
+    closest = widths.argmin()
     resolution = widths[closest] / run
     share = _FLOOR if count > 16 else _FLOOR**2  # a rare flag has a small variance, yet a sound one
     return centre, spread, max(share * resolution**2, (4 * _EPSILON * values[closest]) ** 2)

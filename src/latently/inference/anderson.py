@@ -6,6 +6,9 @@ implicit step of length `horizon` along the model's flow, which leaves saddles a
 horizon grows while jumps succeed, and at infinity the method is Anderson's.
 """
 
+import math
+from collections import deque
+
 import numpy as np
 from scipy.linalg.lapack import dgesv
 
@@ -15,46 +18,45 @@ _MEMORY = 10
 _MOST_CELLS = 2**23  # in the memory, which is shorter for very large models
 _SHORTEST, _LONGEST = 2.0, 1e6
 _GROWTH, _SHRINKAGE = 1.4, 3.0
-_RIDGE = 1e-8
+_RIDGES = [1 + 1e-8 * np.eye(count) for count in range(_MEMORY + 1)]
 
 
 class Extrapolator:
-    """Remembers an iteration's steps, and proposes where they lead."""
+    """Remembers an iteration's steps, and proposes where they lead.
+
+    `slowness` is about how many steps the slowest mode seen lately takes to shrink by a factor e.
+    """
 
     def __init__(self) -> None:
-        self._horizon = _SHORTEST
+        self.slowness, self._horizon = 1.0, _SHORTEST
         self._last: tuple[Array, Array] | None = None
-        self._moves: list[Array] = []
-        self._turns: list[Array] = []  # how the step changed over each move
-        self._slowness: list[float] = []
-
-    @property
-    def slowness(self) -> float:
-        """About how many steps the slowest mode seen lately takes to shrink by a factor e."""
-        return max(self._slowness, default=1.0)
+        self._count = 0
+        self._moves = self._turns = np.empty((0, 0))  # a turn is how the step changed over a move
+        self._ratios: deque[float] = deque(maxlen=_MEMORY)
 
     def record(self, point: Array, following: Array) -> None:
         """Note that the iteration takes `point` to `following`."""
         step = following - point
-        if self._last is not None:
+        if self._last is None:
+            memory = min(max(_MOST_CELLS // len(point), 2), _MEMORY)
+            self._moves, self._turns = np.empty((2, memory, len(point)))
+        else:
             move, turn = point - self._last[0], step - self._last[1]
-            if size := turn.dot(turn):
-                memory = min(max(_MOST_CELLS // len(point), 2), _MEMORY)
-                self._moves = [*self._moves, move][-memory:]
-                self._turns = [*self._turns, turn][-memory:]
-                self._slowness = [*self._slowness, float(move.dot(move) / size) ** 0.5][-_MEMORY:]
+            if size := float(turn.dot(turn)):
+                oldest = self._count % len(self._moves)
+                self._moves[oldest], self._turns[oldest] = move, turn
+                self._count += 1
+                self._ratios.append(float(move.dot(move)) / size)
+                self.slowness = math.sqrt(max(self._ratios))
         self._last = point, step
 
     def propose(self) -> Array | None:
         """The point to try after the last one recorded, once there is enough to go on."""
-        if self._last is None or len(self._moves) < 2:
+        if self._last is None or self._count < 2:
             return None
-        point, step = self._last
-        moves = np.array(self._moves)
-        effects = moves / self._horizon - self._turns
-        gram = effects.dot(effects.T)
-        diagonal = gram.ravel()[:: len(gram) + 1]
-        diagonal += diagonal * _RIDGE + 1e-300
+        (point, step), moves = self._last, self._moves[: self._count]
+        effects = moves / self._horizon - self._turns[: self._count]
+        gram = effects.dot(effects.T) * _RIDGES[len(moves)]
         *_, mix, is_singular = dgesv(gram, effects.dot(step))
         return None if is_singular else point + step + mix.dot(moves - effects)
 

@@ -13,7 +13,7 @@ from latently._core.workers import Workers
 from latently.inference.anderson import Extrapolator
 from latently.inference.problem import EMProblem, Params
 
-_ROUNDING = 8 * np.finfo(np.float64).eps
+_ROUNDING = 8 * math.ulp(1.0)
 _LONGEST_LULL = 20  # steps
 _LARGEST_NOISE = 1e-5  # a row; the rounding of a likelihood whose covariance is nearly singular
 

@@ -33,7 +33,7 @@ class Domain:
         """The number of values that can vary independently."""
         return math.prod(self.shape)
 
-    @property
+    @cached_property
     def n_coordinates(self) -> int:
         """The length of `encode`'s result."""
         return math.prod(self.shape)
@@ -44,10 +44,11 @@ class Domain:
             array = np.array(to_host(value), dtype=np.float64, order="C")
         except (TypeError, ValueError):
             raise ValueError(f"{name} must be numbers of shape {self.shape}.") from None
-        # Axes of length one may be left out: the rates of one column, the mean of one component.
-        if array.ndim > len(self.shape) or _long_axes(array.shape) != _long_axes(self.shape):
-            raise ValueError(f"{name} must have shape {self.shape}; got {array.shape}.")
-        array = array.reshape(self.shape)
+        if array.shape != self.shape:
+            # Axes of length one may be left out: one column's rates, one component's mean.
+            if array.ndim > len(self.shape) or _long_axes(array.shape) != _long_axes(self.shape):
+                raise ValueError(f"{name} must have shape {self.shape}; got {array.shape}.")
+            array = array.reshape(self.shape)
         if not (everywhere(np.isfinite(array)) and self._holds(array)):
             shown = " ".join(np.array2string(array, threshold=20, separator=", ").split())
             raise ValueError(f"{name} must be {self.requirement}; got {shown}.")
@@ -139,14 +140,19 @@ class Simplex(NonNegative):
 
     def check(self, name: str, value: Any) -> Any:
         array = super().check(name, value)
-        totals = array.sum(axis=-1, keepdims=True)
-        return array if everywhere(abs(totals - 1) < 1e-14) else array / totals
+        return array if self._sums_to_one(array, 1e-14) else normalised(array)
 
     def _holds(self, array: Array) -> bool:
-        return super()._holds(array) and everywhere(abs(array.sum(axis=-1) - 1) <= _ROUNDING)
+        return super()._holds(array) and self._sums_to_one(array, _ROUNDING)
+
+    def _sums_to_one(self, array: Array, within: float) -> bool:
+        return everywhere(abs(np.add.reduce(array, -1) - 1) <= within)
+
+    def encode(self, value: Any) -> Array:
+        return np.sqrt(value).ravel()
 
     def decode(self, coordinates: Array) -> Any:
-        return normalised(super().decode(coordinates), 1 / self.shape[-1])
+        return normalised(np.square(coordinates).reshape(self.shape), 1 / self.shape[-1])
 
     def soften(self, value: Any, amount: float) -> Any:
         return (value + amount / self.shape[-1]) / (1 + amount)
@@ -205,7 +211,7 @@ class ListOf(Domain):
     def n_free(self) -> int:
         return sum(part.n_free for part in self.parts.values())
 
-    @property
+    @cached_property
     def n_coordinates(self) -> int:
         return sum(part.n_coordinates for part in self.parts.values())
 

@@ -54,10 +54,12 @@ def blend(
 
 def plain(statistics: Any) -> Any:
     """As arrays in dicts, which a saved model can hold. None for what has no such form."""
+    if isinstance(statistics, (np.ndarray, float, int)):
+        return np.array(statistics)
     if dataclasses.is_dataclass(statistics):
         statistics = {f.name: getattr(statistics, f.name) for f in dataclasses.fields(statistics)}
-    if not isinstance(statistics, Mapping):
-        return np.array(statistics) if isinstance(statistics, np.ndarray | float | int) else None
+    elif not isinstance(statistics, Mapping):
+        return None
     parts = {name: plain(part) for name, part in statistics.items()}
     return None if any(part is None for part in parts.values()) else parts
 

@@ -37,12 +37,13 @@ class Dense:
         self.means, self.covariances = means, covariances
         count, size = means.shape
         self.whiteners = np.zeros((count, padded(size, quadratic.TILE), size))
-        self.log_normalizers = np.full(count, -0.5 * size * _LOG_2_PI)
+        self.log_normalizers = np.empty(count)
         self.factors, self._precision_diagonals = np.zeros(covariances.shape), np.zeros(means.shape)
         if size > _LARGEST_BY_LOOPS:
             self.factors = np.linalg.cholesky(covariances)
             self.whiteners[:, :size] = [dtrtri(factor.T)[0].T for factor in self.factors]
-            self.log_normalizers += np.log(self.whiteners.diagonal(axis1=1, axis2=2)).sum(axis=1)
+            pivots = self.whiteners.diagonal(axis1=1, axis2=2)
+            self.log_normalizers = (np.log(pivots) - 0.5 * _LOG_2_PI).sum(axis=1)
             self._precision_diagonals = (self.whiteners**2).sum(axis=1)
         elif not _factorize(
             np.ascontiguousarray(covariances),
@@ -56,7 +57,8 @@ class Dense:
     @property
     def variances(self) -> Array:
         """Of each column, (K, d)."""
-        return np.broadcast_to(self.covariances.diagonal(axis1=1, axis2=2), self.means.shape)
+        own = self.covariances.diagonal(0, 1, 2)
+        return own if len(own) == len(self.means) else own.repeat(len(self.means), axis=0)
 
     @cached_property
     def precisions(self) -> Array:
@@ -104,7 +106,9 @@ class Dense:
 
     def clears(self, floor: Array) -> bool:
         """A quick test that is passed only if every covariance lies above the floor."""
-        return bool((self._precision_diagonals * resolvable(self.covariances, floor)).sum() < 0.5)
+        diagonals = self._precision_diagonals
+        near_rounding = np.vdot(diagonals, self.variances) * _RESOLVABLE * len(floor)
+        return bool(near_rounding + sum(diagonals.dot(floor).tolist()) < 0.5)
 
     def heights(self, floor: Array) -> Array:
         """The variance along each principal direction, in units of the floor, (K, d)."""
@@ -118,11 +122,11 @@ class Dense:
 
 @compiled
 def _factorize(
-    covariances: Array, factors: Array, whiteners: Array, log_dets: Array, diagonals: Array
+    covariances: Array, factors: Array, whiteners: Array, log_normalizers: Array, diagonals: Array
 ) -> bool:
-    """Cholesky factors L and their inverses W. Adds up log det W, and the diagonal of W'W."""
+    """Cholesky factors L and their inverses W, with the normalisers and the diagonal of W'W."""
     for k in range(len(whiteners)):
-        own = k % len(covariances)
+        own, log_normalizers[k] = k % len(covariances), 0.0
         for i in range(covariances.shape[1]):
             for j in range(i + 1):
                 rest = covariances[own, i, j]
@@ -138,7 +142,7 @@ def _factorize(
             for j in range(i + 1):
                 whiteners[k, i, j] /= factors[own, i, i]
                 diagonals[k, j] += whiteners[k, i, j] ** 2
-            log_dets[k] -= math.log(factors[own, i, i])
+            log_normalizers[k] -= math.log(factors[own, i, i]) + 0.5 * _LOG_2_PI
     return True
 
 

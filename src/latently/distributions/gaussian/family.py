@@ -54,6 +54,7 @@ class Gaussian(ConjugateFamily):
     parameter_type = GaussianParameters
     prior_type = NormalInverseWishart
     _has_device_path = True
+    _form: Form | None = None  # of a prepared copy, whose settings never change
     _plane: Plane | None = None  # only while sampling
 
     def __init__(
@@ -70,13 +71,13 @@ class Gaussian(ConjugateFamily):
     @property
     def form(self) -> Form:
         """The form that `covariance_type` names."""
-        return form_named(self.covariance_type)
+        return self._form or form_named(self.covariance_type)
 
     def prepare(self, table: Table) -> Self:
         prepared, form = super().prepare(table), self.form
         not_negative("reg_covar", self.reg_covar)
         sample = sample_rows(table)
-        prepared._scales = measure_scales(table, sample)
+        prepared._form, prepared._scales = form, measure_scales(table, sample)
         prepared._floor = Floor.measure(form, table, sample, prepared._scales)
         if (prior := self._given_prior(table)) is not None:
             prepared._prior = wishart.resolve(
@@ -154,7 +155,7 @@ class Gaussian(ConjugateFamily):
             covariances = divide(scatter, counts, kept)
         if self.reg_covar:
             covariances += self.reg_covar * (np.eye(self.n_columns) if form.dense else 1.0)
-        return self._floor.apply(form, means, covariances)
+        return self._floor.apply(GaussianParameters(means, form.compact(covariances), form))
 
     def _broad(self, count: int) -> Array:
         """Covariances as wide as the data, in the form's layout."""
@@ -177,7 +178,7 @@ class Gaussian(ConjugateFamily):
         return np.nan_to_num((X - centre) / self._scales.spread.max(), copy=False)
 
     def constrain(self, params: GaussianParameters) -> GaussianParameters:
-        return self._floor.apply(self.form, params.means, self.form.expand(params.covariances))
+        return self._floor.apply(params)
 
     def is_collapsed(
         self, params: GaussianParameters, sizes: Array, fixed: Collection[str]

@@ -1,11 +1,12 @@
 """The variance floor, and telling a collapsed component from a sound one."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, everywhere
 from latently._core.devices import beside, namespace, to_host
 from latently._core.moments import Moments
 from latently._core.quadratic import has_gaps
@@ -52,20 +53,19 @@ class Floor:
         together = heights(self.covariance[None], self.variances[~self.constant]) < _RESTING
         return int(self.constant.sum() + together.sum())
 
-    def apply(self, form: Form, means: Array, covariances: Array) -> GaussianParameters:
-        """Parameters from covariances in the form's layout, unchanged unless below the floor."""
+    def apply(self, params: GaussianParameters) -> GaussianParameters:
+        """The parameters, unchanged unless they lie below the floor."""
+        form, covariances = params._form, params.covariances
         if not form.dense:
-            least = self.variances[: covariances.shape[1]]
-            return GaussianParameters(means, form.compact(np.maximum(covariances, least)), form)
-        params = GaussianParameters(means, form.compact(covariances), form)
-        try:
+            least = self.variances[0] if form.spherical else self.variances
+            if everywhere(covariances >= least):
+                return params
+            return replace(params, covariances=np.asarray(np.maximum(covariances, least)))
+        with suppress(np.linalg.LinAlgError):
             if params.ellipsoids.clears(self.variances):
                 return params
-        except np.linalg.LinAlgError:
-            pass
-        return GaussianParameters(
-            means, form.compact(raised_to_floor(covariances, self.variances)), form
-        )
+        raised = raised_to_floor(form.expand(covariances), self.variances)
+        return replace(params, covariances=form.compact(raised))
 
     def has_collapsed(self, form: Form, params: GaussianParameters, sizes: Array) -> bool:
         """Whether a component rests on the floor, or is a sliver. `sizes` are in rows."""

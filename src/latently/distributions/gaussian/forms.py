@@ -37,7 +37,7 @@ class Form:
 
     def compact(self, covariances: Array) -> Array:
         """From the layout, with shared axes of length one, to the public shape."""
-        return covariances.squeeze(self._shared_axes)
+        return covariances.squeeze(self._shared_axes) if self._shared_axes else covariances
 
     def expand(self, covariances: Array) -> Array:
         """The inverse of `compact`."""
