@@ -15,7 +15,13 @@ def generator(random_state: Seed) -> np.random.Generator:
     """The generator that a `random_state` setting stands for."""
     if isinstance(random_state, np.random.RandomState):
         return np.random.default_rng(random_state.randint(2**31, size=4))
-    return np.random.default_rng(random_state)
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise ValueError(
+            "random_state must be None, a whole number of at least 0, or a Generator; "
+            f"got {random_state!r}."
+        ) from None
 
 
 def everywhere(condition: Any) -> bool:

@@ -24,6 +24,27 @@ def not_negative(name: str, value: Any) -> float:
     return float(value)
 
 
+def positive(name: str, value: Any) -> float:
+    """The setting, which must be a finite number above zero."""
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be a finite number above 0; got {value!r}.")
+    return float(value)
+
+
+def fraction(name: str, value: Any) -> float:
+    """The setting, which must be at least zero and below one."""
+    if not isinstance(value, Real) or not 0 <= float(value) < 1:
+        raise ValueError(f"{name} must be at least 0 and below 1; got {value!r}.")
+    return float(value)
+
+
+def probability(name: str, value: Any) -> float:
+    """The setting, which must lie strictly between zero and one."""
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ValueError(f"{name} must lie between 0 and 1, as 0.95 does; got {value!r}.")
+    return float(value)
+
+
 def one_of(name: str, value: Any, options: Collection[str]) -> str:
     """The setting, which must be one of `options`."""
     if not isinstance(value, str) or value not in options:

@@ -9,15 +9,14 @@ from latently._core.jit import compiled
 _WORTH_COMPILING = 2**14  # cells
 
 
-def fortran_copy(values: Array, n_columns: int | None = None) -> Array:
-    """A float64 copy in Fortran order: of the first `n_columns`, if the rest is padding."""
-    wanted = values[:, :n_columns]
+def fortran_copy(values: Array) -> Array:
+    """A float64 copy in Fortran order."""
     is_plain = (
         values.dtype.kind == "f" and values.flags.c_contiguous and not values.flags.f_contiguous
     )
-    if wanted.size < _WORTH_COMPILING or not is_plain:
-        return np.array(wanted, np.float64, order="F")
-    columns = np.empty(wanted.shape[::-1])
+    if values.size < _WORTH_COMPILING or not is_plain:
+        return np.array(values, np.float64, order="F")
+    columns = np.empty(values.shape[::-1])
     _transpose(read_only(values), columns)
     return columns.T
 
