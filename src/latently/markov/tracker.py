@@ -62,9 +62,11 @@ class Tracker:
     def _emit(self, observation: Any) -> Array:
         schema, family = self._model._schema, self._chaining.family
         if (cells := cells_by_name(observation)) is not None:
-            if absent := [name for name in schema.places if name not in cells]:
+            absent = [name for name in schema.places if name not in cells]
+            if absent and schema.library is not None:
                 raise ValueError(f"The observation lacks {absent[0]!r}. Give None for a gap.")
-            observation = [cells[name] for name in schema.places]
+            # A model that has no names takes any, by place.
+            observation = [cells[name] for name in (cells if absent else schema.places)]
         rows = np.array(observation, ndmin=2)
         if rows.dtype.kind in "US":  # or a row's numbers would become text
             rows = np.array(observation, object, ndmin=2)
