@@ -33,6 +33,7 @@ def test_a_bounded_step_is_newtons_in_the_cells_that_are_not_held(hessian):
     pull, low, high = hessian @ [1, -1, 1, 0.5, 9, -1], np.full(6, -20.0), np.full(6, 5.0)
     step = bounded_step(pull, hessian, low, high)
     is_free = (low < step) & (step < high)
-    assert step[4] == 5 and is_free.any()
+    assert step[4] == 5
+    assert is_free.any()
     np.testing.assert_allclose((hessian @ step)[is_free], pull[is_free])
     assert bounded_step(pull, -hessian, low, high) is None
