@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from matplotlib.path import Path
 from numpy.testing import assert_allclose
 
 import latently as lt
@@ -49,3 +50,18 @@ def test_one_column_is_a_density():
 def test_labels_alone_are_shares():
     ax = drawn(lt.Mixture(2), FRAME > 4)
     assert "_depth = True" in [text.get_text() for text in ax.get_yticklabels()]
+
+
+def test_an_outline_that_is_no_ellipse_holds_95_percent():
+    model = lt.Gamma.from_params(shapes=[[3, 8]], rates=[[1, 2]])
+    ax = lt.plot(model, model.sample(50, 0), ax=Figure().add_subplot())
+    (outline,) = ax.lines
+    inside = Path(outline.get_xydata()).contains_points(model.sample(20_000, 1))
+    assert inside.mean() == pytest.approx(0.95, abs=0.01)
+
+
+@pytest.mark.parametrize("family", [lt.Bernoulli, lt.Multinomial])
+def test_flags_and_counts_of_a_total_are_drawn_as_shares(family):
+    rows = np.eye(3)[[0, 0, 0, 1, 2]]
+    ax = lt.plot(family().fit(rows), rows, ax=Figure().add_subplot())
+    np.testing.assert_allclose(ax.lines[0].get_xdata(), [0.6, 0.2, 0.2])

@@ -41,7 +41,7 @@ def test_with_more_columns_the_data_is_moved_to_the_slice(data, ax):
     bars = lt.plot(model, kind="relevance", ax=Figure().add_subplot())
     assert bars.get_yticklabels()[0].get_text() == r"\$b\$"
     assert bars.patches[0].get_width() == model.relevance_["$b$"]
-    with pytest.raises(ValueError, match="unknown column 'town'"):
+    with pytest.raises(ValueError, match="number columns; got 'town'"):
         lt.plot(model, data, ax=ax, column="town")
 
 

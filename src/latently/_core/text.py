@@ -1,25 +1,35 @@
 """Tables as plain text."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 
 
 def text_table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
     """Aligned columns: the first `left` of them to the left, and the rest to the right."""
     rows = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = (
-        "  ".join(
-            cell.ljust(width) if place < left else cell.rjust(width)
-            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
-        )
-        for row in rows
-    )
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+
+    def padded(place: int, cell: str) -> str:
+        room = " " * (widths[place] - _width(cell))
+        return cell + room if place < left else room + cell
+
+    lines = ("  ".join(padded(*cell) for cell in enumerate(row)) for row in rows)
     return "\n".join(line.rstrip() for line in lines)
+
+
+def _width(text: str) -> int:
+    """The cells of a terminal that text fills: two for a Chinese sign, and none for an accent."""
+    if text.isascii():
+        return len(text)
+    letters = (letter for letter in text if unicodedata.category(letter) != "Mn")
+    return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in letters)
 
 
 def printable(text: str) -> str:
     """The text, with line breaks and terminal codes spelled out."""
+    if text.isprintable():
+        return text
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 

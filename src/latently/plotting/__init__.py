@@ -1,10 +1,13 @@
 """Figures of fitted models."""
 
 import importlib
+import inspect
+from collections.abc import Callable, Collection
 from typing import Any
 
 from matplotlib.axes import Axes
 
+from latently._core.errors import listing
 from latently._core.partitioned.partitions import is_partitioned
 from latently._core.supervised import Regressor
 
@@ -32,6 +35,12 @@ _PAINTERS = {
     "Training": ("descent", "plot_training"),
     "OptimizeResult": ("descent", "plot_descent"),
 }
+# The options that a painter hands on to the model, by the name that it gathers them under.
+_HANDED_ON = {
+    "order": ("sequence_ids", "times", "past"),
+    "layout": ("sequence_ids", "times", "past", "controls", "past_controls", "future_controls"),
+    "query": ("do", "method", "n_draws", "random_state"),
+}
 
 
 def plot(model: Any, X: Any = None, *, ax: Axes | None = None, **options: Any) -> Axes:
@@ -48,8 +57,27 @@ def plot(model: Any, X: Any = None, *, ax: Axes | None = None, **options: Any) -
     """
     if is_partitioned(X):
         raise TypeError("A figure needs its rows in memory. Give plot a sample of them.")
+    painter = _painter(model, X)
+    _check_options(type(model).__name__, painter, options)
+    if ax is not None:
+        painter(model, X, ax, **options)
+        return ax
+    from matplotlib import pyplot
+
+    figure = pyplot.figure(figsize=(8, 5), layout="constrained")
+    try:
+        painter(model, X, ax := figure.add_subplot(), **options)
+    except BaseException:
+        pyplot.close(figure)  # or a notebook would show it, blank
+        raise
+    return ax
+
+
+def _painter(model: Any, X: Any) -> Callable[..., Any]:
     owners = ("latently", "scipy")
     kinds = [kind.__name__ for kind in type(model).__mro__ if kind.__module__.startswith(owners)]
+    if "TableEstimator" in kinds:
+        model._require_fit()
     if hasattr(model, "steps") and isinstance(model[-1], Regressor):  # such as a basis, then a fit
         kinds = ["Regressor"]
     if "Learner" in kinds and X is None:
@@ -57,10 +85,14 @@ def plot(model: Any, X: Any = None, *, ax: Axes | None = None, **options: Any) -
     module, function = next((_PAINTERS[kind] for kind in kinds if kind in _PAINTERS), ("", ""))
     if not module:
         raise TypeError(f"plot has no figure for {type(model).__name__}.")
-    painter = getattr(importlib.import_module(f"{__name__}.{module}"), function)
-    if ax is None:
-        from matplotlib import pyplot
+    return getattr(importlib.import_module(f"{__name__}.{module}"), function)
 
-        ax = pyplot.figure(figsize=(8, 5), layout="constrained").add_subplot()
-    painter(model, X, ax, **options)
-    return ax
+
+def _check_options(owner: str, painter: Callable[..., Any], options: Collection[str]) -> None:
+    own = list(inspect.signature(painter).parameters)[3:]
+    known = [option for name in own for option in _HANDED_ON.get(name, [name])]
+    if unknown := [name for name in options if name not in known]:
+        raise TypeError(
+            f"The figure of {owner} has no option {listing(unknown)}. "
+            f"It takes {listing(known) or 'none'}."
+        )

@@ -12,7 +12,7 @@ from scipy.optimize import OptimizeResult
 
 from latently._core.arrays import Array
 from latently.optimize import ConvexSet
-from latently.plotting.style import colour, finish, short, strip_below
+from latently.plotting.style import Entries, colour, finish, short, strip_below
 
 _GRID, _LEVELS, _MOST_DOTS = 90, 14, 200
 _GREY = "#b5b5b5"
@@ -57,7 +57,7 @@ def plot_descent(
     grid[:, shown] = np.stack(np.meshgrid(*axes), axis=-1).reshape(len(grid), -1)
     heights = _over(height, grid)
     labels = [short(name) for name in names or [f"x[{cell}]" if shape else "x" for cell in shown]]
-    entries: list[tuple[Artist, str]] = []
+    entries: Entries = []
     if len(shown) == 1:
         ax.plot(axes[0], heights, color=_GREY)
         points = np.column_stack([path[:, 0], _over(height, path)])
@@ -99,7 +99,7 @@ def _excess(result: OptimizeResult, within: ConvexSet | None) -> Surface | None:
     return None
 
 
-def _shade(axes: Sequence[Array], excess: Array, ax: Axes) -> list[tuple[Artist, str]]:
+def _shade(axes: Sequence[Array], excess: Array, ax: Axes) -> Entries:
     if not np.ma.filled(excess > 0, False).any():
         return []
     # A distance is zero all over the set, so its edge can be placed only to half a cell.
@@ -109,7 +109,7 @@ def _shade(axes: Sequence[Array], excess: Array, ax: Axes) -> list[tuple[Artist,
     return [(Patch(color=_EXCLUDED), "not feasible")]
 
 
-def _draw_path(points: Array, ax: Axes) -> list[tuple[Artist, str]]:
+def _draw_path(points: Array, ax: Axes) -> Entries:
     dot = "o" if len(points) <= _MOST_DOTS else ""
     (path,) = ax.plot(*points.T, color=colour(0), marker=dot, markersize=3.5, linewidth=1.2)
     (start,) = ax.plot(*points[0], "s", color=colour(2), markersize=7)

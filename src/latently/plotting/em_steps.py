@@ -1,6 +1,7 @@
 """A mixture's EM, step by step."""
 
 import copy
+import textwrap
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -14,7 +15,11 @@ from latently._core.workers import Workers
 from latently.distributions.mixing_em import MixtureProblem
 from latently.mixture.mixture import Mixture
 from latently.plotting.clusters import plot_clusters
-from latently.plotting.style import colour, finish, panels
+from latently.plotting.style import (
+    colour,
+    finish,
+    panels,
+)
 
 _ROUGH_START = 5  # the attempt that takes random rows as its centres
 _MOST_PANELS, _MOST_STEPS = 11, 10_000
@@ -24,8 +29,8 @@ def plot_steps(
     model: Mixture,
     X: Any,
     ax: Axes,
-    steps: Sequence[int] = (0, 1, 2, 5, 20),
-    columns: Sequence[Hashable] | None = None,
+    steps: Sequence[int],
+    columns: Sequence[Hashable] | None,
 ) -> None:
     """Run plain EM afresh, from the model's `init` or a rough start, and draw it after each of
     `steps`. The last panel has the log-likelihood at every step, and that of the model's own fit.
@@ -50,9 +55,7 @@ def plot_steps(
                 labels = {"component_labels_": model.component_labels_}
                 snapshot._install(table.schema, mixing, params, (), labels)
                 plot_clusters(snapshot, X, frame, columns)
-                frame.set_title(f"step {step}" if step else "start", fontsize="medium")
-                if legend := frame.get_legend():
-                    legend.remove()
+                _make_small(frame, f"step {step}" if step else "start")
             params = problem.m_step(statistics, params)
     curve.plot(heights, color=colour(0))
     curve.plot(shown, np.take(heights, shown), "o", color=colour(0))
@@ -60,3 +63,13 @@ def plot_steps(
     curve.set(xlabel="step", ylabel="log-likelihood")
     curve.set_title("dashed: the model's fit", fontsize="medium")
     finish(curve, [])
+
+
+def _make_small(frame: Axes, title: str) -> None:
+    """Leave a panel what it has room for."""
+    frame.set_title("", loc="left")
+    frame.set_title(title, fontsize="medium")
+    for label in (frame.xaxis.label, frame.yaxis.label):
+        label.set(text=textwrap.fill(label.get_text(), 24, break_long_words=False), size="small")
+    if legend := frame.get_legend():
+        legend.remove()

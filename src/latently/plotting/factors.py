@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
@@ -14,26 +13,36 @@ from latently._core.devices import to_host
 from latently._core.schema import sorted_labels
 from latently.decomposition import PCA, FactorAnalysis
 from latently.decomposition.reducer import Reducer
-from latently.plotting.style import colour, finish, marker, short, title_of
+from latently.plotting.rows import (
+    needed,
+    some_rows,
+)
+from latently.plotting.style import (
+    Entries,
+    colour,
+    dot_size,
+    finish,
+    marker,
+    note,
+    short,
+    title_of,
+)
 
 _MOST_COLUMNS, _MOST_COMPONENTS, _MOST_BARS = 30, 12, 60
-_MOST_POINTS, _MOST_ARROWS, _MOST_GROUPS = 3000, 8, 16
+_MOST_ARROWS, _MOST_GROUPS = 8, 16
 _LINE = 0.08  # of the largest score: the room that an arrow's label needs
 
 
 def plot_factors(model: Reducer, X: Any, ax: Axes, kind: str | None = None, y: Any = None) -> None:
     """Draw the "scree" (the default for PCA), the "loadings" (for the others) or the "scores"."""
-    model._require_fit()
     usual = "scores" if y is not None else "scree" if isinstance(model, PCA) else "loadings"
     kind = one_of("kind", usual if kind is None else kind, ("scree", "loadings", "scores"))
     if kind == "scree":
         _draw_scree(model, ax)
     elif kind == "loadings":
         _draw_loadings(model, ax)
-    elif X is None:
-        raise ValueError("The figure of the scores needs rows: plot(model, X, kind='scores').")
     else:
-        _draw_scores(model, X, y, ax)
+        _draw_scores(model, needed(X), y, ax)
 
 
 def _noun(model: Reducer) -> str:
@@ -63,16 +72,15 @@ def _draw_loadings(model: Reducer, ax: Axes) -> None:
     cells, is_standard = loadings[shown], isinstance(model, FactorAnalysis)
     limit = max(abs(cells).max(), 1.0 if is_standard else 1e-300)
     image = ax.imshow(cells, cmap="RdBu", vmin=-limit, vmax=limit, aspect="auto")
-    style = "z.2f" if 0.2 < limit < 20 else ".2g"
+    style = "z.2f" if 0.2 < limit < 20 else ".3g"
     for (row, place), value in np.ndenumerate(cells):
         if abs(value) >= 0.2 * limit:
             ink = "white" if abs(value) > 0.6 * limit else "black"
             ax.text(place, row, format(value, style), ha="center", va="center", color=ink, size=8)
-    ax.set_yticks(range(len(shown)), [title_of(schema, schema.names[j]) for j in shown], size=9)
+    ax.set_yticks(range(len(shown)), [short(schema.title(schema.names[j])) for j in shown], size=9)
     ax.set(xticks=range(cells.shape[1]), xlabel=_noun(model))
     if len(shown) < len(loadings):
-        note = f"The {len(shown)} of {len(loadings):,} columns with the largest loadings"
-        ax.set_title(note, loc="left", fontsize="small", color="#555555")
+        note(ax, f"the {len(shown)} of {len(loadings):,} columns with the largest loadings")
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     ax.figure.colorbar(image, ax=ax, label="standardised loading" if is_standard else "loading")
@@ -81,9 +89,9 @@ def _draw_loadings(model: Reducer, ax: Axes) -> None:
 def _draw_scores(model: Reducer, X: Any, y: Any, ax: Axes) -> None:
     scores = to_host(model.transform(X))[:, :2]
     codes, labels = _groups(X, y, len(scores))
-    some = np.random.default_rng(0).permutation(len(scores))[:_MOST_POINTS]
-    scores, codes, size = scores[some], codes[some], float(np.clip(8000 / len(some), 5, 26))
-    entries: list[tuple[Artist, str]] = []
+    some = some_rows(len(scores))
+    scores, codes, size = scores[some], codes[some], dot_size(len(some))
+    entries: Entries = []
     for k, label in enumerate(labels):
         own = scores[codes == k]
         if scores.shape[1] == 1:
@@ -129,6 +137,6 @@ def _draw_arrows(model: Reducer, reach: Array, ax: Axes) -> None:
         side, height = "left" if x > 0 else "right", "bottom" if y > 0 else "top"
         level = max(abs(y), outermost.get((side, height), -np.inf) + _LINE * reach[1])
         outermost[side, height], y = level, level if y > 0 else -level
-        ax.text(x, y, title_of(schema, schema.names[place]), ha=side, va=height, size=8)
+        ax.text(x, y, title_of(schema, schema.names[place], 20), ha=side, va=height, size=8)
         ax.update_datalim([(1.3 * x, 1.1 * y)])
     ax.autoscale_view()

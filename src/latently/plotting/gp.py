@@ -1,6 +1,6 @@
 """Figures of a Gaussian process: its mean, band and draws, and the relevance of its columns."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,15 +14,26 @@ from scipy.special import ndtri
 from latently._core import containers
 from latently._core.arrays import Array
 from latently._core.checks import one_of, whole_number
-from latently._core.columns import find_columns
-from latently._core.devices import is_on_device, to_host
 from latently.gp import GaussianProcessClassifier, GaussianProcessRegressor
 from latently.gp.base import GaussianProcess
 from latently.gp.inputs import as_dates
-from latently.plotting.regions import plot_regions
-from latently.plotting.style import colour, finish, short, title_of
+from latently.plotting.regions import KINDS, plot_regions
+from latently.plotting.rows import (
+    needed,
+    number_places,
+    some_rows,
+    typical_row,
+)
+from latently.plotting.style import (
+    Entries,
+    colour,
+    finish,
+    note,
+    short,
+    title_of,
+)
 
-_GRID, _MOST_POINTS, _MOST_BARS = 500, 3000, 25
+_GRID, _MOST_BARS = 500, 25
 _MARGIN = 0.06
 
 
@@ -39,15 +50,14 @@ def plot_gp(
     output: int = 0,
 ) -> None:
     """Draw the posterior along one column, with the others held at typical values."""
-    model._require_fit()
     if one_of("kind", kind, ("fit", "relevance")) == "relevance":
         return _draw_relevance(model, ax)
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1; got {level!r}.")
     if whole_number("output", output, 0) >= len(model.output_scales_):
         raise ValueError(f"output must be below {len(model.output_scales_)}; got {output}.")
-    schema, (values, targets) = model._schema, _rows(model, X, y)
-    cut = _Slice(model, _typical_row(model, values), _choose_column(model, column), output)
+    schema, (values, targets) = model._schema, _rows(model, needed(X), y)
+    cut = _Slice(model, typical_row(schema, values), _choose_column(model, column), output)
     ticks = _ticks(model, values[:, cut.place], span)
     entries = [] if targets is None else [cut.draw_data(values, targets[:, output], ax)]
     entries += cut.draw_posterior(ticks, level, whole_number("n_draws", n_draws, 0), ax)
@@ -74,15 +84,13 @@ class _Slice:
             whole = self.model.predict(_as_input(self.model, values))
             targets = targets - self._own(whole - self.model.predict(self._at(cells)))
             label = "data, less the effect\nof the other columns"
-            _note(ax, "other columns at their median or commonest value")
+            note(ax, "other columns at their median or commonest value")
         size = float(np.clip(3000 / len(values), 3, 16))
         return ax.scatter(cells, targets, size, color="#444444", linewidths=0, zorder=1.5), label
 
-    def draw_posterior(
-        self, ticks: Array, level: float, n_draws: int, ax: Axes
-    ) -> list[tuple[Artist, str]]:
+    def draw_posterior(self, ticks: Array, level: float, n_draws: int, ax: Axes) -> Entries:
         grid, width = self._at(ticks), ndtri(0.5 + level / 2)
-        entries: list[tuple[Artist, str]] = []
+        entries: Entries = []
         for noisy, opacity, name in ((True, 0.13, "observations"), (False, 0.25, "the function")):
             mean, std = map(self._own, self.model.predict(grid, True, include_noise=noisy))
             edges = mean - width * std, mean + width * std
@@ -103,14 +111,20 @@ class _Slice:
 
 
 def plot_gp_classifier(
-    model: GaussianProcessClassifier, X: Any, ax: Axes, kind: str = "fit", **options: Any
+    model: GaussianProcessClassifier,
+    X: Any,
+    ax: Axes,
+    y: Any = None,
+    kind: str | None = None,
+    columns: Sequence[Hashable] | None = None,
+    loss: Any = None,
+    reject_cost: float | None = None,
 ) -> None:
     """Draw the decision regions, or the relevance of the columns."""
-    model._require_fit()
-    if one_of("kind", kind, ("fit", "relevance")) == "relevance":
+    if kind is not None and one_of("kind", kind, (*KINDS, "relevance")) == "relevance":
         _draw_relevance(model, ax)
     else:
-        plot_regions(model, X, ax, **options)
+        plot_regions(model, X, ax, y, kind, columns, loss, reject_cost)
         _show_dates(model, ax)
 
 
@@ -123,40 +137,31 @@ def _draw_relevance(model: GaussianProcess, ax: Axes) -> None:
     ax.bar_label(bars, lengths, padding=4, fontsize="small", color="#555555")
     ax.set_yticks(range(len(names)), map(short, names))
     ax.invert_yaxis()
-    ax.margins(x=0.25)
+    ax.margins(x=0.4)
     ax.set(xlabel="relevance: standard deviation / length scale")
     if len(model.relevance_) > _MOST_BARS:
-        _note(ax, f"the first {_MOST_BARS} of {len(model.relevance_)}")
+        note(ax, f"the first {_MOST_BARS} of {len(model.relevance_)}")
     finish(ax, [])
-
-
-def _note(ax: Axes, text: str) -> None:
-    ax.set_title(text, loc="left", fontsize="small", color="#555555")
 
 
 def _rows(model: GaussianProcessRegressor, X: Any, y: Any) -> tuple[Array, Array | None]:
     """Some rows as numbers, and their targets if they are known."""
-    if X is None:
-        raise ValueError("The figure of a Gaussian process needs rows: plot(model, X, y=y).")
-    given = model._columns(to_host(X) if is_on_device(X) else X)
+    given = model._columns(X)
     table, target = model._read_new(given), (model.target_names_ or [None])[0]
     if y is None and not model.target_shape_ and isinstance(target, str) and target in given.names:
         y = target
-    some = np.random.default_rng(0).permutation(len(table))[:_MOST_POINTS]
-    return table.read(some), None if y is None else model._read_batch(given, y)[0].take(
-        some
-    ).targets
+    some = some_rows(len(table))
+    targets = None if y is None else model._read_batch(given, y)[0].take(some).targets
+    return table.read(some), targets
 
 
 def _choose_column(model: GaussianProcessRegressor, column: Hashable) -> int:
     """The place of the column that is asked for, or else of the most relevant one."""
     schema = model._schema
-    numeric = tuple(name for name in schema.names if name not in schema.categories)
-    if not numeric:
+    places = number_places(schema, None if column is None else [column])
+    if not places:
         raise ValueError('Every column holds labels, so there is no curve. Try kind="relevance".')
-    if column is not None:
-        return schema.names.index(find_columns([column], numeric, "column")[0])
-    return schema.names.index(max(numeric, key=lambda n: model.relevance_.get(schema.title(n), 0)))
+    return max(places, key=lambda j: model.relevance_.get(schema.title(schema.names[j]), 0))
 
 
 def _ticks(model: GaussianProcess, cells: Array, span: Any) -> Array:
@@ -165,14 +170,6 @@ def _ticks(model: GaussianProcess, cells: Array, span: Any) -> Array:
         return np.linspace(low, high, _GRID)
     margin = _MARGIN * np.ptp(cells) or 1.0
     return np.linspace(cells.min() - margin, cells.max() + margin, _GRID)
-
-
-def _typical_row(model: GaussianProcess, values: Array) -> Array:
-    row = np.median(values, axis=0)
-    for place, name in enumerate(model._schema.names):
-        if name in model._schema.categories:
-            row[place] = np.bincount(np.nan_to_num(values[:, place]).astype(np.intp)).argmax()
-    return row
 
 
 def _as_input(model: GaussianProcess, rows: Array) -> Any:

@@ -4,22 +4,34 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.lines import Line2D
 
-from latently._core.arrays import Array
 from latently._core.columns import find_columns
-from latently._core.errors import listing
-from latently._core.sequences import Arrangement
 from latently.distributions.summary import moments_by_column
 from latently.markov.chain import MarkovChain
 from latently.markov.hidden import HiddenMarkovModel
-from latently.plotting.style import colour, finish, marker, short, strip_below, title_of
+from latently.plotting.rows import (
+    MOST_POINTS,
+    choose_sequence,
+    jittered,
+    needed,
+    times_of,
+)
+from latently.plotting.style import (
+    Entries,
+    colour,
+    dot_size,
+    draw_table,
+    finish,
+    marker,
+    short,
+    strip_below,
+    title_of,
+)
 
-_MOST_POINTS = 3000
-_MOST_LABELS, _MOST_WRITTEN = 40, 12  # on an axis; with each cell's figure written in
+_MOST_LABELS = 40  # on an axis
 
 
 def plot_hidden(
@@ -31,18 +43,16 @@ def plot_hidden(
     **order: Any,
 ) -> None:
     """Draw one sequence coloured by its likeliest path, above its states' probabilities."""
-    steps, schema = model._read_steps(X, **order), model._schema
+    steps, schema = model._read_steps(needed(X), **order), model._schema
     arrangement, name = steps.arrangement, _choose_column(model, column)
-    names = arrangement.ids or list(range(len(arrangement.bounds) - 1))
-    if sequence is not None and sequence not in names:
-        raise ValueError(f"There is no sequence {sequence!r}. There are {listing(names)}.")
-    place = 0 if sequence is None else names.index(sequence)
+    place, title = choose_sequence(arrangement, sequence)
     own = slice(*arrangement.bounds[place : place + 2])
     with model._passes(steps) as passes:
         probs, path = passes.smoothed()[own], passes.likeliest_path()[0][own]
-    times, values = _times(arrangement, place), steps.table.values[own, schema.places[name]]
+    values = steps.table.values[own, schema.places[name]]
+    times = times_of(arrangement, place, len(values))
 
-    stride = -(-len(values) // _MOST_POINTS)
+    stride = -(-len(values) // MOST_POINTS)
     starts = np.arange(0, len(values), stride)
     probs = np.add.reduceat(probs, starts) / np.diff([*starts, len(values)])[:, None]
     strip_times = times[::stride]
@@ -53,19 +63,19 @@ def plot_hidden(
     if name in schema.categories:
         labels = schema.categories[name][:_MOST_LABELS]
         ax.set_yticks(range(len(labels)), [short(label) for label in labels])
-        values = values + np.random.default_rng(0).uniform(-0.25, 0.25, len(values))
+        values = jittered(values)
     elif stride == 1:
         ax.plot(times, values, color="#c8c8c8", lw=0.8, zorder=1)
-    entries: list[tuple[Artist, str]] = []
+    entries: Entries = []
     for k, label in enumerate(model.component_labels_):
         look: dict[str, Any] = {"marker": marker(k), "color": colour(k)}
-        size = float(np.clip(4000 / len(values), 5, 26))
-        ax.scatter(times[path == k], values[path == k], size, linewidths=0, **look)
+        ax.scatter(
+            times[path == k], values[path == k], dot_size(2 * len(values)), linewidths=0, **look
+        )
         entries.append((Line2D([], [], linestyle="", **look), f"state {short(label)}"))
     ax.set_ylabel(title_of(schema, name))
     ax.tick_params(labelbottom=False)
-    if len(names) > 1:
-        ax.set_title(f"{short(model._timing.id_column or 'sequence')} {short(names[place])}")
+    ax.set_title(title, loc="left")
     finish(ax, entries)
 
     below = strip_below(ax)
@@ -95,28 +105,9 @@ def _choose_column(model: HiddenMarkovModel, column: Hashable | None) -> Hashabl
     return max(moments, key=telling)
 
 
-def _times(arrangement: Arrangement, place: int) -> Array:
-    length = int(arrangement.bounds[place + 1] - arrangement.bounds[place])
-    if arrangement.clock is None:
-        return np.arange(length)
-    first = arrangement.first_times[place : place + 1]
-    later = arrangement.clock.after(first, length - 1)
-    if isinstance(first, np.ndarray):
-        return np.append(first, later)
-    return np.asarray(first.append(later).tz_localize(None))
-
-
 def plot_chain(model: MarkovChain, X: Any, ax: Axes) -> None:
     """Draw the transition probabilities: of the first labels, if there are many."""
     shown = model._tables().rows.reshape(-1, len(model.states_))[:_MOST_LABELS, :_MOST_LABELS]
-    image = ax.imshow(shown, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    ax.set_xticks(range(shown.shape[1]), [short(label) for label in model.states_[:_MOST_LABELS]])
-    ax.set_yticks(range(len(shown)), [short(model._name_row(row)) for row in range(len(shown))])
+    histories = [model._name_row(row) for row in range(len(shown))]
+    draw_table(ax, shown, histories, model.states_[:_MOST_LABELS].tolist(), "probability")
     ax.set(xlabel="to", ylabel="from")
-    if shown.shape[1] > _MOST_WRITTEN:
-        ax.tick_params(axis="x", labelrotation=90)
-    elif len(shown) <= 2 * _MOST_WRITTEN:
-        for (row, column), share in np.ndenumerate(shown):
-            ink = "white" if share > 0.55 else "black"
-            ax.text(column, row, f"{share:.2f}", ha="center", va="center", color=ink)
-    ax.figure.colorbar(image, ax=ax, label="probability")

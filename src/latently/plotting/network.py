@@ -16,7 +16,7 @@ from latently.plotting.network_layout import lay_out
 from latently.plotting.style import colour, short
 
 _MOST_VARIABLES, _MOST_WITH_BARS, _MOST_BARS = 500, 80, 6
-_LONGEST_STATE = 14
+_LONGEST_STATE = 20
 _LARGEST_FIGURE = 30.0  # inches
 _FONT = 9.0  # points, at full size
 
@@ -87,8 +87,7 @@ def _bars(posterior: Mapping[Any, float]) -> list[tuple[str, float]]:
     shown: Collection[Any] = posterior
     if len(posterior) > _MOST_BARS:
         shown = sorted(posterior, key=lambda label: -posterior[label])[: _MOST_BARS - 1]
-    bars = [(short(label), p) for label, p in posterior.items() if label in shown]
-    bars = [(t if len(t) <= _LONGEST_STATE else t[: _LONGEST_STATE - 1] + "…", p) for t, p in bars]
+    bars = [(short(label, _LONGEST_STATE), p) for label, p in posterior.items() if label in shown]
     if rest := [p for label, p in posterior.items() if label not in shown]:
         bars.append((f"{len(rest)} others", sum(rest)))
     return bars

@@ -113,7 +113,6 @@ def plot_dirichlet_process(
 
 
 def _draw_counts(model: DirichletProcessMixture, ax: Axes) -> None:
-    model._require_fit()
     probs = model.n_clusters_probs_
     ax.bar(np.flatnonzero(probs), probs[probs > 0], 0.6, color="#777777")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -6,14 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from latently._core.arrays import Array, divide
-from latently._core.columns import find_columns
 from latently._core.schema import Schema
 from latently._core.supervised import Classifier
 from latently._core.table import Table
 from latently.classify.base import ClassDensity
 from latently.classify.linear_discriminant import LinearDiscriminantAnalysis
 from latently.plotting.pairs import most_telling_pair
-from latently.plotting.style import title_of
+from latently.plotting.rows import (
+    number_places,
+    typical_row,
+)
+from latently.plotting.style import (
+    title_of,
+)
 
 
 @dataclass(frozen=True)
@@ -53,12 +58,12 @@ def _column_view(
     model: Classifier, values: Array, codes: Array, columns: Sequence[Hashable] | None
 ) -> View:
     schema = model._schema
-    numeric = tuple(name for name in schema.names if name not in schema.categories)
-    chosen = numeric if columns is None else find_columns(columns, numeric, "columns")
-    places = [schema.names.index(name) for name in chosen]
-    if not places or (columns is not None and len(places) > 2):
-        raise ValueError(f"The figure needs one or two number columns; got {len(places)}.")
-    typical = _typical_row(schema, values)
+    places = number_places(schema, columns)
+    if not places:
+        raise ValueError(
+            'Every column holds labels, so there are no regions. Try kind="confusion".'
+        )
+    typical = typical_row(schema, values)
     centred = np.nan_to_num(values - typical)
     if len(places) > 2:
         places = [places[j] for j in most_telling_pair(centred[:, places], codes)]
@@ -74,7 +79,7 @@ def _column_view(
 
     titles = [title_of(schema, schema.names[place]) for place in places]
     return View(
-        values[:, places], titles, rows_at, f"Other columns {note}" * (len(typical) > len(places))
+        values[:, places], titles, rows_at, f"other columns {note}" * (len(typical) > len(places))
     )
 
 
@@ -95,13 +100,3 @@ def _can_hide(model: ClassDensity, typical: Array, places: list[int]) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _typical_row(schema: Schema, values: Array) -> Array:
-    row = np.zeros(values.shape[1])
-    for place, (name, cells) in enumerate(zip(schema.names, values.T, strict=True)):
-        if len(seen := cells[~np.isnan(cells)]):
-            is_label = name in schema.categories
-            middle = np.quantile(seen, 0.5, method="lower")
-            row[place] = np.bincount(seen.astype(np.intp)).argmax() if is_label else middle
-    return row

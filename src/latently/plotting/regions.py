@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
@@ -15,15 +14,31 @@ from scipy.ndimage import gaussian_filter
 
 from latently._core import containers
 from latently._core.arrays import Array
-from latently._core.devices import is_on_device, to_host
+from latently._core.checks import one_of
+from latently._core.softmax import normalised
 from latently._core.supervised import Classifier
 from latently._core.table import Table
 from latently.classify.base import ClassDensity
 from latently.classify.decisions import decide
 from latently.plotting.region_views import choose_view
-from latently.plotting.style import colour, finish, marker, short
+from latently.plotting.rows import (
+    needed,
+    number_places,
+    some_rows,
+)
+from latently.plotting.style import (
+    Entries,
+    colour,
+    dot_size,
+    draw_table,
+    finish,
+    marker,
+    note,
+    short,
+)
 
-_MOST_POINTS = 3000
+KINDS = ("regions", "confusion")
+_MOST_CLASSES = 40
 _GRID, _MOST_GRID_CELLS = 200, 2**24
 _REJECTED = "#8c8c8c"
 
@@ -42,33 +57,37 @@ def plot_regions(
     X: Any,
     ax: Axes,
     y: Any = None,
+    kind: str | None = None,
     columns: Sequence[Hashable] | None = None,
     loss: Any = None,
     reject_cost: float | None = None,
 ) -> None:
-    """Draw the rows by class, over the regions in which each class, or action, is chosen."""
-    if X is None:
-        raise ValueError("The figure of a classifier needs rows: plot(model, X, y=y).")
-    values, codes = _rows(model, to_host(X) if is_on_device(X) else X, y)
+    """Draw the regions in which each class is chosen or, if all columns are labels, how often."""
+    X, usual = needed(X), KINDS[columns is None and not number_places(model._schema)]
+    if one_of("kind", usual if kind is None else kind, KINDS) == "confusion":
+        _draw_confusion(model, X, y, loss, reject_cost, ax)
+        return
+    values, codes = _rows(model, X, y)
     view = choose_view(model, values, codes, columns)
     is_flat = len(view.titles) == 1
     count = min(_GRID, int((_MOST_GRID_CELLS / values.shape[1]) ** 0.5))
     ticks = [_span(cells, 3 * count if is_flat else max(count, 20)) for cells in view.points.T]
     rows = view.rows_at(np.column_stack([axis.ravel() for axis in np.meshgrid(*ticks)]))
     probabilities = _probabilities(model, rows)
-    choices = _choose(model, rows, probabilities, loss, reject_cost)
+    given = containers.new_rows(model._schema, rows) if probabilities is None else None
+    choices = _choose(model, given, probabilities, loss, reject_cost)
     entries = _draw_regions(choices, ticks, model.classes_.tolist(), ax)
     if is_flat:
         _draw_along_line(view.points[:, 0], codes, ticks[0], probabilities, model, ax)
     else:
-        size = float(np.clip(8000 / len(codes), 6, 28))
+        size = dot_size(len(codes))
         for k in range(len(model.classes_)):
             look: dict[str, Any] = {"marker": marker(k), "color": colour(k), "edgecolors": "white"}
             own = view.points[codes == k]
             ax.scatter(own[:, 0], own[:, 1], size, linewidths=size / 60, **look)
         ax.set(ylabel=view.titles[1])
     ax.set(xlabel=view.titles[0])
-    ax.set_title(view.note, loc="left", fontsize="small", color="#555555")
+    note(ax, view.note)
     classes = [
         (Line2D([], [], linestyle="", marker=marker(k), color=colour(k)), short(label))
         for k, label in enumerate(model.classes_)
@@ -76,17 +95,43 @@ def plot_regions(
     finish(ax, [*classes, *entries])
 
 
+def _draw_confusion(
+    model: Classifier, X: Any, y: Any, loss: Any, reject_cost: float | None, ax: Axes
+) -> None:
+    """What is chosen for the rows of each class or, if those are not known, for all rows."""
+    probabilities = model.predict_proba(X) if hasattr(model, "predict_proba") else None
+    choices = _choose(model, X, probabilities, loss, reject_cost)
+    names = choices.names + ["reject"] * (reject_cost is not None)
+    truth = _classes(model, X, y)
+    classes = ["any"] if truth is None else model.classes_.tolist()
+    counts = np.zeros((len(classes), len(names)))
+    np.add.at(counts, (0 if truth is None else truth, choices.codes), 1)
+    shares = normalised(counts)[:_MOST_CLASSES, :_MOST_CLASSES]
+    draw_table(
+        ax, shares, classes[:_MOST_CLASSES], names[:_MOST_CLASSES], "share of the class's rows"
+    )
+    target = short(model.target_names_[0]) if model.target_names_ else "class"
+    ax.set(xlabel="chosen", ylabel=f"true {target}")
+
+
 def _rows(model: Classifier, X: Any, y: Any) -> tuple[Array, Array]:
     """Some rows as numbers, with their classes: the true ones if known, or else the predicted."""
-    table, given = model._read_new(X), model._columns(X)
-    target = (model.target_names_ or [None])[0]
-    if y is None and isinstance(target, str) and target in given.names:
-        y = target
-    some = np.random.default_rng(0).permutation(len(table))[:_MOST_POINTS]
+    table, codes = model._read_new(X), _classes(model, X, y)
+    codes = _classes(model, X, model.predict(X)) if codes is None else codes
+    assert codes is not None
+    some = some_rows(len(table))
     values: Any = table.values[some]
     values = np.asarray(values.toarray() if scipy.sparse.issparse(values) else values, np.float64)
-    codes, found = model._find_targets(given, model.predict(X) if y is None else y)
-    return values, _places(found["classes_"], model.classes_)[codes[some]]
+    return values, codes[some]
+
+
+def _classes(model: Classifier, X: Any, y: Any) -> Array | None:
+    """Each row's place in `classes_`, from `y` or from the column that the model was fitted to."""
+    given, target = model._columns(X), (model.target_names_ or [None])[0]
+    if y is None and not (isinstance(target, str) and target in given.names):
+        return None
+    codes, found = model._find_targets(given, target if y is None else y)
+    return _places(found["classes_"], model.classes_)[codes]
 
 
 def _places(labels: Array, classes: Array) -> Array:
@@ -123,16 +168,15 @@ def _by_bayes_rule(model: ClassDensity, rows: Array) -> Array:
 
 
 def _choose(
-    model: Classifier, rows: Array, probabilities: Array | None, loss: Any, reject_cost: Any
+    model: Classifier, X: Any, probabilities: Array | None, loss: Any, reject_cost: Any
 ) -> _Choices:
+    """From the probabilities or, where the model gives none, from its predictions for X."""
     classes = model.classes_
     if probabilities is None:
         if loss is not None or reject_cost is not None:
             raise TypeError(f"A loss needs probabilities, and {type(model).__name__} gives none.")
-        labels, codes = np.unique(
-            model.predict(containers.new_rows(model._schema, rows)), return_inverse=True
-        )
-        return _Choices(_places(labels, classes)[codes], np.full(len(rows), 0.6), classes.tolist())
+        labels, codes = np.unique(model.predict(X), return_inverse=True)
+        return _Choices(_places(labels, classes)[codes], np.full(len(codes), 0.6), classes.tolist())
     is_possible = probabilities.sum(axis=1) > 0.5
     usable = np.where(is_possible[:, None], probabilities, 1 / len(classes))
     outcome = decide(usable, loss=loss, reject_cost=reject_cost, classes=classes.tolist())
@@ -140,13 +184,11 @@ def _choose(
     if loss is None and reject_cost is None and len(classes) > 1:
         strengths = np.diff(np.sort(usable, axis=1)[:, -2:], axis=1)[:, 0]
     else:
-        strengths = np.full(len(rows), 0.6)
+        strengths = np.full(len(codes), 0.6)
     return _Choices(codes, np.where(is_possible, strengths, -1.0), outcome.options.tolist())
 
 
-def _draw_regions(
-    choices: _Choices, ticks: list[Array], classes: list[Any], ax: Axes
-) -> list[tuple[Artist, str]]:
+def _draw_regions(choices: _Choices, ticks: list[Array], classes: list[Any], ax: Axes) -> Entries:
     """Shade the grid, and return legend entries for what is chosen besides classes."""
     are_classes = choices.names == classes
     offset = 0 if are_classes else len(classes)
@@ -186,7 +228,7 @@ def _draw_along_line(
         own = codes == k
         ax.scatter(points[own], heights[own], 10, marker=marker(k), color=colour(k), linewidths=0)
         if probabilities is not None:
-            ax.plot(ticks, probabilities[:, k], color=colour(k))
+            ax.plot(ticks, probabilities[:, k], color=colour(k), marker=marker(k), markevery=0.1)
     if probabilities is None:
         ax.set(yticks=[], ylim=(-0.02, 1.02))
     else:

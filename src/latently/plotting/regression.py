@@ -17,9 +17,24 @@ from latently._core.column_types import as_numbers
 from latently._core.columns import Columns, Labelled, find_columns
 from latently._core.containers import new_rows
 from latently._core.schema import Schema
-from latently.plotting.style import colour, finish, short, title_of
+from latently.plotting.rows import (
+    jittered,
+    needed,
+    number_places,
+    some_rows,
+    typical_row,
+)
+from latently.plotting.style import (
+    Entries,
+    colour,
+    finish,
+    label_ticks,
+    note,
+    short,
+    title_of,
+)
 
-_MOST_POINTS, _MOST_TERMS, _MOST_CANDIDATES = 3000, 30, 50
+_MOST_TERMS, _MOST_CANDIDATES = 30, 50
 _CURVE_POINTS = 200
 
 
@@ -49,11 +64,7 @@ class _View:
 
     def along(self, place: int, cells: Array) -> Array:
         """Rows with these cells in one column, and typical ones in the others."""
-        typical = np.median(self.values, axis=0).astype(np.float64)
-        for other, name in enumerate(self.schema.names):
-            if name in self.schema.categories:
-                typical[other] = np.bincount(self.values[:, other].astype(np.intp)).argmax()
-        rows = np.tile(typical, (len(cells), 1))
+        rows = np.tile(typical_row(self.schema, self.values), (len(cells), 1))
         rows[:, place] = cells
         return rows
 
@@ -85,8 +96,7 @@ def plot_regression(
     if one_of("kind", kind, ("curve", "predictions", "coefficients")) == "coefficients":
         _draw_coefficients(last, name, level, ax)
         return
-    if X is None:
-        raise ValueError(f"A figure of the {kind} needs X.")
+    X = needed(X)
     title = short(name) if last.target_names_ else "y" if len(names) == 1 else f"y[:, {name}]"
     targets = _targets(X, y, last.target_names_, names.index(name))
     if kind == "predictions":
@@ -97,11 +107,9 @@ def plot_regression(
         return
     columns = Columns(X)
     schema = last._schema if last is model else _schema_of(columns)
-    shown = _some_rows(columns.n_rows)
+    shown = some_rows(columns.n_rows)
     values = schema.encode(columns, type(last).__name__)[shown]
-    model.predict(
-        X if len(shown) == columns.n_rows else new_rows(schema, values)
-    )  # names bad cells
+    model.predict(X if len(shown) == columns.n_rows else new_rows(schema, values))  # checks cells
     view = _View(
         model, schema, values, None if targets is None else targets[shown], names.index(name), title
     )
@@ -117,10 +125,6 @@ def _schema_of(columns: Columns) -> Schema:
     return Schema.learn(
         columns, {n: "categorical" if is_text[n] else "numeric" for n in is_text}, {}
     )
-
-
-def _some_rows(n_rows: int) -> Array:
-    return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, _MOST_POINTS), False))
 
 
 def _targets(X: Any, y: Any, names: list[Hashable] | None, output: int) -> Array | None:
@@ -145,7 +149,7 @@ def _choose_place(view: _View, column: Hashable | None) -> int:
     schema = view.schema
     if column is not None:
         return schema.names.index(find_columns([column], schema.names, "column")[0])
-    places = [j for j, name in enumerate(schema.names) if name not in schema.categories] or [0]
+    places = number_places(schema) or [0]
 
     def reach(place: int) -> float:
         cells = np.quantile(view.values[:, place], np.linspace(0, 1, 15), method="nearest")
@@ -160,11 +164,11 @@ def _draw_curve(view: _View, place: int, level: float, ax: Axes) -> None:
     labels = view.schema.categories.get(name)
     grid = np.linspace(x.min(), x.max(), _CURVE_POINTS) if labels is None else np.unique(x)
     rows, is_alone = view.along(place, grid), len(view.schema.names) == 1
-    mean, entries = view.predict(rows), list[tuple[Artist, str]]()
+    mean, entries = view.predict(rows), Entries()
     if view.targets is not None:
         heights = view.targets - view.predict(view.values) + view.predict(view.along(place, x))
         if labels is not None:
-            x = x + np.random.default_rng(0).uniform(-0.25, 0.25, len(x))
+            x = jittered(x)
         entries.append((_dots(ax, x, heights), "rows" if is_alone else "rows, adjusted"))
     style: dict[str, Any] = {"color": colour(0), "linewidth": 2, "zorder": 3}
     if labels is None:
@@ -183,16 +187,17 @@ def _draw_curve(view: _View, place: int, level: float, ax: Axes) -> None:
             ax.use_sticky_edges = False
         entries.append((band, f"{100 * level:g}% for {what}"))
     if labels is not None:
-        ax.set_xticks(grid, [short(label) for label in labels[grid.astype(np.intp)]])
-    note = "" if is_alone else ", with the other columns typical"
-    ax.set(xlabel=title_of(view.schema, name), ylabel=view.title + note)
+        label_ticks(ax, grid, labels[grid.astype(np.intp)].tolist())
+    if not is_alone:
+        note(ax, "other columns at their median or commonest value")
+    ax.set(xlabel=title_of(view.schema, name), ylabel=view.title)
     finish(ax, entries)
 
 
 def _draw_predictions(predicted: Array, targets: Array | None, title: str, ax: Axes) -> None:
     if targets is None:
         raise ValueError("A figure of the predictions needs y.")
-    shown = _some_rows(len(targets))
+    shown = some_rows(len(targets))
     dots, middle = _dots(ax, predicted[shown], targets[shown]), float(predicted.mean())
     line = ax.axline((middle, middle), slope=1, color=colour(0), linewidth=2)
     ax.set(xlabel=f"predicted {title}", ylabel=f"observed {title}")
@@ -209,9 +214,7 @@ def _draw_coefficients(model: Any, output: Hashable, level: float, ax: Axes) -> 
     largest = np.argsort(-np.abs(table["estimate"].to_numpy()), kind="stable")[:_MOST_TERMS]
     table, heights = table.iloc[np.sort(largest)], -np.arange(len(largest))
     ax.axvline(0, color="#999999", linewidth=1)
-    entries: list[tuple[Artist, str]] = [
-        (ax.scatter(table["estimate"], heights, color=colour(0)), "estimate")
-    ]
+    entries: Entries = [(ax.scatter(table["estimate"], heights, color=colour(0)), "estimate")]
     if "lower" in table:
         lines = ax.hlines(heights, table["lower"], table["upper"], color=colour(0))
         entries.append((lines, f"{100 * level:g}% interval"))

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -13,9 +12,20 @@ from scipy.special import ndtri
 from latently._core.arrays import Array
 from latently._core.checks import whole_number
 from latently._core.columns import find_columns
-from latently._core.errors import listing
-from latently._core.sequences import Arrangement
-from latently.plotting.style import colour, finish, panels, short, title_of
+from latently.plotting.rows import (
+    choose_sequence,
+    needed,
+    times_of,
+)
+from latently.plotting.style import (
+    LETTERS_DOWN,
+    Entries,
+    colour,
+    finish,
+    panels,
+    short,
+    title_of,
+)
 from latently.statespace.estimator import StateEstimator
 from latently.statespace.results import spreads
 from latently.statespace.structural import StructuralTimeSeries
@@ -30,33 +40,41 @@ def plot_state_space(
     X: Any,
     ax: Axes,
     columns: Sequence[Hashable] | None = None,
-    **options: Any,
+    steps: int | None = None,
+    sequence: Any = None,
+    **layout: Any,
 ) -> None:
     """Draw one sequence's data, smoothed series and 95% band, and a forecast of `steps` steps.
 
     Several columns are drawn one above the other, since their units may differ.
     """
-    view, schema = _View(model, X, **options), model._schema
+    view, schema = _View(model, needed(X), steps, sequence, **layout), model._schema
     names = find_columns(columns, schema.names, "columns") or schema.names[:_MOST_COLUMNS]
     rows = panels(ax, len(names), share_x=True)
     for panel, name in zip(rows, names, strict=True):
         view.draw(panel, schema.names.index(name))
-        panel.set_ylabel(title_of(schema, name))
+        panel.set_ylabel(title_of(schema, name, LETTERS_DOWN // len(rows)))
     view.label(rows, [])
     if columns is None and len(names) < len(schema.names):
         ax.set_title(f"the first {len(names)} of {len(schema.names):,} columns", loc="right")
 
 
 def plot_structural(
-    model: StructuralTimeSeries, X: Any, ax: Axes, parts: bool = False, **options: Any
+    model: StructuralTimeSeries,
+    X: Any,
+    ax: Axes,
+    parts: bool = False,
+    steps: int | None = None,
+    sequence: Any = None,
+    **layout: Any,
 ) -> None:
     """The same for a structural model, with its level. `parts` adds a panel for each other part."""
-    view, readouts = _View(model, X, **options), model._structure.readouts
+    view, readouts = _View(model, needed(X), steps, sequence, **layout), model._structure.readouts
     others = [name for name in readouts if name != "level"]
     rows = panels(ax, 1 + parts * len(others), share_x=True)
     view.draw(rows[0], 0)
-    rows[0].set_ylabel(title_of(model._schema, model._schema.names[0]))
-    entries: list[tuple[Artist, str]] = []
+    rows[0].set_ylabel(title_of(model._schema, model._schema.names[0], LETTERS_DOWN // len(rows)))
+    entries: Entries = []
     if any(name.startswith("seasonal") for name in others):
         level = view.mean @ readouts["level"]
         entries.append((rows[0].plot(view.times, level, color=colour(2), lw=1.2)[0], "level"))
@@ -74,14 +92,14 @@ class _View:
         self,
         model: StateEstimator,
         X: Any,
-        steps: int | None = None,
-        sequence: Any = None,
+        steps: int | None,
+        sequence: Any,
         future_controls: Any = None,
         **layout: Any,
     ) -> None:
         read, series = model._read_series(X, **layout)
         arrangement = read.arrangement
-        place, self._title = _choose(arrangement, sequence)
+        place, self._title = choose_sequence(arrangement, sequence)
         first, stop = arrangement.bounds[place : place + 2]
         if steps is None:
             can_forecast = future_controls is not None or not (series.inputs.size or model._varies)
@@ -99,12 +117,7 @@ class _View:
 
         times, self._time_name = np.arange(stop - first + steps), "step"
         if arrangement.clock is not None and arrangement.clock.step and layout.get("past") is None:
-            import pandas as pd
-
-            start = arrangement.first_times[place]
-            times = pd.Index([start]).append(
-                pd.Index(arrangement.clock.after(start, len(times) - 1))
-            )
+            times = times_of(arrangement, place, len(times))
             self._time_name = short(model._timing.time_column or "time")
         self.times, self._later = times[shown - first], times[stop - first :]
 
@@ -116,9 +129,9 @@ class _View:
             mean, std = self._ahead
             _draw_band(ax, self._later, mean[:, column], std[:, column], 4)
 
-    def label(self, panels: Sequence[Axes], entries: list[tuple[Artist, str]]) -> None:
+    def label(self, panels: Sequence[Axes], entries: Entries) -> None:
         """Add the title, the time axis's name and the legend."""
-        common: list[tuple[Artist, str]] = [
+        common: Entries = [
             (Line2D([], [], color="#333333", marker=".", linestyle=""), "observed"),
             (Line2D([], [], color=colour(0)), "smoothed"),
             (Patch(color=colour(0), alpha=0.2, lw=0), "its 95% band"),
@@ -131,15 +144,6 @@ class _View:
             panel.tick_params(labelbottom=panel is panels[-1])
         panels[0].set_title(self._title, loc="left")
         panels[-1].set_xlabel(self._time_name)
-
-
-def _choose(arrangement: Arrangement, sequence: Any) -> tuple[int, str]:
-    """The place of the sequence to draw, and a title that says which it is."""
-    ids = arrangement.ids or list(range(len(arrangement.bounds) - 1))
-    if sequence is not None and sequence not in ids:
-        raise ValueError(f"There is no sequence {sequence!r}. The sequences are {listing(ids)}.")
-    place = 0 if sequence is None else ids.index(sequence)
-    return place, f"sequence {short(ids[place])}, one of {len(ids):,}" if len(ids) > 1 else ""
 
 
 def _draw_band(ax: Axes, times: Any, mean: Array, std: Array, hue: int) -> None:

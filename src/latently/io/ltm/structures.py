@@ -12,8 +12,8 @@ import numpy as np
 
 from latently._core.checks import one_of
 from latently._core.clock import Clock
-from latently._core.sequence_estimator import Timing
 from latently._core.table import Table
+from latently._core.timing import Timing
 from latently.io.ltm.archive import Refusal
 from latently.io.ltm.classes import is_ours, lineage
 

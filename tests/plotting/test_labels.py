@@ -1,0 +1,44 @@
+"""Long names stay readable, and a table of labels has a figure."""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+
+import latently as lt
+from latently._core.text import text_table
+
+ANSWERS = [f"Somewhat more often than I did a year ago ({number})" for number in range(3)]
+SURVEY = pd.DataFrame({"answer": np.tile(ANSWERS, 10), "cost in $ or $": np.arange(30.0) ** 0.5})
+
+
+def drawn(model, X, **options):
+    ax = lt.plot(model, X, ax=Figure((8, 5), layout="constrained").add_subplot(), **options)
+    ax.figure.draw_without_rendering()
+    return ax
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [(lt.MarkovChain(ignore=["cost in $ or $"]), None), (lt.Ridge(), "cost in $ or $")],
+)
+def test_long_labels_keep_apart_and_keep_their_ends(model, y):
+    labels = drawn(model.fit(SURVEY, y), SURVEY).get_xticklabels()
+    assert [label.get_text()[-3:] for label in labels] == ["(0)", "(1)", "(2)"]
+    boxes = [label.get_window_extent() for label in labels]
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+
+
+@pytest.mark.parametrize("model", [lt.GenerativeClassifier(), lt.LeastSquaresClassifier()])
+def test_a_classifier_of_labels_shows_its_confusion(model):
+    table = pd.DataFrame({"sky": list("sssscccc"), "rain": list("nnnyyyyy")})
+    model.fit(table, "rain")
+    np.testing.assert_allclose(drawn(model, table).images[0].get_array(), [[1, 0], [0.2, 0.8]])
+    np.testing.assert_allclose(drawn(model, table[["sky"]]).images[0].get_array(), [[0.5, 0.5]])
+
+
+def test_a_summary_lines_up_whatever_the_script():
+    lines = text_table([["体重", "1"], ["e\u0301te\u0301", "2"], ["mass", "3"]]).splitlines()
+    assert lines == ["体重  1", "e\u0301te\u0301   2", "mass  3"]
