@@ -13,7 +13,7 @@ from scipy.special import ndtri
 
 from latently._core import containers
 from latently._core.arrays import Array
-from latently._core.checks import one_of, whole_number
+from latently._core.checks import one_of, probability, whole_number
 from latently.gp import GaussianProcessClassifier, GaussianProcessRegressor
 from latently.gp.base import GaussianProcess
 from latently.gp.inputs import as_dates
@@ -52,8 +52,7 @@ def plot_gp(
     """Draw the posterior along one column, with the others held at typical values."""
     if one_of("kind", kind, ("fit", "relevance")) == "relevance":
         return _draw_relevance(model, ax)
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1; got {level!r}.")
+    probability("level", level)
     if whole_number("output", output, 0) >= len(model.output_scales_):
         raise ValueError(f"output must be below {len(model.output_scales_)}; got {output}.")
     schema, (values, targets) = model._schema, _rows(model, needed(X), y)

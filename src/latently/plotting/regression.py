@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from scipy.special import stdtrit
 
 from latently._core.arrays import Array
-from latently._core.checks import one_of
+from latently._core.checks import one_of, probability
 from latently._core.column_types import as_numbers
 from latently._core.columns import Columns, Labelled, find_columns
 from latently._core.containers import new_rows
@@ -85,8 +85,7 @@ def plot_regression(
     """Draw the fit along a column, observed against predicted targets, or the coefficients."""
     last = _last(model)
     last._require_fit()
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1; got {level!r}.")
+    probability("level", level)
     if kind is None:
         kind = (
             "coefficients" if X is None else "predictions" if scipy.sparse.issparse(X) else "curve"
