@@ -236,7 +236,7 @@ def test_a_frame_with_mixed_columns_and_gaps(form):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"concentration": 0}, "concentration must be above 0"),
+        ({"concentration": 0}, "concentration must be .* above 0"),
         ({"family": lt.StudentT()}, "no conjugate prior"),
         ({"family": lt.Poisson(), "prior": lt.Beta()}, "prior must be one that"),
     ],

@@ -161,3 +161,15 @@ def test_weights_that_are_no_counts_cannot_choose_k():
 def test_the_choice_of_k_starts_at_the_number_of_known_classes():
     selection = lt.select_components(lt.Mixture(random_state=0), X, [1, 2, 3], labels=GROUPS)
     assert list(selection.scores) == [3]
+
+
+@pytest.mark.parametrize("family", [None, lt.Gaussian("diag"), lt.Poisson()])
+def test_an_id_is_refused_whichever_family_would_model_it(family):
+    frame = pd.DataFrame({"id": np.arange(60), "visits": np.arange(60) % 13})
+    with pytest.raises(ValueError, match="'id'"):
+        lt.Mixture(2, family).fit(frame)
+
+
+def test_one_column_may_be_named_bare():
+    model = lt.Mixture.from_params(weights=[1], means=0, covariances=1, columns="size")
+    assert list(model.feature_names_in_) == ["size"]

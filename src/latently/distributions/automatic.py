@@ -7,7 +7,7 @@ from typing import Any
 
 from sklearn.base import clone
 
-from latently._core.column_types import ColumnType, infer_type
+from latently._core.column_types import ColumnType, infer_type, refuse_named_ids
 from latently._core.columns import Columns
 from latently._core.errors import listing
 from latently._core.schema import Schema
@@ -17,6 +17,7 @@ from latently.distributions.gaussian.family import Gaussian
 from latently.distributions.independent import Independent, Part
 from latently.distributions.priors import Dirichlet
 from latently.inference.domains import Domain
+from latently.inference.settings import named_values
 
 
 def choose_family(
@@ -37,6 +38,9 @@ def choose_family(
             raise ValueError(
                 "categorical and numeric apply only without a family. Use Independent."
             )
+        if not isinstance(given, Independent):  # whose groups name their columns on purpose
+            kinds = given.column_types(names).items()
+            refuse_named_ids(columns, [name for name, kind in kinds if kind == "numeric"])
         return clone(given)
     if both := [name for name in as_labels if name in as_numbers]:
         raise ValueError(f"{listing(both)} cannot be both categorical and numeric.")
@@ -56,7 +60,7 @@ def split_prior(
 ) -> tuple[Family, dict[str, Dirichlet]]:
     """A `prior` setting, as the family under its part, and Dirichlets on the model's `own`."""
     if isinstance(prior, str) and prior == "weak":
-        return family.with_prior(prior) or family, dirichlet_priors(prior, own)
+        return family._with_some_prior(), dirichlet_priors(prior, own)
     of_own: Any
     if isinstance(prior, Mapping):
         of_own, of_family = {k: v for k, v in prior.items() if k != "family"}, prior.get("family")
@@ -76,11 +80,7 @@ def dirichlet_priors(prior: Any, own: Mapping[str, Domain]) -> dict[str, Dirichl
     if not isinstance(prior, Mapping):
         prior = {} if prior is None else dict.fromkeys(own, prior)
     priors = {}
-    for name, given in prior.items():
-        if name not in own:
-            raise ValueError(
-                f"prior names the unknown parameter {name!r}. It takes {listing(own)}."
-            )
+    for name, given in named_values(prior, "prior", own).items():
         if not isinstance(given, Dirichlet) and not (isinstance(given, str) and given == "weak"):
             raise ValueError(f'The prior of {name} must be "weak" or a Dirichlet; got {given!r}.')
         priors[name] = (given if isinstance(given, Dirichlet) else Dirichlet()).sized(

@@ -32,8 +32,10 @@ class CategoricalParameters:
     @cached_property
     def lookup(self) -> Array:
         """Log-probabilities, a row for each column's each label, then zeros for a gap."""
-        ones = np.ones((len(self.probs[0]), 1))
-        return lanes_last(log(np.concatenate([*self.probs, ones], axis=1)).T)
+        by_label = np.concatenate(self.probs, axis=1).T
+        logs = np.zeros((len(by_label) + 1, simd.padded(by_label.shape[1])))
+        logs[:-1, : by_label.shape[1]] = log(by_label)
+        return logs
 
 
 class Categorical(ConjugateFamily):
@@ -81,6 +83,9 @@ class Categorical(ConjugateFamily):
             given = {name: labels.tolist() for name, labels in about.categories.items()}
         if given is None or isinstance(given, Mapping):
             return dict(given or {})
+        if isinstance(given, str) or not isinstance(given, Collection) or not len(given):
+            raise ValueError(f"categories must be a list of labels, or a dict; got {given!r}.")
+        given = list(given)
         if np.ndim(given[0]) == 0:
             return dict.fromkeys(names, given)
         if len(given) != len(names):
@@ -102,7 +107,7 @@ class Categorical(ConjugateFamily):
     def prepare(self, table: Table) -> Self:
         prepared = super().prepare(table)
         sizes = [len(table.schema.categories[name]) for name in table.schema.names]
-        prepared._offsets = np.cumsum([0, *sizes])
+        prepared._sizes, prepared._offsets = np.array(sizes), np.cumsum([0, *sizes])
         if (prior := self._given_prior(table)) is not None:
             given = prior.concentration
             if not prior._is_by_column:
@@ -114,8 +119,7 @@ class Categorical(ConjugateFamily):
         return prepared
 
     def domains(self, *components: int) -> dict[str, Domain]:
-        sizes = np.diff(self._offsets).tolist()
-        return {"probs": ListOf([Simplex((*components, size)) for size in sizes])}
+        return {"probs": ListOf([Simplex((*components, size)) for size in self._sizes.tolist()])}
 
     def log_density(self, params: CategoricalParameters, X: Array) -> Array:
         sums = np.empty((len(X), params.lookup.shape[1]))
@@ -138,9 +142,9 @@ class Categorical(ConjugateFamily):
     ) -> CategoricalParameters:
         if self._prior is not None:
             return CategoricalParameters(self._update(statistics).mode())
-        sizes = np.diff(self._offsets)
+        sizes = self._sizes
         totals = np.add.reduceat(statistics, self._offsets[:-1], axis=1).repeat(sizes, axis=1)
-        if totals.all():
+        if np.count_nonzero(totals) == totals.size:
             return CategoricalParameters(self._by_column(statistics / totals))
         kept = 1 / sizes.repeat(sizes) if current is None else np.concatenate(current.probs, axis=1)
         return CategoricalParameters(self._by_column(divide(statistics, totals, kept)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ import numpy as np
 from latently._core.arrays import Array, identical
 from latently._core.columns import Columns
 from latently._core.devices import is_on_device
-from latently._core.errors import CollapseWarning, listing
+from latently._core.errors import CollapseWarning, listing, warn
 from latently._core.estimator import TableEstimator
 from latently._core.schema import Schema, label_array
 from latently._core.table import Table
@@ -63,12 +62,11 @@ class ComponentModel(TableEstimator):
             problem, init=mixing.assemble(init) if mixing.is_complete(init) else None, **settings
         )
         if result.degenerate:
-            warnings.warn(
+            warn(
                 "A component has collapsed onto a few rows, or onto a value that many rows share, "
                 "so the likelihood means little. Use fewer components or a prior, or treat columns "
                 "with few distinct values as categorical.",
                 CollapseWarning,
-                stacklevel=4,
             )
         self._install_result(problem, result, {})
 
@@ -150,7 +148,8 @@ class ComponentModel(TableEstimator):
         categories: Mapping[Hashable, Sequence[Any]] | None,
     ) -> None:
         family, n_components = structure.family, structure.n_components
-        layout = family.layout(values, n_components, None if names is None else list(names))
+        names = None if names is None else [names] if isinstance(names, str) else list(names)
+        layout = family.layout(values, n_components, names)
         declared = family.declared_categories(list(layout)) | dict(categories or {})
         labels = {
             name: label_array(list(declared.get(name, range(count))))

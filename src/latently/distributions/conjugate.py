@@ -104,7 +104,7 @@ class ConjugateFamily(Family):
     def _condition(self, X: Any, sample_weight: Any) -> tuple[Self, Table, Any]:
         columns = Columns(X)
         table = self._read_for_fit(self, columns, columns.names, sample_weight)
-        family = (self.with_prior("weak") or self).prepare(table)
+        family = self._with_some_prior().prepare(table)
         family._check_conjugate(table)
         with Workers() as workers:
             statistics = workers.fold(

@@ -106,12 +106,15 @@ class DensityModel(ComponentModel, RowScores):
         return self._gather_rows(function, table.blocks(self._mixing.n_components))
 
     def _sample(self, n_samples: int, rng: np.random.Generator) -> tuple[Any, Array]:
+        rows, components = self._draw(n_samples, rng)
+        return containers.new_rows(self._schema, rows), components
+
+    def _draw(self, n_samples: int, rng: np.random.Generator) -> tuple[Array, Array]:
         mixing, mixed = self._current()
         size = whole_number("n_samples", n_samples) * (2 * mixing.family.n_columns + 2)
         fits_in_memory(size, f"A sample of {n_samples:,} rows", "Draw it in parts.")
         components = draw_categories(mixed.weights[None], np.zeros(n_samples, np.intp), rng)
-        rows = mixing.family.draw(mixed.components, components, rng)
-        return containers.new_rows(self._schema, rows), components
+        return mixing.family.draw(mixed.components, components, rng), components
 
     def _read_new(self, columns: Columns, sample_weight: Any = None) -> Table:
         self._require_fit()

@@ -134,6 +134,10 @@ class Family(DensityModel):
         """A copy under this prior, or None if it is not of a kind that the family takes."""
         return None
 
+    def _with_some_prior(self) -> Self:
+        """The family under the weak prior, wherever it takes one and has none."""
+        return self.with_prior("weak") or self
+
     # Sampling the posterior
 
     def draw_parameters(
@@ -266,7 +270,7 @@ class Family(DensityModel):
         """Draws of one component's parameters, as in `Mixture.sample_posterior`."""
         schedule = Schedule.of(self, n_draws, n_chains, n_warmup, thin, random_state)
         table = self._read_alone(Columns(X), sample_weight)
-        mixing = Mixing((self.with_prior("weak") or self).prepare(table), 1)
+        mixing = Mixing(self._with_some_prior().prepare(table), 1)
         return sample_mixture(mixing, table, schedule, keep_latent, alone=True).checked()
 
     def _read_alone(self, columns: Columns, sample_weight: Any) -> Table:

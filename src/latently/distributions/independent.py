@@ -355,7 +355,7 @@ class Independent(ConjugateFamily):
         )
 
 
-def groups_of(family: Family) -> list[tuple[Family, slice]]:
+def placed_families(family: Family) -> list[tuple[Family, slice]]:
     """A prepared family's groups with their places. Any but an `Independent` is one group."""
     if isinstance(family, Independent):
         return [(part.family, part.places) for part in family.parts]

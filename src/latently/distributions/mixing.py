@@ -11,11 +11,12 @@ import numpy as np
 
 from latently._core.arrays import Array, log
 from latently._core.devices import namespace
-from latently._core.errors import ImpossibleEvidenceError, listing
+from latently._core.errors import ImpossibleEvidenceError
 from latently._core.softmax import Posterior, softmax
 from latently._core.sums import Sums
 from latently._core.table import Block
 from latently.inference.domains import Constant, Domain, Simplex
+from latently.inference.settings import named_values
 
 if TYPE_CHECKING:
     from latently.distributions.family import Family
@@ -86,14 +87,8 @@ class Mixing:
 
     def checked(self, values: Mapping[str, Any], source: str) -> dict[str, Any]:
         """A caller's values as fresh arrays, with those that the family's settings give."""
-        unknown = [name for name in values if name not in self.names]
-        if unknown and self.names:
-            raise ValueError(
-                f"{source} names the unknown parameter {listing(unknown)}. "
-                f"The parameters are {listing(self.names)}."
-            )
         checked = {n: d.value for n, d in self.domains.items() if isinstance(d, Constant)}
-        for name, value in values.items():
+        for name, value in named_values(values, source, self.names or None).items():
             domain = self.domains.get(name) or Domain(np.shape(value))
             checked[name] = domain.check(name, value)
         return checked

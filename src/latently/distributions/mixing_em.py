@@ -17,6 +17,7 @@ from latently.distributions.mixing import Mixed, MixedStatistics, Mixing, refuse
 from latently.distributions.priors import Dirichlet, likeliest_probs
 from latently.inference import domains
 from latently.inference.problem import EMProblem
+from latently.inference.settings import named_values
 from latently.inference.starts import partition, squared_distances, subsample
 
 
@@ -201,10 +202,8 @@ class MixtureProblem(EMProblem[Mixed]):
         return Mixed(shares / shares.sum(), self.family.start(self._rows[0], memberships, rng))
 
     def _with_init(self, start: Mixed) -> Mixed:
-        unknown = self.init.keys() - self.mixing.export(start).keys()
-        if unknown:
-            raise ValueError(f"init names the unknown parameter {unknown.pop()!r}.")
-        return self.mixing.overlay(self.adopt(start), self.init)
+        init = named_values(self.init, "init", self.mixing.export(start))
+        return self.mixing.overlay(self.adopt(start), init)
 
     def _agree_with_init(self, clusters: Array, rng: np.random.Generator, attempt: int) -> Array:
         """Number the clusters so that each gets those given weights or spreads that suit it."""

@@ -1,7 +1,6 @@
 """The EM driver: restarts, the choice among them, and the final climb."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, Literal
@@ -10,7 +9,7 @@ import numpy as np
 
 from latently._core.arrays import Array, Seed, generator
 from latently._core.checks import not_negative, whole_number
-from latently._core.errors import ConvergenceWarning
+from latently._core.errors import ConvergenceWarning, warn, warn_unconverged
 from latently._core.progress import progress
 from latently._core.workers import Workers
 from latently.inference.climb import Climb
@@ -137,14 +136,10 @@ def em(
     is_noticeable = fall > _NOTICEABLE_FALL * problem.total_weight
     if is_noticeable and not (problem.may_fall() or best.is_lost_in_rounding(fall)):
         message = f"The objective fell by {fall:.3g}, which EM cannot do. Check the M-step."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warn(message, ConvergenceWarning)
     converged = best.has_converged(tol)
     if not converged:
-        warnings.warn(
-            f"EM had not converged after max_iter={max_iter} steps.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+        warn_unconverged("EM", max_iter)
     history = np.array(best.history)
     return EMResult(best.params, history, converged, degenerate, best.statistics, best.gathered_at)
 

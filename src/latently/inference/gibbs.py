@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array, Seed
-from latently._core.errors import ConvergenceWarning, listing
+from latently._core.errors import ConvergenceWarning, listing, warn
 from latently.inference.chains import N_CHAINS, N_DRAWS, Schedule
 from latently.inference.metropolis import Metropolis, Walker
 from latently.inference.posterior import Posterior, Simulate
@@ -94,11 +93,10 @@ def gibbs(
     acceptance = {name: np.array([rate[name] for rate in rates]) for name in rates[0]}
     posterior = Posterior(draws, simulate=simulate, acceptance=acceptance)
     if n_draws > 1 and all((values == values[:1, :1]).all() for values in draws.values()):
-        warnings.warn(
+        warn(
             "The chains never left their start, so they have not mixed. Where one variable "
             "determines another, draw them in one block.",
             ConvergenceWarning,
-            stacklevel=2,
         )
         return posterior
     return posterior.checked()

@@ -1,7 +1,6 @@
 """Draws from a posterior, and what they say."""
 
 import itertools
-import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -11,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 
 from latently._core.arrays import Array, Seed, generator
-from latently._core.checks import whole_number
-from latently._core.errors import ConvergenceWarning, listing
+from latently._core.checks import probability, whole_number
+from latently._core.errors import ConvergenceWarning, listing, warn
 from latently._core.text import text_table, with_spread
 from latently.inference import diagnostics
 
@@ -129,7 +128,7 @@ class Posterior:
     def checked(self, advice: str = "Take more draws.") -> Self:
         """This posterior, after a warning if its chains have not mixed."""
         if self.unmixed:
-            warnings.warn(f"{self._verdict()} {advice}", ConvergenceWarning, stacklevel=3)
+            warn(f"{self._verdict()} {advice}", ConvergenceWarning)
         return self
 
     def to_frame(self, names: Sequence[str] | None = None, level: float = 0.95) -> Any:
@@ -238,8 +237,7 @@ class Posterior:
 
 def central_interval(draws: Array, level: float) -> Array:
     """The ends of the central interval of draws (chain, draw, ...), shaped (2, ...)."""
-    if not isinstance(level, Real) or not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1; got {level!r}.")
+    level = probability("level", level)
     return np.quantile(1.0 * draws, [(1 - level) / 2, (1 + level) / 2], axis=(0, 1))
 
 
@@ -258,7 +256,7 @@ def _figures(draws: Array, level: float) -> dict[str, Array]:
     lower, upper = central_interval(draws, level)
     return {
         "mean": draws.mean(axis=(0, 1)),
-        "sd": _std(draws),
+        "std": _std(draws),
         "lower": lower,
         "upper": upper,
         "mcse": diagnostics.mcse(draws),

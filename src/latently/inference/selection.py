@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from latently._core.arrays import Array, generator
 from latently._core.checks import one_of, whole_number
-from latently._core.errors import CollapseWarning, ConvergenceWarning
+from latently._core.errors import CollapseWarning, ConvergenceWarning, warn
 from latently._core.labels import count_classes
 from latently._core.text import text_table
 
@@ -35,7 +35,7 @@ class Candidate:
         return "" if self.model.converged_ else "not converged"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Selection:
     """The outcome of `select_components`. Print it for a table of the candidates."""
 
@@ -58,7 +58,8 @@ class Selection:
         """The criterion for each number of components."""
         return {candidate.n_components: candidate.score for candidate in self.candidates}
 
-    def __str__(self) -> str:
+    def summary(self) -> str:
+        """A readable table of the candidates."""
         digits = 4 if self.criterion == "heldout" else 1
         rows = [["K", "log-likelihood", "parameters", _TITLES[self.criterion]]]
         rows += [
@@ -78,6 +79,8 @@ class Selection:
         return "\n".join(
             f"{line}  {note}".rstrip() for line, note in zip(lines, notes, strict=True)
         )
+
+    __repr__ = summary
 
 
 def select_components(
@@ -144,14 +147,13 @@ def select_components(
     if chosen.note:
         category = CollapseWarning if chosen.model.collapsed_ else ConvergenceWarning
         message = f"The chosen fit, with n_components={chosen.n_components}, has {chosen.note}."
-        warnings.warn(message, category, stacklevel=2)
+        warn(message, category)
     elif 2 < len(candidates) == 1 + sum(candidate.model.collapsed_ for candidate in candidates):
-        warnings.warn(
+        warn(
             f"n_components={chosen.n_components} was chosen because every other fit collapsed. "
             "Look for outliers (StudentT discounts them), and for a column that many rows share a "
             "value of.",
             CollapseWarning,
-            stacklevel=2,
         )
     return Selection(criterion, tuple(candidates), chosen)
 

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.base import clone
 
 from latently._core import containers
-from latently._core.arrays import Array, Seed, draw_categories
-from latently._core.checks import fits_in_memory, whole_number
+from latently._core.arrays import Array, Seed
+from latently._core.checks import fits_in_memory
 from latently._core.columns import Columns
 from latently._core.estimator import TableEstimator
 from latently._core.schema import Schema
@@ -188,7 +188,7 @@ class DirichletProcessMixture(TableEstimator):
         with_prior = family if self.prior is None else family.with_prior(self.prior)
         if with_prior is None:
             raise ValueError(f"prior must be one that {family} takes; got {self.prior!r}.")
-        prepared = (with_prior.with_prior("weak") or with_prior).prepare(table)
+        prepared = with_prior._with_some_prior().prepare(table)
         return family, as_base_measure(prepared), table
 
     def _blank_mixture(self) -> Mixture:
@@ -269,11 +269,8 @@ class DirichletProcessMixture(TableEstimator):
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> tuple[Any, Array]:
         """Draw rows from the posterior predictive, each with its likeliest cluster."""
-        count, rng = whole_number("n_samples", n_samples), self._rng(random_state)
-        fits_in_memory(4 * count * len(self._schema.names), "The sample", "Draw it in parts.")
-        (mixing, mixed), (own, summary) = self._predictive._current(), self._summary._current()
-        components = draw_categories(mixed.weights[None], np.zeros(count, np.intp), rng)
-        rows = mixing.family.draw(mixed.components, components, rng)
+        rows = self._predictive._draw(n_samples, self._rng(random_state))[0]
+        own, summary = self._summary._current()
         blocks = Table(self._schema, rows.astype(np.float64)).blocks(own.n_components)
         shares = (own.posterior(summary, block).responsibilities for block in blocks)
         clusters = np.concatenate([part.argmax(axis=1) for part in shares])

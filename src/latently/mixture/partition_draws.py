@@ -2,17 +2,17 @@
 
 import math
 from dataclasses import replace
-from numbers import Real
 from typing import Any, cast
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.checks import positive
 from latently._core.table import Table
 from latently.distributions.conjugate import ConjugateFamily
 from latently.distributions.family import Family
 from latently.distributions.gaussian.family import Gaussian
-from latently.distributions.independent import groups_of
+from latently.distributions.independent import placed_families
 from latently.distributions.mixing import Mixed
 from latently.distributions.priors import GammaPrior
 from latently.inference.chains import Advance, Schedule
@@ -34,15 +34,13 @@ def read_concentration(setting: Any) -> float | GammaPrior:
     if setting is None or isinstance(setting, GammaPrior):
         prior = setting or GammaPrior(1.0)
         return GammaPrior(float(prior.shape), float(prior.rate or 1.0))
-    if not isinstance(setting, Real) or not 0 < float(setting) < math.inf:
-        raise ValueError(f"concentration must be above 0, or a GammaPrior; got {setting!r}.")
-    return float(setting)
+    return positive("concentration", setting)
 
 
 def as_base_measure(family: Family) -> ConjugateFamily:
     """The prepared family, checked, and with its weak priors made fit for counting clusters."""
     family._check_sampling()
-    for group, _ in groups_of(family):
+    for group, _ in placed_families(family):
         if not isinstance(group, ConjugateFamily):
             raise ValueError("A Dirichlet process mixture needs the library's conjugate families.")
         if isinstance(group, Gaussian) and group.form.dense and group.prior == "weak":

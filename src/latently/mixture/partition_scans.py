@@ -20,7 +20,7 @@ from latently._core.jit import compiled, inlined
 from latently.distributions.categorical import Categorical
 from latently.distributions.family import Family
 from latently.distributions.gaussian.family import Gaussian
-from latently.distributions.independent import groups_of
+from latently.distributions.independent import placed_families
 
 _WORK, _MOST_SCANS = 300_000, 40  # a sweep's; the work is counted in multiplications a cluster
 _LOGARITHM = 16  # multiplications
@@ -63,7 +63,7 @@ class Scans:
     def of(cls, family: Family, X: Array) -> Self | None:
         """None for other families, and for data so large that one scan would outweigh a sweep."""
         blocks, alphas, labelled = list[Any](), list[Array](), list[int]()
-        for group, places in groups_of(family):
+        for group, places in placed_families(family):
             own = np.arange(X.shape[1])[places]
             if type(group) is Categorical:
                 alphas, labelled = alphas + group._prior.concentration, [*labelled, *own]

@@ -63,7 +63,7 @@ class SampledMixture:
         known, names = read_labels(labels, len(table), count)
         family, priors = split_prior(self.prior, family, Mixing(family, count).own_domains)
         return sample_mixture(
-            Mixing((family.with_prior("weak") or family).prepare(table), count),
+            Mixing(family._with_some_prior().prepare(table), count),
             table,
             schedule,
             keep_latent,
