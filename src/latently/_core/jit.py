@@ -4,12 +4,14 @@ Compiled code allocates nothing and calls no NumPy function, which keeps compili
 caller passes every buffer, in one dtype and layout, so that it compiles once.
 """
 
+import contextlib
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,13 +31,24 @@ _SHARED_CODE = hashlib.sha256(
 ).hexdigest()[:8]
 
 
+class _Cache(FunctionCache):
+    """Loads machine code without first readying the compiler, which takes Numba 0.3 s.
+
+    Code that never allocates needs nothing of that, nor of Numba's runtime.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def compiled(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
     function.__qualname__ += f"_{_SHARED_CODE}"
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # no folder is writable
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # no folder is writable
+        dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:

@@ -1,7 +1,5 @@
 """The `latently` command. Models are imported only once the options have been read."""
 
-import atexit
-import gc
 import inspect
 import sys
 import warnings
@@ -19,6 +17,7 @@ from latently.cli import (
     fit_supervised,
     messages,
     networks,
+    startup,
     use,
 )
 from latently.cli.options import Command
@@ -68,9 +67,7 @@ Examples:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command. Bad input gives one line on standard error, and the exit code 2."""
     if arguments is None:
-        # The process is ours. Collecting during its imports, and at exit, is time wasted.
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+        startup.hasten()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if arguments == ["--version"]:
         print("latently", latently.__version__)
