@@ -52,14 +52,13 @@ def perceptron(X, y, target=None, note="", container=np.asarray):
     )
 
 
-def sparse_perceptron(n_rows, n_columns, n_stored=40):
+def words(n_rows, n_columns, n_stored=40):
     """Like counts of words: a few columns are common, and most are rare."""
     rng = np.random.default_rng(0)
     columns = (n_columns * rng.random(n_rows * n_stored) ** 3).astype(np.int32)
     rows = np.arange(n_rows, dtype=np.int32).repeat(n_stored)
     X = scipy.sparse.csr_array((rng.random(len(rows)), (rows, columns)), (n_rows, n_columns))
-    y = (X @ rng.normal(size=(n_columns, 2))).argmax(axis=1)
-    return perceptron(X, y, note=", sparse", container=scipy.sparse.csr_array)
+    return X, (X @ rng.normal(size=(n_columns, 2))).argmax(axis=1)
 
 
 def perceptron_in_order(X, y):
@@ -139,7 +138,7 @@ def workloads():
     yield perceptron(*labelled(100_000, 50, 10))
     yield perceptron(*labelled(2000, 5000))
     yield perceptron(*small)
-    yield sparse_perceptron(40_000, 20_000)
+    yield perceptron(*words(40_000, 20_000), note=", sparse", container=scipy.sparse.csr_array)
     yield from network(X.astype(np.float32), y, (128,), 3)
     yield from network(*labelled(20_000, 20, 5), (64, 64), 5, activation="tanh")
     yield from network(*labelled(10_000, 784, 10, np.float32), (512, 256), 2)

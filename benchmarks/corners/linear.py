@@ -1,0 +1,168 @@
+"""The linear and logistic regressions and the basis functions, beside scikit-learn's."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import sklearn.linear_model as peers
+
+import latently as lt
+from benchmarks.corners.corner import AS_GIVEN, INTERFACES, Corner, calling, fitting
+from benchmarks.data import size
+from benchmarks.linear import problem
+
+FITTED_ROWS, JUDGED_ROWS = 20_000, 2000
+
+
+@dataclass
+class Supervised:
+    """Makes the corners of one input. `theirs` holds scikit-learn's models by their setting."""
+
+    X: Any
+    note: str = ""
+
+    @cached_property
+    def interfaces(self):
+        """Each frame is made once, for all the corners."""
+        if scipy.sparse.issparse(self.X):
+            return AS_GIVEN
+        return {name: lambda _, made=to(self.X): made for name, to in INTERFACES.items()}
+
+    def corner(self, ours, method, setup, theirs, check):
+        shape = size(np.broadcast_to(0, self.X.shape)) + self.note
+        rivals = {f"scikit-learn {name}".strip(): setup(make) for name, make in theirs.items()}
+        name = type(ours()).__name__
+        return Corner(name, method, shape, self.X, setup(ours), rivals, check, self.interfaces)
+
+    def fit(self, ours, theirs, y, check, method="fit"):
+        return self.corner(ours, method, lambda make: fitting(make, y), theirs, check)
+
+    def partial_fit(self, ours, theirs, y, check=None, **options):
+        """The first rows, and then all of them."""
+
+        def setup(make):
+            def twice(X):
+                return make().partial_fit(X[:100], y[:100], **options).partial_fit(X, y)
+
+            return lambda X: partial(twice, X)
+
+        return self.corner(ours, "partial_fit", setup, theirs, check)
+
+    def use(self, ours, theirs, y, check, method, *others, **options):
+        """A method of a model that is fitted to the first rows."""
+
+        def setup(make):
+            def fitted(X):
+                return make().fit(X[:FITTED_ROWS], y[:FITTED_ROWS])
+
+            return calling(fitted, method, *others, **options)
+
+        title = ", ".join([method, *options])
+        return self.corner(ours, title, setup, dict(list(theirs.items())[:1]), check)
+
+    def without_rows(self, ours, y, method, *others):
+        def setup(X):
+            return partial(getattr(ours().fit(X[:FITTED_ROWS], y[:FITTED_ROWS]), method), *others)
+
+        shape = size(self.X) + self.note
+        return Corner(type(ours()).__name__, method, shape, self.X, setup, interfaces=AS_GIVEN)
+
+
+def same_coefficients(slack):
+    def check(ours, theirs):
+        assert np.abs(ours.coef_ - theirs.coef_).max() <= slack * np.abs(theirs.coef_).max()
+
+    return check
+
+
+def nearly_all_close(ours, theirs):
+    """A class may differ on the very boundary."""
+    assert np.isclose(ours, theirs, rtol=0.02, atol=0.02).mean() >= 0.99
+
+
+def regression_fits(rows, y, *, with_evidence=True):
+    exact = same_coefficients(1e-5)
+    yield rows.fit(lt.LinearRegression, {"": partial(peers.LinearRegression, tol=1e-10)}, y, exact)
+    yield rows.fit(lt.Ridge, {"": partial(peers.Ridge, tol=1e-10)}, y, exact)
+    if with_evidence:
+        yield rows.fit(lt.BayesianRidge, {"": peers.BayesianRidge}, y, same_coefficients(1e-2))
+
+
+def regressions(rows, y):
+    yield from regression_fits(rows, y)
+    alphas = np.logspace(-2, 3, 6)
+    loo = partial(lt.Ridge, "loo", alphas=alphas), {"": partial(peers.RidgeCV, alphas)}
+    yield rows.fit(*loo, y, same_coefficients(1e-4), "fit, leave-one-out")
+    ard = partial(lt.BayesianRidge, ard=True), {"": peers.ARDRegression}
+    yield rows.fit(*ard, y, same_coefficients(0.1), "fit, ard")
+    for name in ("LinearRegression", "Ridge", "BayesianRidge"):
+        ours, theirs = getattr(lt, name), {"": getattr(peers, name)}
+        use = partial(rows.use, ours, theirs, y, nearly_all_close)
+        yield rows.partial_fit(ours, {}, y)
+        yield use("predict")
+        yield use("score", y)
+        yield rows.without_rows(ours, y, "summary")
+    # The peer's spread fails on a Polars frame.
+    yield replace(use("predict", return_std=True), peers_take_frames=False)
+    yield rows.use(lt.LinearRegression, {}, y, None, "predict", return_std=True)
+    yield rows.use(lt.BayesianRidge, {}, y, None, "sample_posterior", y, n_draws=200)
+
+
+def logistic_peers(solvers):
+    make = partial(peers.LogisticRegression, tol=1e-8, max_iter=5000)
+    return {solver: partial(make, solver=solver) for solver in solvers}
+
+
+def logistic(rows, labels, solvers=("lbfgs", "newton-cholesky")):
+    theirs = logistic_peers(solvers)
+    yield rows.fit(lt.LogisticRegression, theirs, labels, same_coefficients(1e-3))
+    yield rows.fit(lt.BayesianLogisticRegression, {}, labels, None)
+    for ours, rivals in [(lt.LogisticRegression, theirs), (lt.BayesianLogisticRegression, {})]:
+        use = partial(rows.use, ours, rivals, labels, nearly_all_close)
+        yield from map(use, ["predict", "predict_proba", "predict_log_proba", "decision_function"])
+        yield use("score", labels)
+
+
+def bases(rows):
+    y = np.zeros(FITTED_ROWS)
+    for kind in (lt.GaussianBasis, lt.SigmoidBasis, lt.FourierBasis):
+        yield rows.fit(kind, {}, None, None)
+        yield rows.use(kind, {}, y, None, "transform")
+
+
+def sparse(n_rows, n_columns, density):
+    X, y, labels = problem(n_rows, n_columns, density=density)
+    rows = Supervised(X, ", sparse")
+    yield from regression_fits(rows, y, with_evidence=False)
+    theirs = logistic_peers(["newton-cg"])
+    yield rows.fit(lt.LogisticRegression, theirs, labels, same_coefficients(1e-3))
+    yield rows.use(lt.Ridge, {"": partial(peers.Ridge, tol=1e-8)}, y, nearly_all_close, "predict")
+
+
+def small():
+    X, y, labels = problem(200, 7)
+    rows = Supervised(X)
+    yield from regressions(rows, y)
+    yield from logistic(rows, labels)
+    by_evidence = partial(lt.BayesianLogisticRegression, C="evidence")
+    yield rows.fit(by_evidence, {}, labels, None, "fit, C by the evidence")
+    yield from bases(rows)
+    X, y, labels = problem(200, 40, 4)
+    yield from regression_fits(Supervised(X), y)
+    yield from logistic(Supervised(X, ", 4 classes"), labels)
+    yield from sparse(200, 30, 0.15)
+
+
+def large():
+    X, y, labels = problem(5_000_000, 16)
+    rows = Supervised(X)
+    yield from regressions(rows, y)
+    yield from logistic(rows, labels, ["lbfgs"])
+    yield from bases(Supervised(X[:, :2].copy()))
+    X, y, labels = problem(500_000, 40, 4)
+    yield from logistic(Supervised(X, ", 4 classes"), labels, ["lbfgs"])
+    X[:, -1] = X[:, 0] - X[:, 1]
+    yield from regression_fits(Supervised(X, ", collinear"), y)
+    yield from sparse(500_000, 60_000, 0.0004)
