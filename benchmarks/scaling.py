@@ -76,9 +76,9 @@ def dask(n_partitions=8):
 
     compute, traffic = scheduler.compute, []
 
-    def counted(*tasks):
-        results = compute(*tasks)
-        sent = sum(len(cloudpickle.dumps(task.dask[task.key])) for task in tasks)
+    def counted(partitions):
+        results, graph = compute(partitions), partitions.__dask_graph__()
+        sent = sum(len(cloudpickle.dumps(graph[key])) for key in partitions.__dask_keys__())
         traffic.append(sent + len(pickle.dumps(results)))
         return results
 
@@ -112,8 +112,8 @@ def dask(n_partitions=8):
 
 def _round_trips(da):
     """A step over partitions so small that it is all scheduling."""
-    print("\n| Partitions | Scheduling a step |\n|---|---|")
-    for count in (2, 100):
+    print("\n| Partitions | Scheduling a step | Before the first |\n|---|---|---|")
+    for count in (2, 100, 400):
         X = da.random.default_rng(0).normal(size=(40 * count, 16), chunks=(40, 16)).persist()
         few, many = (
             measure(lambda m=model, X=X: m.fit(X), least_runs=1).seconds
@@ -122,7 +122,8 @@ def _round_trips(da):
                 for steps in (1, 6)
             )
         )
-        print(f"| {count} | {duration((many - few) / 5)} |", flush=True)
+        step = (many - few) / 5
+        print(f"| {count} | {duration(step)} | {duration(few - step)} |", flush=True)
 
 
 def _long_fits():

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -102,3 +103,16 @@ def test_it_works_where_no_cache_folder_can_be_written():
     # Numba finds no place for a cache if it may only look inside zip files.
     code = "import latently as lt; print(lt.Poisson().fit([1, 2]).rates_.item())"
     assert run_python(code, NUMBA_CACHE_LOCATOR_CLASSES="ZipCacheLocator") == "1.5"
+
+
+def test_blas_is_restored_by_whichever_thread_leaves_last():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    lt.KMeans  # noqa: B018
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other:
+        with Workers():
+            theirs = other.submit(Workers().__enter__).result()
+        assert threads() == {1}
+        other.submit(theirs.__exit__).result()
+        assert threads() == {2}

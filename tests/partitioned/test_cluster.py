@@ -1,15 +1,17 @@
 """A real cluster on loopback, with worker processes."""
 
 import gc
+import platform
 
 import cloudpickle
 import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, futures_of, wait
 
 import latently as lt
+from latently._core.partitioned.partitions import partitions_of
 from latently.inference.climb import Climb
 from tests.partitioned.cases import (
     as_dask,
@@ -86,3 +88,24 @@ def test_a_worker_that_ends_in_mid_fit_changes_nothing(client, monkeypatch):
     assert len(ended) == 1
     assert ended[0][1], "the worker held no partition"
     assert ended[0][0] not in client.scheduler_info()["workers"]
+
+
+def test_the_scheduler_knows_the_size_of_what_is_kept(client):
+    kept = partitions_of(da.zeros((40, 2), chunks=(10, 2))).keep(4_000_000)
+    wait(kept)
+    sizes = client.nbytes([future.key for future in futures_of(kept)], summary=False)
+    assert [size // 1000 for size in sizes.values()] == [1000] * 4
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the setting is glibc's")
+def test_workers_reuse_memory_within_our_tasks_alone(client):
+    def page_faults(_):
+        import resource
+
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        for _ in range(100):
+            np.ones(2**17)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    ours = partitions_of(da.zeros(4, chunks=1)).collect(page_faults)
+    assert 10 * max(ours) < min(client.gather(client.map(page_faults, range(4))))

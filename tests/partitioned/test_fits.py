@@ -1,5 +1,6 @@
 """A fit to partitions equals the fit in memory."""
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -179,6 +180,9 @@ def test_weights_may_be_a_column_of_the_partitions(spread):
         (lt.GaussianMixture(2), np.inf, "Column 1, row 450, holds infinity"),
         (lt.KMeans(2), np.nan, "Column 1, row 450, is missing"),
         (lt.Mixture(2, lt.Gamma()), -1.0, "Column 1, row 450, holds -1"),
+        (lt.PCA(1), np.nan, "Column 1, row 450, is missing"),
+        (lt.PCA(1), -np.inf, "Column 1, row 450, holds infinity"),
+        (lt.FactorAnalysis(1), np.inf, "Column 1, row 450, holds infinity"),
     ],
 )
 def test_an_error_names_the_row_of_the_whole(spread, model, value, message):
@@ -209,3 +213,15 @@ def test_columns_are_refused_as_in_memory(column, message):
 def test_whole_numbers_that_count_up_in_one_partition_alone_are_no_id(rest):
     chunks = lt.Chunks([pd.DataFrame({"n": np.arange(5000)}), pd.DataFrame({"n": rest})])
     assert lt.Mixture().fit(chunks).column_types_ == {"n": "numeric"}
+
+
+@pytest.mark.parametrize("scheduler", ["sync", "threads"])
+def test_k_means_steps_as_in_memory_while_partitions_pass_over_settled_rows(scheduler):
+    X, weights = np.random.default_rng(0).normal(size=(3000, 2)), np.arange(3000) % 3
+    model = lt.KMeans(6, init=np.vstack([X[:5], [50, 50]]), tol=1e-3)
+    with dask.config.set(scheduler=scheduler):
+        spread = fit(model, as_dask(X), sample_weight=weights)
+    whole = fit(model, X, sample_weight=weights)
+    assert spread.n_iter_ == whole.n_iter_ > 8
+    assert spread.inertia_ == pytest.approx(whole.inertia_, rel=1e-12)
+    np.testing.assert_allclose(spread.cluster_centers_, whole.cluster_centers_, atol=1e-12)

@@ -135,3 +135,29 @@ def test_a_batch_may_be_partitioned(model):
     batched = clone(model).partial_fit(as_dask(X[:400]), y[:400])
     batched.partial_fit(as_dask(X[400:]), y[400:])
     np.testing.assert_allclose(batched.score_samples(X), fit(model, X, y).score_samples(X))
+
+
+@pytest.mark.parametrize("spread", [as_chunks, as_dask])
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e200])
+@named(
+    [
+        lt.LinearRegression(),
+        lt.BayesianRidge(),
+        lt.LogisticRegression(),
+        lt.LeastSquaresClassifier(),
+        lt.LinearDiscriminantAnalysis(),
+        lt.QuadraticDiscriminantAnalysis(),
+        lt.GenerativeClassifier(),
+    ]
+)
+def test_a_bad_cell_is_met_as_in_memory(model, value, spread):
+    X, y = np.random.default_rng(0).normal(size=(300, 2)), np.arange(300) % 2
+    X[250, 1] = value
+
+    def outcome(rows):
+        try:
+            return fit(model, rows, y).predict(X[:20]).round(6).tolist()
+        except ValueError as error:
+            return str(error)
+
+    assert outcome(spread(X)) == outcome(X)

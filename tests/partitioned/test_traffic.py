@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import latently as lt
-from latently._core.partitioned import on_dask
+from latently._core.partitioned.on_dask import DaskPartitions
 from tests.partitioned.cases import clusters, fit
 
 PLAIN = {"max_iter": 1, "tol": 0, "random_state": 0, "n_init": 1}
@@ -20,19 +20,20 @@ def largest(monkeypatch):
     """The bytes of the largest function sent, and of the largest result, while some work runs."""
 
     def measure(work):
-        functions, back, task, compute = {}, [0], on_dask._task, dask.compute
+        functions, back = {}, [0]
+        with_tasks, compute = DaskPartitions._with_tasks, dask.compute
 
-        def sending(function, *arguments):
+        def sending(partitions, function, *arguments):
             functions[id(function)] = function
-            return task(function, *arguments)
+            return with_tasks(partitions, function, *arguments)
 
-        def receiving(*tasks):
-            results = compute(*tasks, scheduler="sync")
+        def receiving(partitions):
+            (results,) = compute(partitions, scheduler="sync")
             back.extend(len(cloudpickle.dumps(result)) for result in results)
-            return results
+            return (results,)
 
         with monkeypatch.context() as patch:
-            patch.setattr(on_dask, "_task", sending)
+            patch.setattr(DaskPartitions, "_with_tasks", sending)
             patch.setattr(dask, "compute", receiving)
             work()
         return max(len(cloudpickle.dumps(function)) for function in functions.values()), max(back)

@@ -1,6 +1,7 @@
 """What every estimator shares: reading its input, and reporting its columns."""
 
 import functools
+import inspect
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -40,8 +41,20 @@ class TableEstimator(BaseEstimator):
         """scikit-learn would read the signature anew for every `get_params` and `clone`."""
         return tuple(super()._get_param_names())
 
+    @classmethod
+    @functools.cache
+    def _switches(cls) -> tuple[str, ...]:
+        """The settings that are True or False."""
+        settings = inspect.signature(cls.__init__).parameters.values()
+        return tuple(s.name for s in settings if s.annotation in (bool, "bool"))
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_schema" in vars(self)
+
+    @property
+    def _is_warm(self) -> bool:
+        """Whether `fit` goes on from the last fit."""
+        return getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
 
     def _require_fit(self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -60,6 +73,8 @@ class TableEstimator(BaseEstimator):
 
     def _columns(self, X: Any) -> Columns:
         """The data, wherever this estimator allows it to lie."""
+        if isinstance(X, Columns):
+            return X
         if self._fits_partitions and is_partitioned(X):
             return PartitionedColumns(X, getattr(self, "ignore", None))
         columns = Columns(X, may_be_on_device=self._runs_on_devices)
@@ -67,7 +82,10 @@ class TableEstimator(BaseEstimator):
         return columns
 
     def _modelled_columns(self, columns: Columns) -> tuple[Hashable, ...]:
-        """The columns that the `ignore` setting leaves."""
+        """The columns that the `ignore` setting leaves. Every fit begins here."""
+        for name in self._switches():
+            if (value := getattr(self, name)) not in (True, False):
+                raise ValueError(f"{name} must be True or False; got {value!r}.")
         ignored = columns.find(getattr(self, "ignore", None), "ignore")
         names = tuple(name for name in columns.names if name not in ignored)
         if not names:
@@ -86,7 +104,7 @@ class TableEstimator(BaseEstimator):
         """Without `scan`, which costs a pass, call `_scan` if a result comes out not finite."""
         columns = self._streamed_if_copied(schema, columns)
         if isinstance(columns, PartitionedColumns):
-            return self._read_partitions(schema, columns, sample_weight)
+            return self._read_partitions(schema, columns, sample_weight, scan)
         handle_unknown = getattr(self, "handle_unknown", "error")
         lenient = one_of("handle_unknown", handle_unknown, ("error", "missing")) == "missing"
         values = schema.among(columns, reserved).encode(columns, type(self).__name__, lenient)
@@ -94,6 +112,11 @@ class TableEstimator(BaseEstimator):
         if scan:
             self._scan(table)
         return table
+
+    def _read_new(self, X: Any, sample_weight: Any = None, *, scan: bool = True) -> Table:
+        """Rows for a fitted model, matched to its columns."""
+        self._require_fit()
+        return self._read(self._schema, self._columns(X), sample_weight, scan=scan)
 
     def _streamed_if_copied(self, schema: Schema, columns: Columns) -> Columns:
         if columns.may_be_streamed and not schema.takes_as_is(columns, type(self).__name__):
@@ -105,6 +128,7 @@ class TableEstimator(BaseEstimator):
         schema: Schema,
         columns: PartitionedColumns,
         sample_weight: Any,
+        scan: bool,
         y: Any = None,
         read_targets: Callable[[dict[str, Any]], Array] | None = None,
     ) -> PartitionedTable:
@@ -115,17 +139,32 @@ class TableEstimator(BaseEstimator):
 
         def read(piece: dict[str, Any], first_row: int) -> Table:
             with counting_from(first_row):
-                table = reader._read(schema, Columns(piece["X"]))
+                table = reader._read(schema, Columns(piece["X"]), scan=False)
                 targets = read_targets and read_targets(piece)
             weights = read_weights(piece.get("sample_weight"), len(table), first_row)
             return replace(table, weights=weights, targets=targets)
 
-        parts = pieces.map(read, starts_of(lengths)[:-1])
-        return PartitionedTable.of(schema, parts.keep(8 * columns.n_rows * len(schema.names)))
+        first_rows = starts_of(lengths)[:-1]
+        parts = pieces.map(read, first_rows).keep(8 * columns.n_rows * len(schema.names))
+        return PartitionedTable.of(schema, parts, *[self._scans(first_rows)] * scan)
+
+    def _scans(self, first_rows: Sequence[int]) -> list[Callable[[Table], None]]:
+        """`_scan` for each partition, to be sent there."""
+        reader = clone(self)
+
+        def scan(first_row: int, part: Table) -> None:
+            with counting_from(first_row):
+                reader._scan(part)
+
+        return [functools.partial(scan, row) for row in first_rows]
 
     def _scan(self, table: Table) -> None:
         """Name the first cell that is infinite, or missing where the model needs it."""
-        if isinstance(table, PartitionedTable) or not table.schema.scan(table.values):
+        if isinstance(table, PartitionedTable):
+            scans = self._scans([rows.start for rows in table.part_rows])
+            table.parts.collect(lambda part, scan: scan(part), scans)
+            return
+        if not table.scan():
             return
         if not table.is_in_memory:
             table.refuse_cells(np.isnan, "a model on a device needs every cell")
@@ -143,12 +182,7 @@ class TableEstimator(BaseEstimator):
                 return pieces[0] if len(pieces) == 1 else namespace(pieces[0]).concat(pieces)
             if len(blocks) == 1:
                 return function(blocks[0])
-            first = function(blocks[0])
-            last = blocks[-1]
-            out = np.empty((last.rows.stop, *first.shape[1:]), first.dtype)
-            out[: len(first)], out[last.rows] = first, function(last)
-            workers.map(lambda block: np.copyto(out[block.rows], function(block)), blocks[1:-1])
-            return out
+            return _gathered(function, blocks, workers)
 
     def _publish(self, schema: Schema, fitted: dict[str, Any]) -> None:
         """Replace the earlier fit, all at once, so that a fit that fails leaves it whole."""
@@ -163,3 +197,15 @@ class TableEstimator(BaseEstimator):
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)
         self.__dict__.update(fitted)
+
+
+def _gathered(
+    function: Callable[[Block], Array], blocks: Sequence[Block], workers: Workers
+) -> Array:
+    # The first results to come show the shape and type of them all.
+    leading = workers.map(function, blocks[: workers.count])
+    shape = blocks[-1].rows.stop, *leading[0].shape[1:]
+    out = np.empty(shape, leading[0].dtype)
+    np.concatenate(leading, out=out[: sum(map(len, leading))])
+    workers.map(lambda block: np.copyto(out[block.rows], function(block)), blocks[workers.count :])
+    return out

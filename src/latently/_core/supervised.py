@@ -78,14 +78,14 @@ class SupervisedEstimator(TableEstimator):
     ) -> tuple[Table, dict[str, Any]]:
         columns = self._streamed_if_copied(schema, columns)
         if isinstance(columns, PartitionedColumns):
-            return self._with_partitioned_targets(schema, columns, y, sample_weight)
+            return self._with_partitioned_targets(schema, columns, y, sample_weight, scan)
         targets, fitted = self._find_targets(columns, y)
         return replace(
             self._read(schema, columns, sample_weight, scan=scan), targets=targets
         ), fitted
 
     def _with_partitioned_targets(
-        self, schema: Schema, columns: PartitionedColumns, y: Any, sample_weight: Any
+        self, schema: Schema, columns: PartitionedColumns, y: Any, sample_weight: Any, scan: bool
     ) -> tuple[Table, dict[str, Any]]:
         """One pass agrees on the classes, and the next reads the rows."""
         reader, (name, y) = clone(self), (y, None) if isinstance(y, str) else (None, y)
@@ -109,7 +109,7 @@ class SupervisedEstimator(TableEstimator):
                 else targets
             )
 
-        return self._read_partitions(schema, columns, sample_weight, y, read_targets), fitted
+        return self._read_partitions(schema, columns, sample_weight, scan, y, read_targets), fitted
 
     def _read_batch(
         self,

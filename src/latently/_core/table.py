@@ -156,6 +156,10 @@ class Table:
             for rows in row_spans(len(self), len(self.schema.names) + results_per_row, cells)
         ]
 
+    def scan(self) -> bool:
+        """Whether any cell is missing. Infinite and enormous ones are refused."""
+        return self.schema.scan(self.values)
+
     def refuse_cells(self, is_wrong: Callable[[Array], Array], need: str) -> None:
         """Name the first cell for which `is_wrong` holds, and say what is needed instead."""
         names = self.schema.names
@@ -175,12 +179,13 @@ class Table:
 
     def refuse_empty_columns(self) -> None:
         """Name the first column that has no value to learn from."""
-        if self.is_in_memory and not np.count_nonzero(np.isnan(self.values[0])):
-            return
-        if (empty := self._empty_columns()).any():
+        if np.count_nonzero(empty := self.empty_columns()):
             raise ColumnError(self.schema.names[np.argmax(empty)], "has no values", ("ignore",))
 
-    def _empty_columns(self) -> Array:
+    def empty_columns(self) -> Array:
+        """Whether each column is without a value."""
+        if self.is_in_memory and len(self) and not np.count_nonzero(np.isnan(self.values[0])):
+            return np.zeros(len(self.schema.names), dtype=bool)
         empty = np.ones(len(self.schema.names), dtype=bool)
         for block in self.blocks():
             xp = namespace(block.X)

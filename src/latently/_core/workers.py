@@ -4,13 +4,14 @@ import functools
 import operator
 import os
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 from typing import Any, Self, TypeVar
 
 import joblib
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -34,32 +35,51 @@ def add_pairs(left: tuple[Any, Any], right: tuple[Any, Any]) -> tuple[Any, Any]:
     return left[0] + right[0], left[1] + right[1]
 
 
-class _SerialBlas:
-    """Holds BLAS to one thread while any caller in the process needs that."""
+class SharedSetting(ABC):
+    """A setting of the whole process, which holds while any thread is within its `with` block."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._callers = 0
-        self._original: list[int] = []
 
+    @abstractmethod
+    def _apply(self) -> None: ...
+
+    @abstractmethod
+    def _restore(self) -> None: ...
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._callers:
+                self._apply()
+            self._callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if not self._callers:
+                self._restore()
+
+
+class _SerialBlas(SharedSetting):
     @functools.cached_property
     def _libraries(self) -> list[Any]:
         return ThreadpoolController().select(user_api="blas").lib_controllers
 
-    def acquire(self) -> None:
-        with self._lock:
-            if not self._callers:
-                self._original = [library.num_threads for library in self._libraries]
-                for library in self._libraries:
-                    library.set_num_threads(1)
-            self._callers += 1
+    def _apply(self) -> None:
+        found = ((library, library.get_num_threads()) for library in self._libraries)
+        self._original = {library: threads for library, threads in found if threads != 1}
+        self._set(dict.fromkeys(self._original, 1))
 
-    def release(self) -> None:
-        with self._lock:
-            self._callers -= 1
-            if not self._callers:
-                for library, threads in zip(self._libraries, self._original, strict=True):
-                    library.set_num_threads(threads)
+    def _restore(self) -> None:
+        self._set(self._original)
+
+    @staticmethod
+    def _set(threads: dict[Any, int]) -> None:
+        for library, count in threads.items():
+            library.set_num_threads(count)
+        if threads:  # or threadpoolctl would ignore every other thread from now on
+            OpenBLASController.clear_controlling_thread()
 
 
 _BLAS = _SerialBlas()
@@ -73,7 +93,7 @@ class Workers:
         self._pool: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:
-        _BLAS.acquire()
+        _BLAS.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -81,7 +101,7 @@ class Workers:
             if self._pool is not None:
                 self._pool.shutdown()
         finally:
-            _BLAS.release()
+            _BLAS.__exit__()
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """The function's result for each item, in order."""

@@ -25,7 +25,7 @@ def with_prior_if_needed(family: Family, table: Table, count: int) -> Family:
     numbers = table.select(places)
     if not too_few_rows(numbers, workers, count).any():
         return family
-    table.parts.collect(lambda part: part.schema.scan(part.values))
+    table.scan()
     seen = workers.fold(lambda b: column_moments(b.X, memberships(b, count)), numbers.blocks(count))
     variances = divide(seen.scatter.sum(axis=0), seen.weight.sum(axis=0))
     sizes = abs(seen.mean).max(axis=0)

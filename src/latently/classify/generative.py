@@ -161,7 +161,7 @@ class GenerativeClassifier(ClassDensity):
         self, family: Family, table: Table, classes: Array, init: dict[str, Any]
     ) -> tuple[LabelledProblem, bool]:
         """The problem, and whether its statistics are the same whatever the parameters."""
-        has_gaps = any(table.parts.collect(lambda part: part.schema.scan(part.values)))
+        has_gaps = table.scan()
         family.check(table)
         table, count = table.without_weightless(), len(classes)
         held = held_values(self.fixed, named_values(self.init))

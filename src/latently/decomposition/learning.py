@@ -49,8 +49,7 @@ class Rows:
                 return cls(table, spread, spread.variances, None, len(table))
         elif (moments := usable_moments(table, workers)) is not None:
             return cls.summarised(table, moments, len(table))
-        if table.is_in_memory:  # partitions are scanned as they are read
-            table.schema.scan(table.values)
+        table.scan()
         table.refuse_empty_columns()
         apart = workers.fold(
             lambda block: column_moments(block.X, block.row_weights[:, None]), table.blocks(1)

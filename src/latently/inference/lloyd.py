@@ -126,7 +126,7 @@ class Assignment:
         self.linear = np.zeros((simd.padded(n_centres, _TILE), n_columns + 1), X.dtype)
         self.linear[n_centres:, -1] = np.inf
         self.drifts = np.zeros((n_centres, 3))  # its move; the others' largest; its nearest other
-        self._advance()
+        self._place(self.centres)
 
     def assign(self) -> int:
         """Give each row to its nearest centre. Returns how many changed."""
@@ -168,10 +168,17 @@ class Assignment:
             rows, candidates = self.farthest_rows(2 * len(self.centres))
             for place, cluster in reseed(self.tallies, self.centres, candidates).items():
                 self.labels[rows[place]], self.bounds[rows[place]] = cluster, (np.inf, 0)
-        return self._advance()
+        means = np.empty_like(self.centres)
+        _means(self.tallies, self.centres, means)
+        return self._place(means)
 
-    def _advance(self) -> float:
-        return _advance(self.tallies, self.origin, self.centres, self.linear, self.drifts)
+    def follow(self, centres: Array) -> None:
+        """Take centres that other rows have had a part in."""
+        self.tallies[:, :-2] -= self.tallies[:, -2:-1] * (centres - self.centres)
+        self._place(np.array(centres, order="C"))
+
+    def _place(self, centres: Array) -> float:
+        return _place(centres, self.origin, self.centres, self.linear, self.drifts)
 
     def farthest_rows(self, count: int) -> tuple[Array, Candidates]:
         """The rows that lie farthest from their own centres, and their places."""
@@ -296,17 +303,25 @@ def _assign(
 
 
 @compiled
-def _advance(tallies: Array, origin: Array, centres: Array, linear: Array, drifts: Array) -> float:
+def _means(tallies: Array, centres: Array, out: Array) -> None:
+    """The rows' deviations from these are zero, and so the tallies' are made."""
+    n_centres, n_columns = centres.shape
+    for k in range(n_centres):
+        occupied = tallies[k, n_columns + 1] > 0
+        for j in range(n_columns):
+            out[k, j] = centres[k, j] + (tallies[k, j] / tallies[k, n_columns] if occupied else 0.0)
+            tallies[k, j] = 0.0
+
+
+@compiled
+def _place(new: Array, origin: Array, centres: Array, linear: Array, drifts: Array) -> float:
     n_centres, n_columns = centres.shape
     total = largest = runner_up = 0.0
     for k in range(n_centres):
-        occupied = tallies[k, n_columns + 1] > 0
         moved = norm = 0.0
         for j in range(n_columns):
-            before = centres[k, j]
-            centres[k, j] += tallies[k, j] / tallies[k, n_columns] if occupied else 0.0
-            tallies[k, j] = 0.0
-            moved += (centres[k, j] - before) ** 2
+            moved += (new[k, j] - centres[k, j]) ** 2
+            centres[k, j] = new[k, j]
             norm += (centres[k, j] - origin[j]) ** 2
             linear[k, j] = -2 * (centres[k, j] - origin[j])
         linear[k, n_columns] = norm

@@ -1,6 +1,5 @@
 """K-means."""
 
-import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal, Self
 
@@ -11,17 +10,17 @@ from latently._core.arrays import Array, Seed, divide, generator
 from latently._core.checks import fits_in_memory, not_negative, one_of, whole_number
 from latently._core.column_types import refuse_named_ids
 from latently._core.devices import is_on_device, to_host
-from latently._core.errors import ConvergenceWarning
+from latently._core.errors import ConvergenceWarning, warn, warn_unconverged
 from latently._core.estimator import TableEstimator
 from latently._core.partitioned.methods import TransformerMixin
 from latently._core.progress import progress
-from latently._core.schema import Schema
+from latently._core.schema import Schema, given_schema
 from latently._core.table import Block, Table
 from latently._core.text import text_table
 from latently._core.workers import Workers
 from latently.inference.domains import Real
 from latently.inference.lloyd import Assignment, Clustering, iterate, lloyd
-from latently.inference.lloyd_afresh import Afresh, nearest_in
+from latently.inference.lloyd_elsewhere import Elsewhere, nearest_in
 from latently.inference.starts import (
     random_seeds,
     rebalanced,
@@ -138,10 +137,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         )
         if not sizes.all():
             message = f"Only {np.count_nonzero(sizes)} of {count} clusters have rows; rows repeat."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn(message, ConvergenceWarning)
         if not converged and self.tol:
-            message = f"K-means had not converged after max_iter={self.max_iter} steps."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn_unconverged("K-means", self.max_iter)
         fitted: dict[str, Any] = {"cluster_centers_": state.centres[order]}
         fitted["cluster_sizes_"] = sizes[order] * 1.0
         if labels is not None:
@@ -161,7 +159,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, sample_weight=sample_weight)
-        table, centres = self._read_new(X, sample_weight)
+        table, centres = self._with_centres(X, sample_weight)
         with Workers(self.n_jobs) as workers:
             state = _steps(table, centres, workers)
             state.assign()
@@ -208,32 +206,29 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
 
     @classmethod
     def from_params(
-        cls, *, cluster_centers: Any, columns: Sequence[Hashable] | None = None
+        cls, *, cluster_centers: Any, columns: Sequence[Hashable] | None = None, **settings: Any
     ) -> Self:
-        """A ready model from its centres, (K, d). There is no fit."""
+        """A ready model from its centres, (K, d), and any of its settings. There is no fit."""
         count = len(cluster_centers)
-        names = tuple(range(np.size(cluster_centers) // count) if columns is None else columns)
-        centres = Real((count, len(names))).check("cluster_centers", cluster_centers)
-        model = cls(count)
-        schema = Schema(names, names, library=None if columns is None else "pandas")
+        schema = given_schema(columns, np.size(cluster_centers) // max(count, 1))
+        centres = Real((count, len(schema.names))).check("cluster_centers", cluster_centers)
+        model = cls(**settings | {"n_clusters": whole_number("n_clusters", count)})
         model._publish(schema, {"cluster_centers_": centres})
         return model
 
-    def _read_new(
+    def _with_centres(
         self, X: Any, sample_weight: Any = None, scan: bool = True
     ) -> tuple[Table, Array]:
         """Without `scan`, rows in memory are left for the assignment to check as it goes."""
-        self._require_fit()
-        shape = (len(self.cluster_centers_), len(self._schema.names))
-        centres = Real(shape).check("cluster_centers_", self.cluster_centers_)
-        table = self._read(self._schema, self._columns(X), sample_weight, scan=False)
+        table = self._read_new(X, sample_weight, scan=False)
         if scan or not table.is_in_memory:
             self._scan(table)
-        return table, centres
+        shape = (len(self.cluster_centers_), len(self._schema.names))
+        return table, Real(shape).check("cluster_centers_", self.cluster_centers_)
 
     def predict(self, X: Any) -> Array:
         """Each row's nearest centre, (n,)."""
-        return self._nearest(*self._read_new(X, scan=False))
+        return self._nearest(*self._with_centres(X, scan=False))
 
     def _nearest(self, table: Table, centres: Array) -> Array:
         if not table.is_in_memory:
@@ -246,7 +241,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
 
     def transform(self, X: Any) -> Array:
         """The distance from each row to each centre, (n, K)."""
-        table, centres = self._read_new(X)
+        table, centres = self._with_centres(X)
         fits_in_memory(len(table) * len(centres), "The distances", "Ask for them in parts.")
         if not table.is_in_memory:
             blocks = table.blocks(len(centres))
@@ -264,10 +259,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
 
     def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
         """Minus the weighted sum of squared distances to the nearest centres."""
-        table, centres = self._read_new(X, sample_weight, scan=False)
+        table, centres = self._with_centres(X, sample_weight, scan=False)
         with Workers(self.n_jobs) as workers:
             state = _steps(table, centres, workers)
-            if isinstance(state, Afresh):
+            if isinstance(state, Elsewhere):
                 state.assign()
                 return -state.inertia()
             inertia, is_sound = state.score()
@@ -291,7 +286,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         return len(self.cluster_centers_)
 
 
-def _steps(table: Table, centres: Array, workers: Workers) -> Assignment | Afresh:
+def _steps(table: Table, centres: Array, workers: Workers) -> Assignment | Elsewhere:
     if table.is_in_memory:
         return Assignment(table.values, table.weights, centres, workers)
-    return Afresh(table, centres, workers)
+    return Elsewhere(table, centres, workers)

@@ -3,17 +3,17 @@
 import functools
 import sys
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import dask
 import dask.array as da
+import dask.threaded
 import numpy as np
-from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Alias
+from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from latently._core.checks import memory_size
+from latently._core.partitioned.allocator import reusing_memory
 from latently._core.partitioned.partitions import Item, Merge, Partitions, Result, overlaps
 from latently._core.rows import joined_rows, some_rows
 from latently._core.workers import Workers
@@ -22,10 +22,13 @@ _FAN_IN = 16  # results that one task merges, so that the client gets few howeve
 
 
 class DaskPartitions(Partitions[Item]):
-    """Tasks depend only on their inputs, so the scheduler can redo those of a lost worker."""
+    """A Dask collection with a task for each item.
 
-    def __init__(self, tasks: Sequence[Any]) -> None:
-        self._tasks = tasks
+    Tasks depend only on their inputs, so the scheduler can redo those of a lost worker.
+    """
+
+    def __init__(self, graph: Mapping[Hashable, Any], keys: Sequence[Hashable]) -> None:
+        self._graph, self._keys = graph, list(keys)
 
     @classmethod
     def of(cls, data: Any) -> "DaskPartitions[Any]":
@@ -37,37 +40,28 @@ class DaskPartitions(Partitions[Item]):
                 data = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
             # The optimiser drops futures, and a lazy result must keep persisted chunks alive.
             is_persisted = _has_client() and sys.modules["distributed"].futures_of(data)
-            return cls(data.to_delayed(optimize_graph=not is_persisted).ravel().tolist())
-        if not hasattr(type(data), "divisions"):
+            tasks = data.to_delayed(optimize_graph=not is_persisted).ravel()
+        elif hasattr(type(data), "divisions"):
+            tasks = data.to_delayed()
+        else:
             raise TypeError(f"Of Dask's collections, arrays and frames are taken; got {data!r}.")
-        tasks = data.to_delayed()
         # Frames from `from_delayed` have aliases under another key than their own, on which the
         # optimiser of arrays fails.
         graph = {
             key: Alias(key, task.target) if isinstance(task, Alias) else task
             for key, task in tasks[0].dask.items()
         }
-        layer = f"partitions-{uuid.uuid4()}"
-        layers = HighLevelGraph.from_collections(layer, graph)
-        return cls([Delayed(task.key, layers, layer=layer) for task in tasks])
+        return cls(graph, [task.key for task in tasks])
 
     def map(self, function: Callable[..., Result], *each: Any) -> "DaskPartitions[Result]":
         if any(isinstance(o, Partitions) and not isinstance(o, DaskPartitions) for o in each):
             raise ValueError("Values for the rows of a Dask collection cannot be Chunks.")
-        is_task = [isinstance(other, DaskPartitions) for other in each]
+        others = [other for other in each if isinstance(other, DaskPartitions)]
         columns = [
-            other._tasks if task else other for other, task in zip(each, is_task, strict=True)
+            other._items if isinstance(other, DaskPartitions) else map(_plain, other)
+            for other in each
         ]
-        return DaskPartitions(
-            [
-                _task(
-                    function,
-                    item,
-                    *(a if t else _Plain(a) for a, t in zip(own, is_task, strict=True)),
-                )
-                for item, *own in zip(self._tasks, *columns, strict=True)
-            ]
-        )
+        return self._with_tasks(function, zip(self._items, *columns, strict=True), others)
 
     def fold(self, function: Callable[..., Any], merge: Merge, workers: Workers, *each: Any) -> Any:
         def run(item: Item, *own: Any) -> Any:
@@ -77,77 +71,114 @@ class DaskPartitions(Partitions[Item]):
         def merged(*results: Any) -> Any:
             return functools.reduce(merge, results)
 
-        tasks = self.map(run, *each)._tasks
-        while len(tasks) > _FAN_IN:
-            tasks = [
-                _task(merged, *tasks[at : at + _FAN_IN]) for at in range(0, len(tasks), _FAN_IN)
-            ]
-        return merged(*dask.compute(*tasks))
+        results = self.map(run, *each)
+        while len(items := results._items) > _FAN_IN:
+            groups = (items[at : at + _FAN_IN] for at in range(0, len(items), _FAN_IN))
+            results = results._with_tasks(merged, groups)
+        return merged(*dask.compute(results)[0])
 
     def keep(self, n_bytes: int) -> "DaskPartitions[Item]":
         # A cluster spills to disk, but the local scheduler would hold everything in memory.
         if not _has_client() and 4 * n_bytes > memory_size():
             return self
-        return DaskPartitions(dask.persist(*self._tasks))
+        sized = functools.partial(_Kept, n_bytes=n_bytes // len(self._keys))
+        return dask.persist(self.map(sized))[0]
 
     def first(self, function: Callable[[Item], Result | None]) -> Result | None:
-        results = (_task(function, item).compute() for item in self._tasks)
-        return next((found for found in results if found is not None), None)
+        results = (dask.compute(self._with_tasks(function, [[item]]))[0] for item in self._items)
+        return next((found for (found,) in results if found is not None), None)
 
     def recut(self, old: Sequence[int], new: Sequence[int]) -> "DaskPartitions[Item]":
-        def piece(place: int, rows: slice) -> Any:
-            is_whole = rows.start == 0 and rows.stop >= old[place]
-            return (
-                self._tasks[place]
-                if is_whole
-                else _task(some_rows, self._tasks[place], _Plain(rows))
-            )
+        def joined(spans: list[slice | None], *tables: Any) -> Any:
+            cuts = zip(tables, spans, strict=True)
+            pieces = [table if rows is None else some_rows(table, rows) for table, rows in cuts]
+            return pieces[0] if len(pieces) == 1 else joined_rows(pieces)
 
-        cuts = [[piece(*source) for source in sources] for sources in overlaps(old, new)]
-        return DaskPartitions([own[0] if len(own) == 1 else _task(_joined, *own) for own in cuts])
+        def arguments(sources: list[tuple[int, slice]]) -> list[Any]:
+            spans = [None if s.start == 0 and s.stop >= old[at] else s for at, s in sources]
+            return [_plain(spans), *(TaskRef(self._keys[at]) for at, _ in sources)]
+
+        return self._with_tasks(joined, map(arguments, overlaps(old, new)))
 
     def as_result(self, example: Any, lengths: Sequence[float] | None, source: Any) -> Any:
         if not isinstance(example, np.ndarray):
             return self._as_frame(example, getattr(source, "divisions", ()))
         # Not by `concatenate`, which drops empty chunks and so would not line up with the source.
-        name, widths = f"latently-{uuid.uuid4()}", example.shape[1:]
-        keys = ((name, place, *[0] * len(widths)) for place in range(len(self._tasks)))
-        layer = {key: Alias(key, task.key) for key, task in zip(keys, self._tasks, strict=True)}
-        chunks = tuple(lengths or [np.nan] * len(self._tasks)), *((width,) for width in widths)
-        graph = HighLevelGraph.from_collections(name, layer, self._tasks)
-        return da.Array(graph, name, chunks, meta=example)
+        name, widths = _new_name(), example.shape[1:]
+        keys = [(name, place, *[0] * len(widths)) for place in range(len(self._keys))]
+        aliases = {key: Alias(key, own) for key, own in zip(keys, self._keys, strict=True)}
+        chunks = tuple(lengths or [np.nan] * len(keys)), *((width,) for width in widths)
+        return da.Array({**self._graph, **aliases}, name, chunks, meta=example)
 
     def _as_frame(self, example: Any, divisions: Sequence[Any]) -> Any:
         import dask.dataframe as dd
 
         if not hasattr(example, "iloc"):
             raise TypeError('Dask frames are made of pandas. Use set_output(transform="pandas").')
-        is_known = len(divisions) == len(self._tasks) + 1 and divisions[0] is not None
-        divisions = tuple(divisions) if is_known else (None,) * (len(self._tasks) + 1)
+        is_known = len(divisions) == len(self._keys) + 1 and divisions[0] is not None
+        divisions = tuple(divisions) if is_known else (None,) * (len(self._keys) + 1)
         # `from_delayed` would turn objects into text, and its aliases break `.values`.
-        graph = dict(HighLevelGraph.merge(*(task.dask for task in self._tasks)))
-        keys = [task.key for task in self._tasks]
-        return dd.from_graph(graph, example, divisions, keys, "latently")
+        return dd.from_graph(self._graph, example, divisions, self._keys, "latently")
+
+    @property
+    def _items(self) -> list[Any]:
+        return [TaskRef(key) for key in self._keys]
+
+    def _with_tasks(
+        self,
+        function: Callable[..., Result],
+        arguments: Iterable[Sequence[Any]],
+        others: Sequence["DaskPartitions[Any]"] = (),
+    ) -> "DaskPartitions[Result]":
+        """An item from each list of arguments, which may refer to these items and the `others`'."""
+        name, sent = _new_name(), _plain(function)
+        tasks = [Task((name, at), _call, sent, *own) for at, own in enumerate(arguments)]
+        graph = {key: task for own in (self, *others) for key, task in own._graph.items()}
+        return DaskPartitions(graph | {t.key: t for t in tasks}, [t.key for t in tasks])
+
+    # Dask's protocol for collections. The optimiser joins each partition's chain into one task.
+
+    __dask_optimize__ = staticmethod(da.optimize)
+    __dask_scheduler__ = staticmethod(dask.threaded.get)
+
+    def __dask_graph__(self) -> Mapping[Hashable, Any]:
+        return self._graph
+
+    def __dask_keys__(self) -> list[Hashable]:
+        return self._keys
+
+    def __dask_tokenize__(self) -> Hashable:
+        return self._keys[0]
+
+    def __dask_postcompute__(self) -> tuple[Callable[..., Any], tuple[()]]:
+        return list, ()
+
+    def __dask_postpersist__(self) -> tuple[Callable[..., Any], tuple[Any]]:
+        return DaskPartitions, (self._keys,)
 
 
-class _Plain:
-    """A value that Dask must pass on as it is, and not search for tasks or hash."""
+class _Kept:
+    """An item with its size, by which the scheduler chooses what to move and what to spill."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def __init__(self, item: Any, n_bytes: int) -> None:
+        self.item, self._n_bytes = item, n_bytes
 
-
-def _joined(*tables: Any) -> Any:
-    return joined_rows(tables)
-
-
-def _call(*arguments: Any) -> Any:
-    function, *rest = (a.value if isinstance(a, _Plain) else a for a in arguments)
-    return function(*rest)
+    def __sizeof__(self) -> int:
+        return self._n_bytes
 
 
-def _task(function: Callable[..., Any], *arguments: Any) -> Any:
-    return dask.delayed(_call, name="latently", pure=False)(_Plain(function), *arguments)
+def _plain(value: Any) -> Any:
+    """A value that Dask must pass on as it is, and not search for tasks."""
+    return DataNode("given", value)
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    with reusing_memory():
+        return function(*(a.item if isinstance(a, _Kept) else a for a in arguments))
+
+
+def _new_name() -> str:
+    return f"latently-{uuid.uuid4()}"
 
 
 def _has_client() -> bool:

@@ -30,7 +30,7 @@ _WITNESS_CELLS = 2**16
 class _Values:
     """How often each of a column's values occurs, in the order in which they first do."""
 
-    counts: Counter[Any]
+    counted: Counter[Any] | Array  # or, of measurements, the first cells as they are
     is_text: bool = False
     declared: bool = False
     is_cut_short: bool = False
@@ -39,23 +39,28 @@ class _Values:
     @classmethod
     def of(cls, column: Column) -> "_Values":
         if isinstance(column, Labelled):
-            return cls._counting(column, bool(column.labels), False)
-        glance = column[:_GLANCE]
-        is_measured = not is_whole(glance) and len(np.unique(glance)) > _GLANCE / 4
-        counted = cls._counting(as_labelled(glance if is_measured else column), False, is_measured)
-        if is_measured:
-            return counted
-        return replace(counted, ends=(float(column.min()), float(column.max())))
+            return cls._counting(column, bool(column.labels))
+        glance = column[:_GLANCE].copy()
+        if not is_whole(glance) and len(np.unique(glance)) > _GLANCE / 4:
+            return cls(glance[~np.isnan(glance)], is_cut_short=True)
+        ends = float(column.min()), float(column.max())
+        return replace(cls._counting(as_labelled(column), False), ends=ends)
+
+    @property
+    def counts(self) -> Counter[Any]:
+        return self.counted if isinstance(self.counted, Counter) else Counter(self.counted.tolist())
 
     @classmethod
-    def _counting(cls, column: Labelled, is_text: bool, is_cut_short: bool) -> "_Values":
+    def _counting(cls, column: Labelled, is_text: bool) -> "_Values":
         most = MOST_LABELS if is_text else MOST_NUMBERS
         counts = np.bincount(column.codes + 1)[1 : most + 1].tolist()
         kept = Counter(dict(zip(column.labels, counts, strict=False)))
-        return cls(kept, is_text, column.declared, is_cut_short or len(column.labels) > most)
+        return cls(kept, is_text, column.declared, len(column.labels) > most)
 
     def __add__(self, other: "_Values") -> "_Values":
         is_text = self.is_text or other.is_text
+        if not (isinstance(self.counted, Counter) or is_text):
+            return self
         both = np.array([*self.ends, *other.ends])
         ends = float(both.min()), float(both.max())
         if self.is_cut_short and not other.is_text:
@@ -71,6 +76,8 @@ class _Values:
 
     def witness(self, n_rows: int) -> Column:
         """A short column with these values in about these shares. What repeats still does."""
+        if not isinstance(self.counted, Counter):
+            return self.counted
         counts = np.array(list(self.counts.values()), np.intp)
         shrink = min(_WITNESS_CELLS / max(counts.sum(), 1), 1.0)
         counts = np.maximum(np.ceil(counts * shrink).astype(np.intp), np.minimum(counts, 2))

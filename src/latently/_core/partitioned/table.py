@@ -41,19 +41,17 @@ class _Census(NamedTuple):
     n_rows: int
     total_weight: float
     n_weightless: int
-    lowest: Array  # of each column; NaN if it has no value
-    highest: Array
+    is_empty: Array  # by column
     has_weights: bool
     has_targets: bool
 
     @classmethod
     def of(cls, part: Table) -> "_Census":
-        low, high = (end.reduce(part.values, 0, initial=np.nan) for end in (np.fmin, np.fmax))
         weights = part.weights
         n_weightless = 0 if weights is None else len(part) - int(np.count_nonzero(weights))
         kinds = weights is not None, part.targets is not None
         sizes = [len(part)], len(part), part.total_weight, n_weightless
-        return cls(*sizes, low, high, *kinds)
+        return cls(*sizes, part.empty_columns(), *kinds)
 
     def merged(self, other: "_Census") -> "_Census":
         return self._replace(
@@ -61,16 +59,15 @@ class _Census(NamedTuple):
             n_rows=self.n_rows + other.n_rows,
             total_weight=self.total_weight + other.total_weight,
             n_weightless=self.n_weightless + other.n_weightless,
-            lowest=np.fmin(self.lowest, other.lowest),
-            highest=np.fmax(self.highest, other.highest),
+            is_empty=self.is_empty & other.is_empty,
         )
 
 
-class _Samples(dict[bytes, Table]):
-    """Rows that were fetched, which every group of columns asks for again. They never travel."""
+class _Fetched(dict[Any, Any]):
+    """What took a pass, and every group of columns asks for again. It never travels."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Samples, ()
+        return _Fetched, ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,13 +76,22 @@ class PartitionedTable(Table):
 
     whole_parts: Partitions[Table]  # with every column
     census: _Census
-    samples: _Samples = field(default_factory=_Samples)
+    fetched: _Fetched = field(default_factory=_Fetched)
 
     @classmethod
-    def of(cls, schema: Schema, parts: Partitions[Table]) -> "PartitionedTable":
-        """Count the parts' rows, which also makes them, and so brings their errors to light."""
+    def of(cls, schema: Schema, parts: Partitions[Table], *checks: Any) -> "PartitionedTable":
+        """Count the parts' rows, which also makes them, and so brings their errors to light.
+
+        Each of `checks` has a function for every part, which the same pass calls on it.
+        """
+
+        def count(part: Table, _: Workers, *own: Callable[[Table], None]) -> _Census:
+            for check in own:
+                check(part)
+            return _Census.of(part)
+
         with Workers() as workers:
-            census = parts.fold(lambda part, _: _Census.of(part), _Census.merged, workers)
+            census = parts.fold(count, _Census.merged, workers, *checks)
         if not census.total_weight:
             raise ValueError("sample_weight is zero for every row.")
         census = census._replace(lengths=Local(census.lengths))
@@ -131,14 +137,14 @@ class PartitionedTable(Table):
 
     def take(self, rows: Array) -> Table:
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        if (key := rows.tobytes()) not in self.samples:
+        if (key := rows.tobytes()) not in self.fetched:
             order = np.argsort(rows, kind="stable")
             starts = starts_of(self.census.lengths)
             pieces = np.split(rows[order], np.searchsorted(rows[order], starts[1:-1]))
             wanted = [piece - start for piece, start in zip(pieces, starts, strict=False)]
             found = Table.joined(self.whole_parts.collect(Table.take, wanted))
-            self.samples[key] = found.take(np.argsort(order))
-        return replace(self.samples[key], schema=self.schema, places=self.places)
+            self.fetched[key] = found.take(np.argsort(order))
+        return replace(self.fetched[key], schema=self.schema, places=self.places)
 
     def read(self, rows: slice | Array = slice(None)) -> Array:
         if isinstance(rows, slice):
@@ -146,7 +152,7 @@ class PartitionedTable(Table):
         return self.take(rows).read()
 
     def distinct(self, place: int) -> Array:
-        low, high = (ends[place] for ends in self._ends)
+        low, high = self._of_places(self._ends)[place]
         if not low < high:
             return np.array([] if np.isnan(low) else [low])
         return self.parts.fold(
@@ -156,18 +162,35 @@ class PartitionedTable(Table):
         )
 
     @property
-    def _ends(self) -> tuple[Array, Array]:
-        places = slice(None) if self.places is None else list(self.places)
-        return self.census.lowest[places], self.census.highest[places]
+    def _ends(self) -> Array:
+        """Each column's least and greatest value, (d, 2). They are NaN if it has none."""
+        if "ends" not in self.fetched:
+            by_part = self.whole_parts.collect(lambda part: _ends(part.values))
+            self.fetched["ends"] = _ends(np.vstack(by_part)).T
+        return self.fetched["ends"]
 
-    def _empty_columns(self) -> Array:
-        return np.isnan(self._ends[0])
+    def scan(self) -> bool:
+        def scan(part: Table, first_row: int) -> bool:
+            with counting_from(first_row):
+                return part.scan()
+
+        return any(self.parts.collect(scan, [rows.start for rows in self.part_rows]))
+
+    def empty_columns(self) -> Array:
+        return self._of_places(self.census.is_empty)
+
+    def _of_places(self, by_column: Array) -> Array:
+        return by_column if self.places is None else by_column[list(self.places)]
 
     def blocks(self, results_per_row: int = 0) -> Sequence[Block]:
         return _PartitionedBlocks(self, lambda part: part.blocks(results_per_row))
 
     def views(self, *args: Any, **options: Any) -> Sequence[Block]:
         return _PartitionedBlocks(self, lambda part: part.views(*args, **options))
+
+
+def _ends(values: Array) -> Array:
+    return np.array([end.reduce(values, 0, initial=np.nan) for end in (np.fmin, np.fmax)])
 
 
 def _thinned(values: Array) -> Array:

@@ -1,8 +1,7 @@
-"""Lloyd's k-means on rows that lie in partitions or on a device.
+"""Lloyd's k-means on rows that lie in partitions or on a device."""
 
-Nothing is kept for a row between steps, so memory is bounded and a lost partition is no loss.
-"""
-
+import math
+import operator
 import zlib
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +16,6 @@ from latently._core.table import Block, Table
 from latently._core.workers import Workers
 from latently.inference.lloyd import Assignment, Candidates, farthest, reseed
 
-_SPAN_CELLS = 2**22
 _PRIME = 2**31 - 1
 
 
@@ -26,16 +24,18 @@ class Tally(Sums):
     """What some rows make of the centres."""
 
     by_centre: Array  # the rows' weighted deviations, then their weight, then their count
-    inertia: float
+    inertia: float  # NaN if it was not measured
     checksum: int  # of the labels, to tell whether any has changed
 
 
-class Afresh:
-    """What `iterate` needs, from a whole pass at each step."""
+class Elsewhere:
+    """What `iterate` needs, from a pass over the parts at each step."""
 
     def __init__(self, table: Table, centres: Array, workers: Workers) -> None:
-        self.centres, self._workers = np.array(centres, np.float64), workers
-        self._blocks = table.views(len(centres), _SPAN_CELLS)
+        self.centres = self._assigned_to = np.array(centres, np.float64)
+        self._blocks, self._workers = table.views(len(centres)), workers
+        parts = table.parts.map(_Part, [rows.start for rows in table.part_rows])
+        self._parts = parts.keep(8 * len(table) * (len(table.schema.names) + 3))
         self._tally, self._gained = Tally(np.empty(0), 0.0, -1), 0.0
 
     @property
@@ -44,10 +44,17 @@ class Afresh:
 
     def assign(self) -> bool:
         """Returns whether any row changed cluster."""
-        centres, before = self.centres, self._tally.checksum
-        self._tally = self._workers.fold(lambda block: _tally(block, centres), self._blocks)
-        self._gained = 0.0
+        before, self._assigned_to, self._gained = self._tally.checksum, self.centres, 0.0
+        self._count(with_inertia=False)
         return self._tally.checksum != before
+
+    def _count(self, with_inertia: bool) -> None:
+        centres = self._assigned_to
+        self._tally = self._parts.fold(
+            lambda part, workers: part.tally(centres, with_inertia, workers),
+            operator.add,
+            self._workers,
+        )
 
     def move(self) -> float:
         """Returns the sum of the squared moves."""
@@ -61,6 +68,8 @@ class Afresh:
 
     def inertia(self) -> float:
         """Of the last assignment, about the centres as they are now."""
+        if math.isnan(self._tally.inertia):
+            self._count(with_inertia=True)
         return self._tally.inertia - self._gained
 
     def _farthest_rows(self) -> Candidates:
@@ -79,6 +88,37 @@ class Afresh:
         return self._workers.fold(of_block, self._blocks, merge)
 
 
+class _Part:
+    """One partition's rows. While it is kept, it remembers which of them have settled.
+
+    That only saves time: a part that is made anew gives the same tally.
+    """
+
+    def __init__(self, table: Table, first_row: int) -> None:
+        self._table, self._first_row = table, first_row
+        self._rows: Assignment | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Part, (self._table, self._first_row)
+
+    def tally(self, centres: Array, with_inertia: bool, workers: Workers) -> Tally:
+        table = self._table
+        if not table.is_in_memory:
+            blocks = table.blocks(len(centres))
+            return workers.fold(lambda block: _tally_on_device(block, centres), blocks)
+        rows, self._rows = self._rows, None  # so that a step that fails leaves nothing half done
+        if rows is None:
+            rows, with_inertia = Assignment(table.values, table.weights, centres, workers), True
+        else:
+            rows.workers = workers
+            rows.follow(centres)
+        rows.assign()
+        checksum = zlib.crc32(rows.labels.data, self._first_row % _PRIME)
+        tally = Tally(rows.tallies.copy(), rows.inertia() if with_inertia else math.nan, checksum)
+        self._rows = rows
+        return tally
+
+
 def nearest_in(block: Block, centres: Array) -> Any:
     """The index of each row's nearest centre, where the block lies."""
     if not isinstance(block.X, np.ndarray):
@@ -88,13 +128,9 @@ def nearest_in(block: Block, centres: Array) -> Any:
     return rows.labels
 
 
-def _tally(block: Block, centres: Array) -> Tally:
-    start = block.rows.start % _PRIME
-    if isinstance(block.X, np.ndarray):
-        rows = Assignment(block.X, block.weights, centres, Workers(1))
-        rows.assign()
-        return Tally(rows.tallies, rows.inertia(), zlib.crc32(rows.labels.data, start))
+def _tally_on_device(block: Block, centres: Array) -> Tally:
     xp, labels = namespace(block.X), portable.nearest(block.X, centres)
     by_centre, inertia = portable.cluster_sums(block.X, block.row_weights, labels, centres)
-    places = start + xp.arange(1, labels.shape[0] + 1, dtype=labels.dtype, device=labels.device)
+    places = xp.arange(1, labels.shape[0] + 1, dtype=labels.dtype, device=labels.device)
+    places += block.rows.start % _PRIME
     return Tally(by_centre, inertia, int(xp.sum((places * (labels + 1) % _PRIME) ** 2 % _PRIME)))
