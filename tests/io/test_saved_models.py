@@ -114,6 +114,22 @@ def test_a_file_of_version_1_gives_all_that_a_fit_does(name):
     assert outline(old) == outline(fitted(name))
 
 
+def _keeps_statistics(name):
+    model = CASES[name].model()
+    return hasattr(model, "partial_fit") and not hasattr(model, "shuffle")
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if _keeps_statistics(name)])
+def test_the_statistics_of_version_1_mean_what_a_fit_means_by_them(name):
+    case = CASES[name]
+    both = [lt.load(FIXTURES / f"{name}.ltm"), fitted(name)]
+    old, new = (case.answers(m.partial_fit(case.data[6:18], **case.fit_args)) for m in both)
+    method = next(
+        m for m in ("score_samples", "decision_function", "transform", "predict") if m in new
+    )
+    np.testing.assert_allclose(old[method], new[method], rtol=0.01, atol=0.01)
+
+
 @pytest.mark.parametrize("name", [n for n in CASES if hasattr(CASES[n].model(), "warm_start")])
 def test_a_warm_start_goes_on_from_a_loaded_model(name, again):
     case, model = CASES[name], fitted(name)
