@@ -53,6 +53,41 @@ def test_a_chain_that_almost_splits_keeps_its_stationary_law():
     )
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_stationary_laws_are_the_limits_from_every_start(seed):
+    rng = np.random.default_rng(seed)
+    matrix = rng.random((9, 9)) * (rng.random((9, 9)) < 0.2) + np.eye(9)
+    matrix /= matrix.sum(axis=1, keepdims=True)
+    laws = chain(transmat=matrix).stationary_distributions()
+    limit = np.linalg.matrix_power(matrix, 2**22)
+    assert len(laws) == np.linalg.matrix_rank(limit, 1e-6)
+    assert_allclose(laws, limit[laws.argmax(axis=1)], atol=1e-7)
+
+
+def test_a_subnormal_way_out_does_not_overflow():
+    assert_allclose(
+        chain(transmat=[[0.5, 0.5], [1e-320, 1]]).stationary_distribution(), [0, 1], atol=1e-300
+    )
+
+
+def test_an_edit_to_the_matrix_takes_effect():
+    model = lt.MarkovChain().fit(list("aabab"))
+    model.transmat_[:] = [[0.9, 0.1], [0.2, 0.8]]
+    assert_allclose(model.stationary_distribution(), [2 / 3, 1 / 3])
+
+
+def test_a_given_chain_can_name_its_column():
+    model = chain(transmat=[[0, 1], [1, 0]], states=["on", "off"], columns=["switch"])
+    assert model.sample(4, random_state=0).columns.tolist() == ["switch"]
+    assert model.log_likelihood(pd.DataFrame({"other": 1, "switch": ["on", "off"]})) == np.log(0.5)
+
+
+@pytest.mark.parametrize("states", ["abc", 3, {"a", "b"}])
+def test_states_must_be_a_list(states):
+    with pytest.raises(ValueError, match="states must be a list"):
+        lt.MarkovChain(states=states).fit(list("ab"))
+
+
 def test_lambda_phage(table):
     genome = table("lambda_phage")
     assert_allclose(

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from latently._core.arrays import Array
+from latently._core.checks import probability
 from latently._core.schema import Schema
 from latently._core.sequences import Arrangement
 from latently._core.timing import Timing
@@ -31,12 +32,11 @@ class Forecast:
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """The lower and upper ends of the central interval that holds this much probability."""
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, as 0.95 does; got {level!r}.")
+        level = probability("level", level)
         return self._quantile((1 - level) / 2), self._quantile((1 + level) / 2)
 
-    def _quantile(self, probability: float) -> Array:
-        return self.mean + ndtri(probability) * self.std
+    def _quantile(self, share: float) -> Array:
+        return self.mean + ndtri(share) * self.std
 
     def to_frame(self, level: float = 0.95) -> Any:
         """A pandas frame with a row a step: any id, the step from 1, any time, and the figures."""

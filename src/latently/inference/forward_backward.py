@@ -23,7 +23,7 @@ from latently._core.quadratic import rows_innermost
 from latently._core.simd import LANES, lanes_last
 
 # `exp` flushes below 1e-260, so dividing by this leaves errors far below it still.
-_SAFE = 1e-120
+SAFE = 1e-120
 _FLUSHED = 1e-250
 _STRIP = 32  # steps that stay in cache while their transitions are summed
 ENDS_HERE = np.empty(0)
@@ -211,14 +211,14 @@ def _forward(
                 simd.store(filtered, (t, j), joint)
                 mass += joint
             totals[1, t] = total = simd.total(mass)
-            if not total > _SAFE:
+            if not total > SAFE:
                 return math.nan
             # The product takes the unscaled values, so that it need not wait for the division.
             scale, following = 1.0 / total, t + np.uintp(1)
             for j in range(0, width if following < stop else 0, LANES):
                 prediction = _product(filtered, t, matrix, count, j) * scale
                 simd.store(predicted, (following, j), prediction)
-                if simd.anywhere(simd.first(prediction, count - j, 1.0) < _SAFE):
+                if simd.anywhere(simd.first(prediction, count - j, 1.0) < SAFE):
                     return math.nan
             for j in range(0, width, LANES):
                 simd.store(filtered, (t, j), simd.load(filtered, (t, j)) * scale)
@@ -251,7 +251,7 @@ def _backward(
         for back in range(bounds[s + 1] - bounds[s]):
             t = np.uintp(bounds[s + 1] - 1 - back)
             for j in range(0, width, LANES):
-                inverse = 1.0 / simd.maximum(simd.load(ratios, (t, j)), _SAFE)
+                inverse = 1.0 / simd.maximum(simd.load(ratios, (t, j)), SAFE)
                 posterior = simd.load(filtered, (t, j))
                 if back:
                     posterior *= _product(ratios, t + np.uintp(1), transposed, count, j)

@@ -14,10 +14,8 @@ from latently._core.arrays import Array
 from latently._core.jit import compiled
 from latently._core.quadratic import rows_innermost
 from latently._core.simd import LANES
-from latently.inference.forward_backward import Chain, forward
+from latently.inference.forward_backward import SAFE, Chain, forward
 from latently.inference.paths import draw_paths
-
-_SAFE = 1e-120
 
 
 def draw_path(
@@ -70,7 +68,7 @@ def _filter(values: Array, first: int, into: Array, opens: Array, filtered: Arra
                 predicted += filtered[t - np.uintp(1), i] * into[j, i]
             filtered[t, j] = predicted * values[j, r]
             total, least = total + filtered[t, j], min(least, predicted)
-        if not min(total, least) > _SAFE:
+        if not min(total, least) > SAFE:
             return False
         scale = 1.0 / total
         for j in range(count):

@@ -3,9 +3,13 @@
 import math
 
 import numpy as np
-from scipy.sparse import csgraph, csr_array
+import scipy
 
 from latently._core.arrays import Array
+from latently._core.jit import compiled
+
+# The stationary law does not depend on the matrix's scale, and this one lifts subnormal numbers.
+_LIFT, _LEAST_EXIT = 2.0**200, 1e-300
 
 
 def matrix_power(matrix: Array, exponent: int) -> Array:
@@ -20,7 +24,10 @@ def matrix_power(matrix: Array, exponent: int) -> Array:
 
 def closed_classes(matrix: Array) -> list[Array]:
     """The sets of states that reach one another and are never left."""
-    count, classes = csgraph.connected_components(csr_array(matrix > 0), connection="strong")
+    if matrix.all():
+        return [np.arange(len(matrix))]
+    links = scipy.sparse.csr_array(matrix > 0)
+    count, classes = scipy.sparse.csgraph.connected_components(links, connection="strong")
     sources, targets = np.nonzero(matrix)
     is_left = np.isin(range(count), classes[sources[classes[sources] != classes[targets]]])
     return sorted((np.flatnonzero(classes == c) for c in np.flatnonzero(~is_left)), key=min)
@@ -33,33 +40,58 @@ def is_irreducible(matrix: Array) -> bool:
 
 def stationary_laws(matrix: Array) -> Array:
     """One stationary distribution for each closed class, (classes, K). Any other mixes these."""
+    law, is_unique = _solve(matrix)
+    if is_unique:
+        return law[None]
     classes = closed_classes(matrix)
     laws = np.zeros((len(classes), len(matrix)))
     for law, states in zip(laws, classes, strict=True):
-        law[states] = _solve(matrix[np.ix_(states, states)])
+        law[states] = _solve(matrix[np.ix_(states, states)])[0]
     return laws
 
 
-def _solve(matrix: Array) -> Array:
-    """By removing states one at a time (Grassmann, Taksar and Heyman), which never subtracts."""
-    for last in range(len(matrix) - 1, 0, -1):
-        matrix[:last, last] /= matrix[last, :last].sum()
-        matrix[:last, :last] += matrix[:last, last, None] * matrix[last, :last]
-    law = np.ones(len(matrix))
-    for state in range(1, len(matrix)):
-        law[state] = law[:state] @ matrix[:state, state]
-        law[: state + 1] /= law[: state + 1].sum()
-    return law
+def _solve(matrix: Array) -> tuple[Array, bool]:
+    """A stationary law, and whether every state leads to the first: if not, it may be none."""
+    law = np.empty(len(matrix))
+    return law, _remove_states(np.multiply(matrix, _LIFT, order="C"), law)
+
+
+@compiled
+def _remove_states(matrix: Array, law: Array) -> bool:
+    """One at a time, and back again (Grassmann, Taksar and Heyman), which never subtracts."""
+    all_lead_down = True
+    for back in range(1, len(law)):
+        last, exits = len(law) - back, 0.0
+        for j in range(last):
+            exits += matrix[last, j]
+        all_lead_down &= exits > _LEAST_EXIT
+        matrix[last, last] = exits = max(exits, _LEAST_EXIT)
+        for j in range(last):
+            law[j] = matrix[last, j] / exits
+        for i in range(last):
+            via = matrix[i, last]
+            for j in range(last if via else 0):
+                matrix[i, j] += via * law[j]
+    law[0] = 1.0
+    for last in range(1, len(law)):
+        entries, exits = 0.0, matrix[last, last]
+        for i in range(last):
+            entries += law[i] * matrix[i, last]
+        law[last], rest = entries / (entries + exits), exits / (entries + exits)
+        for i in range(last):
+            law[i] *= rest
+    return all_lead_down
 
 
 def period(matrix: Array) -> int:
     """The steps after which the long-run pattern repeats: 1 if the chain is aperiodic."""
     periods = []
     for states in closed_classes(matrix):
-        links = csr_array(matrix[np.ix_(states, states)] > 0)
-        depths = csgraph.shortest_path(links, unweighted=True, indices=0).astype(int)
-        sources, targets = links.nonzero()
-        periods.append(int(np.gcd.reduce(depths[sources] + 1 - depths[targets])))
+        if not matrix.diagonal()[states].any():
+            links = scipy.sparse.csr_array(matrix[np.ix_(states, states)] > 0)
+            depths = scipy.sparse.csgraph.shortest_path(links, unweighted=True, indices=0)
+            sources, targets = links.nonzero()
+            periods.append(np.gcd.reduce((depths[sources] + 1 - depths[targets]).astype(int)))
     return math.lcm(*periods)
 
 

@@ -1,15 +1,15 @@
 """The Markov chain."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from latently._core.arrays import Array, Seed
+from latently._core.arrays import Seed
 from latently._core.column_types import refuse_measurements
 from latently._core.errors import listing
-from latently._core.schema import Schema, label_array
+from latently._core.schema import Schema, given_schema, label_array
 from latently._core.sequence_estimator import Steps
 from latently._core.sequences import Arrangement
 from latently._core.workers import Workers
@@ -18,7 +18,7 @@ from latently.distributions.priors import Dirichlet
 from latently.inference.domains import off_edges
 from latently.inference.em import MAX_ITER, em
 from latently.inference.settings import diagnostics_of, em_settings, held_values, named_values
-from latently.inference.stepwise import blend
+from latently.inference.stepwise import learn_batch
 from latently.markov.chain_em import ChainProblem
 from latently.markov.chain_queries import ChainQueries
 from latently.markov.chain_sampling import SampledChain
@@ -119,7 +119,7 @@ class MarkovChain(SampledChain, ChainQueries):
             else:
                 if self.states is None:
                     refuse_measurements(names[0], given.columns[names[0]])
-                declared = {} if self.states is None else {names[0]: list(self.states)}
+                declared = {} if self.states is None else {names[0]: _listed(self.states)}
                 schema = Schema.learn(given.columns, {names[0]: "categorical"}, declared)
             steps = self._in_order(self._read(schema, given.columns), given)
         steps.table.refuse_empty_columns()
@@ -157,36 +157,24 @@ class MarkovChain(SampledChain, ChainQueries):
         steps = self._read_steps(X, sequence_ids, times, past)
         steps.given.refuse_lengths(y)
         problem = self._problem(self._layout, steps, is_warm=True)
-        start, earlier = (
-            problem.start(np.random.default_rng(0), 0),
-            getattr(self, "statistics_", {}),
-        )
-        with Workers(self.n_jobs) as workers:
-            counts = problem.measure(start, workers, True)[0]
-            if past is not None and len(past):
-                counts = np.maximum(counts - self._counts_of_past(steps, start, workers), 0.0)
+        if past is not None and len(past) and (before := _leading_up(steps)) is not None:
+            problem.past = self._problem(self._layout, before, is_warm=True)
         seen = getattr(self, "n_samples_seen_", 0.0)
-        if earlier:
-            counts = blend(earlier["values"], counts, seen, problem, is_exact=not problem.has_gaps)
+        tables, counts = learn_batch(
+            problem,
+            problem.start(np.random.default_rng(0), 0),
+            getattr(self, "statistics_", {}).get("values"),
+            seen,
+            is_exact=not problem.has_gaps,
+            n_jobs=self.n_jobs,
+        )
         fitted = {
             "n_parameters_": self.n_parameters_,
             "statistics_": {"values": counts},
             "n_samples_seen_": seen + steps.given.columns.n_rows,
         }
-        self._install(self._schema, self._layout, problem.m_step(counts, start), fitted)
+        self._install(self._schema, self._layout, tables, fitted)
         return self
-
-    def _counts_of_past(self, steps: Steps, tables: Tables, workers: Workers) -> Array | float:
-        """Of the steps that lead up to each sequence's own, which an earlier batch has counted."""
-        bounds, own = steps.arrangement.bounds, steps.arrangement.steps
-        assert own is not None
-        firsts = np.sort(own)[np.searchsorted(np.sort(own), bounds[:-1])]
-        rows = np.concatenate([np.arange(*ends) for ends in zip(bounds[:-1], firsts, strict=True)])
-        if not len(rows):
-            return 0.0
-        arrangement = Arrangement(np.unique(np.append(0, np.cumsum(firsts - bounds[:-1]))))
-        before = replace(steps, table=steps.table.take(rows), arrangement=arrangement)
-        return self._problem(self._layout, before, is_warm=True).measure(tables, workers, True)[0]
 
     def _problem(self, layout: Layout, steps: Steps, is_warm: bool) -> ChainProblem:
         init = named_values(self.init)
@@ -218,7 +206,14 @@ class MarkovChain(SampledChain, ChainQueries):
         return problem
 
     @classmethod
-    def from_params(cls, *, transmat: Any, startprob: Any = None, **settings: Any) -> Self:
+    def from_params(
+        cls,
+        *,
+        transmat: Any,
+        startprob: Any = None,
+        columns: Sequence[Hashable] | None = None,
+        **settings: Any,
+    ) -> Self:
         """A ready chain from its parameters and any settings. The start is even by default.
 
         At the default order, a stack of matrices (steps, K, K) makes a chain that varies.
@@ -233,8 +228,9 @@ class MarkovChain(SampledChain, ChainQueries):
         order = settings.pop("order", len(shape) - 1 if is_steady else max(np.ndim(startprob), 1))
         settings["time_varying"] = order == 1 and len(shape) == 3
         model = cls(order, **settings)
-        labels = label_array(list(range(shape[-1]) if model.states is None else model.states))
-        schema = Schema((0,), (0,), {0: labels})
+        labels = label_array(_listed(range(shape[-1]) if model.states is None else model.states))
+        schema = given_schema(columns, 1)
+        schema = replace(schema, categories={schema.names[0]: labels})
         layout = Layout.of(schema, order, shape[0] if model.time_varying else None)
         even = np.full(layout.public["startprob"].shape, len(labels) ** -float(order))
         values = {"startprob": even if startprob is None else startprob, "transmat": transmat}
@@ -255,4 +251,23 @@ class MarkovChain(SampledChain, ChainQueries):
             f"{name}_": value.reshape(domain.shape).copy() for (name, domain), value in values
         }
         states = schema.categories[schema.names[0]].copy()
-        self._publish(schema, fitted | extras | {"states_": states, "_layout": layout})
+        own = {"states_": states, "_layout": layout, "_fitted_tables": tables}
+        self._publish(schema, fitted | extras | own)
+
+
+def _listed(states: Any) -> list[Any]:
+    if isinstance(states, str | bytes | Set) or not isinstance(states, Collection):
+        raise ValueError(f"states must be a list of the labels; got {states!r}.")
+    return list(states)
+
+
+def _leading_up(steps: Steps) -> Steps | None:
+    """The steps of `past` that come before each sequence's own, if there are any."""
+    bounds, own = steps.arrangement.bounds, steps.arrangement.steps
+    assert own is not None
+    firsts = np.sort(own)[np.searchsorted(np.sort(own), bounds[:-1])]
+    rows = np.concatenate([np.arange(*ends) for ends in zip(bounds[:-1], firsts, strict=True)])
+    if not len(rows):
+        return None
+    arrangement = Arrangement(np.unique(np.append(0, np.cumsum(firsts - bounds[:-1]))))
+    return replace(steps, table=steps.table.take(rows), arrangement=arrangement)

@@ -28,11 +28,12 @@ class ChainProblem(EMProblem[Tables]):
         priors: Mapping[str, Dirichlet],
     ) -> None:
         self.tallies, self.init, self.fixed, self.priors = tallies, init, fixed, priors
-        self.n_rows, self.blocks = len(tallies.rows), [tallies]
+        self.n_rows, self.blocks = tallies.n_rows, [tallies]
         self._free = {name: domain for name, domain in own.items() if name not in fixed}
         self._even = Tables(*(np.full(d.shape, 1 / d.shape[-1]) for d in own.values()))
         self._known = tallies.known_counts(self._even)
-        self.has_gaps = bool(tallies.unknown.any())
+        self.has_gaps = tallies.has_gaps
+        self.past: ChainProblem | None = None  # first steps that an earlier batch has counted
 
     def share_among(self, parts: Partitions[Any]) -> None:
         """Take the data of these problems in place of this one's own."""
@@ -71,13 +72,16 @@ class ChainProblem(EMProblem[Tables]):
             raise ImpossibleEvidenceError("The data hold a transition of probability zero.")
         known = np.append(self._known, self._known[seen] @ np.log(probs))
         totals = sum(self.tallies.visit_gaps(params, expect, workers, smooth=True), known)
-        return totals[:-1], float(totals[-1])
+        counts = totals[:-1]
+        if self.past is not None:
+            counts = np.maximum(counts - self.past.sweep(params, workers, True)[0], 0.0)
+        return counts, float(totals[-1])
 
     def e_step(self, params: Tables, block: Any) -> tuple[Array, float]:
         return self.sweep(params, Workers(1), True)
 
     def m_step(self, statistics: Array, params: Tables) -> Tables:
-        firsts, moves = np.split(statistics, [len(params.start)])
+        firsts, moves = statistics[: len(params.start)], statistics[len(params.start) :]
         tables = Tables(
             likeliest_probs(firsts, self.priors.get("startprob"), params.start),
             likeliest_probs(

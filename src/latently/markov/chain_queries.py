@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from latently._core import containers
-from latently._core.arrays import Array, Seed
+from latently._core.arrays import Array, Seed, identical
 from latently._core.checks import fits_in_memory, whole_number
 from latently._core.schema import label_array
 from latently._core.sequence_estimator import Steps
@@ -33,6 +33,7 @@ class ChainQueries(SequenceScores, LongRun):
     """Marginals, forecasts, draws and a summary, from the fitted attributes."""
 
     _layout: Layout
+    _fitted_tables: Tables | None = None
 
     @property
     def parameters_(self) -> dict[str, Array]:
@@ -41,8 +42,13 @@ class ChainQueries(SequenceScores, LongRun):
         return {"startprob": np.array(self.startprob_), "transmat": np.array(self.transmat_)}
 
     def _tables(self) -> Tables:
-        values = self.parameters_
-        return Tables(*self._layout.inner(values, "The model").values())
+        """As the attributes now stand: a caller may have edited one."""
+        self._require_fit()
+        if (kept := self._fitted_tables) is not None:
+            pairs = (self.startprob_, kept.start), (self.transmat_, kept.rows)
+            if all(identical(np.ravel(now), then.ravel()) for now, then in pairs):
+                return kept
+        return Tables(*self._layout.inner(self.parameters_, "The model").values())
 
     def _count_parameters(self) -> int:
         return self.n_parameters_
@@ -51,18 +57,23 @@ class ChainQueries(SequenceScores, LongRun):
         with Workers(self.n_jobs) as workers:
             return self._layout.tallies(steps).log_likelihoods(self._tables(), workers)
 
-    def _conditioned_on(self, steps: Steps) -> Tallies:
-        refuse_impossible(self._by_step(steps), steps.table, steps.arrangement)
-        return self._layout.tallies(steps)
+    def _conditioned_on(self, steps: Steps, tables: Tables) -> Tallies:
+        """The steps' tallies, unless the tables rule them out."""
+        tallies = self._layout.tallies(steps)
+        if not (tables.start.all() and tables.rows.all()):
+            with Workers(self.n_jobs) as workers:
+                by_step = tallies.log_likelihoods(tables, workers)
+            refuse_impossible(by_step, steps.table, steps.arrangement)
+        return tallies
 
     def impute(
         self, X: Any, return_std: bool = False, *, sequence_ids: Any = None, times: Any = None
     ) -> Any:
         """Fill each gap with its likeliest label, given the rest of its sequence."""
-        steps = self._read_steps(X, sequence_ids, times)
+        steps, tables = self._read_steps(X, sequence_ids, times), self._tables()
         values = steps.table.values.copy()
         with Workers(self.n_jobs) as workers:
-            posteriors = self._conditioned_on(steps).label_posteriors(self._tables(), workers)
+            posteriors = self._conditioned_on(steps, tables).label_posteriors(tables, workers)
         values[np.isnan(values)] = posteriors.argmax(axis=1)
         return self._imputed(steps, values, values * np.nan if return_std else None)
 
@@ -76,7 +87,7 @@ class ChainQueries(SequenceScores, LongRun):
             raise ValueError(f"A forecast needs at least {self._layout.order} steps to go on from.")
         self._layout.check_length(int(lengths.max()) + whole_number("steps", steps))
         with Workers(self.n_jobs) as workers:
-            last = self._conditioned_on(given).last_states(tables, workers)
+            last = self._conditioned_on(given, tables).last_states(tables, workers)
         laws = ahead(last, tables.chain, steps, given.arrangement)
         family, labels = (
             Categorical().prepare(Table.empty(self._schema)),
@@ -99,11 +110,9 @@ class ChainQueries(SequenceScores, LongRun):
                     f"The evidence has step {step}, but steps run from 0 to {length - 1}."
                 )
             labels[step] = label
-        tallies = self._conditioned_on(self._read_steps(label_array(labels)))
-        states = np.arange(len(tallies.ends))
-        messages = forward(
-            tables.chain, np.where(tallies.matching(states), 0.0, -np.inf), tallies.bounds
-        )
+        tallies = self._conditioned_on(self._read_steps(label_array(labels)), tables)
+        states = np.arange(tallies.order - 1, len(tallies.codes))
+        messages = forward(tables.chain, tallies.log_matching(states), np.array([0, len(states)]))
         smoothed = backward(messages)[0][:, : len(tables.start)]
         return messages.log_probs(slice(None)), smoothed
 

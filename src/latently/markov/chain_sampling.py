@@ -14,7 +14,6 @@ from latently.distributions.automatic import dirichlet_priors
 from latently.distributions.mixing_posterior import with_peaks
 from latently.inference.chains import N_CHAINS, N_DRAWS, Advance, Schedule
 from latently.inference.em import MAX_ITER
-from latently.inference.forward_backward import Chain
 from latently.inference.gibbs import Sweeps
 from latently.inference.path_draws import draw_path
 from latently.inference.peaks import find_peaks
@@ -23,6 +22,7 @@ from latently.inference.settings import held_values, named_values
 from latently.inference.variates import draw_probs
 from latently.markov.chain_em import ChainProblem
 from latently.markov.hidden_sampling import first_steps, in_rows_order
+from latently.markov.structure import where_allowed
 from latently.markov.tallies import Tables, Tallies
 
 
@@ -67,10 +67,8 @@ class SampledChain:
         given = dirichlet_priors("weak", layout.public) | dirichlet_priors(
             self.prior, layout.public
         )
-        alphas = {
-            name: given[name].concentration.reshape(domain.shape) * (init.get(name, 1) > 0)
-            for name, domain in layout.domains.items()
-        }
+        alphas = {n: given[n].concentration.reshape(d.shape) for n, d in layout.domains.items()}
+        alphas = where_allowed(alphas, init, 0.0)
         tallies, held = layout.tallies(steps), held_values(self.fixed, init)
         problem = ChainProblem(tallies, layout.domains, init, held, with_peaks(alphas))
         sampler, starts = ChainSampler(tallies, alphas, held), find_peaks(problem, schedule)
@@ -100,14 +98,14 @@ class ChainSampler:
         size = 4 * int(tallies.unknown.sum()) * len(prior.start)
         fits_in_memory(size, "Drawing the gaps", "Use a lower order.")
         self._stretches = [
-            (opening, members, first_steps(bounds), np.where(tallies.matching(members), 0, -np.inf))
-            for opening, members, bounds, _ in tallies._stretches
+            (group, first_steps(group.bounds), tallies.log_matching(group.members))
+            for group in tallies.stretches
         ]
 
     def chain(self, tables: Tables, keep_latent: bool, rng: np.random.Generator) -> Advance:
         """A chain that starts from these tables."""
         start = {"startprob": tables.start, "transmat": tables.rows}
-        keeps_gaps = keep_latent and (self._tallies.codes[self._tallies.rows] < 0).any()
+        keeps_gaps = keep_latent and len(self._tallies.gaps) > 0
         return Sweeps([self.sweep], start, rng, [*start, *["missing"] * int(keeps_gaps)])
 
     def sweep(self, state: Mapping[str, Array], rng: np.random.Generator) -> dict[str, Array]:
@@ -126,21 +124,19 @@ class ChainSampler:
         """The label in each gap. What the stretches around them hold is added to the counts."""
         tallies, n_labels = self._tallies, self._tallies.n_labels
         codes = tallies.codes.copy()
-        for opening, members, opens, matches in self._stretches:
-            # A stretch from a known state takes that state as given.
-            chain = Chain(tables.start if opening else np.ones(len(firsts)), tables.chain.matrices)
-            path = draw_path(chain, functools.partial(_whole, matches), opens, rng)
+        for group, opens, matches in self._stretches:
+            path = draw_path(group.chain(tables), functools.partial(_whole, matches), opens, rng)
             into = np.flatnonzero(~opens)
             since = into - np.flatnonzero(opens)[np.cumsum(opens)[into] - 1] - 1
             np.add.at(moves, (since * tallies.varies, path[into - 1], path[into] % n_labels), 1)
-            firsts += opening * np.bincount(path[opens], minlength=len(firsts))
+            firsts += group.open_sequences * np.bincount(path[opens], minlength=len(firsts))
             for lag in range(tallies.order):
-                codes[tallies.ends[members] - lag] = path // n_labels**lag % n_labels
-        return codes[tallies.rows[tallies.codes[tallies.rows] < 0]]
+                codes[group.members - lag] = path // n_labels**lag % n_labels
+        return codes[tallies.gaps]
 
 
 def _whole(log_likelihoods: Array) -> list[tuple[Array, slice]]:
-    return [(log_likelihoods.copy(), slice(0, len(log_likelihoods)))]
+    return [(log_likelihoods.copy("F"), slice(0, len(log_likelihoods)))]
 
 
 def _new_sequence(

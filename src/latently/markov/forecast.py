@@ -59,7 +59,7 @@ class StateForecast(Forecast):
             mean, std, schema, arrangement, timing, state_probs, label_probs, family, components
         )
 
-    def _quantile(self, probability: float) -> Array:
+    def _quantile(self, share: float) -> Array:
         """By bisection over all floats in order, which is exact for counts too."""
         shares = self.state_probs.reshape(-1, self.state_probs.shape[-1])
         shape = (len(shares), len(self._schema.names))
@@ -70,7 +70,7 @@ class StateForecast(Forecast):
             reached = np.einsum(
                 "nk,nkd->nd", shares, self._family.cdf(self._components, _floats(middle))
             )
-            enough = reached >= probability
+            enough = reached >= share
             low, high = np.where(enough, low, middle), np.where(enough, middle, high)
         ends = _floats(high)[:, list(self._schema.places.values())].reshape(self.mean.shape)
         return np.where(np.isnan(self.mean), np.nan, ends)

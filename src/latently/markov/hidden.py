@@ -14,6 +14,7 @@ from latently._core.sequence_estimator import Steps
 from latently._core.table import Table
 from latently.distributions.automatic import split_prior
 from latently.distributions.family import Family
+from latently.distributions.priors import Dirichlet
 from latently.inference.em import MAX_ITER
 from latently.inference.selection import folds
 from latently.inference.settings import em_settings
@@ -154,13 +155,8 @@ class HiddenMarkovModel(SampledHiddenModel, HiddenQueries):
     def _problem(
         self, family: Family, steps: Steps, init: dict[str, Any], known: Array | None
     ) -> HiddenMarkovProblem:
-        count, table = self.n_components, steps.table
-        if count > _MOST_STATES:
-            raise ValueError(f"n_components={count} is past the limit of {_MOST_STATES} states.")
-        if steps.given.has_moved_rows:
-            family.check(table)  # skipped steps are gaps, which a user's family may not take
-        with_prior, priors = split_prior(self.prior, family, Chaining(family, count).own_domains)
-        chaining, held = Chaining(with_prior.prepare(table), count), tuple(self._held())
+        count, (with_prior, priors) = self.n_components, self._under_prior(family, steps)
+        chaining, held = Chaining(with_prior.prepare(steps.table), count), tuple(self._held())
         start = chaining.checked(init, "init")
         stickiness = self.sticky * np.eye(count) if not_negative("sticky", self.sticky) else None
         if priors or stickiness is not None:
@@ -174,6 +170,15 @@ class HiddenMarkovModel(SampledHiddenModel, HiddenQueries):
         problem = of(steps)
         problem.parts = steps.map(of) if steps.is_partitioned else None
         return problem
+
+    def _under_prior(self, family: Family, steps: Steps) -> tuple[Family, dict[str, Dirichlet]]:
+        """The family with its part of the prior, and the chain's part, if they suit the steps."""
+        count = self.n_components
+        if count > _MOST_STATES:
+            raise ValueError(f"n_components={count} is past the limit of {_MOST_STATES} states.")
+        if steps.given.has_moved_rows:
+            family.check(steps.table)  # skipped steps are gaps, which a user's family may not take
+        return split_prior(self.prior, family, Chaining(family, count).own_domains)
 
     def _solve_steps(self, problem: HiddenMarkovProblem) -> None:
         self._check_room(problem.n_rows)

@@ -10,7 +10,6 @@ from latently._core.arrays import Array, Seed
 from latently._core.checks import fits_in_memory, not_negative, whole_number
 from latently._core.labels import read_labels
 from latently._core.sequences import Arrangement
-from latently.distributions.automatic import split_prior
 from latently.distributions.mixing_gibbs import MixtureSampler
 from latently.distributions.mixing_posterior import (
     ADVICE,
@@ -26,6 +25,7 @@ from latently.inference.paths import draw_walk
 from latently.inference.posterior import Posterior
 from latently.markov.baum_welch import HiddenMarkovProblem
 from latently.markov.hidden_chain import Chaining
+from latently.markov.structure import where_allowed
 
 
 class SampledHiddenModel:
@@ -66,20 +66,19 @@ class SampledHiddenModel:
         with given.locating_errors():
             family = self._choose_family(given.columns, modelled)
             rows = self._read_for_fit(family, given.columns, modelled, None)
-        table, arrangement = self._in_order(rows, given).table, given.arrangement
+        steps = self._in_order(rows, given)
+        table, arrangement = steps.table, steps.arrangement
         self._check_room(len(table))
-        if arrangement.steps is not None:
-            family.check(table)
         fits_in_memory(4 * len(table) * count, f"Sampling {len(table):,} steps", "Use fit.")
         known, names = read_labels(given.joined(labels), len(rows), count)
         known = None if known is None else arrangement.lay_out(known, -1)
 
-        family, priors = split_prior(self.prior, family, Chaining(family, count).own_domains)
+        family, priors = self._under_prior(family, steps)
         chaining = Chaining((family.with_prior("weak") or family).prepare(table), count)
         chaining.family._check_sampling()
         init, alphas = chaining.checked(self._init(), "init"), concentrations(chaining, priors)
         alphas["transmat"] += not_negative("sticky", self.sticky) * np.eye(count)
-        alphas = {name: alpha * (init.get(name, 1) > 0) for name, alpha in alphas.items()}
+        alphas = where_allowed(alphas, init, 0.0)
         problem = HiddenMarkovProblem(
             chaining, table, arrangement, init, tuple(self._held()), known, with_peaks(alphas)
         )

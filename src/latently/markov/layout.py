@@ -8,10 +8,10 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory, whole_number
-from latently._core.errors import listing
 from latently._core.schema import Schema
 from latently._core.sequence_estimator import Steps
 from latently.inference.domains import Domain, Simplex
+from latently.inference.settings import named_values
 from latently.markov.tallies import Tallies
 
 _HIGHEST_ORDER = 30
@@ -56,10 +56,7 @@ class Layout:
     def inner(self, values: Mapping[str, Any], source: str) -> dict[str, Array]:
         """A caller's values, checked and reshaped for the tables."""
         public, domains = self.public, self.domains
-        if unknown := [name for name in values if name not in public]:
-            raise ValueError(
-                f"{source} names {listing(unknown)}; the parameters are {listing(public)}."
-            )
+        values = named_values(values, source, public)
         return {
             name: domain.check(name, public[name].check(name, values[name]).reshape(domain.shape))
             for name, domain in domains.items()
@@ -81,6 +78,7 @@ class Layout:
     def tallies(self, steps: Steps) -> Tallies:
         """The steps, ready to be counted."""
         bounds = steps.arrangement.bounds
-        self.check_length(int(np.diff(bounds).max()))
-        codes = np.nan_to_num(steps.table.values[:, 0], nan=-1).astype(np.intp)
+        if self.n_matrices is not None:
+            self.check_length(int(np.diff(bounds).max()))
+        codes = np.fmax(steps.table.values[:, 0], -1.0).astype(np.intp)
         return Tallies(codes, bounds, self.n_labels, self.order, self.n_matrices is not None)

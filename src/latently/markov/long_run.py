@@ -14,13 +14,12 @@ class LongRun:
 
     def stationary_distributions(self) -> Array:
         """One stationary distribution for each set of states that is never left, (sets, K)."""
-        matrix, labels = self._long_run()
-        laws = analysis.stationary_laws(matrix)
-        return laws.reshape(len(laws), -1, len(labels)).sum(axis=1)
+        return _stationary_labels(*self._long_run())
 
     def stationary_distribution(self) -> Array:
         """The distribution that a step leaves unchanged, (K,). Several are an error."""
-        laws, labels = self.stationary_distributions(), self._long_run()[1]
+        matrix, labels = self._long_run()
+        laws = _stationary_labels(matrix, labels)
         if len(laws) > 1:
             sets = listing(labels[law > 0].tolist() for law in laws)
             raise ValueError(
@@ -40,3 +39,8 @@ class LongRun:
     def convergence_rate(self) -> float:
         """The second eigenvalue's modulus: how much of the start's effect a step leaves."""
         return analysis.convergence_rate(self._long_run()[0])
+
+
+def _stationary_labels(matrix: Array, labels: Array) -> Array:
+    laws = analysis.stationary_laws(matrix)
+    return laws if len(matrix) == len(labels) else laws.reshape(len(laws), -1, len(labels)).sum(1)

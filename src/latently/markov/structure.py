@@ -22,7 +22,14 @@ def structured_priors(
     alphas = {name: prior.concentration for name, prior in priors.items()}
     if stickiness is not None:
         alphas["transmat"] = alphas.get("transmat", 1.0) + stickiness
-    return {name: Dirichlet(np.where(init.get(name, 1) > 0, a, 1.0)) for name, a in alphas.items()}
+    return {name: Dirichlet(alpha) for name, alpha in where_allowed(alphas, init, 1.0).items()}
+
+
+def where_allowed(
+    alphas: Mapping[str, Array], init: Mapping[str, Any], otherwise: float
+) -> dict[str, Array]:
+    """The concentrations, with `otherwise` in the cells that a zero in `init` rules out."""
+    return {name: np.where(init.get(name, 1) > 0, a, otherwise) for name, a in alphas.items()}
 
 
 def count_zeros(init: Mapping[str, Any], fixed: Collection[str]) -> int:

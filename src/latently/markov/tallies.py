@@ -2,18 +2,19 @@
 
 A chain of order m is one of first order over *states*: its last m labels, read as the digits of a
 number. Transitions between known states are simply counted. Only the stretches around gaps go
-through forward-backward, as sequences of their own.
+through forward-backward, as sequences of their own. A state goes by the place of its last label.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from latently._core.arrays import Array, log
 from latently._core.checks import fits_in_memory
+from latently._core.jit import compiled
 from latently._core.workers import Workers
 from latently.inference.chain_sweep import Sweep, Visit
 from latently.inference.forward_backward import Chain
@@ -49,75 +50,84 @@ class Tables:
         return moves[:, np.arange(len(self.start))[:, None], self.successors]
 
 
+class Stretches(NamedTuple):
+    """Runs of unknown states, each with its known neighbours, end to end."""
+
+    open_sequences: bool  # or else each begins at a known state, which it takes as given
+    members: Array  # the states
+    bounds: Array
+    sweep: Sweep
+
+    def chain(self, tables: Tables) -> Chain:
+        """The chain that runs along them."""
+        start = tables.start if self.open_sequences else np.ones(len(tables.start))
+        return Chain(start, tables.chain.matrices)
+
+
 class Tallies:
-    """Sequences of codes, with -1 for a gap. State `u` ends at `codes[ends[u]]`."""
+    """Sequences of codes, with -1 for a gap. One shorter than the order is padded with gaps."""
 
     def __init__(
         self, codes: Array, bounds: Array, n_labels: int, order: int, varies: bool
     ) -> None:
-        self.n_labels, self.order, self.varies = n_labels, order, varies
-        lengths = np.diff(bounds)
-        # A sequence shorter than the order is padded with gaps.
-        padding = np.maximum(order - lengths, 0)
-        self.rows = np.arange(len(codes)) + np.append(0, np.cumsum(padding)[:-1]).repeat(lengths)
-        self.codes = np.full(len(codes) + padding.sum(), -1)
-        self.codes[self.rows] = codes
-        counts = lengths + padding - (order - 1)
-        self.bounds = np.append(0, np.cumsum(counts))
-        self.ends = np.arange(self.bounds[-1]) + (order - 1) * np.arange(1, len(counts) + 1).repeat(
-            counts
-        )
-        self.states, self.unknown = (
-            np.zeros(len(self.ends), np.intp),
-            np.zeros(len(self.ends), bool),
-        )
-        for lag in range(order - 1, -1, -1):
-            digits = self.codes[self.ends - lag]
-            self.states, self.unknown = self.states * n_labels + digits, self.unknown | (digits < 0)
-        self.is_first = np.zeros(len(self.ends), bool)
-        self.is_first[self.bounds[:-1]] = True
-        if varies:  # a stretch would lose its place, so a sequence with gaps is taken whole
-            self.unknown = np.logical_or.reduceat(self.unknown, self.bounds[:-1]).repeat(counts)
+        self.n_labels, self.order, self.varies, self.n_rows = n_labels, order, varies, len(codes)
+        self.codes = codes
+        self._rows: Array | slice = slice(None)  # where the given codes lie among the padded ones
+        if order > 1 and (padding := np.maximum(order - np.diff(bounds), 0)).any():
+            shifts = np.append(0, np.cumsum(padding))
+            self._rows = np.arange(len(codes)) + shifts[:-1].repeat(np.diff(bounds))
+            self.codes, bounds = np.full(len(codes) + shifts[-1], -1), bounds + shifts
+            self.codes[self._rows] = codes
+        self._firsts, self._lasts = bounds[:-1] + (order - 1), bounds[1:] - 1
+        self._cells, self.unknown = np.zeros_like(self.codes), np.zeros(len(self.codes), bool)
+        sizes = n_labels, order, n_labels**order
+        self.has_gaps = _place(self.codes, bounds, *sizes, varies, self._cells, self.unknown)
 
     @cached_property
-    def _plain(self) -> tuple[Array, Array]:
-        """The states that a known state leads to, and each such move's place in the flat tables."""
-        into = np.flatnonzero(~(self.unknown[1:] | self.unknown[:-1] | self.is_first[1:])) + 1
-        cells = self.states[into - 1] * self.n_labels + self.codes[self.ends[into]]
-        if self.varies:
-            places = into - self.bounds[np.searchsorted(self.bounds, into, side="right") - 1] - 1
-            cells += places * self.n_labels ** (self.order + 1)
-        return into, cells
+    def gaps(self) -> Array:
+        """The places of the gaps that are not padding."""
+        places = np.arange(len(self.codes))[self._rows]
+        return places[self.codes[self._rows] < 0]
 
     @cached_property
-    def _stretches(self) -> list[tuple[bool, Array, Array, Sweep]]:
-        """Runs of unknown states and their neighbours: those that open a sequence, and others."""
-        is_last = np.append(self.is_first[1:], True)
-        firsts = np.flatnonzero(self.unknown & (self.is_first | ~np.roll(self.unknown, 1)))
-        lasts = np.flatnonzero(self.unknown & (is_last | ~np.roll(self.unknown, -1)))
-        opens = self.is_first[firsts]
-        firsts, stops = firsts - ~opens, lasts + 1 + ~is_last[lasts]
+    def _is_first(self) -> Array:
+        is_first = np.zeros(len(self.codes), bool)
+        is_first[self._firsts] = True
+        return is_first
+
+    @cached_property
+    def stretches(self) -> list[Stretches]:
+        """Those that open a sequence and the others, if there are any."""
+        if not self.has_gaps:
+            return []
+        unknown = np.flatnonzero(self.unknown)
+        begins = self._is_first[unknown] | ~self.unknown[unknown - 1]
+        firsts, lasts = unknown[begins], unknown[np.append(begins[1:], True)]
+        opens = self._is_first[firsts]
+        firsts = firsts - ~opens
+        stops = np.minimum(lasts + 1, self._lasts[np.searchsorted(self._lasts, lasts)]) + 1
         groups = []
         for opening in (True, False):
-            lengths = (stops - firsts)[opens == opening]
-            if len(lengths):
+            if len(lengths := (stops - firsts)[opens == opening]):
                 bounds = np.append(0, np.cumsum(lengths))
-                members = np.arange(bounds[-1]) + (firsts[opens == opening] - bounds[:-1]).repeat(
-                    lengths
-                )
+                shifts = firsts[opens == opening] - bounds[:-1]
+                members = np.arange(bounds[-1]) + shifts.repeat(lengths)
                 sweep = Sweep(bounds, self.n_labels**self.order, can_cut=not self.varies)
-                groups.append((opening, members, bounds, sweep))
+                groups.append(Stretches(opening, members, bounds, sweep))
         return groups
 
     def matching(self, members: Array, digits: int | None = None) -> Array:
         """Which states agree with what was seen, in all their digits or the first few, (n, S)."""
-        agrees = np.ones((len(members), 1), bool)
+        agrees, labels = np.ones((1, len(members)), bool), np.arange(self.n_labels)[:, None]
         for place in range(self.order):
-            seen = self.codes[self.ends[members] - (self.order - 1 - place), None]
+            seen = self.codes[members - (self.order - 1 - place)]
             free = (seen < 0) | (digits is not None and place >= digits)
-            fits = free | (seen == np.arange(self.n_labels))
-            agrees = (agrees[:, :, None] & fits[:, None]).reshape(len(members), -1)
-        return agrees
+            agrees = (agrees[:, None] & (free | (seen == labels))).reshape(-1, len(members))
+        return agrees.T
+
+    def log_matching(self, members: Array) -> Array:
+        """`matching`, as the log-likelihoods of a hidden chain's steps."""
+        return np.where(self.matching(members), 0.0, -np.inf)
 
     def visit_gaps(
         self,
@@ -127,85 +137,118 @@ class Tallies:
         smooth: bool,
     ) -> list[Any]:
         """Visit the stretches' pieces, each with its own states and whether it opens sequences."""
-        results = []
-        for opening, members, _, sweep in self._stretches:
-            # A stretch from a known state takes that state as given.
-            chain = (
-                tables.chain
-                if opening
-                else Chain(np.ones(len(tables.start)), tables.chain.matrices)
+
+        def run(group: Stretches) -> Any:
+            return group.sweep.run(
+                group.chain(tables),
+                lambda steps: (self.log_matching(group.members[steps]), None),
+                lambda seen: visit(seen, group.members[seen.piece.steps], group.open_sequences),
+                workers,
+                smooth,
             )
 
-            def emit(steps: slice, members: Array = members) -> tuple[Array, None]:
-                return np.where(self.matching(members[steps]), 0.0, -np.inf), None
-
-            def see(seen: Visit, members: Array = members, opening: bool = opening) -> Any:
-                return visit(seen, members[seen.piece.steps], opening)
-
-            results.append(sweep.run(chain, emit, see, workers, smooth))
-        return results
+        return list(map(run, self.stretches))
 
     def known_counts(self, tables: Tables) -> Array:
         """The known first states, and then the known transitions, as one flat vector."""
-        firsts = self.states[self.is_first & ~self.unknown]
-        moves = np.bincount(self._plain[1], minlength=tables.rows.size)
-        return np.concatenate([np.bincount(firsts, minlength=len(tables.start)), moves]).astype(
-            float
-        )
+        size = 1 + tables.start.size + tables.rows.size
+        return np.bincount(self._cells, minlength=size)[1:].astype(float)
 
     def log_likelihoods(self, tables: Tables, workers: Workers) -> Array:
         """Of each row given the earlier ones, (n,)."""
-        by_state, (into, cells) = np.zeros(len(self.ends)), self._plain
-        by_state[into] = log(tables.rows).ravel()[cells]
+        by_row = log(np.concatenate([[1.0], tables.start, tables.rows.ravel()])).take(self._cells)
 
         def keep(visit: Visit, members: Array, opening: bool) -> int:
             follows = np.ones(len(members), bool)
             follows[visit.openings] = False
-            by_state[members[follows]] = visit.messages.log_likelihoods[follows]
+            by_row[members[follows]] = visit.messages.log_likelihoods[follows]
             return 0
 
         self.visit_gaps(tables, keep, workers, smooth=False)
-        by_row, firsts = np.zeros(len(self.codes)), self.bounds[:-1]
-        by_row[self.ends] = by_state
-        # The first state's probability is shared out among its rows by the chain rule.
-        for part in np.array_split(firsts, len(firsts) * len(tables.start) // 2**22 + 1):
+        if self.order > 1:
+            self._share_out_first_states(tables.start, by_row)
+        elif self.varies and self.has_gaps:  # known first states may have gone with their sequence
+            seen = self._firsts[self.codes[self._firsts] >= 0]
+            by_row[seen] = log(tables.start[self.codes[seen]])
+        return by_row[self._rows]
+
+    def _share_out_first_states(self, start: Array, by_row: Array) -> None:
+        """Give each label of a first state its part of that state's probability."""
+        for part in np.array_split(self._firsts, len(self._firsts) * len(start) // 2**22 + 1):
             before = np.ones(len(part))
             for digits in range(1, self.order + 1):
-                now = self.matching(part, digits) @ tables.start
-                by_row[self.ends[part] - self.order + digits] = log(
-                    now / np.maximum(before, 1e-308)
-                )
+                now = self.matching(part, digits) @ start
+                by_row[part - self.order + digits] = log(now / np.maximum(before, 1e-308))
                 before = now
-        return by_row[self.rows]
 
     def label_posteriors(self, tables: Tables, workers: Workers) -> Array:
         """The posterior of the label in each gap, (gaps, K), in the rows' order."""
-        gaps = np.flatnonzero(self.codes < 0)
+        gaps = np.flatnonzero(self.codes < 0)  # with the padding
         out = np.empty((len(gaps), self.n_labels))
 
         def keep(visit: Visit, members: Array, opening: bool) -> int:
-            joint = visit.posteriors.reshape(len(members), *[self.n_labels] * self.order)
-            for lag in range(self.order):
-                rows, axis = self.ends[members] - lag, self.order - lag
-                wanted = (self.codes[rows] < 0) & (self.is_first[members] | (lag == 0))
-                others = tuple(a for a in range(1, self.order + 1) if a != axis)
-                out[np.searchsorted(gaps, rows[wanted])] = joint[wanted].sum(axis=others)
+            for lag in range(self.order if opening else 1):
+                rows = members - lag
+                wanted = (self.codes[rows] < 0) & (self._is_first[members] | (lag == 0))
+                shape = (
+                    -1,
+                    self.n_labels ** (self.order - 1 - lag),
+                    self.n_labels,
+                    self.n_labels**lag,
+                )
+                joint = visit.posteriors[wanted].reshape(shape)
+                out[np.searchsorted(gaps, rows[wanted])] = joint.sum(axis=(1, 3))
             return 0
 
         self.visit_gaps(tables, keep, workers, smooth=True)
-        return out[np.isin(gaps, self.rows)]
+        return out if len(gaps) == len(self.gaps) else out[np.searchsorted(gaps, self.gaps)]
 
     def last_states(self, tables: Tables, workers: Workers) -> Array:
         """The posterior of each sequence's last state, (sequences, S)."""
-        lasts = self.bounds[1:] - 1
-        out = self.matching(lasts).astype(float)
+        out = self.matching(self._lasts).astype(float)
 
         def keep(visit: Visit, members: Array, opening: bool) -> int:
-            here = np.flatnonzero(np.isin(members, lasts) & self.unknown[members])
-            out[np.searchsorted(lasts, members[here])] = visit.messages.probs(
-                here + visit.messages.counted.start
-            )
+            sequences = np.searchsorted(self._lasts, members)
+            here = np.flatnonzero((self._lasts[sequences] == members) & self.unknown[members])
+            out[sequences[here]] = visit.messages.probs(here + visit.messages.counted.start)
             return 0
 
-        self.visit_gaps(tables, keep, workers, smooth=False)
+        if self.unknown[self._lasts].any():
+            self.visit_gaps(tables, keep, workers, smooth=False)
         return out
+
+
+@compiled
+def _place(
+    codes: Array,
+    bounds: Array,
+    n_labels: int,
+    order: int,
+    n_states: int,
+    varies: bool,
+    cells: Array,
+    unknown: Array,
+) -> bool:
+    """Mark the unknown states, and return whether there are any.
+
+    A known first state or move gets its cell in the start and the rows, end to end, from 1.
+    """
+    has_gaps = False
+    for s in range(len(bounds) - 1):
+        begin, stop = bounds[s], bounds[s + 1]
+        is_taken_whole = False  # where the matrix varies, a stretch would lose its place
+        for t in range(begin, stop if varies else begin):
+            is_taken_whole |= codes[t] < 0
+        state = n_known = 0
+        for t in range(begin, stop):
+            code, age = codes[t], t - begin - (order - 1)
+            move = state * n_labels + code
+            state = move - (codes[t - order] * n_states if age > 0 else 0)
+            n_known = 0 if code < 0 or is_taken_whole else n_known + 1
+            if n_known > order:
+                cells[t] = 1 + n_states + move + varies * (age - 1) * n_states * n_labels
+            elif n_known < order and age >= 0:
+                unknown[t] = has_gaps = True
+            elif age == 0:
+                cells[t] = 1 + state
+    return has_gaps
