@@ -5,12 +5,13 @@ the logistic link, and otherwise one a class, under the softmax. At the mode, f 
 slope of the log-likelihood. W is its curvature, and R = inv(K + inv(W)).
 """
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, log_expit
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, divide
 from latently._core.linalg import (
     cholesky,
     cholesky_inverse,
@@ -23,7 +24,8 @@ from latently.gp.gram import add_to_diagonal, contract_lower
 from latently.gp.kernels import Kernel
 from latently.gp.solver import VALUE, Evidence, not_positive_definite
 
-_MOST_FACTORISATIONS, _STEPS_A_FACTORISATION, _MOST_HALVINGS = 50, 8, 20
+_MOST_FACTORISATIONS, _STEPS_A_FACTORISATION = 50, 8
+_SHARES = [0.5**halvings for halvings in range(20)]
 
 
 class _Point(NamedTuple):
@@ -39,8 +41,7 @@ class Logistic:
 
     def __init__(self, K: Array, f: Array) -> None:
         self.probs = expit(f)
-        self._weights = self.probs * expit(-f)
-        self._roots = np.sqrt(self._weights)
+        self._roots = np.sqrt(self.probs * expit(-f))
         self._factor = _balanced_factor(K, self._roots[:, 0])
         self.log_det = log_determinant(self._factor)  # of I + K @ W
 
@@ -49,26 +50,25 @@ class Logistic:
         """Of the classes that `hits` marks with ones."""
         return float(log_expit(f * (2 * hits - 1)).sum())
 
-    def times_w(self, values: Array) -> Array:
-        """W @ values."""
-        return self._weights * values
+    @staticmethod
+    def times_w(probs: Array, values: Array) -> Array:
+        """W @ values, where the classes have these probabilities."""
+        return probs * (1 - probs) * values
 
     def times_r(self, values: Array) -> Array:
         """R @ values."""
         return self._roots * cholesky_solve(self._factor, self._roots * values)
 
-    def summed_r(self) -> Array:
-        """The lower triangle of the sum of R's diagonal blocks."""
-        return _weighted_inverse(self._factor.copy(), self._roots[:, 0])
+    def log_det_slopes(self) -> tuple[Array, Array]:
+        """Of `log_det`: by K, the lower triangle of the sum of R's diagonal blocks, and by f."""
+        inverse = cholesky_inverse(self._factor.copy())
+        by_f = (1 - inverse.diagonal()[:, None]) * (1 - 2 * self.probs)
+        return _weighted(inverse, self._roots[:, 0]), by_f
 
     def explained(self, cross: Array) -> Array:
         """What the data take from the prior covariance of each row of `cross`, (m, C, C)."""
         loadings = solve_lower(self._factor, (cross * self._roots.T).T).T
         return np.vecdot(loadings, loadings)[:, None, None]
-
-    def log_det_slopes(self, covs: Array) -> Array:
-        """The derivative of `log_det` by f, from the posterior covariance at each row."""
-        return covs[:, 0] * self._weights * (1 - 2 * self.probs)
 
 
 class Softmax:
@@ -83,7 +83,7 @@ class Softmax:
         for block, roots in zip(self._blocks, np.sqrt(self.probs.T), strict=True):
             factor = _balanced_factor(K, roots)
             self.log_det += log_determinant(factor)
-            lower = _weighted_inverse(factor, roots)
+            lower = _weighted(cholesky_inverse(factor), roots)
             total += lower
             np.add(lower, lower.T, out=block)
             np.fill_diagonal(block, lower.diagonal())
@@ -96,33 +96,35 @@ class Softmax:
 
     @staticmethod
     def log_likelihood(f: Array, hits: Array) -> float:
-        return float(np.sum(hits * (f - np.logaddexp.reduce(f, axis=1, keepdims=True))))
+        return float(np.vdot(hits, f - np.logaddexp.reduce(f, axis=1, keepdims=True)))
 
-    def times_w(self, values: Array) -> Array:
-        return self.probs * (values - np.vecdot(self.probs, values)[:, None])
+    @staticmethod
+    def times_w(probs: Array, values: Array) -> Array:
+        return probs * (values - np.vecdot(probs, values)[:, None])
 
     def times_r(self, values: Array) -> Array:
         own = np.matvec(self._blocks, values.T)
         shared = cholesky_solve(self._factor, own.sum(axis=0)[:, None])[:, 0]
         return (own - self._blocks @ shared).T
 
-    def summed_r(self) -> Array:
-        total = self._blocks.sum(axis=0)
-        for block in self._blocks:
-            loadings = solve_lower(self._factor, block.T)
-            total -= loadings.T @ loadings
-        return np.tril(total)
+    @cached_property
+    def _whitened(self) -> Array:
+        """G_c = inv(M) @ E_c for each class, transposed, where M @ M.T = Σ E."""
+        stacked = self._blocks.reshape(-1, len(self._factor))
+        return solve_lower(self._factor, stacked.T).T.reshape(self._blocks.shape)
+
+    def log_det_slopes(self) -> tuple[Array, Array]:
+        by_k = np.tril(self._blocks.sum(axis=0) - sum(g @ g.T for g in self._whitened))
+        diagonals = np.linalg.diagonal(self._blocks) - np.vecdot(self._whitened, self._whitened)
+        # Each probability times the posterior variance of its f about their weighted mean.
+        shares = 1 - self.probs - divide(diagonals.T, self.probs, 1.0)
+        return by_k, shares - self.probs * shares.sum(axis=1, keepdims=True)
 
     def explained(self, cross: Array) -> Array:
-        loadings = cross @ self._blocks  # (C, m, n)
-        own = np.vecdot(loadings, cross).T
-        for block in loadings:
-            block[:] = solve_lower(self._factor, block.T).T
-        by_row = loadings.transpose(1, 0, 2)
-        return own[:, :, None] * np.eye(len(loadings)) - by_row @ by_row.mT
-
-    def log_det_slopes(self, covs: Array) -> Array:
-        return self.times_w(np.linalg.diagonal(covs) - 2 * np.matvec(covs, self.probs))
+        loadings = (cross @ self._whitened).transpose(1, 0, 2)  # (m, C, n)
+        products = np.vecdot(loadings[:, :, None], loadings[:, None])
+        # As Σ G = M.T, the products of a class add up to its k.T @ E_c @ k.
+        return products.sum(axis=2, keepdims=True) * np.eye(len(self._blocks)) - products
 
 
 def curvature_at(K: Array, f: Array) -> Logistic | Softmax:
@@ -161,49 +163,65 @@ class Laplace:
         if order == VALUE:
             return Evidence(value)
         # The mode moves with the kernel too, and only the determinant feels that.
-        pull = -0.5 * curvature.log_det_slopes(latent_covs(curvature, K, K.diagonal()))
-        pull -= curvature.times_r(K @ pull)
+        by_k, by_f = curvature.log_det_slopes()
+        pull = 0.5 * (curvature.times_r(K @ by_f) - by_f)
         left, right = np.hstack([a + pull, a]), np.hstack([a, pull])
-        slopes = contract_lower(kernel, self._X, left, right, curvature.summed_r(), self._n_jobs)
+        slopes = contract_lower(kernel, self._X, left, right, by_k, self._n_jobs)
         return Evidence(value, np.append(slopes, 0.0))
 
     def _find_mode(self, K: Array) -> tuple[Logistic | Softmax, float]:
         """Newton's method. A factorisation costs O(n³), so each serves for several steps."""
         curvature = self._link(K, self.mode)
-        pull = curvature.times_w(self.mode) + self._hits - curvature.probs
+        pull = curvature.times_w(curvature.probs, self.mode) + self._hits - curvature.probs
         zeros = np.zeros(pull.shape)
         point = _Point(zeros, zeros, self._height(zeros, zeros))
-        point = self._step(K, curvature, point, pull) or point
-        for _ in range(_MOST_FACTORISATIONS):
-            for _ in range(_STEPS_A_FACTORISATION):
-                if (following := self._step(K, curvature, point)) is None:
-                    break
-                point = following
-            curvature = self._link(K, point.f)
-            if (following := self._step(K, curvature, point)) is None:
+        point = self._step(point, *_newton(K, curvature, pull)) or point
+        for n_factorisations in range(_MOST_FACTORISATIONS):
+            start, point = point, self._climb(K, curvature, point)
+            if point is start and n_factorisations:
                 break
-            point = following
+            curvature = self._link(K, point.f)
         self.slopes, self.mode, self.curvature = point.a, point.f, curvature
         return curvature, point.height
 
-    def _step(
-        self, K: Array, curvature: Logistic | Softmax, point: _Point, pull: Any = None
-    ) -> _Point | None:
-        """A step that rises, halved if need be. None if there is none worth taking."""
-        if pull is None:
-            pull = self._hits - self._link.link(point.f) - point.a
-        da = pull - curvature.times_r(K @ pull)
-        df = K @ da
-        if abs(df).max() <= self._precision * (1 + abs(point.f).max()):
-            return None
-        for share in 0.5 ** np.arange(_MOST_HALVINGS):
+    def _climb(self, K: Array, curvature: Logistic | Softmax, point: _Point) -> _Point:
+        """Conjugate gradients, for which an older curvature is the preconditioner."""
+        last = None
+        for _ in range(_STEPS_A_FACTORISATION):
+            probs = self._link.link(point.f)
+            pull = self._hits - probs - point.a
+            da, df = _newton(K, curvature, pull)
+            if abs(df).max() <= self._precision * (1 + abs(point.f).max()):
+                break
+            rise = np.vdot(pull, df)
+            if last is not None:
+                last_pull, last_rise, last_da, last_df = last
+                share = max(rise - np.vdot(last_pull, df), 0.0) / last_rise  # Polak and Ribière's
+                da, df = da + share * last_da, df + share * last_df
+            last = pull, rise, da, df
+            bend = np.vdot(df, da + self._link.times_w(probs, df))
+            length = np.vdot(pull, df) / bend if bend > 0 and rise > 0 else 0.0
+            if not length or (following := self._step(point, length * da, length * df)) is None:
+                break
+            point = following
+        return point
+
+    def _step(self, point: _Point, da: Array, df: Array) -> _Point | None:
+        """A step that rises, halved if need be. None if there is none."""
+        for share in _SHARES:
             a, f = point.a + share * da, point.f + share * df
             if (height := self._height(a, f)) >= point.height - 1e-13 * abs(point.height):
                 return _Point(a, f, height)
         return None
 
     def _height(self, a: Array, f: Array) -> float:
-        return self._link.log_likelihood(f, self._hits) - 0.5 * float(np.sum(a * f))
+        return self._link.log_likelihood(f, self._hits) - 0.5 * float(np.vdot(a, f))
+
+
+def _newton(K: Array, curvature: Logistic | Softmax, pull: Array) -> tuple[Array, Array]:
+    """The changes in a and in f that answer this slope by f."""
+    da = pull - curvature.times_r(K @ pull)
+    return da, K @ da
 
 
 def _balanced_factor(K: Array, roots: Array) -> Array:
@@ -219,8 +237,8 @@ def _factor_of(matrix: Array) -> Array:
     return factor
 
 
-def _weighted_inverse(factor: Array, roots: Array) -> Array:
-    inverse = cholesky_inverse(factor)
-    inverse *= roots
-    inverse *= roots[:, None]
-    return inverse
+def _weighted(matrix: Array, roots: Array) -> Array:
+    """The same matrix, with its rows and its columns multiplied in place."""
+    matrix *= roots
+    matrix *= roots[:, None]
+    return matrix

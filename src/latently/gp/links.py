@@ -6,14 +6,14 @@ import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
 from latently._core.arrays import Array
-from latently._core.table import even_spans
+from latently._core.jit import compiled
+from latently._core.simd import LANES, exp, full, load, log, maximum, store, total
 
 # The trapezoid rule is exact to about 1e-10 for these smooth integrands, at any variance.
 _NORMAL_NODES, _LOGISTIC_NODES = np.arange(-12, 13) * 0.6, np.arange(-36, 37) * 0.7
 _NORMAL_WEIGHTS = np.exp(-0.5 * _NORMAL_NODES**2)
 _LOGISTIC_WEIGHTS = expit(_LOGISTIC_NODES) * expit(-_LOGISTIC_NODES)
 _LOG2_POINTS = 9
-_CELLS = 2**16
 
 
 def mean_logistic(mean: Array, variance: Array) -> Array:
@@ -31,14 +31,48 @@ def mean_logistic(mean: Array, variance: Array) -> Array:
 
 def mean_softmax(mean: Array, cov: Array) -> Array:
     """The probabilities (m, C), over one fixed set of quasi-random points."""
-    roots, points = contrast_roots(cov), normal_points(mean.shape[1], _LOG2_POINTS)
-    probs = np.empty(mean.shape)
-    for rows in even_spans(len(mean), max(_CELLS // points.size, 1)):
-        odds = roots[rows] @ points + mean[rows, :, None]
-        odds -= odds.max(axis=1, keepdims=True)
-        np.exp(odds, out=odds)
-        probs[rows] = np.matvec(odds, 1 / odds.sum(axis=1)) / points.shape[1]
-    return probs
+    points = normal_points(mean.shape[1], _LOG2_POINTS)
+    return average_softmax(mean, contrast_roots(cov), points)[0]
+
+
+def average_softmax(mean: Array, roots: Array, points: Array) -> tuple[Array, Array]:
+    """The softmax (m, C) and the log of its denominator (m,), averaged over mean + root @ point.
+
+    `points` is (C, count), and holds whole vectors.
+    """
+    probs, log_totals = np.empty(mean.shape), np.empty(len(mean))
+    scratch = np.empty((2, mean.shape[1], LANES))
+    _average(np.ascontiguousarray(mean), roots, points, *scratch, probs, log_totals)
+    return probs, log_totals
+
+
+@compiled
+def _average(
+    mean: Array, roots: Array, points: Array, odds: Array, sums: Array, probs: Array, logs: Array
+) -> None:
+    n_classes, count = points.shape
+    for i in range(len(mean)):
+        log_sum = full(odds, 0.0)
+        for c in range(n_classes):
+            store(sums, (c, 0), log_sum)
+        for j in range(0, count, LANES):
+            top, denominator = full(odds, -np.inf), full(odds, 0.0)
+            for c in range(n_classes):
+                score = full(odds, mean[i, c])
+                for k in range(n_classes):
+                    score += roots[i, c, k] * load(points, (k, j))
+                store(odds, (c, 0), score)
+                top = maximum(top, score)
+            for c in range(n_classes):
+                store(odds, (c, 0), exp(load(odds, (c, 0)) - top))
+                denominator += load(odds, (c, 0))
+            log_sum += top + log(denominator)
+            share = 1.0 / denominator
+            for c in range(n_classes):
+                store(sums, (c, 0), load(sums, (c, 0)) + share * load(odds, (c, 0)))
+        logs[i] = total(log_sum) / count
+        for c in range(n_classes):
+            probs[i, c] = total(load(sums, (c, 0))) / count
 
 
 def contrast_roots(cov: Array) -> Array:

@@ -10,7 +10,7 @@ import scipy.optimize
 
 from latently._core.arrays import Array
 from latently._core.linalg import cholesky, solve_lower
-from latently.gp.links import contrast_roots, normal_points
+from latently.gp.links import average_softmax, contrast_roots, normal_points
 from latently.gp.solver import NOISE_FLOORS
 
 _MOST_STEPS = 300
@@ -25,18 +25,15 @@ def corrected_slopes(K: Array, slopes: Array, covs: Array, codes: Array) -> tupl
     root = cholesky(K + NOISE_FLOORS[1] * (K.diagonal().max() or 1.0) * np.eye(n))
     absent = int(n_latent == 1)  # of two classes, the first has the latent value zero
     covs = np.pad(covs, ((0, 0), (absent, 0), (absent, 0)))
-    shocks = contrast_roots(covs) @ normal_points(n_latent + absent, 4 if absent else 5)
-    hits, own = np.eye(n_latent + absent)[codes], (np.arange(n), codes)
+    spreads, points = contrast_roots(covs), normal_points(n_latent + absent, 4 if absent else 5)
+    hits, mean = np.eye(n_latent + absent)[codes], np.zeros((n, n_latent + absent))
 
     def loss(flat: Array) -> tuple[float, Array]:
-        sources, odds = flat.reshape(n, n_latent), shocks.copy()
-        odds[:, absent:] += (root @ sources)[:, :, None]
-        odds -= odds.max(axis=1, keepdims=True)
-        scores = odds[own]
-        totals = np.exp(odds, out=odds).sum(axis=1)
-        misses = np.matvec(odds, 1 / totals) / totals.shape[1] - hits
-        value = 0.5 * flat @ flat - (scores - np.log(totals)).mean(axis=1).sum()
-        return value, (sources + root.T @ misses[:, absent:]).ravel()
+        sources = flat.reshape(n, n_latent)
+        mean[:, absent:] = root @ sources
+        probs, log_totals = average_softmax(mean, spreads, points)
+        value = 0.5 * flat @ flat - np.vdot(hits, mean) + log_totals.sum()
+        return value, (sources + root.T @ (probs - hits)[:, absent:]).ravel()
 
     start = (root.T @ slopes).ravel()
     options = {"maxiter": _MOST_STEPS, "ftol": 1e-5}
