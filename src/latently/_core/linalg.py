@@ -12,11 +12,13 @@ import array_api_compat
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from latently._core.arrays import Array
 from latently._core.devices import namespace
+from latently._core.triangles import invert_in_cache, solve_without_gil
 from latently._core.workers import Workers
 
 ROWS_WORTH_THREADS = 700
-_ROWS_WORTH_HALVING = 90
+_FEW_COLUMNS = 2  # which are solved for sooner than BLAS could pack the factor
 
 
 def threads_for(n_rows: int) -> AbstractContextManager[Any]:
@@ -54,8 +56,10 @@ def cholesky(matrix: Any) -> Any:
 def solve_lower(factor: Any, right: Any, *, transposed: bool = False) -> Any:
     """inv(L) @ right, or inv(L.T) @ right, for a matrix `right`."""
     if isinstance(factor, np.ndarray):
+        if right.shape[1] <= _FEW_COLUMNS:
+            return np.array([blas.dtrsv(factor.T, b, trans=not transposed) for b in right.T]).T
         with threads_for(max(right.shape)):
-            return blas.dtrsm(1.0, factor.T, right, trans_a=not transposed)
+            return solve_without_gil(factor, right, transposed)
     triangle = factor.T if transposed else factor
     if array_api_compat.is_torch_array(factor):
         import torch
@@ -76,8 +80,7 @@ def cholesky_solve(factor: Any, right: Any) -> Any:
 def invert_lower(factor: Any) -> Any:
     """inv(L)."""
     if isinstance(factor, np.ndarray):
-        with threads_for(len(factor)):
-            return _invert_upper(factor.copy().T).T
+        return _invert_in_place(factor.copy())
     xp, device = namespace(factor), array_api_compat.device(factor)
     return solve_lower(factor, xp.eye(factor.shape[0], dtype=factor.dtype, device=device))
 
@@ -86,7 +89,7 @@ def cholesky_inverse(factor: Any) -> Any:
     """inv(L @ L.T), of which only the lower triangle is sure. It may overwrite the factor."""
     if isinstance(factor, np.ndarray):
         with threads_for(len(factor)):
-            return lapack.dlauum(_invert_upper(factor.T), overwrite_c=True)[0].T
+            return lapack.dlauum(_invert_in_place(factor).T, overwrite_c=True)[0].T
     if array_api_compat.is_torch_array(factor):
         import torch
 
@@ -105,16 +108,10 @@ def subtract_product(matrix: Any, left: Any, right: Any) -> Any:
     return namespace(matrix).tril(matrix)
 
 
-def _invert_upper(upper: Any) -> Any:
-    """It may overwrite the matrix. At middling sizes, LAPACK is slower than products of halves."""
-    if not _ROWS_WORTH_HALVING < len(upper) < ROWS_WORTH_THREADS:
-        return lapack.dtrtri(upper, overwrite_c=True)[0]
-    half = len(upper) // 16 * 8
-    upper[:half, :half] = first = _invert_upper(upper[:half, :half])
-    upper[half:, half:] = last = _invert_upper(upper[half:, half:])
-    corner = blas.dtrmm(-1.0, first, upper[:half, half:])
-    upper[:half, half:] = blas.dtrmm(1.0, last, corner, side=1, overwrite_b=True)
-    return upper
+def _invert_in_place(factor: Array) -> Array:
+    if len(factor) < ROWS_WORTH_THREADS:
+        return invert_in_cache(factor)
+    return lapack.dtrtri(factor.T, overwrite_c=True)[0].T
 
 
 def log_determinant(factor: Any) -> float:

@@ -1,7 +1,6 @@
 """What the regressor and the classifier share: their inputs, their search, and their report."""
 
 import math
-import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,7 +11,7 @@ import numpy as np
 from latently._core.arrays import Array, generator
 from latently._core.checks import not_negative, whole_number
 from latently._core.columns import DATE_PROBLEM, Columns
-from latently._core.errors import ColumnError, ConvergenceWarning
+from latently._core.errors import ColumnError, warn_unconverged
 from latently._core.partitioned.partitions import is_partitioned
 from latently._core.progress import progress
 from latently._core.schema import Schema
@@ -139,8 +138,7 @@ class GaussianProcess(SupervisedEstimator):
     ) -> dict[str, Any]:
         """The fitted attributes that come from the kernel."""
         if not summit.converged:
-            message = f"The evidence was still rising after max_iter={self.max_iter} steps."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn_unconverged("The search for hyperparameters", self.max_iter)
         lengths = np.full(X.shape[1], math.inf)
         for part in space.kernel.parts:
             if isinstance(part, Radial):

@@ -101,7 +101,9 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
     def fit(self, X: Any, y: Any) -> Self:
         """Learn the kernel, and find the latent mode. `y` may name a column of `X`."""
         if self.correct_mean not in ("auto", True, False):
-            raise ValueError(f'correct_mean must be "auto" or a bool; got {self.correct_mean!r}.')
+            raise ValueError(
+                f'correct_mean must be True, False or "auto"; got {self.correct_mean!r}.'
+            )
         columns = self._columns(X)
         table, fitted = self._read_training(columns, y)
         if (count := len(fitted["classes_"])) < 2:

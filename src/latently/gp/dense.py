@@ -53,7 +53,8 @@ class DensePosterior:
         self._whitened = solve_lower(self._factor, rows.sides)
         whitened = to_host(self._whitened)
         self.level = Level.of(whitened.T @ whitened, rows.fits_level)
-        misfit = float(np.sum((whitened @ self.level.removal) ** 2))
+        self._errors = whitened @ self.level.removal
+        misfit = float(np.vdot(self._errors, self._errors))
         shape = rows.residuals.shape
         self.evidence = gaussian_evidence(misfit, log_determinant(self._factor), *shape)
 
@@ -70,8 +71,8 @@ class DensePosterior:
     def _factorise(self, known: "DensePosterior | None") -> Any:
         X, xp = self.rows.X, namespace(self.rows.X)
         variances = self.kernel.variances(X)
-        # Where the prior variance is zero, the floor must come from the other rows.
-        variances = xp.where(variances > 0, variances, float(xp.max(variances)) or 1.0)
+        if xp.count_nonzero(variances > 0) < X.shape[0]:  # there, other rows must give the floor
+            variances = xp.where(variances > 0, variances, float(xp.max(variances)) or 1.0)
         for floor in NOISE_FLOORS:
             self._floor, self._noise = floor, xp.maximum(floor * variances, self._asked_noise)
             if known is not None and known._floor == floor:
@@ -97,6 +98,11 @@ class DensePosterior:
         """inv(covariance) @ sides."""
         return solve_lower(self._factor, self._whitened, transposed=True)
 
+    @cached_property
+    def _pulls(self) -> Any:
+        """inv(covariance) @ the residuals less their level."""
+        return solve_lower(self._factor, beside(self.rows.X, self._errors), transposed=True)
+
     def predict(self, X: Any, spread: Spread) -> tuple[Any, Any]:
         """The function's mean (m, outputs), and its variance (m,) or covariance (m, m)."""
         cross = self.kernel.gram(X, self.rows.X)
@@ -121,7 +127,7 @@ class DensePosterior:
         first output stands for them all.
         """
         X, count = self.rows.X, self.rows.residuals.shape[1]
-        weights = self._weights @ beside(X, self.level.removal[:, 0])
+        weights = self._pulls[:, 0]
         by_kernel = derivatives_times(self.kernel, X, weights, self._n_jobs)
         moves = beside(X, np.column_stack([by_kernel, to_host(self._asked_noise * weights)]))
         return 0.5 * count * to_host(squares(solve_lower(self._factor, moves), "covariance"))
@@ -129,16 +135,16 @@ class DensePosterior:
     def spend_on_gradient(self) -> Array:
         """The evidence's gradient. It takes the factor's memory, so nothing else works after."""
         X, xp, count = self.rows.X, namespace(self.rows.X), self.rows.residuals.shape[1]
-        weights = self._weights @ beside(X, self.level.removal / count**0.5)
+        weights = self._pulls / count**0.5
         inverse = cholesky_inverse(self._factor)
         del self._factor
         by_variance = 0.5 * (xp.vecdot(weights, weights) - xp.linalg.diagonal(inverse))
         by_kernel = contract_lower(self.kernel, X, weights, weights, inverse, self._n_jobs)
-        on_floor = xp.astype(self._noise > self._asked_noise, X.dtype)
-        if xp.any(on_floor > 0):  # there, the noise follows the kernel
-            by_kernel += self.kernel.contract_variances(X, self._floor * on_floor * by_variance)
-        by_noise = float(xp.sum(by_variance * self._noise * (1 - on_floor)))
-        return count * np.append(by_kernel, by_noise)
+        if xp.count_nonzero(is_floored := self._noise > self._asked_noise):
+            on_floor = xp.where(is_floored, by_variance, 0.0)  # where the noise follows the kernel
+            by_kernel += self.kernel.contract_variances(X, self._floor * on_floor)
+            by_variance = by_variance - on_floor
+        return count * np.concatenate([by_kernel, [float(by_variance @ self._noise)]])
 
 
 def dense_evidence(

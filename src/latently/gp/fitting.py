@@ -11,7 +11,14 @@ from latently._core.devices import beside, to_host
 from latently._core.table import Table
 from latently.gp.ascent import Summit
 from latently.gp.dense import DensePosterior, dense_evidence
-from latently.gp.inducing import Basis, InducingPosterior, Reader, Sums, choose_points, common_noise
+from latently.gp.inducing import (
+    Basis,
+    InducingPosterior,
+    Reader,
+    RowSums,
+    choose_points,
+    common_noise,
+)
 from latently.gp.inputs import Features
 from latently.gp.kernels import Elementary, Kernel
 from latently.gp.kernels.columnwise import spreads
@@ -22,7 +29,7 @@ from latently.gp.space import Prospect, Space
 from latently.gp.training import Training, all_rows, pool, refuse_device
 from latently.gp.wide import is_wide, validated
 
-Posterior = DensePosterior | InducingPosterior | MarkovPosterior
+Conditioned = DensePosterior | InducingPosterior | MarkovPosterior
 
 
 class Fitting:
@@ -132,11 +139,11 @@ def posterior(
     like: Any,
     n_jobs: int | None,
     known: Any = None,
-) -> Posterior:
+) -> Conditioned:
     """The posterior that these fitted attributes describe, for rows on the device of `like`."""
     noise, fits_level = state["noise_variance_"], state["fits_mean_"]
     if state["solver_"] == "inducing":
-        basis, sums = Basis(kernel, state["inducing_points_"]), Sums(*state["inducing_sums_"])
+        basis, sums = Basis(kernel, state["inducing_points_"]), RowSums(*state["inducing_sums_"])
         return InducingPosterior(basis, common_noise(noise), sums, fits_level)
     residuals = (state["targets_"] - state["target_offset_"]) / state["output_scales_"]
     rows = Rows(beside(like, state["X_train_"]), beside(like, residuals), fits_level)

@@ -26,8 +26,13 @@ def zeros_beside(model: Any, *shape: int) -> Any:
 
 def add_to_diagonal(matrix: Any, values: Any) -> Any:
     """The same C-ordered matrix, changed in place."""
-    namespace(matrix).reshape(matrix, (-1,), copy=False)[:: matrix.shape[0] + 1] += values
+    _diagonal(matrix)[...] += values
     return matrix
+
+
+def _diagonal(matrix: Any) -> Any:
+    """A view that can be written to."""
+    return namespace(matrix).reshape(matrix, (-1,), copy=False)[:: matrix.shape[0] + 1]
 
 
 def lower_gram(kernel: Kernel, X: Any, diagonal: Any, n_jobs: int | None) -> Any:
@@ -35,10 +40,10 @@ def lower_gram(kernel: Kernel, X: Any, diagonal: Any, n_jobs: int | None) -> Any
     matrix = zeros_beside(X, X.shape[0], X.shape[0])
 
     def fill(rows: slice) -> int:
-        matrix[rows, : rows.stop] = kernel.gram(X[rows, :], X[: rows.stop, :])
+        kernel.fill_strip(X, rows, matrix)
         return 0
 
-    _over_strips(fill, X, n_jobs)
+    _over_strips(fill, kernel, X, n_jobs)
     return add_to_diagonal(matrix, diagonal)
 
 
@@ -50,12 +55,8 @@ def contract_lower(
     `lower` has zeros above its diagonal, and is overwritten.
     """
     weights = subtract_product(lower, left, right)
-    add_to_diagonal(weights, -0.5 * namespace(X).linalg.diagonal(weights))
-
-    def contract(rows: slice) -> Array:
-        return kernel.contract(X[rows, :], X[: rows.stop, :], weights[rows, : rows.stop])
-
-    return -_over_strips(contract, X, n_jobs)
+    _diagonal(weights)[...] *= 0.5
+    return -_over_strips(lambda rows: kernel.contract_strip(X, rows, weights), kernel, X, n_jobs)
 
 
 def derivatives_times(kernel: Kernel, X: Any, vector: Any, n_jobs: int | None) -> Array:
@@ -65,12 +66,16 @@ def derivatives_times(kernel: Kernel, X: Any, vector: Any, n_jobs: int | None) -
         weights = namespace(X).broadcast_to(vector, (rows.stop - rows.start, X.shape[0]))
         return [kernel.contract_rows(X[rows, :], X, weights)]
 
-    return np.vstack(_over_strips(multiply, X, n_jobs))
+    return np.concatenate(_over_strips(multiply, kernel, X, n_jobs))
 
 
-def _over_strips(function: Callable[[slice], Any], X: Any, n_jobs: int | None) -> Any:
+def _over_strips(
+    function: Callable[[slice], Any], kernel: Kernel, X: Any, n_jobs: int | None
+) -> Any:
     n, on_host = X.shape[0], isinstance(X, np.ndarray)
-    height = min(_STRIP_CELLS // n, _MOST_STRIP_ROWS) if on_host else DEVICE_BLOCK_CELLS // n
+    height = (_STRIP_CELLS if on_host else DEVICE_BLOCK_CELLS) // n
+    if on_host and not kernel.is_fused:  # it works out the whole rectangle, in several arrays
+        height = min(height, _MOST_STRIP_ROWS)
     strips = even_spans(n, max(height // 8 * 8, _FEWEST_STRIP_ROWS))
     if not on_host or n < ROWS_WORTH_THREADS:
         return functools.reduce(operator.add, map(function, strips))

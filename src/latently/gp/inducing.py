@@ -39,7 +39,7 @@ _PANEL = 128  # columns of a triangular product at a time
 _PROPOSALS, _KEPT = 24, 8  # inducing points in a round
 
 
-class Sums(NamedTuple):
+class RowSums(NamedTuple):
     """Sums over rows, each row weighted by its precision relative to the common noise."""
 
     loadings: Array  # A.T @ A, (m, m)
@@ -49,9 +49,9 @@ class Sums(NamedTuple):
     log_precision: float
     n_rows: int
 
-    def merged(self, other: "Sums") -> "Sums":
+    def merged(self, other: "RowSums") -> "RowSums":
         """The sums over both sets of rows."""
-        return Sums(*map(operator.add, self, other))
+        return RowSums(*map(operator.add, self, other))
 
 
 @dataclass(frozen=True)
@@ -89,16 +89,18 @@ class Basis:
             cross[panel, :] = whitener[panel, : panel.stop] @ cross[: panel.stop, :]
         return cross
 
-    def sums(self, table: Table, reader: Reader, n_jobs: int | None) -> Sums:
+    def sums(self, table: Table, reader: Reader, n_jobs: int | None) -> RowSums:
         """One pass over the rows."""
         with Workers(n_jobs) as workers:
-            return workers.fold(partial(self._block_sums, reader), self.blocks(table), Sums.merged)
+            return workers.fold(
+                partial(self._block_sums, reader), self.blocks(table), RowSums.merged
+            )
 
     def blocks(self, table: Table) -> Any:
         """The rows, in blocks whose loadings are of a bounded size."""
         return table.views(len(self.points), _BLOCK_CELLS)
 
-    def _block_sums(self, reader: Reader, block: Block) -> Sums:
+    def _block_sums(self, reader: Reader, block: Block) -> RowSums:
         rows = reader(block)
         xp, sides, loadings = namespace(rows.X), rows.sides, self.loadings(rows.X)
         variances, log_precision = self.kernel.variances(rows.X), 0.0
@@ -108,7 +110,7 @@ class Basis:
             variances = variances * block.weights
         own, links = to_host(loadings @ loadings.T), to_host(loadings @ sides)
         unexplained = float(xp.sum(variances)) - float(own.trace())
-        return Sums(
+        return RowSums(
             own, links, to_host(sides.T @ sides), unexplained, log_precision, sides.shape[0]
         )
 
@@ -116,7 +118,7 @@ class Basis:
 class InducingPosterior:
     """The best Gaussian over the sources given the sums, and the bound on the evidence."""
 
-    def __init__(self, basis: Basis, noise: float, sums: Sums, fits_level: bool) -> None:
+    def __init__(self, basis: Basis, noise: float, sums: RowSums, fits_level: bool) -> None:
         self.basis, self.sums, self._noise, self.width = basis, sums, noise, len(basis.points)
         self._precision = np.eye(self.width) + sums.loadings / noise
         if (factor := cholesky(self._precision.copy())) is None:

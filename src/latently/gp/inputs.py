@@ -12,7 +12,7 @@ from latently._core.arrays import Array
 from latently._core.columns import Columns, find_columns
 from latently._core.design import Design
 from latently._core.devices import as_float64, beside
-from latently._core.errors import listing
+from latently._core.errors import ColumnError, listing
 from latently._core.partitioned.partitions import Partitions
 from latently._core.partitioned.survey import PartitionedColumns
 from latently._core.schema import Schema
@@ -50,16 +50,17 @@ class DatedColumns(Columns):
     dates: tuple[Hashable, ...] = ()  # those among the columns read so far
 
     def __getitem__(self, name: Any) -> Any:
-        if (times := self._times(name)) is None:
+        try:
             return super().__getitem__(name)
+        except ColumnError:
+            if (times := self._times(name)) is None:
+                raise
         if times.dtype.kind == "m":
             return times / _DAY
         self.dates += (name,) * (name not in self.dates)
         return (times - _EPOCH) / _DAY
 
     def _times(self, name: Any) -> Array | None:
-        if self.is_on_device:
-            return None
         if self.frame is None:
             return _as_times(np.asarray(self.array)[:, name])
         series = self.frame.get_column(name)

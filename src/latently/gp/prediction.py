@@ -15,7 +15,7 @@ from latently._core.supervised import Regressor
 from latently._core.table import Block, Table
 from latently.gp.base import GaussianProcess
 from latently.gp.draws import draw_gaussian
-from latently.gp.fitting import Posterior, posterior
+from latently.gp.fitting import Conditioned, posterior
 from latently.gp.gram import add_to_diagonal
 from latently.gp.inducing import InducingPosterior
 from latently.gp.inputs import read_points
@@ -164,7 +164,7 @@ class Predictor(GaussianProcess, Regressor):
             spreads = _with_noise(spreads, float(np.mean(self.noise_variance_)) * include_noise)
         return mean, spreads, features
 
-    def _in_blocks(self, known: Posterior, table: Table, spread: Spread) -> tuple[Any, Any]:
+    def _in_blocks(self, known: Conditioned, table: Table, spread: Spread) -> tuple[Any, Any]:
         features = self._features
 
         def predict(block: Block) -> Any:

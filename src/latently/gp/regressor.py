@@ -220,8 +220,7 @@ class GaussianProcessRegressor(Predictor):
             raise ValueError("The inducing solver keeps no rows. Pass them as X= and y=.")
         else:
             objective, n_rows = self._posterior().objective, self.n_rows_
-        n_free = sum(part.is_free.sum() for part in self._kernel.parts)
-        space = Space(self._kernel, self.noise_variance_, len(self.theta_) > n_free)
+        space = self._cached("space", self._fitted_space)
         offset = -n_rows * float(np.log(self.output_scales_).sum())
         return self._evidence_at(space, objective, theta, eval_gradient, offset)
 
@@ -244,6 +243,10 @@ class GaussianProcessRegressor(Predictor):
     @property
     def _reader(self) -> Reader:
         return Reader(self._features, self.target_offset_, self.output_scales_, self.fits_mean_)
+
+    def _fitted_space(self) -> Space:
+        n_free = sum(part.is_free.sum() for part in self._kernel.parts)
+        return Space(self._kernel, self.noise_variance_, len(self.theta_) > n_free)
 
     def _read_more(self, columns: DatedColumns, y: Any) -> tuple[Table, Array | None]:
         """Rows like the fit's, with their targets less any mean function, and its values."""

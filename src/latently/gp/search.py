@@ -14,6 +14,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from latently._core.arrays import Array
+from latently._core.linalg import threads_for
 from latently._core.progress import Report
 from latently.gp.ascent import Summit, climb
 from latently.gp.kernels.columnwise import usual_lengths
@@ -40,8 +41,9 @@ class Search:
 
     def run(self, objective: Objective, X: Array, rng: np.random.Generator) -> Summit:
         """The highest summit from the best few starts. `X` holds the objective's rows."""
-        n_rows, starts = len(X), self._best_starts(objective, X, rng)
-        summits = (self._climb(objective, n_rows, start) for start in starts)
+        with threads_for(len(X)):
+            starts = self._best_starts(objective, X, rng)
+            summits = [self._climb(objective, len(X), start) for start in starts]
         return max(summits, key=lambda summit: summit.value)
 
     def run_tied(self, objective: Objective, n_rows: int) -> Summit:

@@ -64,7 +64,9 @@ class Level(NamedTuple):
     @property
     def removal(self) -> Array:
         """The matrix that takes the sides to the residuals less their level."""
-        return np.vstack([np.eye(len(self.mean)), -self.mean])
+        matrix = np.eye(len(self.mean) + 1, len(self.mean))
+        matrix[-1] = -self.mean
+        return matrix
 
     def complete(self, fits: Any, spread: Any) -> tuple[Any, Any]:
         """The predicted mean and spread, from the predictions of the sides at level zero."""

@@ -143,7 +143,7 @@ class Prospect:
 
     def inside(self, theta: Array) -> Array:
         """The nearest point within the bounds."""
-        return np.clip(theta, *self.bounds)
+        return theta.clip(*self.bounds)
 
     def coarse(self, theta: Array) -> Array:
         """A near point on a grid, so that what is chosen by it does not hang on rounding.

@@ -1,14 +1,13 @@
 """What a convex set offers, and the operations that keep sets convex."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.errors import ConvergenceWarning
+from latently._core.errors import ConvergenceWarning, warn
 from latently.optimize.objective import finite_array
 from latently.optimize.result import largest
 
@@ -231,5 +230,5 @@ def _settle(step: Callable[[Array], Array], start: Array, size: float) -> Array:
         f"A projection is inexact: it had not settled after {_MOST_STEPS:,} steps. "
         "Sets that are intersected may only touch, or narrowly miss each other."
     )
-    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+    warn(message, ConvergenceWarning)
     return point

@@ -95,6 +95,19 @@ class Kernel(BaseEstimator):
         """The same sums along each row, (a, p), on the host."""
         return self._contract(rows[:, None, :], others[None, :, :], weights)
 
+    @property
+    def is_fused(self) -> bool:
+        """Whether one compiled loop does the work on the host, with no arrays between its steps."""
+        return False
+
+    def fill_strip(self, X: Any, rows: slice, matrix: Any) -> None:
+        """Write these rows of the Gram matrix, at least as far as its diagonal."""
+        matrix[rows, : rows.stop] = self.gram(X[rows, :], X[: rows.stop, :])
+
+    def contract_strip(self, X: Any, rows: slice, weights: Any) -> Array:
+        """`contract` for these rows of the Gram matrix, with weights that end at its diagonal."""
+        return self.contract(X[rows, :], X[: rows.stop, :], weights[rows, : rows.stop])
+
     def contract_variances(self, rows: Any, weights: Any) -> Array:
         """`contract` for the diagonal."""
         return self._contract(rows, rows, weights).sum(axis=0)
@@ -182,7 +195,7 @@ class Elementary(Kernel):
     @property
     def names(self) -> list[str]:
         """The hyperparameter that each of `values` belongs to."""
-        return [name for name in self.hyperparameters for _ in range(np.size(getattr(self, name)))]
+        return [name for name in self.hyperparameters for _ in range(_size(getattr(self, name)))]
 
     @property
     def values(self) -> Array:
@@ -322,6 +335,10 @@ class Product(_Pair):
     def _contract(self, x: Any, z: Any, weights: Any) -> Array:
         left = self.k1._contract(x, z, weights * self.k2._covariance(x, z))
         return np.hstack([left, self.k2._contract(x, z, weights * self.k1._covariance(x, z))])
+
+
+def _size(setting: Any) -> int:
+    return 1 if isinstance(setting, float) else np.size(setting)  # which is slow on a number
 
 
 def _shown(setting: Any) -> str:

@@ -1,6 +1,7 @@
 """The radial kernels, fused: distance, profile and derivatives in one sweep over the pairs.
 
 `rows` is (a, d), `others` is (d, b) padded to whole vectors, and `rates` are 1 / length scale.
+Row i meets the first `reach` + i others, rounded up to whole vectors, which spares a triangle.
 Differences are taken before scaling, so an offset in the data costs no digits.
 """
 
@@ -59,13 +60,21 @@ def _profile(form: int, alpha: float, r2: Any) -> tuple[Any, Any, Any]:
 
 @compiled
 def fill(
-    form: int, alpha: float, rows: Array, others: Array, rates: Array, variance: float, out: Array
+    form: int,
+    alpha: float,
+    rows: Array,
+    others: Array,
+    rates: Array,
+    reach: int,
+    variance: float,
+    out: Array,
 ) -> None:
     """The Gram matrix."""
     for i in range(len(rows)):
-        for j in range(0, out.shape[1], LANES):
+        stop = min(reach + i, out.shape[1])
+        for j in range(0, stop, LANES):
             store_clipped(out, (i, j), _squared_distance(rows, i, others, j, rates))
-        for j in range(0, out.shape[1], LANES):
+        for j in range(0, stop, LANES):
             store_clipped(
                 out, (i, j), variance * _profile(form, alpha, load_clipped(out, (i, j)))[0]
             )
@@ -78,16 +87,18 @@ def contract(
     rows: Array,
     others: Array,
     rates: Array,
+    reach: int,
     weights: Array,
     scratch: Array,
     out: Array,
 ) -> None:
     """Each row's Σ weights * derivative at variance 1: by variance, each length, and alpha."""
     for i in range(len(rows)):
+        stop = min(reach + i, len(scratch))
         by_variance = by_alpha = full(others, 0.0)
-        for j in range(0, len(scratch), LANES):
+        for j in range(0, stop, LANES):
             store(scratch, j, _squared_distance(rows, i, others, j, rates))
-        for j in range(0, len(scratch), LANES):
+        for j in range(0, stop, LANES):
             weight = load_clipped(weights, (i, j))
             value, slope, shape = _profile(form, alpha, load(scratch, j))
             by_variance += weight * value
@@ -97,7 +108,7 @@ def contract(
         out[i, len(rates) + 1] = total(by_alpha)
         for k in range(len(rates)):
             by_length = full(others, 0.0)
-            for j in range(0, len(scratch), LANES):
+            for j in range(0, stop, LANES):
                 step = (rows[i, k] - load(others, (k, j))) * rates[k]
                 by_length += (load(scratch, j) * step) * step
             out[i, k + 1] = total(by_length)

@@ -49,12 +49,28 @@ class Radial(Elementary):
         """The correlation at squared distance r², and -2 times its derivative by r²."""
         raise NotImplementedError
 
+    @property
+    def is_fused(self) -> bool:
+        # A subclass may have changed the profile.
+        return self.may_compile and type(self).__module__ == __name__ and self._form() is not None
+
     def covariance(self, x: Any, z: Any) -> Any:
-        if (arguments := self._for_loops(x, z)) is None:
+        if not (self._runs_loops(x) and x.ndim == 3):
             return self.variance * self.profile(add_up(self._squares(x, z)))[0]
         out = np.empty((x.shape[0], z.shape[1]))
-        loops.fill(*arguments, self.variance, out)
+        loops.fill(*self._for_loops(x[:, 0], z[0]), z.shape[1], self.variance, out)
         return out
+
+    def fill_strip(self, X: Any, rows: slice, matrix: Any) -> None:
+        if not self._runs_loops(X):
+            return super().fill_strip(X, rows, matrix)
+        arguments = self._for_loops(self.own(X[rows]), self.own(X[: rows.stop]))
+        return loops.fill(*arguments, rows.start + 1, self.variance, matrix[rows])
+
+    def contract_strip(self, X: Any, rows: slice, weights: Any) -> Array:
+        if not self._runs_loops(X):
+            return super().contract_strip(X, rows, weights)
+        return self._sums(X[rows], X[: rows.stop], rows.start + 1, weights[rows]).sum(axis=0)
 
     def derivatives(self, x: Any, z: Any) -> Iterable[Any]:
         value, slope = self.profile(add_up(self._squares(x, z)))
@@ -77,7 +93,7 @@ class Radial(Elementary):
 
     def _covariance(self, x: Any, z: Any) -> Any:
         if x is z:
-            at_zero = self.profile(np.zeros(1))[0].item()
+            at_zero = 1.0 if self.is_fused else self.profile(np.zeros(1))[0].item()
             return namespace(x).full_like(x[..., 0], self.variance * at_zero)
         return super()._covariance(x, z)
 
@@ -86,13 +102,18 @@ class Radial(Elementary):
             sums = np.zeros((x.shape[0], len(self.names)))
             sums[:, 0] = to_host(weights * self._covariance(x, z))
             return sums
-        if (arguments := self._for_loops(self.own(x), self.own(z))) is None:
+        if not self._runs_loops(x):
             return super()._contract(x, z, weights)
+        return self._sums(x[:, 0], z[0], z.shape[1], weights)
+
+    def _sums(self, rows: Array, others: Array, reach: int, weights: Array) -> Array:
+        """`contract_rows` by the compiled loop."""
+        arguments = self._for_loops(self.own(rows), self.own(others))
         width, padded_length = arguments[3].shape
         sums = np.empty((len(weights), width + 2))
         weights = weights if weights.flags.carray else weights.copy()
-        loops.contract(*arguments, weights, np.empty(padded_length), sums)
-        if not isinstance(self.length_scale, np.ndarray):
+        loops.contract(*arguments, reach, weights, np.empty(padded_length), sums)
+        if width > 1 and not isinstance(self.length_scale, np.ndarray):
             sums = np.column_stack([sums[:, 0], sums[:, 1:-1].sum(axis=1), sums[:, -1]])
         return self.variance * (sums if arguments[0] == loops.RATIONAL else sums[:, :-1])
 
@@ -100,13 +121,13 @@ class Radial(Elementary):
         """The profile as the compiled loops know it."""
         return None
 
-    def _for_loops(self, x: Any, z: Any) -> tuple[int, float, Array, Array, Array] | None:
-        # A subclass may have changed the profile.
-        is_ours = self.may_compile and type(self).__module__ == __name__
-        if not (is_ours and isinstance(x, np.ndarray) and x.ndim == 3 and (form := self._form())):
-            return None
-        rates = np.ones(x.shape[2]) / self.length_scale
-        return *form, np.array(x[:, 0], order="C"), lanes_last(z[0].T, "edge"), rates
+    def _runs_loops(self, points: Any) -> bool:
+        return isinstance(points, np.ndarray) and self.is_fused
+
+    def _for_loops(self, rows: Array, others: Array) -> tuple[Any, ...]:
+        rates = np.empty(rows.shape[1])
+        rates[:] = 1 / self.length_scale
+        return *(self._form() or ()), rows.copy(), lanes_last(others.T, "edge"), rates
 
 
 class RBF(Radial):
