@@ -28,7 +28,8 @@ class Supervised:
         """Each frame is made once, for all the corners."""
         if scipy.sparse.issparse(self.X):
             return AS_GIVEN
-        return {name: lambda _, made=to(self.X): made for name, to in INTERFACES.items()}
+        frames = {name: convert(self.X) for name, convert in INTERFACES.items()}
+        return {name: lambda _, frame=frame: frame for name, frame in frames.items()}
 
     def corner(self, ours, method, setup, theirs, check):
         shape = size(np.broadcast_to(0, self.X.shape)) + self.note

@@ -64,4 +64,4 @@ def test_a_table_merges_its_blocks(place):
     weights = (np.arange(len(X)) > 70_000) * rng.random(len(X))
     table = Table(Schema(tuple(range(5)), tuple(range(5))), place(X), weights, targets=y)
     with Workers(2) as workers:
-        assert_right(table_moments(table, workers, with_targets=True), np.hstack([X, y]), weights)
+        assert_right(table_moments(table, workers), X, weights)

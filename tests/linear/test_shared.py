@@ -190,7 +190,7 @@ def test_a_saved_model_is_the_same(model, shape, tmp_path):
         (lt.Ridge([1, 2]), "alpha has 2 values"),
         (lt.Ridge(alphas=[1, 2]), "candidates"),
         (lt.Ridge("loo", alphas=[0, 1]), "alphas must be positive"),
-        (lt.BayesianRidge(noise_variance=0), "noise_variance must be positive"),
+        (lt.BayesianRidge(noise_variance=0), "noise_variance must be a finite number above 0"),
         (lt.BayesianRidge(ard=True, prior_variance=1), "With ard"),
         (lt.LogisticRegression(C=0), "C must be positive"),
         (lt.LogisticRegression(standard_errors="yes"), "standard_errors must be"),

@@ -43,7 +43,7 @@ def test_the_evidence_picks_the_degree(degree, seed):
     models = [
         make_pipeline(StandardScaler(), PolynomialFeatures(k), lt.BayesianRidge()) for k in range(9)
     ]
-    assert lt.compare_models(models, x, y).best == degree
+    assert lt.compare_models(models, x, y).best_name == degree
 
 
 def test_probabilities_follow_bayes_rule():
@@ -52,7 +52,7 @@ def test_probabilities_follow_bayes_rule():
     result = lt.compare_models(models, frame, "price", priors={"indoors": 3, "all": 1})
     first, second = (model.fit(frame, "price").log_evidence_ for model in models.values())
     assert result.probabilities[0] == pytest.approx(1 / (1 + 3 * np.exp(second - first)))
-    assert lt.compare_models(models).best_model is models["all" if first > second else "indoors"]
+    assert lt.compare_models(models).best is models["all" if first > second else "indoors"]
     assert "indoors" in result.summary()
 
 
@@ -106,4 +106,4 @@ def test_evidences_of_different_targets_are_not_compared():
     for rows, targets in [(X[:50], y[:50]), (X, y / 2)]:
         with pytest.raises(ValueError, match="different rows or targets"):
             lt.compare_models([whole, lt.BayesianRidge().fit(rows, targets)])
-    assert lt.compare_models([whole, lt.BayesianRidge().fit(X[:, :1], y)]).best == 0
+    assert lt.compare_models([whole, lt.BayesianRidge().fit(X[:, :1], y)]).best_name == 0

@@ -103,6 +103,24 @@ def test_defaults_learn_a_curve_from_few_rows():
     assert lt.MLPRegressor(random_state=0).fit(t, y).score(t, np.sin(t)) > 0.97
 
 
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+def test_defaults_stop_short_of_learning_the_noise(solver):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(200, 7))
+    y = rows[:, 0] + rng.normal(size=200)
+    model = lt.MLPRegressor(30, solver=solver, random_state=0).fit(rows, y)
+    assert model.converged_
+    assert model.n_iter_ < 350
+    assert model.set_params(max_iter=350).fit(rows, y).n_iter_ == 350
+
+
+def test_defaults_go_on_while_there_is_much_to_gain():
+    t = np.linspace(0, 10, 200)
+    model = lt.MLPRegressor(random_state=0).fit(t, np.sin(3 * t))
+    assert model.converged_
+    assert model.score(t, np.sin(3 * t)) > 0.7
+
+
 def test_defaults_fit_wide_rows():
     wide = np.random.default_rng(0).normal(size=(20, 3000))
     assert lt.MLPRegressor(random_state=0).fit(wide, Y[:20]).score(wide, Y[:20]) > 0.97

@@ -1,5 +1,6 @@
 """Rows as a model's features: numbers as they are, and an indicator for each label."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -8,6 +9,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.schema import Schema
+from latently._core.text import text_table
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Design:
     @property
     def width(self) -> int:
         """The number of features."""
-        return len(self.sources)
+        return len(self.sources if self.schema.categories else self.schema.names)
 
     def expand(self, X: Array, usual: Array | None = None) -> Array:
         """The features of rows: the rows themselves, if no column holds labels.
@@ -64,6 +66,12 @@ class Design:
             features[rows, own.start - self.drop_first + cells[rows].astype(np.intp)] = 1.0
             features[np.isnan(cells), own] = np.nan if usual is None else usual[own]
         return features
+
+    def table(self, headings: Sequence[str], intercept: Array, coef: Array) -> str:
+        """A readable table with a row for each term, and a column for each row of `coef`."""
+        terms = zip(["intercept", *self.names], [intercept, *coef.T], strict=True)
+        rows = [[term, *(f"{value:.6g}" for value in values)] for term, values in terms]
+        return text_table([["", *headings], *rows])
 
     def derive(self, earlier: "Design") -> tuple[Array, Array]:
         """For rows that `earlier` expanded, which knew fewer labels: features @ matrix + offset."""

@@ -23,13 +23,13 @@ _TILE_ROWS = 64
 _CANCELLATION = 8.0  # the most that a sum of squares may exceed its centred value
 
 
-def table_moments(table: Table, workers: Workers, *, with_targets: bool = False) -> Moments:
-    """`block_moments` of all the rows: of the columns, and then of the targets if asked.
+def table_moments(table: Table, workers: Workers) -> Moments:
+    """`block_moments` of all the rows.
 
     The table need not have been scanned: scan it if the result is not finite.
     """
     return workers.fold(
-        lambda block: block_moments(block.X, block.weights, block.y if with_targets else None),
+        lambda block: block_moments(block.X, block.weights),
         table.views(cells=scatter_cells(len(table.schema.names))),
     )
 

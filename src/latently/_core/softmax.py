@@ -6,6 +6,7 @@ import numpy as np
 
 from latently._core import portable, simd
 from latently._core.arrays import Array, divide
+from latently._core.devices import namespace
 from latently._core.jit import compiled
 from latently._core.quadratic import rows_innermost
 from latently._core.simd import LANES, padded
@@ -56,16 +57,64 @@ def softmax(log_densities: Array, log_priors: Array, weights: Array | None = Non
     return Posterior(values.T, work[0, :n_rows], counts)
 
 
-def probabilities(scores: Array) -> Array:
+def every_class(scores: Any) -> Any:
+    """A score for each class, where a lone column is the log odds of the second of two."""
+    if scores.shape[1] > 1:
+        return scores
+    xp = namespace(scores)
+    return xp.concat([xp.zeros_like(scores.T), scores.T]).T
+
+
+def probabilities(scores: Any) -> Any:
     """The softmax of each row of `scores` (n, K), which may be overwritten."""
     return softmax(scores, np.zeros(scores.shape[1])).responsibilities
 
 
-def log_probabilities(scores: Array) -> Array:
+def log_probabilities(scores: Any) -> Any:
     """The logarithm of `probabilities`, which stays finite where they underflow."""
-    scores = np.asfortranarray(scores)  # NumPy is slow along a short last axis
-    scores = scores - scores.max(axis=1, keepdims=True)
-    return scores - np.log(np.exp(scores).sum(axis=1, keepdims=True))
+    if not isinstance(scores, np.ndarray):
+        xp = namespace(scores)
+        below = scores - xp.max(scores, axis=1, keepdims=True)
+        return below - xp.log(xp.sum(xp.exp(below), axis=1, keepdims=True))
+    values = rows_innermost(scores)
+    _log_softmax(values)
+    return values.T
+
+
+def likeliest(scores: Any, n_classes: int) -> Any:
+    """The first place of each row's highest score. Two classes may share one, as their log odds."""
+    xp = namespace(scores)
+    if scores.shape[1] < n_classes:
+        return xp.astype(scores[:, 0] > 0, xp.int8)
+    if not isinstance(scores, np.ndarray):
+        return xp.argmax(scores, axis=1)
+    places = np.empty(len(scores))
+    _likeliest(rows_innermost(scores), places)
+    return places.astype(np.intp)
+
+
+@compiled
+def _likeliest(values: Array, places: Array) -> None:
+    """NumPy's argmax makes a call for each row."""
+    for r in range(0, values.shape[1], LANES):
+        peak, place = simd.load_clipped(values, (0, r)), simd.full(values, 0.0)
+        for k in range(1, len(values)):
+            score = simd.load_clipped(values, (k, r))
+            peak, place = simd.maximum(score, peak), simd.where(score > peak, k, place)
+        simd.store_clipped(places, r, place)
+
+
+@compiled
+def _log_softmax(values: Array) -> None:
+    for r in range(0, values.shape[1], LANES):
+        peak, total = simd.full(values, -np.inf), simd.full(values, 0.0)
+        for k in range(len(values)):
+            peak = simd.maximum(simd.load_clipped(values, (k, r)), peak)
+        for k in range(len(values)):
+            total += simd.exp(simd.load_clipped(values, (k, r)) - peak)
+        log_total = simd.log(total)
+        for k in range(len(values)):
+            simd.store_clipped(values, (k, r), simd.load_clipped(values, (k, r)) - peak - log_total)
 
 
 @compiled

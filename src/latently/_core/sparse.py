@@ -8,7 +8,7 @@ import scipy.sparse
 from latently._core.columns import Column, Columns
 from latently._core.errors import ColumnError
 from latently._core.schema import LARGEST_NUMBER
-from latently._core.table import Table
+from latently._core.table import Block, Table, even_spans
 
 
 class SparseColumns(Columns):
@@ -18,14 +18,44 @@ class SparseColumns(Columns):
         # An empty view of the same shape and type goes through the usual checks.
         super().__init__(np.broadcast_to(np.zeros((), data.dtype), data.shape))
         rows = scipy.sparse.csr_array(data.reshape((-1, 1)) if data.ndim == 1 else data)
-        if not rows.has_canonical_format:
-            rows = rows.copy()
-            rows.sum_duplicates()
         self.data = data
         self.array = rows if rows.dtype == np.float32 else rows.astype(np.float64, copy=False)
 
     def __getitem__(self, name: Any) -> Column:
         raise TypeError("In a sparse matrix, every column must be modelled, and as a measurement.")
+
+
+def in_canonical_form(rows: Any) -> Any:
+    """With each row's cells in order, and each stored once. A fit needs that, but no product."""
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
+
+
+def sparse_blocks(table: Table, cells: int) -> list[Block]:
+    """Blocks of about this many stored cells, which are not copied."""
+    rows: Any = table.values
+    count = 2 * (rows.nnz // (2 * cells)) or 1
+    blocks = []
+    for span in even_spans(len(table), -(-len(table) // count)):
+        weights, y = (
+            None if part is None else part[span] for part in (table.weights, table.targets)
+        )
+        blocks.append(Block(_sparse_view(rows, span) if count > 1 else rows, weights, span, y))
+    return blocks
+
+
+def _sparse_view(rows: Any, span: slice) -> Any:
+    """SciPy's slices are copies, and its constructor copies a short view too."""
+    starts = rows.indptr[span.start : span.stop + 1]
+    view = scipy.sparse.csr_array((len(starts) - 1, rows.shape[1]), dtype=rows.dtype)
+    view.data, view.indices = (
+        rows.data[starts[0] : starts[-1]],
+        rows.indices[starts[0] : starts[-1]],
+    )
+    view.indptr = starts - starts[0]
+    return view
 
 
 def is_sparse(table: Table) -> bool:

@@ -1,8 +1,7 @@
 """Estimators that learn a target: the columns that predict it, its batches and its score."""
 
 import math
-import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,17 +18,18 @@ from latently._core.column_types import (
     refuse_named_ids,
 )
 from latently._core.columns import Columns, Labelled, as_labelled, is_boolean
-from latently._core.devices import to_host
-from latently._core.errors import listing
+from latently._core.devices import namespace, to_host
+from latently._core.errors import listing, warn
 from latently._core.estimator import TableEstimator
 from latently._core.moments import explained_share
 from latently._core.partitioned.partitions import starts_of
 from latently._core.partitioned.survey import PartitionedColumns
 from latently._core.partitioned.table import counting_from
+from latently._core.roots import column_squares
 from latently._core.scatter import centred_rows
 from latently._core.schema import Schema, label_array, sorted_labels
-from latently._core.sparse import SparseColumns, is_sparse, refuse_bad_cells
-from latently._core.table import Table, read_weights
+from latently._core.sparse import SparseColumns, in_canonical_form, is_sparse, refuse_bad_cells
+from latently._core.table import Block, Table, read_weights
 from latently._core.targets import (
     class_weights,
     host_columns,
@@ -80,9 +80,9 @@ class SupervisedEstimator(TableEstimator):
         if isinstance(columns, PartitionedColumns):
             return self._with_partitioned_targets(schema, columns, y, sample_weight, scan)
         targets, fitted = self._find_targets(columns, y)
-        return replace(
-            self._read(schema, columns, sample_weight, scan=scan), targets=targets
-        ), fitted
+        table = self._read(schema, columns, sample_weight, scan=scan)
+        values = in_canonical_form(table.values) if is_sparse(table) else table.values
+        return replace(table, values=values, targets=targets), fitted
 
     def _with_partitioned_targets(
         self, schema: Schema, columns: PartitionedColumns, y: Any, sample_weight: Any, scan: bool
@@ -172,11 +172,42 @@ class SupervisedEstimator(TableEstimator):
         else:
             super()._scan(table)
 
+    def _gather_checked(
+        self,
+        table: Table,
+        blocks: Sequence[Block],
+        function: Callable[[Any], Any],
+        finish: Callable[[Any], Any] | None = None,
+    ) -> Any:
+        """`finish` of the function's rows, for the blocks of a table that has not been scanned.
+
+        A bad cell must make the function's result not finite. Only then is the table searched.
+        """
+        faults = []
+
+        def of_block(block: Block) -> Any:
+            with np.errstate(all="ignore"):
+                result = function(block.X)
+                faults.append(not math.isfinite(float(namespace(result).sum(result))))
+                return result if finish is None else finish(result)
+
+        result = self._gather_rows(of_block, blocks)
+        if any(faults):
+            self._scan(table)
+        return result
+
     def _scored(self, X: Any, y: Any, sample_weight: Any) -> tuple[Array, dict[str, Any], Any]:
         """The targets, what describes them, and the weights, for `score`."""
         self._require_fit()
         targets, found = self._find_targets(self._columns(X), y)
         return targets, found, read_weights(sample_weight, len(targets))
+
+    def _in_fitted_order(self, targets: Array, names: Any) -> Array:
+        """The columns of `targets` in the order of the fit, if their names are the same."""
+        known = self.target_names_
+        if names and known and names != known and set(names) == set(known):
+            return targets.take([names.index(name) for name in known], axis=1)
+        return targets
 
     def _read_target(
         self, columns: Columns, names: Sequence[Hashable], is_flat: bool
@@ -197,8 +228,8 @@ class Regressor(RegressorMixin, SupervisedEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the outputs. `y` may name a column of `X`."""
         targets, errors, weights = self._errors(X, y, sample_weight)
-        unexplained = np.square(errors).sum(axis=0) if weights is None else weights @ errors**2
-        total = np.square(centred_rows(targets, weights)[1]).sum(axis=0)
+        unexplained = column_squares(errors) if weights is None else weights @ errors**2
+        total = column_squares(centred_rows(targets, weights)[1])
         return explained_share(unexplained, total) if len(targets) > 1 else np.nan
 
     def _errors(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Array, Array, Any]:
@@ -223,13 +254,11 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         return table, fitted | {"target_shape_": self.target_shape_}
 
     def _as_fitted(self, targets: Array, names: Any) -> Array:
-        """The outputs in the order of the fit, by name where the names are the same."""
-        count, known = math.prod(self.target_shape_), self.target_names_
+        """The outputs, which must be as many as in the fit, in its order."""
+        count = math.prod(self.target_shape_)
         if targets.shape[1] != count:
             raise ValueError(f"y has {targets.shape[1]} outputs, but the fit had {count}.")
-        if count > 1 and names and known and set(names) == set(known):
-            return targets[:, [names.index(name) for name in known]]
-        return targets
+        return self._in_fitted_order(targets, names)
 
 
 class Classifier(ClassifierMixin, SupervisedEstimator):
@@ -240,7 +269,9 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted right. `y` may name a column of `X`."""
         codes, found, weights = self._scored(X, y, sample_weight)
-        is_right = to_host(self.predict(X)) == found["classes_"][codes]
+        is_right = to_host(self.predict(X)) == found["classes_"].take(codes)
+        if weights is None:
+            return np.count_nonzero(is_right) / len(codes)
         return float(np.average(is_right, weights=weights))
 
     def _read_target(
@@ -250,7 +281,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
             raise ValueError(f"y should be a 1d array of classes; got {len(names)} columns.")
         if not is_flat and columns.frame is None:
             message = "A column-vector y was passed when a 1d array was expected."
-            warnings.warn(message, DataConversionWarning, stacklevel=5)
+            warn(message, DataConversionWarning)
         codes, classes = read_classes(columns, names[0], type(self).__name__)
         return codes, {"classes_": classes}
 

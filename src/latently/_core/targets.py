@@ -12,8 +12,9 @@ from latently._core.column_types import (
 )
 from latently._core.columns import Columns, Labelled, as_labelled, is_whole
 from latently._core.devices import is_on_device, to_host
-from latently._core.errors import ColumnError
+from latently._core.errors import ColumnError, listing
 from latently._core.schema import label_array, sorted_labels
+from latently._core.softmax import likeliest
 from latently._core.table import Table
 
 
@@ -41,10 +42,11 @@ def read_classes(columns: Columns, name: Hashable, owner: str) -> tuple[Array, A
                 f"{owner} needs classes."
             )
     column = as_labelled(cells)
-    _refuse_unusable(called, np.where(column.codes < 0, np.nan, 0.0))
+    if column.codes.min() < 0:
+        _refuse_unusable(called, np.where(column.codes < 0, np.nan, 0.0))
     classes = label_array(sorted_labels(column))
     places = {label: place for place, label in enumerate(classes.tolist())}
-    codes = np.array([places[label] for label in column.labels], np.intp)[column.codes]
+    codes = np.array([places[label] for label in column.labels], np.intp).take(column.codes)
     return codes, classes
 
 
@@ -59,9 +61,18 @@ def with_targets_changed(table: Table, change: Callable[[Any], Array]) -> Table:
     return table.changed(lambda part: replace(part, targets=change(part.targets)))
 
 
-def best_classes(scores: Array, classes: Array) -> Array:
-    """The class that a `decision_function` picks. Of two, the second where it is positive."""
-    return classes[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)]
+def require_classes(classes: Array, is_partial: bool = False) -> None:
+    """Refuse a target that has nothing to tell apart."""
+    if len(classes) < 2:
+        advice = " Name them all with classes= in the first call." if is_partial else ""
+        raise ValueError(
+            f"y holds only one class, {listing(classes.tolist())}, and two are needed.{advice}"
+        )
+
+
+def best_classes(classes: Array, scores: Array) -> Array:
+    """The class that the scores (n, K) pick. A lone score picks the second where it is positive."""
+    return classes.take(likeliest(scores, len(classes)))
 
 
 def recoded(codes: Array, classes: Array, all_classes: Array) -> Array:

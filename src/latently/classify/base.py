@@ -14,6 +14,7 @@ from latently._core.schema import label_array
 from latently._core.softmax import log_probabilities, probabilities
 from latently._core.supervised import Classifier
 from latently._core.table import Block, Table
+from latently._core.targets import best_classes
 from latently.distributions.density import DensityModel
 from latently.distributions.mixing import refuse_impossible
 from latently.distributions.summary import describe_components
@@ -65,8 +66,7 @@ class ClassDensity(Classifier, DensityModel):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         """Each row's likeliest class, (n,)."""
-        codes = self._over_classes(X, lambda values: values.argmax(axis=1))
-        return self.classes_[codes]
+        return self._over_classes(X, lambda values: best_classes(self.classes_, values))
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each class in `classes_`, given each row's observed cells, (n, K)."""

@@ -9,12 +9,13 @@ import numpy as np
 from scipy.special import ndtri
 
 from latently._core.arrays import Array
-from latently._core.checks import one_of
+from latently._core.checks import one_of, probability
 from latently._core.devices import to_host
 from latently._core.errors import listing
 from latently._core.forecast import Forecast
 from latently._core.partitioned.stream import Chunks
 from latently._core.schema import label_array
+from latently._core.softmax import likeliest
 from latently._core.table import read_weights
 from latently.inference import domains
 
@@ -89,9 +90,9 @@ def decide(
     if len(labels) != count:
         raise ValueError(f"classes has {len(labels)} labels for {count} columns of probabilities.")
     matrix, options = _loss_matrix(loss, labels)
-    losses = probabilities @ matrix
-    best = losses.argmin(axis=1)
-    actions, least = options[best], losses[np.arange(len(best)), best]
+    losses = (matrix.T @ probabilities.T).T
+    best = likeliest(-losses, len(options))
+    actions, least = options.take(best), losses.min(axis=1)
     if reject_cost is None:
         return Decisions(actions, np.zeros(len(best), bool), least, options, losses)
     if not isinstance(reject_cost, Real) or np.isnan(reject_cost):
@@ -195,9 +196,7 @@ def _level(loss: str, quantile: Any) -> float | None:
         if quantile is not None:
             raise ValueError('quantile goes with loss="quantile".')
         return 0.5 if loss == "absolute" else None
-    if not (isinstance(quantile, Real) and 0 < float(quantile) < 1):
-        raise ValueError(f"quantile must lie between 0 and 1, as 0.9 does; got {quantile!r}.")
-    return float(quantile)
+    return probability("quantile", quantile)
 
 
 def _of_regressor(model: Any, X: Any, level: float | None) -> Array:

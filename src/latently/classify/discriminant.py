@@ -11,7 +11,7 @@ from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory, one_of
 from latently._core.errors import ColumnError
 from latently._core.moments import Moments
-from latently._core.schema import Schema
+from latently._core.schema import Schema, given_schema
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.classify.base import ClassDensity, given_classes
@@ -141,17 +141,16 @@ class GaussianClasses(ClassDensity):
     ) -> Self:
         """A ready classifier from its parameters, and any of its settings. There is no fit."""
         model, count = cls(**settings), np.size(priors)
-        names = tuple(range(np.size(means) // count) if columns is None else columns)
+        size = np.size(means) // count
         fitted = given_classes(classes, count) | {
             "priors_": domains.Simplex((count,)).check("priors", priors),
-            "means_": domains.Real((count, len(names))).check("means", means),
+            "means_": domains.Real((count, size)).check("means", means),
             "covariance_": FORMS[cls._form]
-            .domain((count,), np.ones(len(names)))
+            .domain((count,), np.ones(size))
             .check("covariance", covariance),
             "moments_": None,
         }
-        schema = Schema(names, names, library=None if columns is None else "pandas")
-        model._publish_classes(schema, fitted)
+        model._publish_classes(given_schema(columns, size), fitted)
         return model
 
     @property

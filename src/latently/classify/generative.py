@@ -1,13 +1,12 @@
 """A classifier with a family of distributions for its classes."""
 
-import warnings
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from latently._core.arrays import Array, Seed
-from latently._core.errors import CollapseWarning
+from latently._core.errors import CollapseWarning, warn
 from latently._core.schema import Schema
 from latently._core.table import Table
 from latently._core.workers import Workers
@@ -186,11 +185,10 @@ class GenerativeClassifier(ClassDensity):
             whole = mixing.assemble(start) if mixing.is_complete(start) else None
             result = em(problem, init=whole, **em_settings(self))
         if result.degenerate:
-            warnings.warn(
+            warn(
                 "A class has too few rows, or a column that does not vary, so its density is a "
                 'spike and the probabilities are too sure. Use prior="weak".',
                 CollapseWarning,
-                stacklevel=3,
             )
         self._install_result(problem, result, fitted | {"family_": family})
 

@@ -1,6 +1,6 @@
 """Discriminant functions by least squares."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -14,7 +14,6 @@ from latently._core.roots import column_squares, is_constant, principal_axes, ro
 from latently._core.supervised import Classifier
 from latently._core.table import Table
 from latently._core.targets import best_classes
-from latently._core.text import text_table
 from latently._core.workers import Workers
 from latently.classify.statistics import (
     is_in_range,
@@ -140,30 +139,29 @@ class LeastSquaresClassifier(Classifier):
         fitted |= {"coef_": coef, "intercept_": _at_mean(priors) - coef @ mean, "priors_": priors}
         self._publish(table.schema, fitted | {"mean_": mean, "var_": variances})
 
-    def decision_function(self, X: Any) -> Array:
-        """Each class's function, (n, K); for two classes, the second less the first, (n,)."""
+    def _scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
         table, design = self._read_new(X, scan=False), Design(self._schema)
         usual = self.mean_ if self.handle_unknown == "missing" else None
         project = Projection(self.mean_, np.sqrt(self.var_), self.coef_.T, _at_mean(self.priors_))
         blocks = table.views(design.width - len(self._schema.names) + len(self.coef_))
-        scores = self._gather_rows(lambda block: project(design.expand(block.X, usual)), blocks)
-        if not np.isfinite(scores).all():
-            self._scan(table)
-        return scores[:, 0] if len(self.classes_) == 2 else scores
+        return self._gather_checked(
+            table, blocks, lambda X: project(design.expand(X, usual)), finish
+        )
+
+    def decision_function(self, X: Any) -> Array:
+        """Each class's function, (n, K); for two classes, the second less the first, (n,)."""
+        return self._scores(X, lambda scores: scores[:, 0] if len(self.classes_) == 2 else scores)
 
     def predict(self, X: Any) -> Array:
         """The class whose function is largest, (n,)."""
-        return best_classes(self.decision_function(X), self.classes_)
+        return self._scores(X, lambda scores: best_classes(self.classes_, scores))
 
     def summary(self) -> str:
         """A readable table of the coefficients."""
         self._require_fit()
         names = [str(label) for label in self.classes_]
-        rows = [["", *([f"{names[1]} over {names[0]}"] if len(names) == 2 else names)]]
-        terms = ["intercept", *Design(self._schema).names]
-        for term, values in zip(terms, [self.intercept_, *self.coef_.T], strict=True):
-            rows.append([term, *(f"{value:.4g}" for value in values)])
-        return text_table(rows)
+        headings = [f"{names[1]} over {names[0]}"] if len(names) == 2 else names
+        return Design(self._schema).table(headings, self.intercept_, self.coef_)
 
 
 def _at_mean(priors: Array) -> Array:

@@ -1,6 +1,5 @@
 """What linear and logistic regression share: their features, scores and tables."""
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -8,10 +7,11 @@ import numpy as np
 import scipy.sparse
 
 from latently._core.arrays import Array
-from latently._core.devices import as_float64, beside, namespace
+from latently._core.checks import probability
+from latently._core.devices import as_float64, beside
+from latently._core.projection import product
 from latently._core.schema import Schema
 from latently._core.supervised import SupervisedEstimator
-from latently._core.table import Block
 from latently._core.text import text_table
 from latently.linear.features import Features, dense, feature_blocks
 
@@ -61,27 +61,20 @@ class LinearModel(SupervisedEstimator):
         *,
         stay_sparse: bool = False,
     ) -> Any:
-        """`finish` of the function's rows for the features of X.
-
-        A bad cell must make the function's result not finite. Only then is X searched for it.
-        """
+        """`_gather_checked` for a function of the features of X."""
         table, design = self._read_new(X, scan=False), self._design
         is_lenient = getattr(self, "handle_unknown", None) == "missing"
-        usual, faults = self.centre_ if is_lenient else None, []
+        usual = self.centre_ if is_lenient else None
 
-        def of_block(block: Block) -> Any:
-            features = design.expand(block.X, usual)
-            with np.errstate(all="ignore"):
-                result = function(features if stay_sparse else as_float64(dense(features)))
-                faults.append(not math.isfinite(float(namespace(result).sum(result))))
-                return result if finish is None else finish(result)
+        def of_rows(rows: Any) -> Any:
+            features = design.expand(rows, usual)
+            return function(features if stay_sparse else as_float64(dense(features)))
 
         stays_sparse = stay_sparse and not (is_lenient and design.is_sparse)
-        blocks = feature_blocks(table, design, 2**19, stay_sparse=stays_sparse)
-        result = self._gather_rows(of_block, blocks)
-        if any(faults):
-            self._scan(table)
-        return result
+        blocks = feature_blocks(
+            table, design, 2**19 if stay_sparse else 2**16, stay_sparse=stays_sparse
+        )
+        return self._gather_checked(table, blocks, of_rows, finish)
 
     def _scores(self, X: Any, finish: Callable[[Any], Any] | None = None) -> Any:
         """`finish` of the scores (n, outputs)."""
@@ -91,7 +84,7 @@ class LinearModel(SupervisedEstimator):
         def of_features(features: Any) -> Any:
             if scipy.sparse.issparse(features):
                 return features @ coef + intercept
-            scores = as_float64(features) @ beside(features, coef)
+            scores = product(as_float64(features), coef)
             scores += beside(features, intercept)
             return scores
 
@@ -105,8 +98,7 @@ class LinearModel(SupervisedEstimator):
         import pandas as pd
 
         self._require_fit()
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1; got {level!r}.")
+        probability("level", level)
         terms = ["intercept"] * self.has_intercept_ + self.coef_names_
         estimates, outputs = self._by_term(self.intercept_, self.coef_), self._output_names()
         columns = {"estimate": estimates} | self._uncertainty(estimates, level)

@@ -1,7 +1,6 @@
 """Bayesian linear regression."""
 
 import math
-import warnings
 from functools import partial
 from typing import Any
 
@@ -10,8 +9,8 @@ import scipy.linalg
 from sklearn.base import clone
 
 from latently._core.arrays import Array, Seed
-from latently._core.checks import fits_in_memory, not_negative, whole_number
-from latently._core.errors import ConvergenceWarning
+from latently._core.checks import fits_in_memory, not_negative, positive, whole_number
+from latently._core.errors import warn_unconverged
 from latently._core.progress import progress
 from latently.inference.chains import N_CHAINS, N_DRAWS, Schedule
 from latently.inference.posterior import Posterior
@@ -231,8 +230,7 @@ class BayesianRidge(LinearRegressor):
         of_intercept = has_intercept * math.log(root.weight) / 2
         converged = all(optimum.converged for optimum in optima)
         if not converged:
-            message = f"The evidence had not converged after max_iter={self.max_iter} sweeps."
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warn_unconverged("The evidence", self.max_iter, "sweeps")
         return fitted | {
             "log_evidence_": float(sum(best.log_evidence - of_intercept for best in optima)),
             "spread_": spread._asdict(),
@@ -288,6 +286,4 @@ class BayesianRidge(LinearRegressor):
 
 
 def _precision(name: str, variance: Any) -> float | None:
-    if variance is not None and not not_negative(name, variance):
-        raise ValueError(f"{name} must be positive, or None to learn it; got 0.")
-    return None if variance is None else 1 / float(variance)
+    return None if variance is None else 1 / positive(name, variance)

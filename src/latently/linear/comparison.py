@@ -27,14 +27,14 @@ class Comparison:
         return self.summary()
 
     @property
-    def best(self) -> Hashable:
+    def best_name(self) -> Hashable:
         """The name of the most probable model."""
         return list(self.models)[int(np.argmax(self.probabilities))]
 
     @property
-    def best_model(self) -> Any:
+    def best(self) -> Any:
         """That model."""
-        return self.models[self.best]
+        return self.models[self.best_name]
 
     def summary(self) -> str:
         """A readable table."""
@@ -73,7 +73,7 @@ def compare_models(
     >>> x = np.linspace(-1, 1, 40)[:, None]
     >>> y = 1 - 2 * x[:, 0] ** 2 + np.random.default_rng(0).normal(0, 0.1, 40)
     >>> models = {k: make_pipeline(PolynomialFeatures(k), lt.BayesianRidge()) for k in range(7)}
-    >>> lt.compare_models(models, x, y).best
+    >>> lt.compare_models(models, x, y).best_name
     2
     """
     named: dict[Hashable, Any] = dict(models if isinstance(models, Mapping) else enumerate(models))

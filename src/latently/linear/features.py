@@ -13,8 +13,8 @@ from latently._core.devices import namespace
 from latently._core.moments import Moments
 from latently._core.roots import column_squares
 from latently._core.scatter import block_moments, centred_rows
-from latently._core.sparse import is_sparse
-from latently._core.table import Block, Table, even_spans
+from latently._core.sparse import is_sparse, sparse_blocks
+from latently._core.table import Block, Table
 from latently.linear.sparse_loops import add_products, add_squares
 
 _DENSE_SHARE = 0.2  # of cells that are not zero, from which dense products are quicker
@@ -61,19 +61,8 @@ def feature_blocks(
     if stay_sparse and design.is_sparse:
         return table.views(0, 4 * max(cells, 32 * design.width))
     if stay_sparse and is_sparse(table):
-        rows: Any = table.values
-        count = 2 * (rows.nnz // max(cells, 32 * design.width))
-        if not count:
-            return [Block(rows, table.weights, slice(0, len(table)), table.targets)]
-        return [
-            Block(rows[span], _cut(table.weights, span), span, _cut(table.targets, span))
-            for span in even_spans(len(table), -(-len(table) // count))
-        ]
+        return sparse_blocks(table, max(cells, 32 * design.width) // 2)
     return table.views(design.width - len(table.schema.names), cells)
-
-
-def _cut(values: Array | None, rows: slice) -> Array | None:
-    return None if values is None else values[rows]
 
 
 def dense(X: Any) -> Any:

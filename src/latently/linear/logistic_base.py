@@ -1,7 +1,6 @@
 """What the two logistic regressions share."""
 
 import math
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 from numbers import Real
@@ -11,13 +10,13 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.checks import not_negative, whole_number
-from latently._core.devices import namespace
-from latently._core.errors import ConvergenceWarning, listing
+from latently._core.errors import ConvergenceWarning, listing, warn, warn_unconverged
 from latently._core.labels import labels_at
 from latently._core.progress import progress
+from latently._core.softmax import every_class, likeliest, log_probabilities, probabilities
 from latently._core.supervised import Classifier
 from latently._core.table import Table
-from latently._core.targets import class_weights, with_targets_changed
+from latently._core.targets import class_weights, require_classes, with_targets_changed
 from latently._core.workers import Workers
 from latently.linear.base import LinearModel
 from latently.linear.features import Features
@@ -66,9 +65,7 @@ class LogisticModel(Classifier, LinearModel):
         table = self._weigh_classes(table, classes)
         counts = class_weights(table, len(classes))
         present = counts > 0
-        if np.count_nonzero(present) < 2:
-            only = classes[present].tolist()[0]
-            raise ValueError(f"The rows hold only one class, {only!r}, and two are needed.")
+        require_classes(classes[present])
         if not present.all():  # its rows have no weight, so they can pass for any other's
             table = with_targets_changed(table, np.maximum(np.cumsum(present) - 1, 0).take)
         return table, classes[present], counts[present]
@@ -115,10 +112,9 @@ class LogisticModel(Classifier, LinearModel):
                 "are told without error. The likelihood has no maximum, and those coefficients "
                 "would grow without bound. Set a finite C."
             )
-            warnings.warn(message, SeparationWarning, stacklevel=3)
+            warn(message, SeparationWarning)
         elif not mode.converged:
-            message = f"Logistic regression had not converged after {mode.n_iter} steps."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn_unconverged("Logistic regression", self.max_iter)
 
     def _penalty(self) -> float:
         if isinstance(self.C, bool) or not isinstance(self.C, Real) or not float(self.C) > 1e-300:
@@ -145,16 +141,16 @@ class LogisticModel(Classifier, LinearModel):
 
     def predict(self, X: Any) -> Any:
         """The most probable class, (n,). For rows on a device, labels that are text stay here."""
-        codes = self._class_scores(X, _likeliest)
+        codes = self._class_scores(X, lambda scores: likeliest(scores, len(self.classes_)))
         return labels_at(self.classes_, codes)
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each of `classes_`, (n, K)."""
-        return self._class_scores(X, _proba)
+        return self._class_scores(X, lambda scores: probabilities(every_class(scores)))
 
     def predict_log_proba(self, X: Any) -> Any:
         """Their logarithms, which do not underflow."""
-        return self._class_scores(X, _log_proba)
+        return self._class_scores(X, lambda scores: log_probabilities(every_class(scores)))
 
     def _output_names(self) -> Sequence[Hashable]:
         return self.classes_.tolist()[len(self.classes_) == 2 :]
@@ -199,32 +195,3 @@ def _moves_intercept(mode: Mode, survey: Survey) -> bool:
     coef = _coefficients(mode.escape, survey)
     levels = _shown_contrasts(len(mode.escape) + 1) @ mode.escape[:, 0]
     return bool(np.abs(levels - coef @ survey.coordinates.centre).max() > 1e-3)
-
-
-def _likeliest(scores: Any) -> Any:
-    xp = namespace(scores)
-    return (
-        xp.astype(scores[:, 0] > 0, xp.int8) if scores.shape[1] == 1 else xp.argmax(scores, axis=1)
-    )
-
-
-def _below_best(scores: Any) -> Any:
-    """Each class's score less the row's best, with the class on the first axis for speed."""
-    xp = namespace(scores)
-    by_class = [scores[:, k] for k in range(scores.shape[1])]
-    stacked = xp.stack(by_class if len(by_class) > 1 else [xp.zeros_like(by_class[0]), *by_class])
-    return stacked - xp.max(stacked, axis=0)
-
-
-def _proba(scores: Any) -> Any:
-    xp = namespace(scores)
-    if scores.shape[1] == 1:
-        odds = xp.exp(xp.minimum(scores[:, 0], 700.0))
-        return xp.stack([1 / (1 + odds), odds / (1 + odds)], axis=1)
-    odds = xp.exp(_below_best(scores))
-    return (odds / xp.sum(odds, axis=0)).T
-
-
-def _log_proba(scores: Any) -> Any:
-    xp, below = namespace(scores), _below_best(scores)
-    return (below - xp.log(xp.sum(xp.exp(below), axis=0))).T

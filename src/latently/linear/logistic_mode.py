@@ -13,8 +13,8 @@ from latently._core.table import Table
 from latently.linear.factors import cholesky
 from latently.linear.logistic_loss import Loss
 from latently.linear.logistic_sums import contrasts
-from latently.linear.quasi_newton import quasi_newton
 from latently.optimize.newton_method import newton
+from latently.optimize.quasi_newton import quasi_newton
 
 _FEW_TERMS = 150  # up to which a Hessian costs no more than a few gradients
 MANY_TERMS = 6000  # beyond which no Hessian is formed unless it is asked for

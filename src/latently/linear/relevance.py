@@ -141,12 +141,12 @@ class _Search:
 def _common_ratio(evidence: Evidence, A: Array, z: Array) -> Optimum:
     """The best one for all these columns."""
     left, values, _ = np.linalg.svd(A, full_matrices=False)
-    targets = left.T @ z
-    residual = evidence.residual + np.square(z - left @ targets).sum()
-    is_saturated = len(values) > evidence.n_rows - 1
-    return shared_prior(
-        evidence._replace(residual=residual), values + 1e-150, targets, is_saturated=is_saturated
+    rank = np.count_nonzero(values > _RESOLVED * values[0])
+    targets = z @ left[:, :rank]
+    rest = evidence._replace(
+        residual=evidence.residual + np.square(z - left[:, :rank] @ targets).sum()
     )
+    return shared_prior(rest, values[:rank], targets, is_saturated=rank > evidence.n_rows - 1)
 
 
 def _best_odds(evidence: Evidence, with_it: Any, without: Any, explained: Any, price: float) -> Any:

@@ -1,6 +1,5 @@
 """Least squares and ridge for sparse matrices with too many columns to factorise."""
 
-import warnings
 from functools import partial
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from latently._core.arrays import Array, divide
-from latently._core.errors import ConvergenceWarning
+from latently._core.errors import ConvergenceWarning, warn
 from latently._core.moments import Moments
 from latently._core.scatter import block_moments
 from latently._core.table import Block, Table
@@ -52,7 +51,7 @@ def sparse_ridge(
         scaled, failed = cg(operator, scales * goals[:, output], rtol=_TOLERANCE, maxiter=most)
         if failed:
             message = f"The sparse solver had not converged after {most} steps. A penalty helps."
-            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+            warn(message, ConvergenceWarning)
         coef[:, output] = scales * scaled
     return np.append(mean, levels), coef
 

@@ -13,12 +13,13 @@ from latently._core.arrays import Array
 from latently._core.checks import one_of
 from latently._core.column_types import as_numbers
 from latently._core.columns import Columns
-from latently._core.softmax import log_probabilities, probabilities
+from latently._core.errors import ColumnError
+from latently._core.softmax import every_class, log_probabilities, probabilities
 from latently._core.supervised import Classifier, Regressor
 from latently._core.table import Table
+from latently._core.targets import best_classes, require_classes
 from latently.neural.mlp_base import MLP
 from latently.neural.scaling import Scaling, Spread
-from latently.neural.training import require_classes
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -45,8 +46,9 @@ class MLPClassifier(MLP, Classifier):
         plateau.
     learning_rate_init : float or "auto"
         "auto" is 0.001, but for few rows it is up to 0.02 if they are narrow, and less if wide.
-    max_iter : int
-        Epochs, or L-BFGS steps. `max_fun` limits the evaluations of L-BFGS.
+    max_iter : int or "auto"
+        Epochs, or L-BFGS steps. "auto" allows 200, and up to 1,000 while the last 50 gain more
+        than the rows can resolve. `max_fun` limits the evaluations of L-BFGS.
     shuffle : bool
     tol, n_iter_no_change
         Stop after more than this many epochs that gain less than `tol`. For L-BFGS, `tol` bounds
@@ -109,7 +111,10 @@ class MLPClassifier(MLP, Classifier):
         """Several columns are several labels, which a row may hold together."""
         if len(names) == 1:
             return super()._read_target(columns, names, is_flat)
-        flags = np.column_stack([as_numbers(name, columns[name]) for name in names])
+        try:
+            flags = np.column_stack([as_numbers(name, columns[name]) for name in names])
+        except ColumnError:
+            flags = np.array(np.nan)
         if not np.isin(flags, (0, 1)).all():
             raise ValueError("With several columns, y must hold 0 or 1 for each row and label.")
         return flags.astype(np.float64), {"classes_": np.arange(len(names))}
@@ -128,9 +133,7 @@ class MLPClassifier(MLP, Classifier):
         """The labels in the order of the fit, by name where the names are the same."""
         if not self._is_multilabel or flags.shape[1:] != (self.n_outputs_,):
             raise ValueError("y does not have the columns that it had in the fit.")
-        names, known = found["target_names_"] or [], self.target_names_ or []
-        is_named = bool(names) and set(names) == set(known)
-        return flags.take([names.index(name) for name in known], axis=1) if is_named else flags
+        return self._in_fitted_order(flags, found["target_names_"])
 
     @property
     def _is_multilabel(self) -> bool:
@@ -159,20 +162,19 @@ class MLPClassifier(MLP, Classifier):
         """Each row's most probable class, (n,); or, for several labels, 0 or 1 for each."""
         if self._is_multilabel:
             return self._map_scores(X, lambda scores: (scores > 0).astype(np.intp))
-        places = self._map_scores(X, lambda scores: _every_class(scores).argmax(axis=1))
-        return self.classes_[places]
+        return self._map_scores(X, partial(best_classes, self.classes_))
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each of `classes_`, (n, K)."""
         if self._is_multilabel:
             return self._map_scores(X, expit)
-        return self._map_scores(X, lambda scores: probabilities(_every_class(scores)))
+        return self._map_scores(X, lambda scores: probabilities(every_class(scores)))
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`, which stays finite where that is zero."""
         if self._is_multilabel:
             return self._map_scores(X, log_expit)
-        return self._map_scores(X, lambda scores: log_probabilities(_every_class(scores)))
+        return self._map_scores(X, lambda scores: log_probabilities(every_class(scores)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted right, in every label if there are several."""
@@ -181,12 +183,6 @@ class MLPClassifier(MLP, Classifier):
         flags, found, weights = self._scored(X, y, sample_weight)
         is_right = (self.predict(X) == self._as_fitted(flags, found)).all(axis=1)
         return float(np.average(is_right, weights=weights))
-
-
-def _every_class(scores: Array) -> Array:
-    """A score for each class, where two share one output."""
-    both = scores if scores.shape[1] > 1 else np.array([np.zeros(len(scores)), scores[:, 0]]).T
-    return both.astype(np.float64, copy=False)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

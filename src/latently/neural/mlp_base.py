@@ -1,6 +1,5 @@
 """What the multilayer classifier and regressor share: fitting, and the forward pass."""
 
-import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -12,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
 from latently._core.design import Design
-from latently._core.errors import ConvergenceWarning
+from latently._core.errors import ConvergenceWarning, warn, warn_unconverged
 from latently._core.progress import progress
 from latently._core.table import Block, Table
 from latently._core.text import text_table
@@ -50,8 +49,10 @@ class MLP(MLPSettings, Learner):
         read = self._read_batch if resumes else self._read_training
         self._train(*read(X, y, sample_weight), resumes=resumes, is_partial=False)
         if not self.converged_:
-            message = f"The network had not converged after {self.n_iter_} iterations."
-            warnings.warn(f"{message} Raise max_iter.", ConvergenceWarning, stacklevel=2)
+            if self.n_iter_ == self._most_iterations:
+                warn_unconverged("The network", self.n_iter_, "iterations")
+            else:
+                warn("L-BFGS ended early: at max_fun, or without a way down.", ConvergenceWarning)
         return self
 
     def _takes_steps(self) -> bool:
@@ -102,7 +103,7 @@ class MLP(MLPSettings, Learner):
         else:
             raise ValueError("hidden_layer_sizes has changed, so the last fit cannot be continued.")
         rule = self._update_rule(network, resumes)
-        n_epochs = 1 if is_partial else self.max_iter
+        n_epochs = 1 if is_partial else self._most_iterations
         self._solve(network, examples, counted_rows(table), rule, n_epochs, record, rng)
         fitted |= output | self._describe(record, n_earlier)
         fitted |= {

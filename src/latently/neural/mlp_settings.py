@@ -6,12 +6,13 @@ from numbers import Integral
 from typing import Any, Literal
 
 from latently._core.arrays import Seed
-from latently._core.checks import not_negative, one_of, whole_number
+from latently._core.checks import fraction, not_negative, one_of, positive, whole_number
 from latently.neural.network import ACTIVATIONS
-from latently.optimize.updates import positive
 
 _USUAL_BATCH = 200
 _USUAL_RATE = 1e-3
+_USUAL_ITERATIONS, _MOST_ITERATIONS = 200, 1000
+_LATE_ITERATIONS, _RESOLUTION = 50, 0.3
 
 
 @dataclass(eq=False, repr=False)
@@ -27,7 +28,7 @@ class MLPSettings:
     learning_rate: str = "constant"
     learning_rate_init: float | Literal["auto"] = "auto"
     power_t: float = 0.5
-    max_iter: int = 200
+    max_iter: int | Literal["auto"] = "auto"
     shuffle: bool = True
     tol: float = 1e-4
     n_iter_no_change: int = 10
@@ -55,10 +56,27 @@ class MLPSettings:
         one_of("learning_rate", self.learning_rate, ("constant", "invscaling", "adaptive"))
         for name in ("alpha", "power_t", "tol"):
             not_negative(name, getattr(self, name))
-        for name in ("max_iter", "max_fun"):
-            whole_number(name, getattr(self, name))
+        for name in ("momentum", "validation_fraction", "beta_1", "beta_2"):
+            fraction(name, getattr(self, name))
+        positive("epsilon", self.epsilon)
+        whole_number("max_iter", self._most_iterations)
+        whole_number("max_fun", self.max_fun)
         if self.n_iter_no_change != float("inf"):
             whole_number("n_iter_no_change", self.n_iter_no_change)
+
+    @property
+    def _most_iterations(self) -> int:
+        return _MOST_ITERATIONS if self.max_iter == "auto" else self.max_iter
+
+    def _has_levelled(self, losses: Sequence[float], n_rows: int) -> bool:
+        """Whether "auto" ends here, where the loss falls by less than so few rows can resolve.
+
+        Such gains come from learning the noise by heart. Plain SGD is slow even where they do not.
+        """
+        if self.max_iter != "auto" or self.solver == "sgd" or len(losses) < _USUAL_ITERATIONS:
+            return False
+        gain = min(losses[:-_LATE_ITERATIONS]) - min(losses[-_LATE_ITERATIONS:])
+        return gain < max(_RESOLUTION / n_rows**0.5, _LATE_ITERATIONS * self.tol)
 
     def _hidden_sizes(self) -> list[int]:
         given: Any = self.hidden_layer_sizes

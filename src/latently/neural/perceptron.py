@@ -1,22 +1,23 @@
 """The perceptron."""
 
-import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
+from scipy.sparse import issparse
 
 from latently._core.arrays import Array, Seed
-from latently._core.checks import not_negative, one_of, whole_number
+from latently._core.checks import not_negative, one_of, positive, whole_number
 from latently._core.design import Design
-from latently._core.errors import ConvergenceWarning
+from latently._core.devices import as_float64
+from latently._core.errors import warn_unconverged
 from latently._core.progress import progress
-from latently._core.sparse import is_sparse
+from latently._core.projection import product
+from latently._core.sparse import is_sparse, sparse_blocks
 from latently._core.supervised import Classifier
 from latently._core.table import Block, Table
-from latently._core.targets import best_classes
-from latently._core.text import text_table
+from latently._core.targets import best_classes, require_classes
 from latently.neural.mistakes import Iterate, Rule
 from latently.neural.passes import Passes, Stopping
 from latently.neural.rows import feature_spread
@@ -25,11 +26,9 @@ from latently.neural.training import (
     Learner,
     counted_rows,
     hold_out,
-    require_classes,
     resumed_generator,
     row_weights,
 )
-from latently.optimize.updates import positive
 
 _SCALING_CELLS, _LEAST_SCALING_ROWS = 2**18, 200  # enough for a rough scale, which will do
 
@@ -122,8 +121,7 @@ class Perceptron(Learner, Classifier):
         read = self._read_batch if resumes else self._read_training
         self._train(*read(X, y, sample_weight, scan=False), resumes=resumes, is_partial=False)
         if not self.converged_ and self.tol is not None:
-            message = f"The perceptron was still improving after max_iter={self.max_iter} passes."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn_unconverged("The perceptron", self.max_iter, "passes")
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -215,36 +213,38 @@ class Perceptron(Learner, Classifier):
         with progress("perceptron", self.verbose, "mistakes") as report:
             return passes.run(iterate, rows, held, stopping, rng if self.shuffle else None, report)
 
-    def decision_function(self, X: Any) -> Array:
-        """The scores w·x + b: (n,) for two classes, where above 0 is the second, else (n, K)."""
+    def _scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
         table = self._read_new(X, scan=False)
         design, coef = Design(table.schema), self.coef_.T
-
-        def score(block: Block) -> Array:
-            with np.errstate(all="ignore"):
-                return design.expand(block.X, self.mean_) @ coef + self.intercept_
-
         if is_sparse(table):
-            scores = table.values @ coef + self.intercept_
+            blocks: Sequence[Block] = sparse_blocks(table, 2**18)
         else:
-            scores = self._gather_rows(score, table.views(design.width - len(table.schema.names)))
-        if not np.isfinite(scores).all() or (design.schema.categories or not coef.all()):
-            self._scan(table)  # a missing label, or a cell that has no weight, leaves no trace
-        return scores[:, 0] if len(self.coef_) == 1 else scores
+            blocks = table.views(design.width - len(table.schema.names), 2**19)
+            if design.schema.categories or not coef.all():
+                self._scan(table)  # a missing label, or a cell that has no weight, leaves no trace
+
+        def score(rows: Any) -> Array:
+            if issparse(rows):
+                return rows @ coef + self.intercept_
+            return product(as_float64(design.expand(rows, self.mean_)), coef) + self.intercept_
+
+        return self._gather_checked(table, blocks, score, finish)
+
+    def decision_function(self, X: Any) -> Array:
+        """The scores w·x + b: (n,) for two classes, where above 0 is the second, else (n, K)."""
+        return self._scores(X, lambda scores: scores[:, 0] if len(self.coef_) == 1 else scores)
 
     def predict(self, X: Any) -> Array:
         """Each row's class, (n,)."""
-        return best_classes(self.decision_function(X), self.classes_)
+        return self._scores(X, lambda scores: best_classes(self.classes_, scores))
 
     def summary(self) -> str:
         """A readable table of the weights, and the count of mistakes."""
         self._require_fit()
-        rows = [["", *map(str, self.classes_[-len(self.coef_) :])]]
-        terms = ["intercept", *Design(self._schema).names]
-        for term, weights in zip(terms, [self.intercept_, *self.coef_.T], strict=True):
-            rows.append([term, *(f"{weight:.6g}" for weight in weights)])
+        headings = [str(label) for label in self.classes_[-len(self.coef_) :]]
+        weights = Design(self._schema).table(headings, self.intercept_, self.coef_)
         mistakes = self.mistakes_
         ending = (
             f"{sum(mistakes):,} mistakes in {len(mistakes):,} passes, {mistakes[-1]:,} in the last"
         )
-        return f"{text_table(rows)}\n\n{ending}"
+        return f"{weights}\n\n{ending}"

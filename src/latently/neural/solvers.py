@@ -118,7 +118,7 @@ def run_epochs(
     """Stochastic gradient descent, until the loss stops improving. It adds to `record`."""
     first_rate = rate = settings._first_rate(batches.network.sizes, len(batches.rows))
     schedule = settings.learning_rate if settings.solver == "sgd" else "constant"
-    plateau, n_forgiven = Plateau(settings.tol), 0
+    plateau, n_forgiven, n_earlier = Plateau(settings.tol), 0, len(record.losses)
     probe = batches.rows[:: len(batches.rows) // batches.size][: batches.size]
     usual = max(batches.mean_loss(probe, settings.alpha), batches.target_size, 1.0)
     for _ in range(n_epochs):
@@ -130,6 +130,9 @@ def run_epochs(
         _refuse_divergence(loss < _WILD * usual, record, settings, first_rate)
         report(loss)
         n_idle = validation.judge(record) if validation else plateau.note(loss)
+        if settings._has_levelled(record.losses[n_earlier:], len(batches.rows)):
+            record.converged = True
+            break
         n_forgiven = min(n_forgiven, n_idle)
         # With few steps an epoch, one overshoot of the momentum would pass for a plateau.
         is_recent = n_idle * len(batches.rows) < _SWING_STEPS * batches.size
@@ -170,7 +173,7 @@ def run_lbfgs(batches: Batches, settings: MLPSettings, record: Record, report: R
     """SciPy's L-BFGS on the loss of all the rows. It adds to `record`."""
     rows, parameters = batches.rows, batches.network.layers.flat
     parts = [rows[start : start + batches.size] for start in range(0, len(rows), batches.size)]
-    total_weight = len(rows) * batches.mean_weight
+    total_weight, n_earlier = len(rows) * batches.mean_weight, len(record.losses)
 
     def objective(x: Array) -> tuple[float, Array]:
         parameters[:] = x
@@ -183,8 +186,12 @@ def run_lbfgs(batches: Batches, settings: MLPSettings, record: Record, report: R
     def note(intermediate_result: Any) -> None:
         record.losses.append(float(intermediate_result.fun))
         report(record.losses[-1])
+        if settings._has_levelled(record.losses[n_earlier:], len(rows)):
+            record.converged = True
+            raise StopIteration
 
-    options = {"maxiter": settings.max_iter, "maxfun": settings.max_fun, "gtol": settings.tol}
+    most = settings._most_iterations
+    options = {"maxiter": most, "maxfun": settings.max_fun, "gtol": settings.tol}
     result = scipy.optimize.minimize(
         objective, parameters.copy(), jac=True, method="L-BFGS-B", callback=note, options=options
     )
@@ -194,4 +201,4 @@ def run_lbfgs(batches: Batches, settings: MLPSettings, record: Record, report: R
     if not result.nit:
         record.losses.append(float(result.fun))
     record.n_seen += result.nfev * len(rows)
-    record.converged = bool(result.success)
+    record.converged |= bool(result.success)

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array, Seed, generator
-from latently._core.errors import listing
+from latently._core.checks import fraction
 from latently._core.supervised import SupervisedEstimator
 from latently._core.table import Table
-from latently.optimize.updates import fraction
 
 
 class Learner(SupervisedEstimator):
@@ -64,12 +63,3 @@ def resumed_generator(random_state: Seed, n_seen: int) -> np.random.Generator:
     """The setting's generator, but another for each continuation, so that no order repeats."""
     rng = generator(random_state)
     return np.random.default_rng([int(rng.integers(2**63)), n_seen]) if n_seen else rng
-
-
-def require_classes(classes: Array, is_partial: bool) -> None:
-    """Refuse a target that has nothing to tell apart."""
-    if len(classes) < 2:
-        advice = " Name them all with classes= in the first call." if is_partial else ""
-        raise ValueError(
-            f"y holds only one class, {listing(classes.tolist())}, and two are needed.{advice}"
-        )
