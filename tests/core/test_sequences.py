@@ -158,6 +158,8 @@ def test_the_step_of_the_fit_holds_for_later_data():
         ({"times": ["soon", "later", "then", "never"]}, "must hold numbers, or dates"),
         ({"times": [1, 2]}, "one value for each of 4 rows"),
         ({"sequence_ids": ["a", None, "a", "b"]}, "row 1, has no sequence id"),
+        ({"sequence_ids": pl.Series(["a", "b", None, "b"])}, "row 2, has no sequence id"),
+        ({"sequence_ids": pa.chunked_array([["a"], ["b"]])}, "one value for each of 4 rows"),
         ({"sequence_ids": "who"}, "unknown column 'who'"),
         ({"past": [A, B]}, "the same sequences"),
     ],

@@ -1,6 +1,6 @@
 """What estimators of sequences share: reading them, and handing back imputations."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -14,11 +14,11 @@ from latently._core.columns import Columns
 from latently._core.estimator import TableEstimator
 from latently._core.partitioned.arranged import PartitionedSequences
 from latently._core.partitioned.partitions import Partitions, Result, is_partitioned
+from latently._core.sequence_lists import is_list_of_sequences
 from latently._core.sequences import (
     Arrangement,
     Sequences,
     index_names,
-    is_list_of_sequences,
     names_a_column,
     read_sequences,
 )
@@ -120,26 +120,31 @@ class SequenceEstimator(TableEstimator):
     def _open(
         self, X: Any, sequence_ids: Any, times: Any, clock: Clock | None
     ) -> tuple[Sequences, Table]:
-        timing, width = self._timing, len(self._schema.input_names)
-        is_list = is_list_of_sequences(X, self._one_column or width == 1)
-        present: Collection[Hashable] = ()
-        if timing.id_column is not None or timing.time_column is not None:
-            first = Columns(next(iter(X)) if is_list else X)
-            if first.frame is not None or len(first.names) == width:
-                present = [*first.names, *index_names(first.data)]
-        has_ids = (
-            sequence_ids is None and timing.id_column is not None and timing.id_column in present
-        )
-        if times is None and timing.time_column is not None and timing.time_column in present:
-            times = timing.time_column
-        sequence_ids = timing.id_column if has_ids and not is_list else sequence_ids
-        given = read_sequences(X, sequence_ids, times, clock, self._one_column or width == 1)
-        if has_ids and is_list:
-            given = given.named_by(timing.id_column)
+        timing, one_column = self._timing, self._one_column or len(self._schema.input_names) == 1
+        if timing.id_column is None and timing.time_column is None:
+            given = read_sequences(X, sequence_ids, times, clock, one_column)
+        else:
+            given = self._by_remembered_columns(X, sequence_ids, times, clock, one_column)
         with given.locating_errors():
             rows = self._read(self._schema, given.columns, reserved=given.reserved)
             self._check_cells(rows)
         return given, rows
+
+    def _by_remembered_columns(
+        self, X: Any, sequence_ids: Any, times: Any, clock: Clock | None, one_column: bool
+    ) -> Sequences:
+        """`read_sequences`, with the fit's columns of ids and times where X has them."""
+        timing, is_list = self._timing, is_list_of_sequences(X, one_column)
+        first = Columns(next(iter(X)) if is_list else X)
+        is_alike = first.frame is not None or len(first.names) == len(self._schema.input_names)
+        present = {*first.names, *index_names(first.data)} - {None} if is_alike else set()
+        if times is None and timing.time_column in present:
+            times = timing.time_column
+        if sequence_ids is not None or timing.id_column not in present:
+            return read_sequences(X, sequence_ids, times, clock, one_column)
+        if is_list:
+            return read_sequences(X, None, times, clock, one_column).named_by(timing.id_column)
+        return read_sequences(X, timing.id_column, times, clock, one_column)
 
     def _refuse_lost_ids(self, steps: Steps) -> None:
         """For `score`: a search passes ids to `fit` alone, unless metadata routing is on."""

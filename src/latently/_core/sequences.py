@@ -1,9 +1,8 @@
 """Sequences in any arrangement as steps in order, and results back in that arrangement."""
 
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import narwhals as nw
@@ -16,10 +15,10 @@ from latently._core.column_types import with_time_advice
 from latently._core.columns import Columns
 from latently._core.errors import ColumnError
 from latently._core.labels import has_parts
-from latently._core.rows import joined_rows
+from latently._core.sequence_lists import end_to_end, is_list_of_sequences
 from latently._core.table import Table
 
-_FEW = 5
+_TEXT = (nw.String, nw.Categorical, nw.Enum)
 _MOST_STEPS_A_ROW = 100  # a grid that is emptier than this is taken for irregular spacing
 _IRREGULAR = "Regular steps are needed; for irregular times, use a Gaussian process"
 
@@ -162,20 +161,30 @@ class Sequences:
                 "them, or sequence_ids=np.repeat(np.arange(len(lengths)), lengths)."
             )
 
-    @contextmanager
-    def locating_errors(self) -> Iterator[None]:
-        """Let an error about a row name its step and its sequence too."""
-        try:
-            yield
-        except ColumnError as error:
-            if error.row is None:
-                raise with_time_advice(error) from None
-            steps = self.arrangement.steps
-            step = self.arrangement.describe(
-                error.row if steps is None else steps[error.row], False
-            )
-            row = error.row if self.parts is None else None
-            raise ColumnError(error.column, error.problem, error.settings, row, step) from None
+    def locating_errors(self) -> "_Locating":
+        """A context in which an error about a row names its step and its sequence too."""
+        return _Locating(self)
+
+
+class _Locating:
+    """A class, because a generator's context costs a twentieth of a whole call on few rows."""
+
+    def __init__(self, given: Sequences) -> None:
+        self._given = given
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if not isinstance(error, ColumnError):
+            return
+        if error.row is None:
+            raise with_time_advice(error) from None
+        arrangement = self._given.arrangement
+        step = error.row if arrangement.steps is None else arrangement.steps[error.row]
+        row = error.row if self._given.parts is None else None
+        place = arrangement.describe(step, with_row=False)
+        raise ColumnError(error.column, error.problem, error.settings, row, place) from None
 
 
 def read_sequences(
@@ -191,34 +200,35 @@ def read_sequences(
     """
     parts = list(X) if is_list_of_sequences(X, one_column) else None
     if parts is None:
-        columns, owners, pieces = Columns(X), None, None
+        columns, pieces = Columns(X), None
+    elif sequence_ids is not None:
+        raise ValueError("sequence_ids is for one table. A list already parts its sequences.")
     else:
-        if sequence_ids is not None:
-            raise ValueError("sequence_ids is for one table. A list already parts its sequences.")
-        columns, lengths = _concatenated(parts)
-        pieces = np.append(0, np.cumsum(lengths))
-        owners = None if times is None else np.repeat(np.arange(len(parts)), lengths)
-        if isinstance(times, list | tuple) and len(times) == len(parts) and np.ndim(times[0]):
-            times = np.concatenate(times)
+        columns, lengths = end_to_end(parts)
+        pieces = np.array([0, *accumulate(lengths)])
+    if sequence_ids is None and times is None:
+        bounds = np.array([0, columns.n_rows]) if pieces is None else pieces
+        return Sequences(columns, Arrangement(bounds, pieces=pieces), (), parts)
     reserved = tuple(
         columns.find(given, setting)[0]
         for setting, given in (("sequence_ids", sequence_ids), ("times", times))
         if names_a_column(given) and given not in index_names(columns.data)
     )
-    ids = None
-    if sequence_ids is not None:
-        owners, ids = read_ids(columns, sequence_ids)
-    if times is not None:
-        arrangement = _on_grid(*named_cells(columns, times, "times"), owners, clock)
-    elif owners is None:
-        arrangement = Arrangement(np.array([0, columns.n_rows]) if pieces is None else pieces)
+    if parts is not None:
+        owners, ids = np.repeat(np.arange(len(parts)), lengths), None
+        if isinstance(times, list | tuple) and len(times) == len(parts) and np.ndim(times[0]):
+            times = np.concatenate(times)
+    elif sequence_ids is None:
+        owners, ids = np.zeros(columns.n_rows, np.intp), None
     else:
+        owners, ids = read_ids(columns, sequence_ids)
+    if times is None:
         in_order = (owners[1:] >= owners[:-1]).all()
         steps = None if in_order else _inverse(np.argsort(owners, kind="stable"))
         arrangement = Arrangement(np.append(0, np.cumsum(np.bincount(owners))), steps)
-    if ids is not None or pieces is not None:
-        arrangement = replace(arrangement, ids=ids, pieces=pieces)
-    return Sequences(columns, arrangement, reserved, parts)
+    else:
+        arrangement = _on_grid(*named_cells(columns, times, "times"), owners, clock)
+    return Sequences(columns, replace(arrangement, ids=ids, pieces=pieces), reserved, parts)
 
 
 def names_a_column(given: Any) -> bool:
@@ -233,83 +243,61 @@ def index_names(data: Any) -> list[Hashable]:
     return [name for name in data.index.names if name not in getattr(data, "columns", ())]
 
 
-def is_list_of_sequences(X: Any, one_column: bool) -> bool:
-    """As opposed to the rows of one sequence. What could well be either is refused."""
-    if isinstance(X, np.ndarray) and X.ndim == 3:
-        return True
-    if isinstance(X, np.ndarray) or nw.dependencies.is_pandas_series(X):
-        first = next(iter(X), None) if X.ndim == 1 and X.dtype == object else None
-        return isinstance(first, list | np.ndarray)
-    if not isinstance(X, list | tuple) or not X or isinstance(X[0], str | bytes):
-        return False
-    if not hasattr(X[0], "__len__"):
-        return False
-    lengths = {len(part) for part in X}
-    if isinstance(X[0], list | tuple):
-        nested = bool(X[0]) and isinstance(X[0][0], list | tuple | np.ndarray)
-        return nested or len(lengths) > 1 or (one_column and lengths != {1})
-    if np.ndim(X[0]) == 1 and not one_column and len(lengths) == 1 and len(X[0]) <= _FEW < len(X):
-        raise ValueError(
-            f"A list of {len(X)} arrays of length {len(X[0])} could be rows, or sequences. Give "
-            "np.array(X) for one sequence, or a list of 2-D arrays for several."
-        )
-    return True
-
-
-def _concatenated(parts: list[Any]) -> tuple[Columns, list[int]]:
-    for place, part in enumerate(parts):
-        if not len(part):
-            raise ValueError(f"Sequence {place} is empty.")
-    if all(isinstance(part, list) for part in parts):
-        return Columns([row for part in parts for row in part]), list(map(len, parts))
-    if all(nw.dependencies.is_pandas_series(part) for part in parts):
-        parts = [part.rename(parts[0].name) for part in parts]
-    read = [Columns(part) for part in parts]
-    first, lengths = read[0], [part.n_rows for part in read]
-    for place, part in enumerate(read):
-        if set(part.names) != set(first.names) or (part.frame is None) != (first.frame is None):
-            raise ValueError(f"Sequence {place} does not have the columns of sequence 0.")
-    tables = [part.array if part.frame is None else part.frame.to_native() for part in read]
-    return Columns(joined_rows(tables)), lengths
-
-
 def named_cells(columns: Columns, given: Any, setting: str) -> tuple[Hashable, Any]:
     """What to call a column of ids or times, and its cells in a form that pandas takes."""
-    name: Any = setting
-    if names_a_column(given) and given in index_names(columns.data):
-        name, given = given, columns.data.index.get_level_values(given)
-    elif names_a_column(given):
-        name = columns.find(given, setting)[0]
-        frame, array = columns.frame, np.asarray(columns.array)
-        given = array[:, name] if frame is None else frame.get_column(name)
-    series = nw.from_native(given, series_only=True, pass_through=True)
-    if isinstance(series, nw.Series):
-        zoned = getattr(series.dtype, "time_zone", None)
-        if series.implementation.is_pandas_like():
-            given = series.to_native()
-        else:
-            given = series.to_list() if zoned else series.to_numpy()
-    if np.ndim(given) != 1 or len(given) != columns.n_rows:
-        raise ValueError(
-            f"{setting} must be a column's name, or one value for each of {columns.n_rows} rows."
-        )
-    return name, given
+    name, cells = _own_cells(columns, given, setting)
+    return name, _for_pandas(cells)
+
+
+def _own_cells(columns: Columns, given: Any, setting: str) -> tuple[Hashable, Any]:
+    if not names_a_column(given):
+        if not (_is_foreign_series(given) or np.ndim(given) == 1) or len(given) != columns.n_rows:
+            raise ValueError(
+                f"{setting} must be a column's name, or one value for each of "
+                f"{columns.n_rows} rows."
+            )
+        return setting, given
+    if given in index_names(columns.data):
+        return given, columns.data.index.get_level_values(given)
+    name: Any = columns.find(given, setting)[0]
+    if columns.frame is None:
+        return name, np.asarray(columns.array)[:, name]
+    return name, columns.frame.to_native()[name]
+
+
+def _is_foreign_series(cells: Any) -> bool:
+    """Whether these are a series of Polars or Arrow, which NumPy would have to copy."""
+    libraries = nw.dependencies
+    return libraries.is_polars_series(cells) or libraries.is_pyarrow_chunked_array(cells)
+
+
+def _for_pandas(cells: Any) -> Any:
+    if not _is_foreign_series(cells):
+        return cells
+    series = nw.from_native(cells, series_only=True)
+    return series.to_list() if getattr(series.dtype, "time_zone", None) else series.to_numpy()
 
 
 def read_ids(columns: Columns, given: Any) -> tuple[Array, list[Any]]:
     """Each row's sequence, numbered in order of first appearance, and each sequence's id."""
     import pandas as pd
 
-    name, values = named_cells(columns, given, "sequence_ids")
-    owners, ids = pd.factorize(pd.Series(values))
-    if owners.min() < 0:
-        raise ColumnError(name, "has no sequence id", row=int(np.argmin(owners)))
-    return owners, ids.tolist()
+    name, cells = _own_cells(columns, given, "sequence_ids")
+    if _is_foreign_series(cells) and nw.from_native(cells, series_only=True).dtype in _TEXT:
+        column = Columns(cells)  # which does not make a Python string of every cell
+        labelled = column.labelled(column.names[0])
+        owners, codes = pd.factorize(labelled.codes)
+        is_missing, ids = labelled.codes < 0, [labelled.labels[c] for c in codes.tolist() if c >= 0]
+    else:
+        owners, distinct = pd.factorize(pd.Index(_for_pandas(cells), tupleize_cols=False))
+        is_missing, ids = owners < 0, distinct.tolist()
+    if is_missing.any():
+        raise ColumnError(name, "has no sequence id", row=int(np.argmax(is_missing)))
+    return owners, ids
 
 
-def _on_grid(name: Hashable, values: Any, owners: Array | None, clock: Clock | None) -> Arrangement:
+def _on_grid(name: Hashable, values: Any, owners: Array, clock: Clock | None) -> Arrangement:
     times = read_times(name, values)
-    owners = np.zeros(len(times), np.intp) if owners is None else owners
     order = np.lexsort((times if isinstance(times, np.ndarray) else times.asi8, owners))
     times, follows = times[order], np.diff(owners[order]) == 0
     if clock is None or not clock.step:
