@@ -14,6 +14,7 @@ from latently._core.arrays import Array, Seed, generator
 from latently._core.checks import one_of
 from latently._core.columns import Columns
 from latently._core.devices import namespace
+from latently._core.errors import ColumnError
 from latently._core.partitioned.methods import extend_to_partitions
 from latently._core.partitioned.partitions import is_partitioned, starts_of
 from latently._core.partitioned.stream import Chunks, is_large_memory_map
@@ -107,11 +108,20 @@ class TableEstimator(BaseEstimator):
             return self._read_partitions(schema, columns, sample_weight, scan)
         handle_unknown = getattr(self, "handle_unknown", "error")
         lenient = one_of("handle_unknown", handle_unknown, ("error", "missing")) == "missing"
-        values = schema.among(columns, reserved).encode(columns, type(self).__name__, lenient)
+        try:
+            values = schema.among(columns, reserved).encode(columns, type(self).__name__, lenient)
+        except ColumnError as error:
+            raise self._with_sound_advice(error, schema is vars(self).get("_schema")) from None
         table = Table(schema, values, read_weights(sample_weight, columns.n_rows))
         if scan:
             self._scan(table)
         return table
+
+    def _with_sound_advice(self, error: ColumnError, is_settled: bool = False) -> ColumnError:
+        """The error, less the settings that this model lacks, or all if its columns are settled."""
+        own = () if is_settled else self._get_param_names()
+        settings = tuple(setting for setting in error.settings if setting in own)
+        return ColumnError(error.column, error.problem, settings, error.row, error.step)
 
     def _read_new(self, X: Any, sample_weight: Any = None, *, scan: bool = True) -> Table:
         """Rows for a fitted model, matched to its columns."""
