@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import functools
 
 import numpy as np
 import pandas as pd
@@ -7,10 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from latently.cli import reading, reading_types
+from latently.cli import reading, reading_plain, reading_types
 from latently.cli.reading import distinct_names, read_table
 from latently.cli.reading_layout import find_layout
 from latently.cli.reading_plain import read_plain
+from latently.cli.reading_types import Told
 
 NAN = np.nan
 CLEAN = "site,mass,count\nnorth,1.5,3\nsouth,-2.25,40\neast,,5\n"
@@ -136,20 +138,30 @@ def test_a_glance_at_a_long_file_reads_it_as_a_full_count_does(read, usual, late
             assert outcome(content) == expected, cell
 
 
-def test_the_short_cut_reads_a_table_as_the_full_count_does(read, monkeypatch):
+@pytest.mark.parametrize(("separator", "decimal"), [",.", ";,"])
+def test_the_short_cut_reads_a_table_as_the_full_count_does(read, monkeypatch, separator, decimal):
     odd = ["", " ", "NA", "007", " 7", "+7", "-0", "1e3", "1.234", "1_0", "0x1", "inf", "Nan", "-"]
     odd += ["True", "red ", "cafe\u0301", "20240131", "2024-01-31", "9" * 20, "5,6", "$5", "#"]
-    tables = [f"{a},1\n{b},b\n" for a in ("1", "0.1", "red") for b in odd]
-    tables += [f"{a},1\n{a},{a}\n" for a in odd] + ["1,a\n2\n", "0.3e-307,a\n"]
-    layout = find_layout("x,t\n1,2\n", separator=",", decimal=None, skip_rows=0, header=True)
-    short = {rows: read_plain(rows.encode(), layout, ["x", "t"], "t".__eq__) for rows in tables}
-    sure = {rows: frame for rows, frame in short.items() if frame is not None}
+    odd += ['"7"', '"007"', '"a,b"', '"a"b', '""', "Éire", "Infant", "-0,5"]
+    tables = [f"{a}|1\n{b}|b\n" for a in ("1", f"0{decimal}1", "red", "") for b in odd]
+    tables += [f"{a}|1\n{a}|{a}\n" for a in odd] + ["1|a\n2\n", '1|"a|b"\n2\n', "0.3e-307|a\n"]
+    tables = [f"x|t\n{rows}".replace("|", separator) for rows in tables]
+    layout = find_layout(tables[0], separator=separator, decimal=None, skip_rows=0, header=True)
+    told = Told("t".__eq__, "".__eq__, "".__eq__, None)
+    sure = []
+    for length in (1, 100):  # a row a piece, and all in one
+        monkeypatch.setattr(reading_plain, "_PIECE_LENGTH", length)
+        monkeypatch.setattr(reading_plain, "_LEAST_PIECE_ROWS", 0)
+        short = {text: read_plain(text, 4, layout, ["x", "t"], told) for text in tables}
+        sure += [(text, plain) for text, plain in short.items() if plain]
     assert len(sure) > 20
     monkeypatch.setattr(reading, "read_plain", lambda *_: None)
-    for rows, frame in sure.items():
-        full = read(f"x,t\n{rows}", as_text="t".__eq__, header=True)
-        pd.testing.assert_frame_equal(frame, full.frame, check_exact=True, obj=rows)
-        assert not full.notes
+    count = functools.cache(lambda text: read(text, as_text="t".__eq__, header=True))
+    for text, plain in sure:
+        if not plain.has_empty_row:
+            full = count(text)
+            pd.testing.assert_frame_equal(plain.frame, full.frame, check_exact=True, obj=text)
+            assert (plain.decimal, ()) == (full.decimal, full.notes)
 
 
 def test_as_text_keeps_labels_and_raises_no_doubts(read):

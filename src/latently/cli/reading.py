@@ -3,13 +3,11 @@
 import functools
 import glob
 import re
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +16,7 @@ from latently.cli.reading_blanks import BlankRows, settle_blank_rows
 from latently.cli.reading_engine import Connection, connect, duckdb, trimmed
 from latently.cli.reading_layout import Layout, describe_bad_row, find_layout, first_lines
 from latently.cli.reading_plain import read_plain
-from latently.cli.reading_types import Kind, as_labels, as_typed, choose_decimal, take_census
+from latently.cli.reading_types import Kind, Told, as_labels, as_typed, choose_decimal, take_census
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".gz", ".zip")
@@ -44,6 +42,8 @@ class Source:
     separator, decimal : str
         The file's marks; a comma and a point for Parquet.
     has_byte_order_mark : bool
+    table : str
+        What the table is called, if it is no longer ``cells``.
     """
 
     path: Path
@@ -54,20 +54,12 @@ class Source:
     separator: str
     decimal: str
     has_byte_order_mark: bool = False
+    table: str = "cells"
 
     @property
     def cells(self) -> Connection:
         """That database."""
         return self.open_cells()
-
-
-class _Told(NamedTuple):
-    """What the caller has said of the cells."""
-
-    as_text: Callable[[str], bool]
-    as_numbers: Callable[[str], bool]
-    unused: Callable[[str], bool]
-    decimal: str | None
 
 
 def read_table(
@@ -107,7 +99,7 @@ def read_table(
     """
     separator = "\t" if separator in ("tab", r"\t") else separator
     _check_options(separator, decimal, skip_rows)
-    told = _Told(as_text, as_numbers, unused, decimal)
+    told = Told(as_text, as_numbers, unused, decimal)
     with _naming(path):
         if path.suffix.lower() in PARQUET_SUFFIXES:
             connection = connect()
@@ -175,48 +167,57 @@ def _read_text(path: Path, encoding: str) -> str:
 
 
 def _load_parquet(connection: Connection, path: Path) -> list[str]:
-    """Fill the table ``cells``, and return its columns' names."""
-    with TemporaryDirectory() as scratch:
-        copy = glob.escape(str(shutil.copyfile(path, Path(scratch, "cells.parquet"))))
-        try:
-            table = connection.read_parquet(copy, hive_partitioning=False)
-            names = table.columns
-            table.select(", ".join(f"#{i + 1} AS c{i}" for i in range(len(names)))).create("cells")
-            schema = connection.execute("SELECT name FROM parquet_schema(?)", [copy]).fetchall()
-        except duckdb.Error as error:
-            raise ValueError("not a Parquet file, or a damaged one") from error
+    """Make ``cells`` a view of the file, and return its columns' names."""
+    path.open("rb").close()  # for the system's own word on a file that cannot be read
+    exact = glob.escape(str(path.resolve()))
+    try:
+        table = connection.read_parquet(exact, hive_partitioning=False)
+        names = table.columns
+        renamed = ", ".join(f"#{i + 1} AS c{i}" for i in range(len(names)))
+        table.select(renamed).create_view("cells")
+        schema = connection.execute("SELECT name FROM parquet_schema(?)", [exact]).fetchall()
+    except duckdb.Error as error:
+        raise ValueError("not a Parquet file, or a damaged one") from error
     # DuckDB renames the second of x and X. Unless columns nest, the schema lists them as written.
     return [name for (name,) in schema[1:]] if len(schema) == len(names) + 1 else names
 
 
-def _from_text(path: Path, text: str, layout: Layout, blank_rows: BlankRows, told: _Told) -> Source:
+def _from_text(path: Path, text: str, layout: Layout, blank_rows: BlankRows, told: Told) -> Source:
     """The table that lies in `text`, by the short cut if that is sure of it."""
-    body = text[sum(map(len, first_lines(text, layout.lines_above_data))) :]
-    settled, notes_on_blanks = settle_blank_rows(body, layout, blank_rows)
-    notes, rows, separator = (*layout.notes, *notes_on_blanks), settled.encode(), layout.separator
-    cells = functools.cache(lambda: _load_rows(rows, body, layout))
-    header = layout.header
-    if told.decimal == "." or (told.decimal is None and separator != ";"):
-        frame = read_plain(rows, layout, _names(header), told.as_text)
-        if frame is not None:
-            return Source(path, frame, notes, header, cells, separator, ".")
-    kept = []
-    for i, cell in enumerate(layout.first_row.cells[: layout.width]):
-        has_values = f"SELECT 1 FROM cells WHERE {trimmed(f'c{i}')} != '' LIMIT 1"
-        if cell.strip() or cells().execute(has_values).fetchall():
-            kept.append(header[i])
-        else:
-            cells().execute(f"ALTER TABLE cells DROP c{i}")
-    source = _counted(path, cells(), kept, told, separator)
+    start = sum(map(len, first_lines(text, layout.lines_above_data)))
+    header, separator, notes = layout.header, layout.separator, tuple(layout.notes)
+    plain = read_plain(text, start, layout, _names(header), told)
+    if plain and not plain.has_empty_row:
+        cells = functools.cache(lambda: _load_rows(text[start:].rstrip("\n"), layout))
+        return Source(path, plain.frame, notes, header, cells, separator, plain.decimal)
+    body = text[start:]
+    rows, notes_on_blanks = settle_blank_rows(body, layout, blank_rows)
+    notes += tuple(notes_on_blanks)
+    cells = functools.cache(lambda: _load_rows(rows, layout, body))
+    if plain := plain if rows == body else read_plain(rows, 0, layout, _names(header), told):
+        return Source(path, plain.frame, notes, header, cells, separator, plain.decimal)
+    source = _counted(path, cells(), _drop_void_columns(cells(), layout), told, separator)
     return replace(source, notes=(*notes, *source.notes))
 
 
-def _load_rows(rows: bytes, body: str, layout: Layout) -> Connection:
+def _drop_void_columns(connection: Connection, layout: Layout) -> list[str]:
+    """Drop those with neither name nor values, and return the header of the others."""
+    kept = []
+    for i, name in enumerate(layout.header):
+        has_values = f"SELECT 1 FROM cells WHERE {trimmed(f'c{i}')} != '' LIMIT 1"
+        if layout.first_row.cells[i].strip() or connection.execute(has_values).fetchall():
+            kept.append(name)
+        else:
+            connection.execute(f"ALTER TABLE cells DROP c{i}")
+    return kept
+
+
+def _load_rows(rows: str, layout: Layout, body: str | None = None) -> Connection:
     """A database with the table ``cells``. `body` is the rows with their blank lines."""
     connection = connect()
     with TemporaryDirectory() as scratch:
         copy = Path(scratch, "cells.csv")
-        copy.write_bytes(rows)
+        copy.write_bytes(rows.encode())
         try:
             # Nothing lenient is on: each of DuckDB's ways round a bad row can lose cells silently.
             connection.execute(
@@ -230,7 +231,7 @@ def _load_rows(rows: bytes, body: str, layout: Layout) -> Connection:
                 ],
             )
         except duckdb.Error as error:
-            raise ValueError(describe_bad_row(body, layout)) from error
+            raise ValueError(describe_bad_row(body or rows, layout)) from error
     return connection
 
 
@@ -239,7 +240,7 @@ def _names(header: Iterable[str]) -> list[str]:
 
 
 def _counted(
-    path: Path, connection: Connection, header: list[str], told: _Told, separator: str
+    path: Path, connection: Connection, header: list[str], told: Told, separator: str
 ) -> Source:
     """The table ``cells``, with each column typed by a count of the kinds of its cells."""
     names, (as_text, as_numbers, unused, decimal) = _names(header), told

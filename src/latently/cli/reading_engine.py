@@ -1,7 +1,7 @@
-"""DuckDB, set up so that it sees neither a user's paths nor a user's text as SQL.
+"""DuckDB, set up so that it never sees a user's text as SQL.
 
-Columns inside it are called ``c0``, ``c1``, ..., and the only files it opens are our own copies
-in a scratch folder. It would take a user's path for a glob, a URL or a Hive partition.
+Columns inside it are called ``c0``, ``c1``, .... Paths reach it absolute and escaped, as it would
+take one for a glob, a URL or a Hive partition.
 """
 
 from typing import TYPE_CHECKING, Any

@@ -1,61 +1,156 @@
 """A short cut for the commonest table, as a program writes it: bare numbers and words.
 
-pandas parses one several times faster than its cells can be counted by kind. Whatever leaves any
-doubt is declined here, so the result is always that of the full count.
+pandas parses one, in pieces on threads, several times faster than its cells can be counted by
+kind. Whatever leaves any doubt is declined here, so the result is always that of the full count.
 """
 
+import csv
 import io
 import re
 import unicodedata
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from latently._core.arrays import Array
+from latently._core.workers import Workers
 from latently.cli.reading_layout import Layout
-from latently.cli.reading_types import MISSING, is_word
+from latently.cli.reading_types import MISSING, Told, is_word
 
 # Before 3.1, pandas' default parser could miss a number's last bit.
 _EXACTLY: dict[str, Any] = (
     {"float_precision": "round_trip"} if pd.__version__.startswith("3.0.") else {}
 )
-_LABEL = re.compile(r"(?!(?i:inf|nan))[A-Za-z](.*\S)?|\d{4}-\d\d-\d\d(.*\S)?")
+_LABEL = re.compile(r"(?!(?i:inf|infinity|nan)\b)[^\W\d_](.*\S)?|\d{4}-\d\d-\d\d(.*\S)?")
+_FRACTION = re.compile(r"-?\d+([.,])(\d\d?|\d{4,})")  # whose mark cannot be grouping thousands
 _COMPACT_DATES = (19000101, 20991231)
+_PIECE_LENGTH, _LEAST_PIECE_ROWS = 2**22, 4096
+_GLANCE_LENGTH = 2**12
+_END, _QUOTE, _ZERO = b'\n"0'
 
 
-def read_plain(
-    rows: bytes, layout: Layout, names: list[str], as_text: Callable[[str], bool]
-) -> pd.DataFrame | None:
-    """The typed table of `rows`, in which a point is the decimal mark; or None if in doubt."""
-    separator = layout.separator.encode()
-    first = rows[: rows.find(b"\n")].decode().split(layout.separator)
-    if len(first) != len(names) or b'"' in rows or b"\0" in rows:
-        return None
-    is_text = [as_text(name) or is_word(cell) for name, cell in zip(names, first, strict=True)]
+class Plain(NamedTuple):
+    """A typed table, and its decimal mark."""
+
+    frame: pd.DataFrame
+    decimal: str
+
+    @property
+    def has_empty_row(self) -> bool:
+        """Whether any row is all gaps, as a blank line is."""
+        rows = np.flatnonzero(self.frame.iloc[:, 0].isna())
+        return bool(len(rows) and self.frame.iloc[rows].isna().all(axis=1).any())
+
+
+class _DoubtError(ValueError):
+    pass
+
+
+def read_plain(text: str, start: int, layout: Layout, names: list[str], told: Told) -> Plain | None:
+    """The table whose rows fill `text` from `start` on, or None if it is in any doubt."""
+    row_length = text.find("\n", start) + 1 - start
+    glance = text[start : text.find("\n", start + _GLANCE_LENGTH) + 1 or None]
     try:
+        rows = list(filter(None, csv.reader(io.StringIO(glance), delimiter=layout.separator)))
+        columns = dict(zip(names, zip(*rows, strict=True), strict=True))
+        words = {n for n, cells in columns.items() if told.as_text(n) or is_word(cells[0])}
+        numbers = {n: cells for n, cells in columns.items() if not (n in words or told.unused(n))}
+        decimal = told.decimal or _evident_decimal(numbers, layout.separator)
+        parser = _Parser(names, words, told.as_text, layout.separator, decimal)
+        with Workers() as workers:
+            spans = _spans(text, start, max(_PIECE_LENGTH, _LEAST_PIECE_ROWS * row_length))
+            frame = _joined(workers.map(lambda span: parser.parse(text[span]), spans))
+    except (ValueError, OverflowError, csv.Error):
+        return None
+    return None if _may_hold_dates(frame) else Plain(frame, decimal)
+
+
+def _evident_decimal(columns: dict[str, tuple[str, ...]], separator: str) -> str:
+    if separator == ",":
+        return "."
+    fractions = (_FRACTION.fullmatch(cell) for cells in columns.values() for cell in cells)
+    if fraction := next(filter(None, fractions), None):
+        return fraction[1]
+    if separator == ";":
+        raise _DoubtError
+    return "."
+
+
+def _spans(text: str, start: int, length: int) -> list[slice]:
+    """Runs of whole lines, less the last one's end."""
+    spans, end = [], len(text)
+    while end > start and text[end - 1] == "\n":
+        end -= 1
+    while (stop := text.find("\n", start + length, end)) >= 0:
+        spans.append(slice(start, stop))
+        start = stop + 1
+    return [*spans, slice(start, end)]
+
+
+@dataclass(frozen=True)
+class _Parser:
+    names: list[str]
+    words: set[str]  # the columns that are known to be text
+    as_text: Callable[[str], bool]
+    separator: str
+    decimal: str
+
+    def parse(self, lines: str) -> pd.DataFrame:
+        """These lines as a table. Raises ValueError if they are in any doubt."""
+        rows = f"\n{lines}\n".encode()
+        characters = np.frombuffer(rows, np.uint8)
+        is_separator = characters == ord(self.separator)
+        is_bound = is_separator | (characters == _END)
+        if b"\0" in rows:
+            raise _DoubtError
+        if b'"' in rows:
+            is_separator &= ~_are_quoted(characters, is_bound)
         frame = pd.read_csv(
             io.BytesIO(rows),
-            sep=layout.separator,
+            sep=self.separator,
+            decimal=self.decimal,
             header=None,
-            dtype={place: "str" for place, found in enumerate(is_text) if found} or None,
+            skiprows=1,
+            skip_blank_lines=False,
+            dtype={j: "str" for j, name in enumerate(self.names) if name in self.words} or None,
             na_values=MISSING,
             keep_default_na=False,
             low_memory=False,
             **_EXACTLY,
-        ).set_axis(names, axis="columns")
-    except (ValueError, OverflowError):
-        return None
-    # pandas refuses a row that is too long, but pads one that is too short.
-    if rows.count(separator) != len(frame) * (len(names) - 1):
-        return None
-    is_numbers = frame.dtypes.isin([np.dtype(np.int64), np.dtype(np.float64)]).to_numpy()
-    labels = (
-        (name, column.dropna().unique()) for name, column in frame.loc[:, ~is_numbers].items()
-    )
-    if not all(all(map(_is_trim if as_text(n) else _is_label, some)) for n, some in labels):
-        return None
-    return None if _may_be_codes(frame.loc[:, is_numbers], rows, separator) else frame
+        ).set_axis(self.names, axis="columns")
+        # pandas refuses a row that is too long, but pads one that is too short.
+        if np.count_nonzero(is_separator) != len(frame) * (len(self.names) - 1):
+            raise _DoubtError
+        is_numbers = _are_numbers(frame)
+        for name in frame.columns[~is_numbers]:
+            is_sure = _is_trim if self.as_text(name) else _is_label
+            if not all(map(is_sure, frame[name].dropna().unique().tolist())):
+                raise _DoubtError
+        has_whole = _whole_columns(frame.loc[:, is_numbers]).size > 0
+        if has_whole and _may_hold_codes(characters, is_bound, self.decimal):
+            raise _DoubtError
+        return frame
+
+
+def _joined(pieces: list[pd.DataFrame]) -> pd.DataFrame:
+    frame = pd.concat(pieces, ignore_index=True)
+    for name in frame.columns[frame.dtypes == "object"]:  # numbers in some pieces, text in others
+        if pd.api.types.infer_dtype(frame[name]) != "string":
+            raise _DoubtError
+        frame[name] = frame[name].astype("str")
+    return frame
+
+
+def _are_quoted(characters: Array, is_bound: Array) -> Array:
+    """Which characters lie within quotes. Each pair must hold a whole cell, unlike for pandas."""
+    is_quote = characters == _QUOTE
+    opening, closing = np.flatnonzero(is_quote).reshape(-1, 2).T
+    if not (is_bound[opening - 1].all() and is_bound[closing + 1].all()):
+        raise _DoubtError
+    return np.logical_xor.accumulate(is_quote)
 
 
 def _is_trim(cell: Any) -> bool:
@@ -66,15 +161,30 @@ def _is_label(cell: Any) -> bool:
     return _is_trim(cell) and _LABEL.fullmatch(cell) is not None
 
 
-def _may_be_codes(numbers: pd.DataFrame, rows: bytes, separator: bytes) -> bool:
-    """Whether a column of whole numbers might hold dates, or codes with leading zeros."""
-    values = numbers.to_numpy(np.float64)
-    unsettled = values[:, ~(values[:100] > np.floor(values[:100])).any(axis=0)]
-    whole = unsettled[:, ~(unsettled > np.floor(unsettled)).any(axis=0)]
-    if not whole.size:
-        return False
+def _are_numbers(frame: pd.DataFrame) -> Array:
+    return frame.dtypes.isin([np.dtype(np.int64), np.dtype(np.float64)]).to_numpy()
+
+
+def _whole_columns(numbers: pd.DataFrame) -> Array:
+    """Those columns that hold no fraction."""
+    glance = numbers.iloc[:100].to_numpy(np.float64)
+    unsettled = numbers.loc[:, ~(glance > np.floor(glance)).any(axis=0)].to_numpy(np.float64)
+    return unsettled[:, ~(unsettled > np.floor(unsettled)).any(axis=0)]
+
+
+def _may_hold_codes(characters: Array, is_bound: Array, decimal: str) -> bool:
+    """Whether any cell starts with a space, a plus, a zero and a digit, or is minus zero."""
+    before, first, second = characters[:-2], characters[1:-1], characters[2:]
+    is_odd = (first == ord(" ")) | (first == ord("+")) | ((first == _ZERO) & (second - _ZERO < 10))
+    is_zero = (first == ord("-")) & (second == _ZERO)
+    is_odd[:-1] |= is_zero[:-1] & (characters[3:] != ord(decimal))
+    return bool((is_odd & (is_bound[:-2] | (before == _QUOTE))).any())
+
+
+def _may_hold_dates(frame: pd.DataFrame) -> bool:
+    """Whether a column of whole numbers is all like 20240131, or is empty."""
     earliest, latest = _COMPACT_DATES
-    if not ((whole < earliest) | (whole > latest)).any(axis=0).all():  # as if it is empty, too
-        return True
-    starts = (re.escape(start) + rb"(?:[ +]|0\d|-0(?!\.))" for start in (separator, b"\n"))
-    return any(re.search(start, b"\n" + rows) for start in starts)
+    numbers = frame.loc[:, _are_numbers(frame)]
+    glance = numbers.iloc[:100].to_numpy(np.float64)
+    whole = _whole_columns(numbers.loc[:, ~((glance < earliest) | (glance > latest)).any(axis=0)])
+    return not ((whole < earliest) | (whole > latest)).any(axis=0).all()

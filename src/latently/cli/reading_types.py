@@ -6,9 +6,10 @@ every row has a say and Python touches none of them.
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
+from typing import NamedTuple
 
 from latently.cli.reading_engine import Connection, literal, matches, trimmed
 
@@ -48,6 +49,15 @@ _FULL_WIDTH = r"-?[\x{ff10}-\x{ff19}\x{ff0e}]+"
 _ODD_NUMBER = rf"\((?:{_NUMBER})\)|(?:{_NUMBER})-|{_MEASURE}|{_FULL_WIDTH}"
 _ONE_GROUP = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
+
+
+class Told(NamedTuple):
+    """What the caller has said of the cells: the arguments of `read_table` by these names."""
+
+    as_text: Callable[[str], bool]
+    as_numbers: Callable[[str], bool]
+    unused: Callable[[str], bool]
+    decimal: str | None
 
 
 class Kind(IntEnum):

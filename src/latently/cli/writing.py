@@ -70,11 +70,11 @@ def write_new_rows(like: Source, frame: pd.DataFrame, path: Path | None) -> None
 
 
 def with_gaps_filled(source: Source, filled: Mapping[str, pd.Series]) -> Source:
-    """The source with each gap in these columns taken from `filled`. It uses up the old source.
+    """The source with each gap in these columns taken from `filled`.
 
     Every other cell stays as it was written.
     """
-    table, frame = source.cells.table("cells"), source.frame.copy()
+    table, frame = source.cells.sql(f"FROM {source.table}"), source.frame.copy()
     extra: dict[str, np.ndarray] = {}
     cells = {column: column for column in table.columns}
     for name, column, dtype in zip(source.frame, table.columns, table.types, strict=True):
@@ -85,9 +85,8 @@ def with_gaps_filled(source: Source, filled: Mapping[str, pd.Series]) -> Source:
             extra[fill := f"fill{len(extra)}"] = new.where(gaps).to_numpy()
             typed = _typed_like(fill, new[gaps], str(dtype), source.decimal, gaps.all())
             cells[column] = f"{typed if gaps.all() else f'coalesce({typed}, {column})'} AS {column}"
-    _beside(source, extra).select(", ".join(cells.values())).create("filled")
-    source.cells.execute("DROP TABLE cells; ALTER TABLE filled RENAME TO cells")
-    return replace(source, frame=frame)
+    _beside(source, extra).select(", ".join(cells.values())).create_view("filled")
+    return replace(source, frame=frame, table="filled")
 
 
 def _typed_like(fill: str, values: pd.Series, kind: str, decimal: str, is_empty: bool) -> str:
@@ -105,20 +104,22 @@ def _typed_like(fill: str, values: pd.Series, kind: str, decimal: str, is_empty:
 def _beside(source: Source, extra: Mapping[str, np.ndarray]) -> "duckdb.DuckDBPyRelation":
     """The source's cells with the ``extra`` columns, in which NaN and None become NULL."""
     if not extra:
-        return source.cells.table("cells")
+        return source.cells.sql(f"FROM {source.table}")
     # DuckDB reads text from object columns under every version of pandas.
     columns = {
         name: pd.Series(values, dtype=object if values.dtype.kind in "OUT" else None)
         for name, values in extra.items()
     }
-    source.cells.register("extra", pd.DataFrame(columns))
-    return source.cells.sql("FROM cells POSITIONAL JOIN extra" if source.header else "FROM extra")
+    source.cells.register(name := f"beside_{source.table}", pd.DataFrame(columns, copy=False))
+    return source.cells.sql(
+        f"FROM {source.table} POSITIONAL JOIN {name}" if source.header else f"FROM {name}"
+    )
 
 
 def _write_parquet(
     source: Source, extra: Mapping[str, np.ndarray], names: list[str], scratch: Path, file: BinaryIO
 ) -> None:
-    columns = source.cells.table("cells").columns[: len(source.header)]
+    columns = source.cells.sql(f"FROM {source.table}").columns[: len(source.header)]
     numbers = {}
     if source.path.suffix.lower() not in PARQUET_SUFFIXES:
         # Parquet has types, so numbers that came as text go out as numbers.
