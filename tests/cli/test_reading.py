@@ -142,7 +142,19 @@ def test_a_glance_at_a_long_file_reads_it_as_a_full_count_does(read, usual, late
 def test_the_short_cut_reads_a_table_as_the_full_count_does(read, monkeypatch, separator, decimal):
     odd = ["", " ", "NA", "007", " 7", "+7", "-0", "1e3", "1.234", "1_0", "0x1", "inf", "Nan", "-"]
     odd += ["True", "red ", "cafe\u0301", "20240131", "2024-01-31", "9" * 20, "5,6", "$5", "#"]
-    odd += ['"7"', '"007"', '"a,b"', '"a"b', '""', "Éire", "Infant", "-0,5"]
+    odd += [
+        '"7"',
+        '"007"',
+        '"a,b"',
+        '"a"b',
+        '""',
+        "Éire",
+        "Infant",
+        "-0,5",
+        "10 Main",
+        "5 km",
+        " 007",
+    ]
     tables = [f"{a}|1\n{b}|b\n" for a in ("1", f"0{decimal}1", "red", "") for b in odd]
     tables += [f"{a}|1\n{a}|{a}\n" for a in odd] + ["1|a\n2\n", '1|"a|b"\n2\n', "0.3e-307|a\n"]
     tables = [f"x|t\n{rows}".replace("|", separator) for rows in tables]

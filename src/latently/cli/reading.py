@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -270,15 +271,24 @@ def _counted(
                 return f"make_timestamp(epoch_us({column}))"
         return as_labels(f"{column}::VARCHAR")
 
-    frame = table.select(", ".join(f"{typed(column)} AS {column}" for column in types)).df()
-    with_gaps = dict.fromkeys(frame.columns[frame.dtypes == "Int64"], np.float64)
+    columns = table.select(", ".join(f"{typed(c)} AS {c}" for c in types)).fetchnumpy().values()
+    frame = pd.DataFrame(dict(zip(names, map(_with_gaps, columns), strict=True)), copy=False)
     notes = [
         f"{census.holds(Kind.PLACEHOLDER)}, which is read as missing"
         for census in censuses.values()
         if census.is_numbers and Kind.PLACEHOLDER in census.counts
     ]
-    frame = (frame.astype(with_gaps) if with_gaps else frame).set_axis(names, axis="columns")
     return Source(path, frame, tuple(notes), tuple(header), lambda: connection, separator, decimal)
+
+
+def _with_gaps(column: Any) -> Any:
+    """A column as DuckDB gives it, whose gaps are masked, as pandas should hold it."""
+    if column.dtype == object:
+        return pd.array(np.where(np.ma.getmask(column), None, np.ma.getdata(column)), "str")
+    if not np.ma.is_masked(column):
+        return np.asarray(column)
+    gap = np.datetime64("NaT") if column.dtype.kind == "M" else np.nan
+    return np.where(column.mask, gap, column.data)
 
 
 def _check_rows(frame: pd.DataFrame) -> None:

@@ -8,7 +8,6 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,10 +23,14 @@ from latently.cli.reading_types import MISSING, Told, is_word
 _EXACTLY: dict[str, Any] = (
     {"float_precision": "round_trip"} if pd.__version__.startswith("3.0.") else {}
 )
-_LABEL = re.compile(r"(?!(?i:inf|infinity|nan)\b)[^\W\d_](.*\S)?|\d{4}-\d\d-\d\d(.*\S)?")
+# Text that is no number in any reading: a letter first, a long word, a date, or a placeholder.
+_LABEL = re.compile(
+    r"(?!.*(?i:\b(inf|infinity|nan)\b))([^\W\d_].*|.*[^\W\d_]{4}.*|\d{4}-\d\d-\d\d.*|[-?])"
+)
 _FRACTION = re.compile(r"-?\d+([.,])(\d\d?|\d{4,})")  # whose mark cannot be grouping thousands
+_TRUTHS = {"true", "True", "TRUE", "false", "False", "FALSE"}
 _COMPACT_DATES = (19000101, 20991231)
-_PIECE_LENGTH, _LEAST_PIECE_ROWS = 2**22, 4096
+_PIECE_LENGTH, _LEAST_PIECE_ROWS = 2**21, 4096
 _GLANCE_LENGTH = 2**12
 _END, _QUOTE, _ZERO = b'\n"0'
 
@@ -54,24 +57,19 @@ def read_plain(text: str, start: int, layout: Layout, names: list[str], told: To
     row_length = text.find("\n", start) + 1 - start
     glance = text[start : text.find("\n", start + _GLANCE_LENGTH) + 1 or None]
     try:
-        rows = list(filter(None, csv.reader(io.StringIO(glance), delimiter=layout.separator)))
-        columns = dict(zip(names, zip(*rows, strict=True), strict=True))
-        words = {n for n, cells in columns.items() if told.as_text(n) or is_word(cells[0])}
-        numbers = {n: cells for n, cells in columns.items() if not (n in words or told.unused(n))}
-        decimal = told.decimal or _evident_decimal(numbers, layout.separator)
-        parser = _Parser(names, words, told.as_text, layout.separator, decimal)
+        parser = _Parser.after(glance, layout.separator, names, told)
         with Workers() as workers:
             spans = _spans(text, start, max(_PIECE_LENGTH, _LEAST_PIECE_ROWS * row_length))
             frame = _joined(workers.map(lambda span: parser.parse(text[span]), spans))
     except (ValueError, OverflowError, csv.Error):
         return None
-    return None if _may_hold_dates(frame) else Plain(frame, decimal)
+    return None if _may_hold_dates(frame) else Plain(frame, parser.decimal)
 
 
-def _evident_decimal(columns: dict[str, tuple[str, ...]], separator: str) -> str:
+def _evident_decimal(columns: list[tuple[str, ...]], separator: str) -> str:
     if separator == ",":
         return "."
-    fractions = (_FRACTION.fullmatch(cell) for cells in columns.values() for cell in cells)
+    fractions = (_FRACTION.fullmatch(cell) for cells in columns for cell in cells)
     if fraction := next(filter(None, fractions), None):
         return fraction[1]
     if separator == ";":
@@ -93,13 +91,31 @@ def _spans(text: str, start: int, length: int) -> list[slice]:
 @dataclass(frozen=True)
 class _Parser:
     names: list[str]
-    words: set[str]  # the columns that are known to be text
-    as_text: Callable[[str], bool]
+    told: Told
     separator: str
     decimal: str
+    is_padded: bool  # with a space after each separator
+    text_places: list[int]  # of the columns that pandas might not take for text by itself
+
+    @classmethod
+    def after(cls, glance: str, separator: str, names: list[str], told: Told) -> "_Parser":
+        """The parser for a table that starts with these lines."""
+        rows = csv.reader(io.StringIO(glance), delimiter=separator, skipinitialspace=True)
+        columns = dict(zip(names, zip(*filter(None, rows), strict=True), strict=True))
+        text = [told.as_text(name) or _TRUTHS & {*cells} for name, cells in columns.items()]
+        numbers = [
+            cells
+            for name, cells in columns.items()
+            if not (told.as_text(name) or told.unused(name) or any(map(is_word, cells[:2])))
+        ]
+        decimal = told.decimal or _evident_decimal(numbers, separator)
+        places = [place for place, is_text in enumerate(text) if is_text]
+        return cls(names, told, separator, decimal, f"{separator} " in glance, places)
 
     def parse(self, lines: str) -> pd.DataFrame:
         """These lines as a table. Raises ValueError if they are in any doubt."""
+        if self.is_padded and '"' not in lines:
+            lines = lines.replace(f"{self.separator} ", self.separator)
         rows = f"\n{lines}\n".encode()
         characters = np.frombuffer(rows, np.uint8)
         is_separator = characters == ord(self.separator)
@@ -115,7 +131,7 @@ class _Parser:
             header=None,
             skiprows=1,
             skip_blank_lines=False,
-            dtype={j: "str" for j, name in enumerate(self.names) if name in self.words} or None,
+            dtype=dict.fromkeys(self.text_places, "str") or None,
             na_values=MISSING,
             keep_default_na=False,
             low_memory=False,
@@ -126,7 +142,7 @@ class _Parser:
             raise _DoubtError
         is_numbers = _are_numbers(frame)
         for name in frame.columns[~is_numbers]:
-            is_sure = _is_trim if self.as_text(name) else _is_label
+            is_sure = _is_trim if self.told.as_text(name) or self.told.unused(name) else _is_label
             if not all(map(is_sure, frame[name].dropna().unique().tolist())):
                 raise _DoubtError
         has_whole = _whole_columns(frame.loc[:, is_numbers]).size > 0
