@@ -97,3 +97,22 @@ def test_a_distant_row_is_assigned_and_an_enormous_one_refused():
     assert_allclose(model.score([[1.0], [1e120]], sample_weight=[1, 2]), -2e240)
     with pytest.raises(ValueError, match="past the limit"):
         model.predict([[1.0], [1e150]])
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1e-90, 0), (1e90, 0), (1, 1e8)])
+def test_clusters_that_many_noisy_columns_hide_are_found(unit, offset):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(6, size=1200)
+    X = 0.25 * rng.normal(size=(6, 600))[labels] + rng.normal(size=(1200, 600))
+    truth = sum(((X[labels == k] - X[labels == k].mean(axis=0)) ** 2).sum() for k in range(6))
+    for seed in range(3):
+        model = lt.KMeans(6, random_state=seed).fit(unit * X + offset)
+        assert model.inertia_ / unit**2 < truth * (1 + 1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_wide_rows_that_repeat_keep_every_centre_among_them(dtype):
+    X = np.repeat([[5.0], [7.0]], [3, 2], axis=0) * np.ones(200, dtype)
+    with pytest.warns(lt.ConvergenceWarning, match="Only 2 of 3"):
+        model = lt.KMeans(3, random_state=0).fit(X.astype(dtype))
+    assert set(model.cluster_centers_.round(9).ravel()) == {5.0, 7.0}

@@ -1,6 +1,5 @@
 """Where to start: a small sample that stands for the data, and varied partitions of it."""
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from latently._core.quadratic import scaled_norms
 from latently._core.table import Table, row_spans
 from latently._core.workers import Workers
 from latently.inference.lloyd import Clustering, lloyd
+from latently.inference.seeds import random_seeds, spread_seeds
 
 _LLOYD_STEPS = 10
 _SHARES = np.array([3.0, 1.0, 1.0])  # of a subsample: by weight, by remoteness, and favoured
@@ -99,30 +99,6 @@ def squared_distances(X: Array, centres: Array) -> Array:
     return scaled_norms(X, False, centres, np.ones(centres.shape), np.zeros(len(centres)), 1.0)
 
 
-def spread_seeds(
-    X: Array, weights: Array, count: int, rng: np.random.Generator, trials: int | None = None
-) -> Array:
-    """The rows that k-means++ picks, each the best of a few draws by squared distance."""
-    trials = trials or 2 + int(math.log(count))
-    X = np.asfortranarray(X, dtype=np.float64)
-    seeds = np.empty(count, dtype=np.intp)
-    nearest = np.full(len(X), np.inf)
-    for k in range(count):
-        pull = (weights * nearest if k and np.count_nonzero(nearest) else weights).cumsum()
-        draws = rng.random(trials if k else 1) * pull[-1]
-        candidates = pull[:-1].searchsorted(draws, side="right")
-        distances = np.minimum(squared_distances(X, X[candidates]).T, nearest)
-        best = distances.dot(weights).argmin()
-        seeds[k], nearest = candidates[best], distances[best]
-    return seeds
-
-
-def random_seeds(weights: Array, count: int, rng: np.random.Generator) -> Array:
-    """Rows drawn by weight, without replacement while there are enough."""
-    keys = divide(rng.exponential(size=len(weights)), weights, np.inf)
-    return np.resize(np.argsort(keys)[:count], count)
-
-
 def partition(
     features: Array, weights: Array, count: int, rng: np.random.Generator, attempt: int
 ) -> Array:
@@ -140,7 +116,7 @@ def partition(
     elif style == 3:
         features = _whitened(features, weights)
     if style == 5:
-        seeds = random_seeds(weights, count, rng)
+        seeds = random_seeds(features, weights, count, rng)
     else:
         seeds = spread_seeds(features, weights, count, rng, 1 if style == 4 else None)
     steps = 0 if style in (2, 4, 5) else _LLOYD_STEPS

@@ -19,19 +19,10 @@ from latently._core.table import Block, Table
 from latently._core.text import text_table
 from latently._core.workers import Workers
 from latently.inference.domains import Real
-from latently.inference.lloyd import Assignment, Clustering, iterate, lloyd
+from latently.inference.lloyd import Assignment, iterate
 from latently.inference.lloyd_elsewhere import Elsewhere, nearest_in
-from latently.inference.starts import (
-    random_seeds,
-    rebalanced,
-    spread_seeds,
-    squared_distances,
-    subsample,
-)
-
-_SCOUTING_STEPS = 15
-# With many clusters, moving a few centres of one start does more good than starting afresh.
-_USUAL_STARTS, _MANY_CLUSTERS = 3, 20
+from latently.inference.starts import squared_distances
+from latently.mixture.kmeans_start import best_start
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, TableEstimator):
@@ -46,8 +37,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
     init : {"k-means++", "random"} or array of shape (K, d)
         An array also sets the order of the clusters, which is otherwise by falling weight.
     n_init : int or "auto"
-        The number of starts, which large data compares on a subsample. "auto" is 3, or 1 for more
-        than 20 clusters. The best is then improved by moving centres from crowded places.
+        The number of starts, which large data compares on a subsample, and wide data along its
+        leading axes. "auto" is 3, but 2 if those agree, and 1 for more than 20 clusters. The best
+        is then improved by moving centres from crowded places.
     max_iter : int
     tol : float
         Stop when the centres' squared moves sum to at most `tol` times the mean variance of the
@@ -183,26 +175,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
 
     def _best_start(self, table: Table, workers: Workers) -> Array:
         style = one_of("init", self.init, ("k-means++", "random"))
-        rng, count = generator(self.random_state), self.n_clusters
-        scout, _ = subsample(table, max(2048, 40 * count), rng)
-        block = scout.as_block()
-        rows, weights = block.X, block.row_weights
-        n_starts = _USUAL_STARTS if self.n_init == "auto" else whole_number("n_init", self.n_init)
-        if self.n_init == "auto" and count > _MANY_CLUSTERS:
-            n_starts = 1
-        # As the whole table is laid out, so that one compiled loop serves both.
-        like = table.values if table.is_in_memory else rows
-        values = np.array(rows, like.dtype, order="F" if np.isfortran(like) else "C")
-
-        def run() -> Clustering:
-            if style == "random":
-                seeds = random_seeds(weights, count, rng)
-            else:
-                seeds = spread_seeds(rows, weights, count, rng)
-            return lloyd(values, weights, rows[seeds], _SCOUTING_STEPS, 0.0, workers)
-
-        best = min((run() for _ in range(n_starts)), key=lambda clustering: clustering.inertia)
-        return rebalanced(values, weights, best, rng, workers).centres
+        n_starts = None if self.n_init == "auto" else whole_number("n_init", self.n_init)
+        rng = generator(self.random_state)
+        return best_start(table, self.n_clusters, style == "k-means++", n_starts, rng, workers)
 
     @classmethod
     def from_params(
