@@ -111,7 +111,7 @@ class MarkovChain(SampledChain, ChainQueries):
         given, names, timing = self._open_for_fit(X, sequence_ids, times, y)
         if len(names) != 1:
             raise ValueError(f"A Markov chain takes one column of labels; got {listing(names)}.")
-        init, is_warm = named_values(self.init), self.warm_start and self.__sklearn_is_fitted__()
+        init, is_warm = named_values(self.init), self._is_warm
         held = held_values(self.fixed, init)
         with given.locating_errors():
             if is_warm:

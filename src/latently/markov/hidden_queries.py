@@ -181,5 +181,11 @@ class HiddenQueries(SequenceScores, ChosenFamilyModel, LongRun):
             f"{1 / (1 - stay):.1f}" if stay < 1 - 1e-12 else "for ever" for stay in stays
         ]
         for label, column in zip(self.component_labels_, params.transmat.T, strict=True):
-            rows[f"then state {label}"] = [f"{100 * round(share, 6):.4g}%" for share in column]
+            rows[f"then state {label}"] = list(map(_percentage, column))
         return self._describe("state", rows)
+
+
+def _percentage(share: float) -> str:
+    """To one decimal, or to as many as four where that would make it look certain."""
+    nearest = round(min(share, 1 - share), 6)
+    return f"{share:.{1 if not 0 < nearest < 5e-4 else 3 if nearest >= 1e-5 else 4}%}"
