@@ -22,11 +22,15 @@ TRUST_OPTIONS = {"gtol": 1e-14, "xtol": 1e-6, "barrier_tol": 1e-7, "maxiter": 50
 
 @dataclass(frozen=True)
 class Programme:
-    """SciPy's arguments, and the objective again as a function of a CVXPY variable."""
+    """SciPy's arguments, and the objective again as a function of a CVXPY variable.
+
+    As CVXPY is told what is linear or quadratic, so is ours, by the `structure`.
+    """
 
     name: str
     arguments: dict[str, Any]
     expression: Any
+    structure: dict[str, Any]
 
 
 def linear(n, rng):
@@ -34,14 +38,16 @@ def linear(n, rng):
     arguments = {"fun": lambda x: costs @ x, "x0": np.ones(n), "jac": lambda _: costs}
     arguments |= {"hess": lambda _: diags_array(np.zeros(n)), "bounds": Bounds(0, np.inf)}
     arguments["constraints"] = LinearConstraint(A, ub=A @ rng.random(n))
-    return Programme(f"linear programme, n={n}", arguments, lambda x: costs @ x)
+    return Programme(f"linear programme, n={n}", arguments, lambda x: costs @ x, {"fun": costs})
 
 
 def _quadratic(name, root, tilt, **arguments):
     P = root @ root.T
     arguments |= {"fun": lambda x: x @ P @ x / 2 + tilt @ x, "jac": lambda x: P @ x + tilt}
     arguments["hess"] = lambda _: P
-    return Programme(name, arguments, lambda x: cvxpy.sum_squares(x @ root) / 2 + tilt @ x)
+    return Programme(
+        name, arguments, lambda x: cvxpy.sum_squares(x @ root) / 2 + tilt @ x, {"hess": P}
+    )
 
 
 def quadratic(n, rng):
@@ -75,7 +81,10 @@ def entropy(n, rng):
     arguments |= {"jac": lambda p: np.log(p) + 1, "hess": lambda p: diags_array(1 / p)}
     arguments["bounds"] = Bounds(0, np.inf, keep_feasible=True)
     arguments["constraints"] = LinearConstraint(A, means, means)
-    return Programme(f"maximum entropy, n={n}", arguments, lambda p: -cvxpy.sum(cvxpy.entr(p)))
+    # A sparse array takes longer to make than a small dense one.
+    dense = {"hess": lambda p: np.diag(1 / p)} if n < 300 else {}
+    name = f"maximum entropy, n={n}"
+    return Programme(name, arguments, lambda p: -cvxpy.sum(cvxpy.entr(p)), dense)
 
 
 def with_cvxpy(programme):
@@ -91,7 +100,7 @@ def with_cvxpy(programme):
 
 def convex(programme, target=None):
     def ours():
-        result = lt.optimize.minimize_convex(**programme.arguments)
+        result = lt.optimize.minimize_convex(**programme.arguments | programme.structure)
         assert result.success
         return result.fun, np.hstack(result.multipliers[:2])
 

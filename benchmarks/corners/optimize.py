@@ -23,7 +23,7 @@ def convex(make, n):
     return corner(
         "minimize_convex",
         programme.name,
-        lambda: lt.optimize.minimize_convex(**programme.arguments).fun,
+        lambda: lt.optimize.minimize_convex(**programme.arguments | programme.structure).fun,
         {"CVXPY": lambda: with_cvxpy(programme)[0]},
         close(1e-6),
     )

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.optimize import Bounds, LinearConstraint, NonlinearConstraint, linprog, minimize
+from scipy.sparse import csr_array
 from scipy.special import logsumexp, softmax
 
 from latently.optimize import ConvexProblem, Multipliers, minimize_convex
@@ -228,3 +229,15 @@ def test_kkt_check_of_any_point():
 def test_bad_input(given, message):
     with pytest.raises(ValueError, match=message):
         minimize_convex(square, [0, 0], **given)
+
+
+@pytest.mark.parametrize("coupling", [0.0, 0.5])
+def test_a_sparse_hessian_gives_the_dense_ones_path(coupling):
+    P = np.diag([1.0, 2, 3]) + coupling * np.eye(3)[::-1]
+    given = {"jac": lambda x: P @ x, "A_eq": np.ones(3), "b_eq": 1, "bounds": (0, 0.4)}
+    dense, sparse = (
+        minimize_convex(lambda x: x @ P @ x / 2, np.zeros(3), hess=hess, **given)
+        for hess in (P, lambda _: csr_array(P))
+    )
+    assert dense.kkt
+    assert_allclose(sparse.path, dense.path)

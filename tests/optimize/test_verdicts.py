@@ -143,3 +143,16 @@ def test_rounding_at_a_perfect_fit_is_no_failure(seed):
     ):
         assert result.success
         np.testing.assert_allclose(result.x, best, atol=1e-6)
+
+
+@pytest.mark.parametrize("faint", [1e-10, 1e-13, 1e-30])
+def test_a_faint_cost_still_counts(faint):
+    def bowl(x):
+        return (x[0] - 1) ** 2 + faint * x[1], [2 * x[0] - 2, faint]
+
+    costs, coupled = [1, -faint, 0], {"A_ub": [[0, 1, -1]], "b_ub": [1], "bounds": (0, None)}
+    assert minimize_convex(costs, np.ones(3), **coupled).reason == "unbounded"
+    assert minimize_convex(bowl, [0, 0], jac=True).reason == "unbounded"
+    assert minimize_convex(np.abs(costs), np.ones(3), **coupled).reason == "optimal"
+    far = minimize_convex([1, -faint], [1, 1], bounds=[(0, None), (0, 1e3 / faint)])
+    assert (far.reason, far.fun) == ("optimal", pytest.approx(-1e3))

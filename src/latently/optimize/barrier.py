@@ -5,81 +5,27 @@ The start need not be feasible, but an inequality that holds strictly there goes
 as it is linear.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+import math
+import statistics
 
 import numpy as np
 
 from latently._core.arrays import Array, divide
+from latently.optimize import barrier_loops as loops
 from latently.optimize.constraints import Constraints
+from latently.optimize.iterate import State
 from latently.optimize.line_search import NOISE
-from latently.optimize.objective import Objective, Point
+from latently.optimize.objective import Objective
 from latently.optimize.probe import rounding
 from latently.optimize.result import Trail, largest
-from latently.optimize.saddle import SaddleSystem
+from latently.optimize.saddle import NO_MATRIX, factorise
 
 _FLOOR = 1e-6  # of the start's scales, for a solution at zero
 _ROUNDING = 1e-14
 _ACCEPTABLE = 1e3  # times tol, where rounding stops progress
 _FAR = 1e13  # times the problem's own sizes: x has run away, or the multipliers have
-
-
-class Move(NamedTuple):
-    """Values of the unknowns, or changes in them."""
-
-    x: Array
-    slacks: Array
-    duals: Array  # λ
-    levels: Array  # v
-
-
-@dataclass(frozen=True)
-class State:
-    """An iterate, and what is known at it."""
-
-    constraints: Constraints
-    point: Point
-    values: Array  # g(x)
-    slacks: Array
-    duals: Array
-    levels: Array
-
-    @cached_property
-    def jacobian(self) -> Array:
-        return self.constraints.jacobian(self.point.x)
-
-    @cached_property
-    def hessian(self) -> Array:
-        """Of the Lagrangian."""
-        bend = self.constraints.hessian(self.point.x, self.duals)
-        return self.point.hessian if bend is None else self.point.hessian + bend
-
-    @cached_property
-    def misses(self) -> Array:
-        """A x − b."""
-        return self.constraints.equalities.values(self.point.x)
-
-    @cached_property
-    def forces(self) -> tuple[Array, Array, Array]:
-        """The three terms of the Lagrangian's gradient."""
-        pull = self.constraints.pull(self.jacobian, self.duals)
-        return self.point.gradient, pull, self.levels @ self.constraints.equalities.matrix
-
-    @cached_property
-    def imbalance(self) -> Array:
-        """The Lagrangian's gradient."""
-        return self.forces[0] + self.forces[1] + self.forces[2]
-
-    @cached_property
-    def steepness(self) -> Array:
-        """How fast each inequality changes with x, and then each equality."""
-        rows = np.abs(self.jacobian).sum(axis=1), np.ones(len(self.values) - len(self.jacobian))
-        return np.concatenate([*rows, np.abs(self.constraints.equalities.matrix).sum(axis=1)])
-
-    def variation(self, size: float) -> float:
-        """How much the objective changes over a distance."""
-        return (largest(self.point.gradient) + largest(self.point.hessian) * size) * size
+_FAINT = 1e-5  # of the largest force
+_STEPS_AHEAD = 40  # in which so faint a cost may come to matter
 
 
 class InteriorPoint:
@@ -88,75 +34,82 @@ class InteriorPoint:
     def __init__(self, objective: Objective, constraints: Constraints, x: Array) -> None:
         self._objective, self._constraints = objective, constraints
         point = objective.first(_inside(x, constraints.lower, constraints.upper))
-        values, levels = constraints.values(point.x), np.zeros(constraints.equalities.count)
-        if not np.isfinite(values).all():
+        count, levels = constraints.n_inequalities, np.zeros(constraints.equalities.count)
+        bare = State(constraints, point, np.zeros(count), levels)
+        if not np.isfinite(values := bare.values).all():
             raise ValueError("A constraint is not finite at x0. Start where all of them are.")
-        bare = State(constraints, point, values, values, values, levels)
-        gaps = np.concatenate([values, bare.misses])
-        distances = divide(np.abs(gaps), bare.steepness)
-        # At the middle of a curved constraint, only its curvature shows how far off its edge is.
-        bend = constraints.hessian(point.x, divide(1.0, np.abs(values)))
-        radius = 0.0 if bend is None else float(divide(1.0, largest(bend) ** 0.5))
-        is_broken = np.concatenate([values > 0, np.ones(len(levels), bool)])
-        typical = float(np.median(distances)) if len(distances) else 0.0
-        self._size = (
-            max(largest(point.x), largest(distances[is_broken])) or typical or radius or 1.0
-        )
-        self._reach = max(self._size, largest(distances), radius)
+        self._size, self._reach = _distances(bare)
         self._variation = bare.variation(self._size) or 1.0
-        room = self._size * bare.steepness[: len(values)]
-        is_kept = (values < -1e-6 * room) | (np.arange(len(values)) >= constraints.n_general)
+        room = self._size * bare.survey.steepness[:count]
+        is_kept = values < -1e-6 * room
+        is_kept[constraints.n_general :] = True
         slacks = np.where(is_kept, -values, np.maximum(room, values))
         slacks[slacks <= 0] = 1.0
-        self.state = State(constraints, point, values, slacks, self._variation / slacks, levels)
-        self._first, self._damping = self.state, 0.0
+        self.state = State(constraints, point, self._variation / slacks, levels, slacks)
+        self._first, self._damping, self._faintest = self.state, 0.0, math.inf
+        self._move = tuple(map(np.zeros, (len(x), count, count, len(levels))))
+        self._scratch = tuple(map(np.zeros, (len(x), len(x), len(levels))))
 
     def run(self, trail: Trail, tol: float, maxiter: int) -> str:
         """Step until there is a reason to stop. `state` is then the last iterate."""
-        least, n_idle = np.inf, 0
+        least, n_idle = math.inf, 0
         while True:
             state = self.state
             error = self._error(state, tol)
             trail.visit(state.point.x, state.point.value, error)
-            if not np.isfinite(error):
+            if not math.isfinite(error):
                 return "not finite"
-            if error <= tol and not self._can_gain(state, tol):
+            least, n_idle = (error, 0) if error < 0.9 * least else (least, n_idle + 1)
+            is_close = error <= _ACCEPTABLE * tol
+            may_stop = error <= tol or (is_close and n_idle >= 3)
+            following = self._hidden_gain(state, tol) if may_stop else None
+            if error <= tol and following is None:
                 return "optimal"
             if reason := self._runaway() or trail.limit(maxiter):
                 return reason
-            least, n_idle = (error, 0) if error < 0.9 * least else (least, n_idle + 1)
-            is_close = error <= _ACCEPTABLE * tol
-            is_done = is_close and n_idle >= 3 and not self._can_gain(state, tol)
-            following = None if is_done else self._step(state)
-            if following is None:
+            if (following := following if may_stop else self._step(state)) is None:
                 return "precision" if is_close else "stalled"
             self.state = following
 
     def _scales(self, state: State) -> tuple[float, float]:
         """The sizes of x and of the objective by which errors are judged."""
-        size = largest(state.point.x) + _FLOOR * min(self._size, 1.0)
+        size = state.survey.sizes.x + _FLOOR * min(self._size, 1.0)
         floor = _FLOOR * min(self._variation, 1 / _FLOOR)
         return size, min(abs(state.point.value) + 1, state.variation(size) + floor)
 
     def _error(self, state: State, tol: float) -> float:
         """The largest KKT residual, each as a share of its own scale, with room for rounding."""
-        (size, worth), slack = self._scales(state), _ROUNDING / tol
-        terms = state.steepness * size
-        gaps = np.concatenate([np.maximum(state.values, 0.0), np.abs(state.misses)])
-        primal = largest(divide(gaps, np.minimum(terms, 1.0) + slack * terms, gaps))
-        force = max(map(largest, state.forces))
-        bend = largest(state.hessian) * size
-        dual = largest(state.imbalance) / (force + worth / size + slack * bend)
-        gap = state.duals @ np.abs(state.values) + np.abs(state.levels @ state.misses)
-        return float(np.max([primal, dual, gap / (worth + slack * force * size)]))
+        (size, worth), slack, sizes = self._scales(state), _ROUNDING / tol, state.survey.sizes
+        primal = loops.violation(state.iterate, state.survey.steepness, size, slack)
+        dual = np.float64(sizes.imbalance) / (
+            sizes.force + worth / size + slack * state.bend.largest * size
+        )
+        gap = np.float64(sizes.gap) / (worth + slack * sizes.force * size)
+        return math.nan if math.isnan(primal + dual + gap) else float(max(primal, dual, gap))
 
-    def _can_gain(self, state: State, tol: float) -> bool:
-        """Whether a step still gains much, along a cell whose units make its forces look small."""
-        if np.all(np.abs(state.imbalance) <= 1e-3 * np.abs(state.forces).sum(axis=0)):
-            return False
-        following, value = self._step(state), state.point.value
+    def _hidden_gain(self, state: State, tol: float) -> State | None:
+        """A later iterate that is much lower, along a cell whose units make its forces look small.
+
+        A cost that is faint beside the others shows only once the barrier has sunk below it.
+        """
+        value, self._faintest = state.point.value, self._faintest_cost(state)
         much = _ACCEPTABLE * tol * self._scales(state)[1] + NOISE * abs(value)
-        return following is not None and following.point.value < value - much
+        n_steps, balance = (_STEPS_AHEAD, 1e-9) if self._faintest < math.inf else (1, 1e-3)
+        for _ in range(n_steps):
+            terms = np.abs(state.survey.forces).sum(axis=0)
+            if (np.abs(state.survey.imbalance) <= balance * terms).all():
+                break
+            if (following := self._step(state)) is None or following.point.value < value - much:
+                return following
+            state = following
+        return None
+
+    def _faintest_cost(self, state: State) -> float:
+        """The least slope that the tolerance would pass, and that no curvature brings to an end."""
+        slopes, (size, worth) = np.abs(state.point.gradient), self._scales(state)
+        is_straight = np.abs(state.bend.diagonal) * size < slopes
+        is_faint = slopes < _FAINT * (state.survey.sizes.force + worth / size)
+        return float(slopes.min(where=is_straight & is_faint, initial=math.inf))
 
     def _keeps_curving(self) -> bool:
         """Whether the objective bends up along the way as it did at first, and so has a floor."""
@@ -167,77 +120,72 @@ class InteriorPoint:
         return bool(way @ point.hessian @ way > least)
 
     def _runaway(self) -> str | None:
-        point, first = self.state.point, self._first.point
-        if largest(point.x) > _FAR * self._reach and not self._keeps_curving():
-            fall = point.value - first.value
-            if fall < 0 and point.gradient @ (point.x - first.x) < 1e-3 * fall:
-                excess = (
-                    self.state.values
-                    - 1e-6 * largest(point.x) * self.state.steepness[: len(self.state.values)]
-                )
-                return "stalled" if np.any(excess > 0) else "unbounded"
-        pulls = np.concatenate([self.state.duals, self.state.levels]) * self.state.steepness
-        usual = max(self._variation / self._size, largest(point.gradient))
-        usual = max(
-            usual, largest(self._first.duals * self._first.steepness[: len(self._first.duals)])
-        )
-        return "stalled" if largest(pulls) > _FAR * usual else None
+        state, first, sizes = self.state, self._first, self.state.survey.sizes
+        if sizes.x > _FAR * self._reach and not self._keeps_curving():
+            fall = state.point.value - first.point.value
+            if fall < 0 and state.point.gradient @ (state.point.x - first.point.x) < 1e-3 * fall:
+                allowed = 1e-6 * sizes.x * state.survey.steepness[: len(state.values)]
+                return "stalled" if np.any(state.values > allowed) else "unbounded"
+        usual = max(self._variation / self._size, sizes.gradient, first.survey.sizes.pull)
+        return "stalled" if sizes.pull > _FAR * usual else None
 
     def _step(self, state: State) -> State | None:
-        system, products = self._system(state), state.slacks * state.duals
-        predicted = _direction(state, system, -products)
-        if not len(products):
-            return self._search(state, predicted, 0.0, may_shorten=True)
-        primal, dual = _lengths(state, predicted, 1.0)
-        reached = (state.slacks + primal * predicted.slacks) @ (
-            state.duals + dual * predicted.duals
-        )
-        mean = float(products.mean())
+        system, survey, iterate, move = self._system(state), state.survey, state.iterate, self._move
+
+        def aim(barrier: float, second_order: float = 0.0) -> tuple[float, float]:
+            known = system, survey.normals, iterate, survey.imbalance
+            return loops.direction(*known, barrier, second_order, move, self._scratch)
+
+        falls = aim(0.0)
+        if not (count := len(state.slacks)):
+            return self._search(state, falls, 0.0, may_shorten=True)
+        primal, dual = _lengths(falls, 1.0)
+        mean = state.slacks.dot(state.duals) / count
+        reached = loops.mean_product(iterate, move, primal, dual)
         # Where the other conditions lag, a smaller barrier would jam x against a curved edge.
-        lag = abs(float(state.imbalance @ predicted.x)) * primal / len(products)
-        barrier = min(mean, max(mean * (reached / products.sum()) ** 3, lag, 1e-6 * mean))
-        second_order = primal * dual * predicted.slacks * predicted.duals
-        corrected = _direction(state, system, barrier - products - second_order)
-        return self._search(state, corrected, barrier, may_shorten=False) or self._search(
-            state, _direction(state, system, barrier - products), barrier, may_shorten=True
-        )
+        lag = abs(survey.imbalance.dot(move[0])) * primal / count
+        barrier = float(min(mean, max(mean * (reached / mean) ** 3, lag, 1e-6 * mean)))
+        corrected = self._search(state, aim(barrier, primal * dual), barrier, may_shorten=False)
+        return corrected or self._search(state, aim(barrier), barrier, may_shorten=True)
 
-    def _system(self, state: State) -> SaddleSystem:
-        constraints, hessian = self._constraints, state.hessian
-        stiffness, count = state.duals / state.slacks, constraints.n_general
-        size = max(largest(state.point.x), self._reach)
-        least = 1e-14 * max(largest(state.point.gradient), _FLOOR * self._variation / size) / size
-        least += self._damping
-        diagonal = least + np.bincount(constraints.bounds.places, stiffness[count:], len(hessian))
-        own = hessian.diagonal()
-        is_diagonal = not count and np.count_nonzero(hessian) == np.count_nonzero(own)
-        if is_diagonal and np.all(own + diagonal > 2 * least):
-            return SaddleSystem(own + diagonal, constraints.equalities.matrix)
-        weighted = state.jacobian * np.sqrt(stiffness[:count, None])
-        curvature = hessian + weighted.T @ weighted if count else hessian.copy()
-        curvature.flat[:: len(curvature) + 1] += diagonal
-        return SaddleSystem(curvature, constraints.equalities.matrix)
+    def _system(self, state: State) -> tuple[Array, ...]:
+        (jacobian, places, _, matrix), sizes = state.survey.normals, state.survey.sizes
+        bend, stiffness, count = state.bend, state.duals / state.slacks, len(jacobian)
+        size = max(sizes.x, self._reach)
+        slope = min(max(sizes.gradient, _FLOOR * self._variation / size), self._faintest)
+        least = 1e-14 * slope / size + self._damping
+        diagonal = least + np.bincount(places, stiffness[count:], len(bend.diagonal))
+        if (curvature := bend.matrix) is None:
+            diagonal += bend.diagonal
+        if count:
+            weighted = jacobian * np.sqrt(stiffness[:count, None])
+            curvature = weighted.T.dot(weighted)
+            if bend.matrix is not None:
+                curvature += bend.matrix
+        elif curvature is None:
+            # Cells that nothing else holds may lean on the equalities, in the full factor only.
+            is_held = diagonal.min() > 2 * least
+            curvature = NO_MATRIX if is_held else np.zeros((len(diagonal), len(diagonal)))
+        return factorise(curvature, diagonal, matrix)
 
-    def _search(self, state: State, move: Move, barrier: float, may_shorten: bool) -> State | None:
-        """The step, if it lowers f − barrier Σ log s + a price on each broken constraint."""
-        prices = 2 * np.abs(np.concatenate([state.duals + move.duals, state.levels + move.levels]))
-
-        def owed(at: State) -> float:
-            return float(prices @ np.abs(np.concatenate([at.values + at.slacks, at.misses])))
-
-        debt = owed(state)
-        slope = float(state.point.gradient @ move.x - barrier * np.sum(move.slacks / state.slacks))
-        slope -= debt
-        noise = NOISE * abs(state.point.value)
-        if (fall := self._first.point.value - state.point.value) > 1e3 * abs(state.point.value):
-            noise = max(noise, min(4 * rounding(state.point), NOISE * fall))  # terms may cancel
-        noise += _ROUNDING * largest(state.point.x) * float(prices @ state.steepness)
-        length, dual_length = _lengths(state, move, 0.995)
+    def _search(
+        self, state: State, falls: tuple[float, float], barrier: float, may_shorten: bool
+    ) -> State | None:
+        """The move, if it lowers the merit: f − barrier Σ log s + a price on what is broken."""
+        point, move = state.point, self._move
+        slope, sensitivity = loops.outlook(state.iterate, move, state.survey.steepness, barrier)
+        slope = min(slope + float(point.gradient.dot(move[0])), 0.0)
+        noise = NOISE * abs(point.value)
+        if (fall := self._first.point.value - point.value) > 1e3 * abs(point.value):
+            noise = max(noise, min(4 * rounding(point), NOISE * fall))  # terms may cancel
+        noise += _ROUNDING * state.survey.sizes.x * sensitivity
+        length, dual_length = _lengths(falls, 0.995)
         for n_halvings in range(60 if may_shorten else 1):
-            trial = self._advance(state, move, length, dual_length)
-            change = trial.point.value - state.point.value + owed(trial) - debt
-            change -= barrier * float(np.log(trial.slacks / state.slacks).sum())
-            if change <= 1e-4 * length * min(slope, 0.0) + noise:
+            reached = self._objective.at(point.x + length * move[0])
+            blanks = state.duals.copy(), state.levels.copy(), state.slacks.copy()
+            trial = State(self._constraints, reached, *blanks)
+            change = loops.advance(state.iterate, move, length, dual_length, barrier, trial.iterate)
+            if change + (reached.value - point.value) <= 1e-4 * length * slope + noise:
                 self._adapt(state, trial, n_halvings)
                 return trial
             length, dual_length = length / 2, dual_length / 2
@@ -245,33 +193,30 @@ class InteriorPoint:
 
     def _adapt(self, state: State, trial: State, n_halvings: int) -> None:
         """Where curvature vanishes, Newton's steps overshoot. Damp the next to twice this one."""
-        distance = largest(trial.point.x - state.point.x)
-        is_wild = n_halvings > 2 and distance > 0
-        self._damping = largest(state.imbalance) / (2 * distance) if is_wild else self._damping / 10
-
-    def _advance(self, state: State, move: Move, length: float, dual_length: float) -> State:
-        x = state.point.x + length * move.x
-        values, slacks = self._constraints.values(x), state.slacks + length * move.slacks
-        # Where an edge curves, the slack follows it, so long as that leaves room.
-        slacks = np.where(-values > 0.1 * slacks, -values, slacks)
-        duals = state.duals + dual_length * move.duals
-        levels = state.levels + dual_length * move.levels
-        return State(self._constraints, self._objective.at(x), values, slacks, duals, levels)
+        if n_halvings > 2 and (distance := largest(trial.point.x - state.point.x)) > 0:
+            self._damping = state.survey.sizes.imbalance / (2 * distance)
+        else:
+            self._damping /= 10
 
 
-def _direction(state: State, system: SaddleSystem, wanted: Array) -> Move:
-    """Newton's step, with this change wanted in each product s λ."""
-    constraints, residuals = state.constraints, state.values + state.slacks
-    shifts = (wanted + state.duals * residuals) / state.slacks
-    top = -state.imbalance - constraints.pull(state.jacobian, shifts)
-    x, levels = system.solve(top, -state.misses)
-    slacks = -residuals - constraints.times(state.jacobian, x)
-    return Move(x, slacks, (wanted - state.duals * slacks) / state.slacks, levels)
+def _distances(start: State) -> tuple[float, float]:
+    """The problem's usual distance, and its longest."""
+    gaps = np.concatenate([start.values, start.misses])
+    distances = divide(np.abs(gaps), start.survey.steepness)
+    # At the middle of a curved constraint, only its curvature shows how far off its edge is.
+    bend = start.constraints.hessian(start.point.x, divide(1.0, np.abs(start.values)))
+    radius = 0.0 if bend is None else float(divide(1.0, largest(bend) ** 0.5))
+    is_broken = gaps > 0
+    is_broken[len(start.values) :] = True
+    size = max(start.survey.sizes.x, largest(distances[is_broken]))
+    size = (
+        size or (statistics.median(distances.tolist()) if len(distances) else 0.0) or radius or 1.0
+    )
+    return size, max(size, largest(distances), radius)
 
 
-def _lengths(state: State, move: Move, share: float) -> tuple[float, float]:
+def _lengths(falls: tuple[float, float], share: float) -> tuple[float, float]:
     """How much of the move keeps the slacks positive, and how much the multipliers."""
-    falls = (-move.slacks / state.slacks).max(initial=0), (-move.duals / state.duals).max(initial=0)
     return share / max(falls[0], share), share / max(falls[1], share)
 
 

@@ -37,7 +37,7 @@ class LinearRows:
         return len(self.limits)
 
     def values(self, x: Array) -> Array:
-        return self.matrix @ x - self.limits
+        return self.matrix.dot(x) - self.limits
 
     def jacobian(self, x: Array) -> Array:
         return self.matrix
@@ -55,9 +55,9 @@ class _Sides(NamedTuple):
 
     @classmethod
     def of(cls, lower: Array, upper: Array) -> "_Sides":
-        above, below = (np.flatnonzero(np.isfinite(s) & (lower != upper)) for s in (upper, lower))
-        signs = np.repeat([1.0, -1.0], [len(above), len(below)])
-        return cls(np.r_[above, below], signs, np.r_[upper[above], -lower[below]])
+        limits = np.array([upper, -lower])
+        is_below, places = (np.isfinite(limits) & (lower != upper)).nonzero()
+        return cls(places.copy(), 1.0 - 2.0 * is_below, limits[is_below, places])
 
 
 class _CurvedRows:
@@ -135,15 +135,20 @@ class Constraints:
             equalities.append(level)
         fixed = np.flatnonzero(lower == upper)
         equalities.append(LinearRows(1.0 * (fixed[:, None] == np.arange(len(lower))), lower[fixed]))
-        matrix = np.vstack([rows.matrix for rows in equalities])
+        matrix = np.ascontiguousarray(np.concatenate([rows.matrix for rows in equalities]))
         return cls(
-            blocks, LinearRows(matrix, np.hstack([r.limits for r in equalities])), lower, upper
+            blocks, LinearRows(matrix, np.concatenate([r.limits for r in equalities])), lower, upper
         )
 
     @cached_property
     def n_general(self) -> int:
         """The inequalities that are not bounds."""
         return sum(block.count for block in self.blocks)
+
+    @property
+    def n_inequalities(self) -> int:
+        """With the bounds."""
+        return self.n_general + len(self.bounds.places)
 
     @cached_property
     def bounds(self) -> _Sides:
@@ -160,17 +165,8 @@ class Constraints:
     def jacobian(self, x: Array) -> Array:
         """Of the general inequalities."""
         parts = [block.jacobian(x) for block in self.blocks]
-        return parts[0] if len(parts) == 1 else np.vstack([np.empty((0, len(x))), *parts])
-
-    def times(self, jacobian: Array, move: Array) -> Array:
-        """The change in every inequality along a move."""
-        return np.concatenate([jacobian @ move, self.bounds.signs * move[self.bounds.places]])
-
-    def pull(self, jacobian: Array, weights: Array) -> Array:
-        """Σ weight * gradient over every inequality."""
-        general, on_bounds = weights[: self.n_general], weights[self.n_general :]
-        places, signs, _ = self.bounds
-        return general @ jacobian + np.bincount(places, signs * on_bounds, len(self.lower))
+        whole = parts[0] if len(parts) == 1 else np.concatenate([np.empty((0, len(x))), *parts])
+        return np.ascontiguousarray(whole)
 
     def hessian(self, x: Array, weights: Array) -> Array | None:
         """Σ weight * Hessian over the inequalities, or None if they are all linear."""
@@ -207,9 +203,9 @@ def _limits(constraint: Any, count: int) -> tuple[Array, Array]:
         raise ValueError(
             f"A constraint has {count} rows, but {max(len(lower), len(upper))} limits."
         )
-    if not (np.all(lower < np.inf) and np.all(upper > -np.inf)):
+    if not ((lower < np.inf).all() and (upper > -np.inf).all()):
         raise ValueError("A constraint has a limit that is NaN, or infinite on the wrong side.")
-    return np.resize(lower, count), np.resize(upper, count)
+    return np.full(count, lower), np.full(count, upper)
 
 
 def _split(constraint: LinearConstraint, size: int) -> tuple[Rows, LinearRows]:

@@ -7,12 +7,12 @@ import numpy as np
 from scipy.linalg import lapack, null_space
 from scipy.optimize import OptimizeResult
 
-from latently._core.checks import whole_number
-from latently.optimize.barrier import InteriorPoint, State
+from latently._core.checks import positive, whole_number
+from latently.optimize.barrier import InteriorPoint
 from latently.optimize.feasibility import least_violation
-from latently.optimize.problem import ConvexProblem, lagrangian
+from latently.optimize.iterate import State
+from latently.optimize.problem import ConvexProblem
 from latently.optimize.result import Trail, largest
-from latently.optimize.updates import positive
 
 _FIRST_TRY = 60  # steps, before asking whether the constraints can be met at all
 _SOLVED = ("optimal", "precision")
@@ -84,7 +84,7 @@ def minimize_convex(
     with np.errstate(all="ignore"):  # a trial point may lie outside the domain
         state, reason = _solve(problem, trail, tol, whole_number("maxiter", maxiter))
         kkt = problem._judge(state, max(tol, 1e-6))
-        dual_value = {"infeasible": np.inf, "unbounded": -np.inf}.get(reason, lagrangian(state))
+        dual_value = {"infeasible": np.inf, "unbounded": -np.inf}.get(reason, state.lagrangian)
         return trail.result(
             reason,
             disp,
@@ -102,7 +102,7 @@ def minimize_convex(
 def _solve(problem: ConvexProblem, trail: Trail, tol: float, maxiter: int) -> tuple[State, str]:
     objective, constraints = problem._objective, problem._constraints
     if np.any(constraints.lower > constraints.upper):
-        duals = np.zeros(len(constraints.values(objective.start)))
+        duals = np.zeros(constraints.n_inequalities)
         state = problem._at(objective.start, duals, np.zeros(constraints.equalities.count))
         trail.visit(objective.start, state.point.value, np.inf)
         return state, "infeasible"
@@ -131,11 +131,11 @@ def _is_at_edge(state: State) -> bool:
 
 def _curves_down(state: State) -> bool:
     """Whether the Lagrangian is clearly concave along some line that the equalities allow."""
-    hessian, point = state.hessian, state.point
-    if np.count_nonzero(hessian) == np.count_nonzero(hessian.diagonal() > 0):
+    if state.bend.matrix is None and state.bend.diagonal.min() >= 0:
         return False
+    hessian, point = state.hessian, state.point
     sizes = point.objective.steps(point.x, 1.0)
-    terms = abs(point.value) + max(map(largest, state.forces)) * largest(sizes)
+    terms = abs(point.value) + state.survey.sizes.force * largest(sizes)
     # Finite differences leave this much doubt.
     shifted = hessian + np.diag(1e-5 * (largest(hessian) + terms / sizes**2) + 1e-300)
     if not lapack.dpotrf(shifted)[1]:

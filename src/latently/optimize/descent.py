@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from latently._core.arrays import Array
-from latently._core.checks import not_negative, one_of, whole_number
+from latently._core.checks import not_negative, one_of, positive, whole_number
 from latently.optimize.convex_set import ConvexSet, Intersection
 from latently.optimize.line_search import RUNAWAY, backtrack, minimise_along
 from latently.optimize.newton_method import newton_step
@@ -17,7 +17,6 @@ from latently.optimize.objective import Function, Objective, Point
 from latently.optimize.probe import point_below, rounding
 from latently.optimize.result import Trail, largest
 from latently.optimize.sets import Box, read_bounds
-from latently.optimize.updates import positive
 
 _USUAL_SHRINKAGE = 1e-8  # of the gradient, without a tolerance
 _NEARBY = 1e-6  # as a share of x: a minimum this close is reached, once no step gains anything

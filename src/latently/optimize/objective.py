@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
@@ -11,6 +11,7 @@ from scipy.sparse import issparse
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
 from latently.optimize.differences import BALANCED_STEP, differentiate, least_scales
+from latently.optimize.result import largest
 
 Function = Callable[..., Any]
 
@@ -18,7 +19,9 @@ _SECOND_STEP = 5 * BALANCED_STEP  # differences of differences lose more to roun
 
 
 def _own_copy(value: Any) -> Array:
-    return np.asarray(value.toarray(), float) if issparse(value) else np.array(value, np.float64)
+    if not isinstance(value, np.ndarray) and issparse(value):
+        return np.ascontiguousarray(value.toarray(), np.float64)
+    return np.array(value, np.float64, order="C")
 
 
 def finite_array(name: str, value: Any) -> Array:
@@ -37,6 +40,27 @@ def shaped(name: str, value: Any, shape: tuple[int, ...]) -> Array:
     except ValueError:
         wanted = f"have shape {shape}" if shape else "be one number"
         raise ValueError(f"{name} must {wanted}; got shape {array.shape}.") from None
+
+
+class Bend(NamedTuple):
+    """A Hessian in the form that is cheapest to work with."""
+
+    matrix: Array | None  # None if it is diagonal
+    diagonal: Array
+    largest: float
+
+    @classmethod
+    def of(cls, hessian: Any) -> "Bend":
+        """From a square array, which is kept, or from a sparse one."""
+        diagonal = np.array(hessian.diagonal(), np.float64)
+        if isinstance(hessian, np.ndarray):
+            is_coupled = np.count_nonzero(hessian[0, 1:])  # which usually settles it
+            is_diagonal = not is_coupled and np.count_nonzero(hessian) == np.count_nonzero(diagonal)
+        elif not (is_diagonal := hessian.count_nonzero() == np.count_nonzero(diagonal)):
+            hessian = _own_copy(hessian)
+        if is_diagonal:
+            return cls(None, diagonal, largest(diagonal))
+        return cls(hessian, diagonal, largest(hessian))
 
 
 class Objective:
@@ -75,6 +99,11 @@ class Objective:
         """Whether the Hessian comes from finite differences."""
         is_given = self.hess is True or callable(self.hess) or self.hessp is not None
         return not is_given and self.constant_hessian is None
+
+    @cached_property
+    def constant_bend(self) -> Bend | None:
+        """Of a Hessian that was given as an array."""
+        return None if self.constant_hessian is None else Bend.of(self.constant_hessian)
 
     def at(self, x: Array) -> "Point":
         """The function at a point. Nothing is evaluated until it is asked for."""
@@ -147,16 +176,34 @@ class Point:
         )
 
     @cached_property
+    def bend(self) -> Bend:
+        """The Hessian again. One that comes as a sparse diagonal is not made dense for this."""
+        if (constant := self.objective.constant_bend) is not None:
+            return constant
+        return Bend.of(self.hessian if (given := self._given_hessian) is None else given)
+
+    @cached_property
+    def _given_hessian(self) -> Any:
+        """A copy of what the user's function returns, if there is such a function."""
+        objective, shape = self.objective, (self.x.size, self.x.size)
+        if objective.n_returned > 2:
+            given = self._returned[2]
+        elif callable(objective.hess):
+            given = objective.call(objective.hess, "nhev", self.x)
+        else:
+            return None
+        is_sparse = not isinstance(given, np.ndarray) and issparse(given) and given.shape == shape
+        return given.copy() if is_sparse else shaped("The Hessian", given, shape)
+
+    @cached_property
     def hessian(self) -> Array:
         """The Hessian, (n, n)."""
         objective, x, shape = self.objective, self.x, (self.x.size, self.x.size)
         fits_in_memory(3 * x.size**2, "The Hessian", "Use gradient descent or L-BFGS.")
         if objective.constant_hessian is not None:
             return objective.constant_hessian
-        if objective.n_returned > 2:
-            return shaped("The Hessian", self._returned[2], shape)
-        if callable(objective.hess):
-            return shaped("The Hessian", objective.call(objective.hess, "nhev", x), shape)
+        if (given := self._given_hessian) is not None:
+            return given if isinstance(given, np.ndarray) else shaped("The Hessian", given, shape)
         if objective.hessp is not None:
             axes = map(objective.unflatten, np.eye(x.size))
             products = [objective.call(objective.hessp, "nhev", x, axis) for axis in axes]
@@ -166,4 +213,4 @@ class Point:
         else:
             steps = objective.steps(x, _SECOND_STEP)
             hessian = differentiate(lambda at: objective.at(at)._slopes(_SECOND_STEP), x, steps)
-        return (hessian + hessian.T) / 2
+        return np.add(hessian, hessian.T, order="C") / 2

@@ -36,8 +36,9 @@ def point_below(
 
 def rounding(point: Point) -> float:
     """How much of the value may be rounding, since a value near zero may hide terms that cancel."""
-    sizes = np.abs(point.x)
-    return NOISE * abs(point.value) + EPSILON * float(sizes @ np.abs(point.hessian) @ sizes)
+    sizes, (matrix, diagonal, _) = np.abs(point.x), point.bend
+    terms = np.abs(diagonal) * sizes if matrix is None else np.abs(matrix) @ sizes
+    return NOISE * abs(point.value) + EPSILON * float(sizes @ terms)
 
 
 def _suspects(point: Point) -> Iterator[Array]:

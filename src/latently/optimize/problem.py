@@ -9,8 +9,8 @@ from scipy.optimize import LinearConstraint
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
-from latently.optimize.barrier import State
 from latently.optimize.constraints import Constraints
+from latently.optimize.iterate import State
 from latently.optimize.newton_method import newton
 from latently.optimize.objective import Objective, finite_array, shaped
 from latently.optimize.result import largest
@@ -90,7 +90,7 @@ class ConvexProblem:
 
     def lagrangian(self, x: Any, multipliers: Any) -> float:
         """L = f(x) + Σ multiplier * constraint, with each as g(x), A x − b or a bound's excess."""
-        return lagrangian(self._state(x, multipliers))
+        return self._state(x, multipliers).lagrangian
 
     def dual(self, multipliers: Any, x0: Any = None) -> float:
         """The least L over all x, by Newton's method: a lower bound on the optimal value.
@@ -103,10 +103,11 @@ class ConvexProblem:
 
         def expansion(x: Array) -> tuple[float, Array, Array]:
             state = self._at(x, start.duals, start.levels)
-            return lagrangian(state), state.imbalance, state.hessian
+            return state.lagrangian, state.survey.imbalance, state.hessian
 
         # Where L is linear, computed multipliers leave it level only to within rounding.
-        level = _LEVEL * min(largest(start.forces[0]), largest(start.forces[1] + start.forces[2]))
+        own, pull, lean = start.survey.forces
+        level = _LEVEL * min(largest(own), largest(pull + lean))
         result = newton(expansion, start.point.x, hess=True, gtol=level, maxiter=2000)
         if not result.success and result.reason != "unbounded":
             raise ValueError(f"The Lagrangian's minimum was not found. {result.message}")
@@ -123,11 +124,14 @@ class ConvexProblem:
 
     def _judge(self, state: State, tol: float) -> KKT:
         broken = np.concatenate([np.maximum(state.values, 0.0), np.abs(state.misses)])
-        stationarity, negative = largest(state.imbalance), largest(np.minimum(state.duals, 0.0))
+        stationarity, negative = (
+            largest(state.survey.imbalance),
+            largest(np.minimum(state.duals, 0.0)),
+        )
         complementarity = largest(state.duals * state.values)
-        force, size = max(1.0, *map(largest, state.forces)), largest(state.point.x)
+        force, size = max(1.0, state.survey.sizes.force), state.survey.sizes.x
         satisfied = (
-            bool(np.all(broken <= tol + 1e-13 * state.steepness * size))
+            bool(np.all(broken <= tol + 1e-13 * state.survey.steepness * size))
             and stationarity <= tol * force
             and negative <= tol
             and complementarity
@@ -141,19 +145,18 @@ class ConvexProblem:
     def _best_multipliers(self, state: State) -> State:
         """Least squares on stationarity and complementarity together."""
         constraints, count = self._constraints, len(state.values)
-        if not count + len(state.levels) or not np.isfinite(state.imbalance).all():
+        if not count + len(state.levels) or not np.isfinite(state.survey.imbalance).all():
             return state
         places, signs, _ = constraints.bounds
         on_bounds = signs[:, None] * np.eye(len(state.point.x))[places]
-        normals = np.vstack([state.jacobian, on_bounds, constraints.equalities.matrix]).T
+        normals = np.vstack([state.survey.normals[0], on_bounds, constraints.equalities.matrix]).T
         matrix = np.vstack([normals, np.eye(count, normals.shape[1]) * state.values[:, None]])
         signed = Box(np.where(np.arange(normals.shape[1]) < count, 0.0, -np.inf))
         found = signed.preimage(matrix, np.r_[-state.point.gradient, np.zeros(count)])
         return self._at(state.point.x, found[:count], found[count:])
 
     def _at(self, x: Array, duals: Array, levels: Array) -> State:
-        values = self._constraints.values(x)
-        return State(self._constraints, self._objective.at(x), values, -values, duals, levels)
+        return State(self._constraints, self._objective.at(x), duals, levels)
 
     def _state(self, x: Any, multipliers: Any) -> State:
         x = shaped("x", finite_array("x", x), self._objective.start.shape)
@@ -183,11 +186,6 @@ class ConvexProblem:
         sides[(signs > 0).astype(np.intp), places] = duals[general:]
         sides[:, fixed] = np.maximum([-levels[count:], levels[count:]], 0.0)
         return Multipliers(duals[:general], levels[:count], *map(self._objective.unflatten, sides))
-
-
-def lagrangian(state: State) -> float:
-    """Its value at an iterate."""
-    return float(state.point.value + state.duals @ state.values + state.levels @ state.misses)
 
 
 def _linear(kind: str, matrix: Any, limits: Any) -> list[LinearConstraint]:

@@ -1,69 +1,83 @@
-"""The linear system of an interior-point step."""
+"""The linear system of an interior-point step, factored once for several right-hand sides."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import lapack
 
 from latently._core.arrays import Array
+from latently._core.jit import compiled, inlined
 
 _SHIFT = 1e-14  # on a diagonal of ones: it lets equalities repeat, and curvature vanish
-_REFINEMENTS = 2
+NO_MATRIX = np.empty((0, 0))
 
 
-class SaddleSystem:
-    """[[M, A'], [A, 0]], factored once for several right-hand sides. A vector M is a diagonal."""
+def factorise(curvature: Array, diagonal: Array, matrix: Array) -> tuple[Array, ...]:
+    """[[M, A'], [A, 0]] for M = curvature + diag(diagonal). `NO_MATRIX` is no curvature.
 
-    def __init__(self, curvature: Array, matrix: Array) -> None:
-        self._curvature, self._matrix = curvature, matrix
-        diagonal = curvature if curvature.ndim == 1 else curvature.diagonal()
-        self._columns = _inverse_roots(np.abs(diagonal))
-        scaled = matrix * self._columns
-        self._rows = _inverse_roots(np.vecdot(scaled, scaled))
-        self._scaled = scaled * self._rows[:, None]
-        self._invert: Callable[[Array], Array] = np.asarray
-        self._inverted = self._scaled.T
-        if curvature.ndim == 2:
-            # A'A changes no solution, and makes the matrix definite where M alone is not.
-            unit = curvature * self._columns * self._columns[:, None]
-            self._invert = _factor(unit + self._scaled.T @ self._scaled if len(matrix) else unit)
-            self._inverted = self._invert(self._scaled.T) if len(matrix) else self._scaled.T
-        self._invert_schur = _factor(self._scaled @ self._inverted)
+    The result is the two parts of M; the scales that give M a diagonal of ones and A rows of length
+    one; that A; the factor of M + A'A; A times the inverse of that; and the Schur factor.
+    """
+    columns, rows, scaled = np.empty(len(diagonal)), np.empty(len(matrix)), np.empty(matrix.shape)
+    _equilibrate(curvature, diagonal, matrix, columns, rows, scaled)
 
-    def solve(self, top: Array, bottom: Array) -> tuple[Array, Array]:
-        """x and v with M x + A'v = top and A x = bottom."""
-        x, v = self._solve_once(top, bottom)
-        for _ in range(_REFINEMENTS):
-            bent = self._curvature * x if self._curvature.ndim == 1 else self._curvature @ x
-            more_x, more_v = self._solve_once(
-                top - bent - v @ self._matrix, bottom - self._matrix @ x
-            )
-            x, v = x + more_x, v + more_v
-        return x, v
+    def unit() -> Array:
+        # A'A changes no solution, and makes the matrix definite where M alone is not.
+        out = scaled.T.dot(scaled) if len(matrix) else np.zeros(curvature.shape)
+        _add_scaled(curvature, diagonal, columns, out)
+        return out
 
-    def _solve_once(self, top: Array, bottom: Array) -> tuple[Array, Array]:
-        if not len(bottom):
-            return self._invert(top * self._columns) * self._columns, bottom
-        top, bottom = top * self._columns, bottom * self._rows
-        free = self._invert(top if self._curvature.ndim == 1 else top + bottom @ self._scaled)
-        v = self._invert_schur(self._scaled @ free - bottom)
-        return (free - self._inverted @ v) * self._columns, v * self._rows
+    factor, inverted, schur = _factor(unit) if len(curvature) else NO_MATRIX, scaled, NO_MATRIX
+    if len(matrix):
+        if len(factor):
+            inverted = lapack.dpotrs(factor.T, scaled.T)[0].T
+        schur = _factor(lambda: scaled.dot(inverted.T))
+    return curvature, diagonal, columns, rows, scaled, factor, inverted, schur
 
 
-def _inverse_roots(squares: Array) -> Array:
-    return 1 / np.sqrt(squares + (squares == 0))
-
-
-def _factor(matrix: Array) -> Callable[[Array], Array]:
-    """A solver for the matrix, shifted as little as makes it positive definite."""
-    if not len(matrix):
-        return np.asarray
-    shift, diagonal = _SHIFT, np.abs(matrix.diagonal())
-    diagonal[diagonal == 0] = 1.0
+def _factor(build: Callable[[], Array]) -> Array:
+    """The lower Cholesky factor of a matrix, shifted as little as makes it positive definite."""
+    shift = _SHIFT
     while True:
-        shifted = matrix.copy()
-        shifted.flat[:: len(matrix) + 1] += shift * diagonal
-        factor, failed = lapack.dpotrf(shifted.T, lower=True, overwrite_a=True, clean=False)
+        _shift(matrix := build(), shift)
+        upper, failed = lapack.dpotrf(matrix.T, clean=False, overwrite_a=True)
         if not failed or shift > 1e100:
-            return lambda values: lapack.dpotrs(factor, values, lower=True)[0]
+            return upper.T
         shift *= 100
+
+
+@inlined
+def _inverse_root(square: float) -> float:
+    return 1 / math.sqrt(square) if square else 1.0
+
+
+@compiled
+def _equilibrate(
+    curvature: Array, diagonal: Array, matrix: Array, columns: Array, rows: Array, scaled: Array
+) -> None:
+    for j in range(len(columns)):
+        columns[j] = _inverse_root(abs(diagonal[j] + (curvature[j, j] if len(curvature) else 0.0)))
+    for i in range(len(rows)):
+        square = 0.0
+        for j in range(len(columns)):
+            square += (matrix[i, j] * columns[j]) ** 2
+        rows[i] = scale = _inverse_root(square)
+        for j in range(len(columns)):
+            scaled[i, j] = matrix[i, j] * columns[j] * scale
+
+
+@compiled
+def _add_scaled(curvature: Array, diagonal: Array, columns: Array, out: Array) -> None:
+    """To the lower triangle."""
+    for i in range(len(out)):
+        scale = columns[i]
+        for j in range(i + 1):
+            out[i, j] += curvature[i, j] * columns[j] * scale
+        out[i, i] += diagonal[i] * scale * scale
+
+
+@compiled
+def _shift(matrix: Array, share: float) -> None:
+    for i in range(len(matrix)):
+        matrix[i, i] += share * (abs(matrix[i, i]) or 1.0)

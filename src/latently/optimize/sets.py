@@ -6,12 +6,11 @@ import numpy as np
 from scipy.optimize import Bounds, brentq, lsq_linear, nnls
 
 from latently._core.arrays import Array, divide
-from latently._core.checks import not_negative, whole_number
+from latently._core.checks import not_negative, positive, whole_number
 from latently.optimize.convex_set import ConvexSet, common_shape, norm
 from latently.optimize.differences import EPSILON
 from latently.optimize.objective import finite_array
 from latently.optimize.result import largest
-from latently.optimize.updates import positive
 
 
 class _Plane(ConvexSet):
@@ -158,4 +157,4 @@ def read_bounds(bounds: Any, size: int) -> tuple[Array, Array]:
         ]
     if len(sides[0]) not in (1, size) or np.isnan(np.concatenate(sides)).any():
         raise ValueError(f"bounds must give limits for 1 or {size} cells, and none may be NaN.")
-    return np.resize(sides[0].astype(np.float64), size), np.resize(sides[1].astype(float), size)
+    return np.full(size, sides[0], np.float64), np.full(size, sides[1], np.float64)

@@ -11,11 +11,11 @@ from scipy.optimize import OptimizeResult
 from scipy.sparse import issparse
 
 from latently._core.arrays import Array, Seed, generator
-from latently._core.checks import not_negative, one_of, whole_number
+from latently._core.checks import not_negative, one_of, positive, whole_number
 from latently.optimize.convex_set import ConvexSet
 from latently.optimize.objective import Function, Objective
 from latently.optimize.result import Trail, largest
-from latently.optimize.updates import Adam, Momentum, Plateau, UpdateRule, minibatches, positive
+from latently.optimize.updates import Adam, Momentum, Plateau, UpdateRule, minibatches
 
 Batch = tuple[Any, ...]
 
