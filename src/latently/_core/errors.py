@@ -89,4 +89,5 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 def warn_unconverged(what: str, max_iter: int, steps: str = "steps") -> None:
     """Say that an iteration, such as "EM", was cut short."""
-    warn(f"{what} had not converged after max_iter={max_iter} {steps}.", ConvergenceWarning)
+    message = f"{what} had not converged after max_iter={max_iter} {steps}. Raise max_iter."
+    warn(message, ConvergenceWarning)
