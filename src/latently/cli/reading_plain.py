@@ -28,9 +28,11 @@ _LABEL = re.compile(
     r"(?!.*(?i:\b(inf|infinity|nan)\b))([^\W\d_].*|.*[^\W\d_]{4}.*|\d{4}-\d\d-\d\d.*|[-?])"
 )
 _FRACTION = re.compile(r"-?\d+([.,])(\d\d?|\d{4,})")  # whose mark cannot be grouping thousands
+_MARK = re.compile("[.,]")
+_NUMBERS = (np.dtype(np.float64), np.dtype(np.int64))
 _TRUTHS = {"true", "True", "TRUE", "false", "False", "FALSE"}
 _COMPACT_DATES = (19000101, 20991231)
-_PIECE_LENGTH, _LEAST_PIECE_ROWS = 2**21, 4096
+_PIECE_LENGTH, _LEAST_PIECE_ROWS = 2**22, 4096
 _GLANCE_LENGTH = 2**12
 _END, _QUOTE, _ZERO = b'\n"0'
 
@@ -60,7 +62,7 @@ def read_plain(text: str, start: int, layout: Layout, names: list[str], told: To
         parser = _Parser.after(glance, layout.separator, names, told)
         with Workers() as workers:
             spans = _spans(text, start, max(_PIECE_LENGTH, _LEAST_PIECE_ROWS * row_length))
-            frame = _joined(workers.map(lambda span: parser.parse(text[span]), spans))
+            frame = _joined(workers.map(lambda span: parser.parse(text[span]), spans), names)
     except (ValueError, OverflowError, csv.Error):
         return None
     return None if _may_hold_dates(frame) else Plain(frame, parser.decimal)
@@ -95,6 +97,7 @@ class _Parser:
     separator: str
     decimal: str
     is_padded: bool  # with a space after each separator
+    has_whole_column: bool
     text_places: list[int]  # of the columns that pandas might not take for text by itself
 
     @classmethod
@@ -102,28 +105,29 @@ class _Parser:
         """The parser for a table that starts with these lines."""
         rows = csv.reader(io.StringIO(glance), delimiter=separator, skipinitialspace=True)
         columns = dict(zip(names, zip(*filter(None, rows), strict=True), strict=True))
-        text = [told.as_text(name) or _TRUTHS & {*cells} for name, cells in columns.items()]
-        numbers = [
-            cells
+        numbers = {
+            name: cells
             for name, cells in columns.items()
-            if not (told.as_text(name) or told.unused(name) or any(map(is_word, cells[:2])))
-        ]
-        decimal = told.decimal or _evident_decimal(numbers, separator)
-        places = [place for place, is_text in enumerate(text) if is_text]
-        return cls(names, told, separator, decimal, f"{separator} " in glance, places)
+            if not (told.as_text(name) or any(map(is_word, cells[:2])))
+        }
+        used = [cells for name, cells in numbers.items() if not told.unused(name)]
+        is_text = [told.as_text(name) or _TRUTHS & {*cells} for name, cells in columns.items()]
+        return cls(
+            names,
+            told,
+            separator,
+            decimal=told.decimal or _evident_decimal(used, separator),
+            is_padded=f"{separator} " in glance,
+            has_whole_column=not all(_MARK.search("".join(cells)) for cells in numbers.values()),
+            text_places=[place for place, found in enumerate(is_text) if found],
+        )
 
     def parse(self, lines: str) -> pd.DataFrame:
         """These lines as a table. Raises ValueError if they are in any doubt."""
         if self.is_padded and '"' not in lines:
             lines = lines.replace(f"{self.separator} ", self.separator)
         rows = f"\n{lines}\n".encode()
-        characters = np.frombuffer(rows, np.uint8)
-        is_separator = characters == ord(self.separator)
-        is_bound = is_separator | (characters == _END)
-        if b"\0" in rows:
-            raise _DoubtError
-        if b'"' in rows:
-            is_separator &= ~_are_quoted(characters, is_bound)
+        n_separators = self._count_separators(rows)
         frame = pd.read_csv(
             io.BytesIO(rows),
             sep=self.separator,
@@ -136,23 +140,36 @@ class _Parser:
             keep_default_na=False,
             low_memory=False,
             **_EXACTLY,
-        ).set_axis(self.names, axis="columns")
+        )
         # pandas refuses a row that is too long, but pads one that is too short.
-        if np.count_nonzero(is_separator) != len(frame) * (len(self.names) - 1):
+        if n_separators != len(frame) * (len(self.names) - 1):
             raise _DoubtError
-        is_numbers = _are_numbers(frame)
-        for name in frame.columns[~is_numbers]:
-            is_sure = _is_trim if self.told.as_text(name) or self.told.unused(name) else _is_label
-            if not all(map(is_sure, frame[name].dropna().unique().tolist())):
-                raise _DoubtError
-        has_whole = _whole_columns(frame.loc[:, is_numbers]).size > 0
-        if has_whole and _may_hold_codes(characters, is_bound, self.decimal):
-            raise _DoubtError
+        for place, (name, dtype) in enumerate(zip(self.names, frame.dtypes, strict=True)):
+            if dtype not in _NUMBERS:
+                is_sure = (
+                    _is_trim if self.told.as_text(name) or self.told.unused(name) else _is_label
+                )
+                if not all(map(is_sure, frame[place].dropna().unique().tolist())):
+                    raise _DoubtError
         return frame
 
+    def _count_separators(self, rows: bytes) -> int:
+        """Those outside quotes. What pandas would read too leniently is declined on the way."""
+        characters = np.frombuffer(rows, np.uint8)
+        is_separator = characters == ord(self.separator)
+        if b"\0" in rows:
+            raise _DoubtError
+        if self.has_whole_column or b'"' in rows:
+            is_bound = is_separator | (characters == _END)
+            if self.has_whole_column and _may_hold_codes(characters, is_bound, self.decimal):
+                raise _DoubtError
+            if b'"' in rows:
+                is_separator &= ~_are_quoted(characters, is_bound)
+        return np.count_nonzero(is_separator)
 
-def _joined(pieces: list[pd.DataFrame]) -> pd.DataFrame:
-    frame = pd.concat(pieces, ignore_index=True)
+
+def _joined(pieces: list[pd.DataFrame], names: list[str]) -> pd.DataFrame:
+    frame = pd.concat(pieces, ignore_index=True).set_axis(names, axis="columns")
     for name in frame.columns[frame.dtypes == "object"]:  # numbers in some pieces, text in others
         if pd.api.types.infer_dtype(frame[name]) != "string":
             raise _DoubtError
@@ -177,17 +194,6 @@ def _is_label(cell: Any) -> bool:
     return _is_trim(cell) and _LABEL.fullmatch(cell) is not None
 
 
-def _are_numbers(frame: pd.DataFrame) -> Array:
-    return frame.dtypes.isin([np.dtype(np.int64), np.dtype(np.float64)]).to_numpy()
-
-
-def _whole_columns(numbers: pd.DataFrame) -> Array:
-    """Those columns that hold no fraction."""
-    glance = numbers.iloc[:100].to_numpy(np.float64)
-    unsettled = numbers.loc[:, ~(glance > np.floor(glance)).any(axis=0)].to_numpy(np.float64)
-    return unsettled[:, ~(unsettled > np.floor(unsettled)).any(axis=0)]
-
-
 def _may_hold_codes(characters: Array, is_bound: Array, decimal: str) -> bool:
     """Whether any cell starts with a space, a plus, a zero and a digit, or is minus zero."""
     before, first, second = characters[:-2], characters[1:-1], characters[2:]
@@ -200,7 +206,10 @@ def _may_hold_codes(characters: Array, is_bound: Array, decimal: str) -> bool:
 def _may_hold_dates(frame: pd.DataFrame) -> bool:
     """Whether a column of whole numbers is all like 20240131, or is empty."""
     earliest, latest = _COMPACT_DATES
-    numbers = frame.loc[:, _are_numbers(frame)]
-    glance = numbers.iloc[:100].to_numpy(np.float64)
-    whole = _whole_columns(numbers.loc[:, ~((glance < earliest) | (glance > latest)).any(axis=0)])
-    return not ((whole < earliest) | (whole > latest)).any(axis=0).all()
+    numbers = frame.loc[:, frame.dtypes.isin(_NUMBERS).to_numpy()]
+
+    def are_like_dates(rows: pd.DataFrame) -> Array:
+        cells = rows.to_numpy(np.float64)
+        return ~((cells < earliest) | (cells > latest) | (cells > np.floor(cells))).any(axis=0)
+
+    return bool(are_like_dates(numbers.loc[:, are_like_dates(numbers[:100])]).any())
