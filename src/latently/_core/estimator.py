@@ -88,6 +88,8 @@ class TableEstimator(BaseEstimator):
             if (value := getattr(self, name)) not in (True, False):
                 raise ValueError(f"{name} must be True or False; got {value!r}.")
         ignored = columns.find(getattr(self, "ignore", None), "ignore")
+        if not ignored:
+            return columns.names
         names = tuple(name for name in columns.names if name not in ignored)
         if not names:
             raise ValueError("Every column is ignored, so there is nothing to model.")

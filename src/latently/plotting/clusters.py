@@ -103,7 +103,7 @@ def plot_clusters(
 
 def plot_kmeans(model: KMeans, X: Any, ax: Axes, columns: Sequence[Hashable] | None = None) -> None:
     """Draw the rows by cluster, and the centres."""
-    table, centres = model._read_new(needed(X))
+    table, centres = model._read_new(needed(X)), np.asarray(model.cluster_centers_)
     values = table.read(some_rows(len(table)))
     sizes = np.bincount(model.predict(table.values), minlength=len(centres))
     legend = _legend(range(len(centres)), sizes / sizes.sum())

@@ -52,7 +52,8 @@ def draw_outlines(model: DensityModel, places: list[int], ax: Axes) -> Entries:
 def _draw_contour(model: DensityModel, places: list[int], k: int, ax: Axes) -> None:
     drawn = _draws(model, k, _DRAWS)[:, places]
     level = np.quantile(_log_marginals(model, places, drawn)[:, k], 0.05)
-    ticks = [np.linspace(*np.quantile(cells, [0.001, 0.999]), _GRID) for cells in drawn.T]
+    low, high = np.quantile(drawn, [0.001, 0.999], axis=0)
+    ticks = np.linspace(low, high, _GRID).T
     grid = np.column_stack([axis.ravel() for axis in np.meshgrid(*ticks)])
     heights = _log_marginals(model, places, grid)[:, k].reshape(_GRID, _GRID)
     if heights.min() < level < heights.max():

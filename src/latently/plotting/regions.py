@@ -105,7 +105,7 @@ def _draw_confusion(
     truth = _classes(model, X, y)
     classes = ["any"] if truth is None else model.classes_.tolist()
     counts = np.zeros((len(classes), len(names)))
-    np.add.at(counts, (0 if truth is None else truth, choices.codes), 1)
+    np.add.at(counts, (0 * choices.codes if truth is None else truth, choices.codes), 1)
     shares = normalised(counts)[:_MOST_CLASSES, :_MOST_CLASSES]
     draw_table(
         ax, shares, classes[:_MOST_CLASSES], names[:_MOST_CLASSES], "share of the class's rows"
