@@ -72,7 +72,8 @@ class Batch:
         """One block's log-probabilities, with either its `states` or its counts under `weights`."""
         inference, graph, n_cases = self.inference, self.inference.graph, codes.shape[1]
         if self._shares_tree and inference.tree:
-            found = propagate_cases(inference.tree, cells, inference.sizes, codes, weights, states)
+            sizes = graph.packed.sizes
+            found = propagate_cases(inference.tree, cells, sizes, codes, weights, states)
         else:
             posteriors = np.empty((graph.n_states * states, n_cases))
             found = CaseBeliefs(np.full(n_cases, np.nan), posteriors, np.zeros(len(cells)))

@@ -15,7 +15,7 @@ import numpy as np
 from latently._core.arrays import Array, log
 from latently.bayesnet.exact import Evidence
 from latently.bayesnet.graph import Graph
-from latently.bayesnet.ordering import find_order
+from latently.bayesnet.ordering import SUMMED, find_order
 
 _LOOSE, _TIGHT = math.log(0.02), math.log(1e-6)  # a table's least cell beside its greatest
 _CELLS_A_VARIABLE = 32  # what any block may cost in a sweep
@@ -116,6 +116,10 @@ class Blocking:
         graph, around = self._graph, self._around(variables)
         if len(variables) == 1:
             return Block([*variables], around, graph.sizes[min(variables)])
+        members = np.array(sorted(variables))
         scopes = [[v for v in each.scope if v in variables] for each in around]
-        order = find_order(graph.sizes, graph.depths, scopes, [variables], uses=1)
-        return Block(order.variables, around, order.cells)
+        firsts = np.cumsum([0, *map(len, scopes)])
+        axes = members.searchsorted([v for scope in scopes for v in scope])
+        sizes, depths = graph.packed.sizes[members], graph.packed.depths[members]
+        order = find_order(firsts, axes, sizes, depths, np.full(len(members), SUMMED), uses=10)
+        return Block(members[order.variables].tolist(), around, order.cells)

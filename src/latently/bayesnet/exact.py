@@ -2,23 +2,21 @@
 
 import functools
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import networkx as nx
 import numpy as np
 
-from latently._core.arrays import Array, log
+from latently._core.arrays import Array
 from latently.bayesnet.graph import Graph
-from latently.bayesnet.ordering import find_order
 from latently.bayesnet.plan import Plan
 from latently.bayesnet.propagation import Beliefs, propagate, propagate_logs, root_logs
+from latently.bayesnet.pruning import ancestors, connected
 
-_TREE_USES = 50  # what the search for a good junction tree assumes
-_SMALL_TREE, _FEW_VARIABLES = 200_000, 300  # running such a tree beats planning anything else
+_TREE_USES = 20  # what the search for a good junction tree assumes
+_SMALL_TREE, _FEW_CELLS = 5000, 2500  # running such a tree beats planning anything else
 _LARGE_TREE = 300_000_000  # multiplications; from here, planning around the evidence pays
-_SLICING_COST, _FEW_GAPS = 10_000, 12  # the first is in cells of a tree, for each table
-_PLANS_KEPT = 16
+_SLICING_COST, _FEW_GAPS = 500, 12  # the first is in cells of a tree, for each table
 
 
 class Evidence(NamedTuple):
@@ -32,29 +30,31 @@ class Evidence(NamedTuple):
     def variables(self) -> list[int]:
         return [*self.states, *self.likelihoods]
 
+    def codes(self, graph: Graph) -> Array:
+        """Each variable's observed state, or -1."""
+        codes = np.full(len(graph), -1)
+        codes.put(list(self.states), list(self.states.values()))
+        return codes
 
-class Part(NamedTuple):
-    """Some of the tables, cut down to the observed states, and a plan for them."""
-
-    plan: Plan
-    cells: Array  # where the plan's table cells are among the network's
-    constants: Array  # the same for the tables that the evidence cuts down to one cell
-    indicators: Array
-
-    def log_constant(self, cells: Array) -> float:
-        return float(log(cells[self.constants]).sum())
+    def indicators(self, graph: Graph) -> Array:
+        """A weight for each state of each variable."""
+        indicators, spans = np.ones(graph.n_states), graph.state_spans
+        for variable, state in self.states.items():
+            indicators[spans[variable]] = 0.0
+            indicators[spans[variable].start + state] = 1.0
+        for variable, likelihood in self.likelihoods.items():
+            indicators[spans[variable]] = likelihood
+        return indicators
 
 
 class Inference:
-    """Plans for one graph, made when first needed and then kept. Tables are passed as `cells`.
+    """Answers on one graph, whose junction tree is planned once. Tables are passed as `cells`.
 
     Impossible evidence shows as a log-probability of minus infinity.
     """
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.sizes = graph, np.array(graph.sizes, np.intp)
-        self._first_states = np.cumsum(self.sizes) - self.sizes
-        self._plan = functools.lru_cache(_PLANS_KEPT)(functools.partial(Plan, graph))
+        self.graph = graph
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Inference, (self.graph,)
@@ -62,91 +62,112 @@ class Inference:
     @functools.cached_property
     def tree(self) -> Plan | None:
         """The junction tree of the whole network, unless it is too large to be worth reusing."""
-        graph = self.graph
-        plan = Plan(graph, graph.families, range(len(graph)), uses=_TREE_USES)
-        return plan if plan.work <= _LARGE_TREE and plan.is_feasible else None
+        plan = self._whole(Evidence({}, {}), _TREE_USES)
+        return plan if _is_quick(plan) else None
 
     @functools.cached_property
     def _small_tree(self) -> Plan | None:
-        graph = self.graph
-        if len(graph) > _FEW_VARIABLES:
-            return None
-        rough = find_order(graph.sizes, graph.depths, graph.families, [range(len(graph))], uses=0)
-        return self.tree if rough.cells <= _SMALL_TREE else None
+        rough = self._whole(Evidence({}, {}), 0) if self.graph.n_cells <= _FEW_CELLS else None
+        return rough if rough and rough.work <= _SMALL_TREE and _is_quick(rough) else None
 
     def _tree_for(self, evidence: Evidence) -> Plan | None:
         """The tree, unless so little is unobserved that a plan for just that is quicker."""
         tree, count = self.tree, len(self.graph)
-        is_slow = tree is not None and tree.size > _SLICING_COST * count
+        is_slow = tree is not None and tree.size > _SLICING_COST * max(count, 200)
         return None if is_slow and count - len(evidence.states) <= _FEW_GAPS else tree
+
+    def _whole(self, evidence: Evidence, uses: int = 1) -> Plan:
+        graph = self.graph
+        return Plan(graph, np.ones(len(graph), bool), evidence.codes(graph), uses=uses)
+
+    def _above(self, variables: Sequence[int], evidence: Evidence) -> Plan:
+        """The plan for these variables, the evidence, and their ancestors."""
+        is_member = ancestors(self.graph, [*variables, *evidence.variables])
+        return Plan(self.graph, is_member, evidence.codes(self.graph))
+
+    def _leaves(self, plan: Plan, cells: Array, evidence: Evidence) -> tuple[Array, Array]:
+        """The tables and the indicators of a plan that was cut down to this evidence."""
+        weights = Evidence({}, evidence.likelihoods).indicators(self.graph)
+        return cells.take(plan.cells), weights[plan.states]
 
     def log_probability(self, cells: Array, evidence: Evidence, one_of_many: bool = False) -> float:
         """The log-probability of the evidence."""
         if tree := self._tree_for(evidence) if one_of_many else self._small_tree:
-            logs = root_logs(tree, cells, _indicators(tree, evidence))
+            logs = root_logs(tree, cells, evidence.indicators(self.graph))
             return logs.item() + evidence.log_scale
-        part = self.part(self.graph.ancestors(evidence.variables), evidence)
-        logs = root_logs(part.plan, cells[part.cells], part.indicators)
-        return logs.item() + part.log_constant(cells) + evidence.log_scale
+        plan = self._above((), evidence)
+        logs = root_logs(plan, *self._leaves(plan, cells, evidence))
+        return logs.item() + plan.log_constant(cells) + evidence.log_scale
 
     def is_known_impossible(self, cells: Array, evidence: Evidence) -> bool:
         """Whether the evidence has probability zero, as far as that can be found out quickly."""
-        part = self.part(self.graph.ancestors(evidence.variables), evidence)
-        if part.plan.work > _LARGE_TREE or not part.plan.is_feasible:
-            return part.log_constant(cells) == -math.inf
+        if not _is_quick(plan := self._above((), evidence)):
+            return plan.log_constant(cells) == -math.inf
         return self.log_probability(cells, evidence) == -math.inf
 
     def marginals(self, cells: Array, evidence: Evidence) -> Beliefs:
         """The posterior of every state."""
+        graph = self.graph
         if tree := self._tree_for(evidence):
-            beliefs = propagate(tree, cells, _indicators(tree, evidence), len(cells))
+            beliefs = propagate(tree, cells, evidence.indicators(graph), len(cells))
         else:
             beliefs = self._marginals_by_parts(cells, evidence)
         if beliefs.log_probability > -math.inf:  # so that a certainty is exactly 1
-            totals = np.add.reduceat(beliefs.leaves, self._first_states)
-            np.divide(beliefs.leaves, totals.repeat(self.sizes), out=beliefs.leaves)
+            totals = np.add.reduceat(beliefs.leaves, graph.first_states)
+            np.divide(beliefs.leaves, totals.repeat(graph.packed.sizes), out=beliefs.leaves)
         return beliefs
 
     def _marginals_by_parts(self, cells: Array, evidence: Evidence) -> Beliefs:
-        spans, posteriors = self.graph.state_spans, np.zeros(self.graph.n_states)
-        for variable, state in evidence.states.items():
-            posteriors[spans[variable].start + state] = 1.0
-        for part in self._covering_parts(evidence):
-            beliefs = propagate(part.plan, cells[part.cells], part.indicators, len(part.cells))
-            for variable, span in part.plan.states.items():
-                posteriors[spans[variable]] = beliefs.leaves[span]
-        return Beliefs(beliefs.log_probability + part.log_constant(cells), posteriors)
+        posteriors = evidence.indicators(self.graph)
+        for plan in self._covering_plans(evidence):
+            beliefs = propagate(plan, *self._leaves(plan, cells, evidence), len(plan.cells))
+            posteriors[plan.states] = beliefs.leaves
+        return Beliefs(beliefs.log_probability + plan.log_constant(cells), posteriors)
+
+    def _covering_plans(self, evidence: Evidence) -> list[Plan]:
+        """A plan for the whole network or, if cheaper, one for each childless variable."""
+        graph, whole = self.graph, self._whole(evidence)
+        if _is_quick(whole):
+            return [whole]
+        plans, work_left = [], whole.work if whole.is_feasible else math.inf
+        for variable in (v for v, children in enumerate(graph.children) if not children):
+            if variable not in evidence.states or not plans:
+                plans.append(self._above([variable], evidence))
+                work_left -= plans[-1].work
+                if work_left <= 0:
+                    return [whole]
+                plans[-1].check()
+        return plans
 
     def counts(self, cells: Array, evidence: Evidence) -> Beliefs:
         """The posterior of every table cell."""
         if tree := self._tree_for(evidence):
-            beliefs = propagate(tree, cells, _indicators(tree, evidence))
+            beliefs = propagate(tree, cells, evidence.indicators(self.graph))
             return Beliefs(beliefs.log_probability, beliefs.leaves[: len(cells)])
-        part, counts = self.part(range(len(self.graph)), evidence), np.zeros(len(cells))
-        beliefs = propagate(part.plan, cells[part.cells], part.indicators)
-        counts[part.cells], counts[part.constants] = beliefs.leaves[: len(part.cells)], 1.0
-        return Beliefs(beliefs.log_probability + part.log_constant(cells), counts)
+        plan, counts = self._whole(evidence), np.zeros(len(cells))
+        beliefs = propagate(plan, *self._leaves(plan, cells, evidence))
+        counts[plan.cells], counts[plan.constants] = beliefs.leaves[: len(plan.cells)], 1.0
+        return Beliefs(beliefs.log_probability + plan.log_constant(cells), counts)
 
     def joint(self, cells: Array, variables: Sequence[int], evidence: Evidence) -> Array | None:
         """The posterior with an axis for each variable, or None if the evidence is impossible."""
         graph = self.graph
-        if len(variables) == 1 and self._small_tree:
-            log_probability, posteriors = self.marginals(cells, evidence)
-            return (
-                posteriors[graph.state_spans[variables[0]]] if log_probability > -math.inf else None
-            )
+        if len(variables) == 1 and (tree := self._small_tree):
+            _, posteriors = propagate(tree, cells, evidence.indicators(graph), len(cells))
+            own = posteriors[graph.state_spans[variables[0]]]
+            return own / total if (total := own.sum()) else None
         # A variable that is both asked about and observed keeps its axis.
         observed = dict(evidence.states)
         likelihoods = {
             v: np.arange(graph.sizes[v]) == observed.pop(v) for v in variables if v in observed
         }
         evidence = Evidence(observed, {**evidence.likelihoods, **likelihoods})
-        part = self.part(self.relevant(cells, variables, evidence), evidence, kept=variables)
-        logs = root_logs(part.plan, cells[part.cells], part.indicators)
-        if logs.max() + part.log_constant(cells) == -math.inf:
+        plan = Plan(graph, *self.relevant(cells, variables, evidence), kept=variables)
+        logs = root_logs(plan, *self._leaves(plan, cells, evidence))
+        if (peak := logs.max()) + plan.log_constant(cells) == -math.inf:
             return None
-        axes = part.plan.root.axes
-        joint = np.exp(logs - logs.max()).reshape([graph.sizes[axis] for axis in axes])
+        axes = plan.root_axes
+        joint = np.exp(logs - peak).reshape([graph.sizes[axis] for axis in axes])
         joint = joint.transpose([axes.index(v) for v in variables if v in axes])
         return (joint / joint.sum()).reshape([graph.sizes[v] for v in variables])
 
@@ -154,89 +175,31 @@ class Inference:
         self, cells: Array, variables: Sequence[int], evidence: Evidence
     ) -> list[int] | None:
         """The jointly likeliest states of some variables, or None if the evidence is impossible."""
-        part = self.part(self.relevant(cells, variables, evidence), evidence, maximised=variables)
-        log_probability, chosen = propagate_logs(
-            part.plan, cells[part.cells], part.indicators, len(part.cells), best=True
-        )
-        if log_probability + part.log_constant(cells) == -math.inf:
-            return None
-        best = {v: int(chosen[span].argmax()) for v, span in part.plan.states.items()}
-        return [(best if v in best else evidence.states)[v] for v in variables]
-
-    def part(
-        self,
-        members: Iterable[int],
-        evidence: Evidence,
-        kept: Collection[int] = (),
-        maximised: Collection[int] = (),
-    ) -> Part:
-        """The tables of `members`, whose unobserved parents must be members too."""
-        graph, observed = self.graph, evidence.states
-        members = sorted(members)
-        scopes, places, constants = [], [np.zeros(0, np.intp)], []
-        for member in members:
-            family, span = graph.families[member], graph.cell_spans[member]
-            where = np.arange(span.start, span.stop).reshape(graph.shapes[member])
-            where = where[tuple(observed.get(variable, slice(None)) for variable in family)]
-            if where.ndim:
-                scopes.append(tuple(variable for variable in family if variable not in observed))
-                places.append(where.ravel())
-            else:
-                constants.append(where)
-        unobserved = tuple(member for member in members if member not in observed)
-        plan = self._plan(tuple(scopes), unobserved, tuple(kept), tuple(maximised))
-        indicators = _indicators(plan, evidence)
-        return Part(plan, np.concatenate(places), np.array(constants, np.intp), indicators)
-
-    def relevant(self, cells: Array, variables: Sequence[int], evidence: Evidence) -> set[int]:
-        """The tables that bear on the variables, or that might make the evidence impossible."""
-        graph, observed = self.graph, evidence.states
-        members = graph.ancestors([*variables, *evidence.variables])
-        if not observed:
-            return members
-        links = nx.Graph()
-        links.add_nodes_from(members)
-        links.add_edges_from((p, m) for m in members for p in graph.parents[m] if p not in observed)
-
-        def matters(member: int) -> bool:
-            has_zero = not cells[graph.cell_spans[member]].all()
-            return has_zero or not np.all(evidence.likelihoods.get(member, 1))
-
-        groups = nx.connected_components(links)
-        return set().union(
-            *(g for g in groups if not g.isdisjoint(variables) or any(map(matters, g)))
-        )
-
-    def _covering_parts(self, evidence: Evidence) -> list[Part]:
-        """The whole network as one part or, if cheaper, a part for each childless variable."""
         graph = self.graph
-        whole = self.part(range(len(graph)), evidence)
-        if whole.plan.work <= _LARGE_TREE and whole.plan.is_feasible:
-            return [whole]
-        parts: list[Part] = []
-        covered: set[int] = set()
-        work_left = whole.plan.work if whole.plan.is_feasible else math.inf
-        for variable in reversed(graph.order):
-            if variable not in covered:
-                members = graph.ancestors([variable, *evidence.variables])
-                parts.append(self.part(members, evidence))
-                covered |= members
-                work_left -= parts[-1].plan.work
-                if work_left <= 0:
-                    return [whole]
-                parts[-1].plan.check()
-        return parts
+        is_member, codes = self.relevant(cells, variables, evidence)
+        plan, is_best = Plan(graph, is_member, codes, maximised=variables), np.zeros(graph.n_states)
+        log_probability, is_best[plan.states] = propagate_logs(
+            plan, *self._leaves(plan, cells, evidence), len(plan.cells), best=True
+        )
+        if log_probability + plan.log_constant(cells) == -math.inf:
+            return None
+        firsts = graph.first_states
+        best = np.maximum.reduceat((is_best > 0) * np.arange(graph.n_states), firsts) - firsts
+        return np.where(codes < 0, best.clip(0), codes).take(variables).tolist()
+
+    def relevant(
+        self, cells: Array, variables: Sequence[int], evidence: Evidence
+    ) -> tuple[Array, Array]:
+        """The tables that bear on the variables or might rule the evidence out; and its codes."""
+        graph, codes = self.graph, evidence.codes(self.graph)
+        is_member = ancestors(graph, [*variables, *evidence.variables])
+        if not evidence.states:
+            return is_member, codes
+        matters = np.minimum.reduceat(cells, graph.packed.starts) == 0
+        vetoed = (v for v, weights in evidence.likelihoods.items() if not weights.all())
+        matters.put([*variables, *vetoed], True)
+        return connected(graph, is_member, codes, matters), codes
 
 
-def _indicators(plan: Plan, evidence: Evidence) -> Array:
-    """The evidence on the plan's variables, as a weight for each of their states."""
-    spans = plan.states
-    indicators = np.ones(plan.indicators.stop - plan.indicators.start)
-    for variable, state in evidence.states.items():
-        if span := spans.get(variable):
-            indicators[span] = 0.0
-            indicators[span.start + state] = 1.0
-    for variable, likelihood in evidence.likelihoods.items():
-        if span := spans.get(variable):
-            indicators[span] = likelihood
-    return indicators
+def _is_quick(plan: Plan) -> bool:
+    return plan.work <= _LARGE_TREE and plan.is_feasible

@@ -66,7 +66,9 @@ class Chains:
         graph, cells = network.graph, network.cells
         self._network, self._groups, self._evidence = network, groups, evidence
         asked = [variable for group in groups for variable in group]
-        members = network.inference.relevant(cells, asked, evidence)
+        members = set(
+            np.flatnonzero(network.inference.relevant(cells, asked, evidence)[0]).tolist()
+        )
         informed = members & graph.ancestors(evidence.variables)
         factors = potentials(graph, cells, sorted(informed), evidence)
         if factors is None:

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -62,6 +63,17 @@ def check_table_size(name: Hashable, shape: Sequence[int], cells_so_far: int = 0
             f"or more. The limits are {MOST_PARENTS} parents, and {MOST_CELLS:,} cells in all."
         )
     return cells_so_far + count
+
+
+class Packed(NamedTuple):
+    """A graph as compiled loops read it."""
+
+    families: Array  # end to end, each with its parents first
+    firsts: Array  # where each family starts, and where the last one ends
+    starts: Array  # where each table starts among the cells
+    sizes: Array
+    order: Array
+    depths: Array
 
 
 class Graph:
@@ -124,8 +136,23 @@ class Graph:
         """The length of the longest path down to each variable."""
         depths = [0] * len(self)
         for variable in self.order:
-            depths[variable] = max((depths[p] + 1 for p in self.parents[variable]), default=0)
+            for child in self.children[variable]:
+                if depths[child] <= depths[variable]:
+                    depths[child] = depths[variable] + 1
         return depths
+
+    @functools.cached_property
+    def first_states(self) -> Array:
+        """Where each variable's states start."""
+        return np.array([span.start for span in self.state_spans])
+
+    @functools.cached_property
+    def packed(self) -> Packed:
+        families = itertools.chain.from_iterable(self.families)
+        firsts = itertools.accumulate(map(len, self.families), initial=0)
+        starts = [span.start for span in self.cell_spans]
+        fields = families, firsts, starts, self.sizes, self.order, self.depths
+        return Packed(*(np.fromiter(field, np.intp) for field in fields))
 
     def ancestors(self, variables: Iterable[int]) -> set[int]:
         """The variables and all their ancestors."""

@@ -1,134 +1,222 @@
-"""The order in which to eliminate variables, which decides what exact inference costs."""
+"""The order in which to eliminate variables, which decides what exact inference costs.
 
-import heapq
+The graph in which two variables are joined if a factor holds both is kept twice: as a hash table
+`edges`, and as a linked list of each variable's neighbours. A row of `links` is a neighbour and the
+next row, and row v starts the list of variable v.
+"""
+
 import itertools
 import math
-import random
-from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from latently._core.arrays import Array
+from latently._core.jit import compiled, inlined
+
+SUMMED, MAXIMISED, KEPT = range(3)  # the stages, in the order in which their variables go
 HOPELESS = 2**44  # cells in one clique; an elimination that gets there is given up
+
 _MOST_NEIGHBOURS = 44
-_CELLS_PER_EFFORT = 200  # inference gets through as many while the search looks at one neighbour
-# Effort is counted, not timed, so that the order is the same in every run.
-_AMPLE_EFFORT, _MOST_EFFORT = 250_000, 800_000
+# Effort is counted in edges looked up, and not timed, so that the order is the same in every run.
+_CELLS_PER_EFFORT, _RANK_EFFORT, _TRY_EFFORT = 6, 20, 2000
+_AMPLE_EFFORT, _MOST_EFFORT = 2_200_000, 40_000_000
 _NOISE = 0.5
+_GOLDEN = 0x61C8864680B583EB  # multiplying by it scatters keys
+_BY_WEIGHT, _BY_DEPTH, _BY_COUNT = range(3)
 
 
 class Ordering(NamedTuple):
     """An elimination order. It is cut short if a clique is hopeless."""
 
-    variables: list[int]
+    variables: Array
     cells: int  # of all its cliques
-    effort: int  # that finding it took
 
 
 def find_order(
-    sizes: Sequence[int],
-    depths: Sequence[int],
-    scopes: Sequence[Sequence[int]],
-    stages: Sequence[Collection[int]],
-    uses: int,
+    firsts: Array, axes: Array, sizes: Array, depths: Array, stages: Array, uses: int
 ) -> Ordering:
-    """The best of several greedy orders that take the variables of `stages` stage by stage.
+    """The best of several greedy orders for factors over `axes[firsts[f] : firsts[f + 1]]`.
 
-    The search goes on while it has cost less than running the result `uses` times would.
+    Variables go stage by stage, and those that are `KEPT` or at a later stage stay. The search
+    goes on while it has cost less than running the result `uses` times would.
     """
-    neighbours: dict[int, set[int]] = {variable: set() for stage in stages for variable in stage}
-    for scope in scopes:
-        for variable in scope:
-            neighbours.setdefault(variable, set()).update(scope)
-    for variable, others in neighbours.items():
-        others.discard(variable)
-    rng, unweighted = random.Random(0), [1] * len(sizes)
-    first_tries = [(sizes, None, None), (unweighted, None, depths), (unweighted, None, None)]
-    noisy_tries = itertools.cycle([(sizes, rng, None), (unweighted, rng, None)])
-    best, effort = None, 0
-    for tried, style in enumerate(itertools.chain(first_tries, noisy_tries), 1):
-        found = _Elimination(sizes, neighbours, *style).run(
-            stages, best.cells if best else math.inf
-        )
-        best = found if best is None or found.cells < best.cells else best
-        effort += found.effort
+    count, room = len(sizes), 1 << (8 * len(axes) + 8).bit_length()
+    first_tries = [(_BY_WEIGHT, 0), (_BY_DEPTH, 0), (_BY_COUNT, 0)]
+    noisy_tries = zip(itertools.cycle([_BY_WEIGHT, _BY_COUNT]), itertools.count(1))
+    best, effort = Ordering(axes, 2**62), 0
+    for tried, (style, seed) in enumerate(itertools.chain(first_tries, noisy_tries), 1):
+        while True:
+            order, edges = np.empty(count, np.intp), np.zeros(room, np.intp)
+            links = np.empty((count + room, 2), np.intp)
+            scratch, ranks = (
+                np.empty((5, 2 * count + _MOST_NEIGHBOURS), np.intp),
+                np.empty(count + 1),
+            )
+            length, cells, spent = _eliminate(
+                *(firsts, axes, sizes, depths, stages, style, seed, best.cells),
+                *(edges, links, ranks, scratch, order),
+            )
+            if length >= 0:
+                break
+            room *= 4
+        best = Ordering(order[:length], cells) if cells < best.cells else best
+        effort += spent + _TRY_EFFORT
         one_use = min(best.cells, HOPELESS) / _CELLS_PER_EFFORT
         is_spent = effort > min(uses * one_use, _AMPLE_EFFORT + one_use, _MOST_EFFORT)
         if tried >= len(first_tries) if best.cells >= HOPELESS else is_spent:
             break
-    assert best is not None
     return best
 
 
-class _Elimination:
-    """Repeatedly eliminates the variable whose neighbours lack the least weight of edges.
+@inlined
+def _slot(edges: Array, left: int, right: int) -> tuple[int, int]:
+    """Where this edge is, or the empty slot in which it belongs; and its key."""
+    key, mask = (min(left, right) << 32) + max(left, right), len(edges) - 1
+    slot = (key * _GOLDEN >> 32) & mask
+    while edges[slot] != key and edges[slot]:
+        slot = (slot + 1) & mask
+    return slot, key
 
-    With `depths` it sweeps from the top down instead, which suits grids and unrolled time steps.
+
+@inlined
+def _join(edges: Array, links: Array, n_links: int, left: int, right: int) -> int:
+    """Add an edge, unless it is there or there is no room. Returns the rows of `links` in use."""
+    slot, key = _slot(edges, left, right)
+    if edges[slot] or n_links + 2 > len(links):
+        return n_links
+    edges[slot] = key
+    links[n_links, 0], links[n_links, 1] = right, links[left, 1]
+    links[n_links + 1, 0], links[n_links + 1, 1] = left, links[right, 1]
+    links[left, 1], links[right, 1] = n_links, n_links + 1
+    return n_links + 2
+
+
+@inlined
+def _neighbours(links: Array, variable: int, found: Array) -> int:
+    """List a variable's neighbours, up to a hopeless number. Eliminated ones are unlinked."""
+    count, earlier = 0, variable
+    while links[earlier, 1] and count < _MOST_NEIGHBOURS:
+        row = links[earlier, 1]
+        if links[links[row, 0], 0]:  # a variable's own row says whether it is still there
+            found[count], count, earlier = links[row, 0], count + 1, row
+        else:
+            links[earlier, 1] = links[row, 1]
+    return count
+
+
+@inlined
+def _lacking(edges: Array, sizes: Array, around: Array, count: int, is_weighted: bool) -> float:
+    """The number or weight of the edges that these neighbours lack. Small cliques win ties."""
+    if count == _MOST_NEIGHBOURS:
+        return 1e300
+    total = 0.0
+    for first in range(count):
+        left = around[first]
+        total += math.log(sizes[left]) / 1024
+        for second in range(first):
+            if not edges[_slot(edges, left, around[second])[0]]:
+                total += sizes[left] * sizes[around[second]] if is_weighted else 1
+    return total
+
+
+@inlined
+def _set_rank(ranks: Array, winners: Array, variable: int, rank: float) -> None:
+    """Replay a variable's matches in a tournament, whose winner has the least rank."""
+    ranks[variable], match = rank, len(ranks) - 1 + variable
+    winners[match] = variable
+    while match > 1:
+        match >>= 1
+        left, right = winners[2 * match], winners[2 * match + 1]
+        is_left = ranks[left] < ranks[right] or (ranks[left] == ranks[right] and left < right)
+        winners[match] = left if is_left else right
+
+
+@inlined
+def _start(firsts: Array, axes: Array, edges: Array, links: Array, n_variables: int) -> int:
+    """Join the variables of each factor. Returns the rows of `links` in use."""
+    n_links = n_variables
+    for variable in range(n_variables):
+        links[variable, 0], links[variable, 1] = 1, 0
+    for factor in range(len(firsts) - 1):
+        for first in range(firsts[factor], firsts[factor + 1]):
+            for second in range(firsts[factor], first):
+                n_links = _join(edges, links, n_links, axes[first], axes[second])
+    return n_links
+
+
+@inlined
+def _fill_in(
+    edges: Array, links: Array, n_links: int, scratch: Array, count: int
+) -> tuple[int, int]:
+    """Join so many neighbours. Returns the rows of `links` in use, and how many ranks are stale."""
+    stale, is_stale, around, beside = scratch[1], scratch[2], scratch[3], scratch[4]
+    n_stale = count
+    for place in range(count):
+        stale[place], is_stale[around[place]] = around[place], 1
+    for first in range(count):
+        for second in range(first):
+            left, right, before = around[first], around[second], n_links
+            n_links = _join(edges, links, n_links, left, right)
+            # Those beside both ends of a new edge now lack one fewer.
+            for place in range(_neighbours(links, left, beside) if n_links > before else 0):
+                if not is_stale[beside[place]] and edges[_slot(edges, beside[place], right)[0]]:
+                    stale[n_stale], is_stale[beside[place]] = beside[place], 1
+                    n_stale += 1
+    return n_links, n_stale
+
+
+@compiled
+def _eliminate(
+    firsts: Array,
+    axes: Array,
+    sizes: Array,
+    depths: Array,
+    stages: Array,
+    style: int,
+    seed: int,
+    to_beat: int,
+    edges: Array,
+    links: Array,
+    ranks: Array,
+    scratch: Array,
+    order: Array,
+) -> tuple[int, int, int]:
+    """Repeatedly eliminate the variable whose neighbours lack the least weight of edges.
+
+    `_BY_DEPTH` sweeps from the top down instead, which suits grids and unrolled time steps. Returns
+    the order's length, or -1 if `links` ran out; the cells of its cliques; and the effort.
     """
-
-    def __init__(
-        self,
-        sizes: Sequence[int],
-        neighbours: dict[int, set[int]],
-        weights: Sequence[int],
-        rng: random.Random | None,
-        depths: Sequence[int] | None,
-    ) -> None:
-        self._sizes, self._weights, self._rng, self._depths = sizes, weights, rng, depths
-        self._neighbours = {variable: set(others) for variable, others in neighbours.items()}
-        self._effort = 10 + len(neighbours)
-
-    def run(self, stages: Sequence[Collection[int]], to_beat: float) -> Ordering:
-        order: list[int] = []
-        total = 0
-        for stage in stages:
-            ranks = {variable: self._rank(variable) for variable in sorted(stage)}
-            heap = sorted(ranks.values())
-            while ranks:
-                rank = heapq.heappop(heap)
-                variable = rank[-1]
-                if ranks.get(variable) != rank:
-                    continue
-                cells = self._clique_size(variable)
-                total += cells
-                if cells >= HOPELESS or total >= to_beat:
-                    return Ordering(order, total, self._effort)
-                del ranks[variable]
-                order.append(variable)
-                for other in sorted(self._eliminate(variable)):
-                    if other in ranks:
-                        ranks[other] = self._rank(other)
-                        heapq.heappush(heap, ranks[other])
-        return Ordering(order, total, self._effort)
-
-    def _clique_size(self, variable: int) -> int:
-        some = itertools.islice(self._neighbours[variable], _MOST_NEIGHBOURS)
-        return self._sizes[variable] * math.prod(map(self._sizes.__getitem__, some))
-
-    def _rank(self, variable: int) -> tuple[float, int, int]:
-        around, weight = self._neighbours[variable], self._weights.__getitem__
-        if self._depths:
-            self._effort += 1
-            return self._depths[variable], 0, variable
-        if len(around) >= _MOST_NEIGHBOURS:
-            return math.inf, len(around), variable
-        self._effort += 1 + len(around)
-        lacking: float = sum(
-            weight(other) * (sum(map(weight, around - self._neighbours[other])) - weight(other))
-            for other in around
-        )
-        if self._rng:
-            lacking *= 1 + _NOISE * self._rng.random()
-        return lacking, self._clique_size(variable), variable
-
-    def _eliminate(self, variable: int) -> set[int]:
-        """Join the variable's neighbours, and return the variables whose rank has changed."""
-        neighbours = self._neighbours
-        around = neighbours.pop(variable)
-        changed = set(around)
-        for other in around:
-            neighbours[other].discard(variable)
-        for left, right in itertools.combinations(around, 2):
-            if right not in neighbours[left]:
-                changed |= neighbours[left] & neighbours[right]
-                neighbours[left].add(right)
-                neighbours[right].add(left)
-        return changed
+    winners, stale, is_stale, around = scratch[0], scratch[1], scratch[2], scratch[3]
+    n_links, length, total, effort = _start(firsts, axes, edges, links, len(sizes)), 0, 0, 0
+    for variable in range(len(sizes) + 1):  # the one too many is nobody, and loses every match
+        ranks[variable], stale[variable] = math.inf, variable
+        winners[variable] = winners[len(sizes) + variable] = len(sizes)
+    n_stale = len(sizes)
+    while n_links + 2 <= len(links):
+        while n_stale:
+            n_stale, variable, rank = n_stale - 1, stale[n_stale - 1], math.inf
+            if links[variable, 0] and stages[variable] != KEPT:
+                count, rank = _neighbours(links, variable, around), float(depths[variable])
+                if style != _BY_DEPTH:
+                    seed, effort = seed * _GOLDEN, effort + count * count // 2
+                    rank = _lacking(edges, sizes, around, count, style == _BY_WEIGHT)
+                    rank += math.log(sizes[variable]) / 1024
+                    rank *= 1 + _NOISE * (seed >> 40 & 1023) / 1024
+                if stages[variable] == SUMMED:
+                    rank = -1 / (1 + rank)  # in the same order, but before all the others
+            is_stale[variable], effort = 0, effort + _RANK_EFFORT
+            _set_rank(ranks, winners, variable, rank)
+        variable = winners[1]
+        if ranks[variable] == math.inf:
+            return length, total, effort
+        count, cells = _neighbours(links, variable, around), sizes[variable]
+        for place in range(count):
+            cells = min(cells, HOPELESS // sizes[around[place]] + 1) * sizes[around[place]]
+        total += cells
+        if total >= min(to_beat, HOPELESS):
+            return length, total, effort
+        order[length], length, links[variable, 0] = variable, length + 1, 0
+        n_links, n_stale = _fill_in(edges, links, n_links, scratch, count)
+        stale[n_stale], n_stale = variable, n_stale + 1
+    return -1, total, effort

@@ -28,11 +28,10 @@ class CaseBeliefs(NamedTuple):
 
 def root_logs(plan: Plan, cells: Array, indicators: Array) -> Array:
     """The log-probability of the evidence together with each cell of the root."""
-    root = slice(plan.root.start, plan.root.start + plan.root.size)
-    joint = _collect(plan, cells, indicators)[root].copy()
+    joint = _collect(plan, cells, indicators)[plan.root].copy()
     if joint.max() >= messages.LEAST_PROBABILITY:
         return log(joint)
-    return _collect_logs(plan, cells, indicators)[root].copy()
+    return _collect_logs(plan, cells, indicators)[plan.root].copy()
 
 
 def propagate(plan: Plan, cells: Array, indicators: Array, first_leaf: int = 0) -> Beliefs:
@@ -107,7 +106,7 @@ def _collect(plan: Plan, cells: Array, indicators: Array) -> Array:
 def _collect_logs(plan: Plan, cells: Array, indicators: Array) -> Array:
     tape = plan.tape
     logs = np.full(plan.size, -np.inf)
-    logs[: plan.n_leaf_cells] = log(np.concatenate([cells, indicators, [1.0]]))
+    logs[: plan.indicators.stop + 1] = log(np.concatenate([cells, indicators, [1.0]]))
     for piece in tape.pieces:
         messages.collect_logs(piece, tape.maps, logs)
     return logs
