@@ -15,7 +15,8 @@ from benchmarks.harness import Workload, at_least, close
 
 DATA = Path(os.environ.get("LATENTLY_DATA", Path(__file__).parents[2] / "shared" / "data"))
 OBSERVED = 0.2  # the share of the variables that a case shows
-_SCRATCH = tempfile.TemporaryDirectory()
+_FOLDER = tempfile.TemporaryDirectory()
+SCRATCH = Path(_FOLDER.name)
 
 _CHAIN = (
     "import pandas as pd; X = pd.DataFrame(np.random.randint(2, size=(300, 4)).cumsum(1)); "
@@ -30,7 +31,7 @@ FIRST_CALLS = {
 
 @functools.cache
 def unzipped(name):
-    path = Path(_SCRATCH.name) / f"{name}.bif"
+    path = SCRATCH / f"{name}.bif"
     path.write_bytes(gzip.decompress((DATA / "networks" / f"{name}.bif.gz").read_bytes()))
     return str(path)
 
@@ -125,7 +126,7 @@ def frame(name, count, target=None):
 
 
 def as_csv(X, stem="rows"):
-    path = Path(_SCRATCH.name) / f"{stem}.csv"
+    path = SCRATCH / f"{stem}.csv"
     X.to_csv(path, index=False, na_rep="?")
     return str(path)
 
@@ -174,30 +175,31 @@ def counting(name, count):
     return Workload(f"tables, {name}, {count:,} rows", ours, {"pyAgrum": theirs}, check)
 
 
+def peer_edges(data):
+    """The edges that pyAgrum's hill climbing finds in a frame or a file."""
+    learner = gum.BNLearner(data)
+    learner.useScoreBIC()
+    learner.useNoPrior()
+    learner.useGreedyHillClimbing()
+    return [(learner.nameFromId(a), learner.nameFromId(b)) for a, b in learner.learnDAG().arcs()]
+
+
+def total_score(graphs, samples):
+    pairs = zip(graphs, samples, strict=True)
+    return sum(lt.BayesianNetwork(edges).fit(X).structure_score(X) for edges, X in pairs)
+
+
 def hill_climbing(name, count, target=None, n_samples=1):
     """On few rows, chance decides which search finds the higher peak, so several samples count."""
     samples = [network(name).sample(count, random_state=seed) for seed in range(n_samples)]
     paths = [as_csv(X, f"rows{seed}") for seed, X in enumerate(samples)]
-
-    def peer_edges(path):
-        learner = gum.BNLearner(path)
-        learner.useScoreBIC()
-        learner.useNoPrior()
-        learner.useGreedyHillClimbing()
-        return [
-            (learner.nameFromId(a), learner.nameFromId(b)) for a, b in learner.learnDAG().arcs()
-        ]
-
-    def total_score(graphs):
-        pairs = zip(graphs, samples, strict=True)
-        return sum(lt.BayesianNetwork(edges).fit(X).structure_score(X) for edges, X in pairs)
 
     several = f", total score of {n_samples} samples" if n_samples > 1 else ""
     return Workload(
         f"hill climbing, BIC, {name}, {count:,} rows{several}",
         lambda: [lt.BayesianNetwork().fit(X).edges_ for X in samples],
         {"pyAgrum": lambda: [peer_edges(path) for path in paths]},
-        lambda ours, theirs: at_least(1e-12)(total_score(ours), total_score(theirs)),
+        lambda *found: at_least(1e-12)(*(total_score(graphs, samples) for graphs in found)),
         target,
     )
 
