@@ -226,6 +226,12 @@ def test_sampling_errors_are_calibrated(method):
     assert 1 < found.effective_draws < 20_000
 
 
+def test_a_state_that_no_draw_shows_still_has_an_error():
+    net = binary({"B": ["A"]}, {"A": [0.5, 0.5], "B": [[1e-9, 1 - 1e-9], [0.5, 0.5]]})
+    found = net.marginals({"B": 0}, method="likelihood-weighting", n_draws=1, random_state=0)
+    assert found.standard_error == {"A": {0: 0.5, 1: 0.5}, "B": {0: 0, 1: 0}}
+
+
 def test_edited_tables_count_also_after_pickling():
     net = pickle.loads(pickle.dumps(binary({"B": ["A"]}, {"A": [0.5, 0.5], "B": NOISY})))
     net.tables_["A"][:] = [1, 0]

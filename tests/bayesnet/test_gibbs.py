@@ -83,7 +83,8 @@ def test_a_sweep_passes_the_joint_distribution_test(bound, bounds):
     assert_geweke(draw_prior, draw_data, sweep, statistics)
 
 
-def test_errors_allow_for_correlated_sweeps():
+def test_errors_allow_for_correlated_sweeps(bound):
+    bound("no closed blocks")
     parents = {k: [k - 1] for k in range(1, 9)}
     net = binary(parents, {0: [0.4, 0.6]} | dict.fromkeys(parents, NOISY))
     truth = net.query(2, {8: 1})[1]
@@ -105,6 +106,20 @@ def test_a_hub_held_by_many_loose_ties_is_freed():
     net = binary(spokes, {0: [0.3, 0.7]} | dict.fromkeys(spokes, NOISY))
     evidence = {spoke: [1, 1.01] for spoke in spokes}
     assert_within_errors(net.marginals(evidence, **GIBBS), net.marginals(evidence))
+
+
+def test_a_narrow_mode_that_single_moves_would_miss_is_found():
+    """Two alarms are far likelier to mean that all 24 switches are on than that both are false."""
+    parents = {f"gate{g}": [f"switch{g}{k}" for k in range(8)] for g in range(3)}
+    tables = {name: [0.5, 0.5] for switches in parents.values() for name in switches}
+    parents |= {"a": [*parents], "b": [*parents], "a rings": ["a"], "b rings": ["b"]}
+    for name, some in parents.items():
+        is_on = np.arange(2 ** len(some)).reshape([2] * len(some)) == 2 ** len(some) - 1
+        tables[name] = np.where(np.stack([~is_on, is_on], axis=-1), 1 - 1e-5, 1e-5)
+    net, evidence = binary(parents, tables), {"a rings": 1, "b rings": 1}
+    for seed in range(8):
+        found = net.marginals(evidence, method="gibbs", n_draws=2000, random_state=seed)
+        assert_within_errors(found, net.marginals(evidence))
 
 
 def test_chains_that_cannot_meet_give_no_answer(bound):

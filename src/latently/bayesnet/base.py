@@ -59,7 +59,9 @@ class NetworkStructure(TableEstimator):
         return edited
 
     def _outline(self) -> Network:
-        """The network or, before a fit, one with the given edges and a single state a variable."""
+        """The network, for its graph alone. Before a fit, the given edges make one."""
+        if self.__sklearn_is_fitted__() and self.parents_ == self._shown[1]:
+            return self._network
         if self.__sklearn_is_fitted__() or self.edges is None:
             return self._current()
         parents = parents_of(edge_list("edges", self.edges))
@@ -74,8 +76,8 @@ class NetworkStructure(TableEstimator):
     @property
     def edges_(self) -> list[tuple[Hashable, Hashable]]:
         """Each (parent, child)."""
-        graph = self._current().graph
-        return [(graph.names[parent], graph.names[child]) for parent, child in graph.edges]
+        self._require_fit()
+        return self._outline().edges()
 
     def d_separated(self, a: Any, b: Any, given: Any = ()) -> bool:
         """Whether the graph makes `a` independent of `b` given `given`: each a name or a list."""
@@ -84,12 +86,12 @@ class NetworkStructure(TableEstimator):
     def active_path(self, a: Any, b: Any, given: Any = ()) -> list[Hashable] | None:
         """A shortest path that makes `a` depend on `b` given `given`, or None if there is none."""
         network = self._outline()
-        sources, targets, observed = (
-            network.vocabulary.variables(() if names is None else names) for names in (a, b, given)
-        )
-        if shared := sorted({*sources, *targets} & {*observed}):
-            raise ValueError(f"{network.graph.names[shared[0]]!r} is both asked about and given.")
-        path = network.graph.active_path(sources, set(targets), set(observed))
+        variables = network.vocabulary.variables
+        sources, targets = variables(a), variables(b)
+        observed = set() if given is None else set(variables(given))
+        if shared := observed.intersection(sources + targets):
+            raise ValueError(f"{network.graph.names[min(shared)]!r} is both asked about and given.")
+        path = network.graph.active_path(sources, set(targets), observed)
         return None if path is None else [network.graph.names[variable] for variable in path]
 
     def markov_blanket(self, name: Hashable) -> list[Hashable]:
@@ -130,13 +132,12 @@ class NetworkStructure(TableEstimator):
         return text_table(rows, left=3)
 
 
-def schema_for(network: Network, variables: Sequence[int]) -> Schema:
+def schema_for(network: Network, variables: Sequence[int], library: str | None) -> Schema:
     """A column for each of these variables."""
     names = tuple(network.vocabulary.names[variable] for variable in variables)
     labels = (network.vocabulary.labels[variable] for variable in variables)
     categories = dict(zip(names, map(label_array, labels), strict=True))
-    is_numbered = all(isinstance(n, int | np.integer) and n == v for v, n in enumerate(names))
-    return Schema(names, names, categories, None if is_numbered else "pandas")
+    return Schema(names, names, categories, library)
 
 
 def _commas(items: Any) -> str:

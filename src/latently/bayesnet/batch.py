@@ -10,14 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latently._core.arrays import Array, log
+from latently._core.arrays import Array
 from latently._core.errors import ImpossibleEvidenceError
 from latently._core.simd import LANES, padded
 from latently._core.workers import Workers
 from latently.bayesnet.cases import Cases
 from latently.bayesnet.exact import Evidence, Inference
-from latently.bayesnet.graph import Graph
 from latently.bayesnet.propagation import CaseBeliefs, propagate_cases
+from latently.bayesnet.tables import complete_log_probabilities
 
 _LARGEST_SHARED_TREE = 2**19  # cells; a larger one is better run a case at a time, skipping zeros
 _BLOCK_WORK, _MOST_BLOCK_CASES = 2**26, 1032
@@ -26,14 +26,6 @@ _BLOCK_WORK, _MOST_BLOCK_CASES = 2**26, 1032
 def evidence_of(case: Array) -> Evidence:
     """One case's observed states."""
     return Evidence({v: state for v, state in enumerate(case.tolist()) if state >= 0}, {})
-
-
-def complete_log_probabilities(graph: Graph, cells: Array, codes: Array) -> Array:
-    """The log-probability of cases that have no gaps, which takes no inference."""
-    logs, total = log(cells), np.zeros(codes.shape[1])
-    for span, family in zip(graph.cell_spans, graph.families, strict=True):
-        total += logs[span][graph.combinations(codes, family)]
-    return total
 
 
 def refuse_impossible(log_probabilities: Array, rows: Array) -> None:
@@ -91,10 +83,8 @@ class Batch:
 
     def log_probabilities(self, cells: Array, codes: Array, workers: Workers) -> Array:
         """The log-probability of each case's observed states."""
-        logs, is_gappy = np.empty(codes.shape[1]), codes.min(axis=0) < 0
-        complete = codes.compress(~is_gappy, axis=1)
-        logs[~is_gappy] = complete_log_probabilities(self.inference.graph, cells, complete)
-        gappy = np.flatnonzero(is_gappy)
+        logs = complete_log_probabilities(self.inference.graph, cells, codes)
+        gappy = np.flatnonzero(np.isnan(logs))
 
         def score(span: slice) -> None:
             logs[gappy[span]] = self.run(cells, codes[:, gappy[span]]).log_probabilities

@@ -20,7 +20,7 @@ from latently.bayesnet.ordering import SUMMED, find_order
 _LOOSE, _TIGHT = math.log(0.02), math.log(1e-6)  # a table's least cell beside its greatest
 _CELLS_A_VARIABLE = 32  # what any block may cost in a sweep
 _SPARE_CELLS = 2**12  # and what a tight one may cost beyond that
-_CLOSED_CELLS = 2**20  # for a block with no unobserved neighbour, which is worked out only once
+_CLOSED_CELLS = 2**22  # for a block with no unobserved neighbour, which is worked out only once
 
 
 class Potential(NamedTuple):
@@ -68,12 +68,12 @@ def potentials(
 class Blocking:
     """Blocks that cover the potentials' variables, each within a bound on its cost.
 
-    Connected variables make one block, if that is affordable, where a tie among them is tight or
-    the blocks are to be `coarse`.
+    Connected variables make one block wherever that is affordable. Smaller blocks might all miss a
+    narrow mode, and no diagnostic could tell.
     """
 
-    def __init__(self, graph: Graph, potentials: Sequence[Potential], coarse: bool) -> None:
-        self._graph, self._potentials, self._coarse = graph, potentials, coarse
+    def __init__(self, graph: Graph, potentials: Sequence[Potential]) -> None:
+        self._graph, self._potentials = graph, potentials
         self._holders: dict[int, list[int]] = defaultdict(list)
         for place, potential in enumerate(potentials):
             for variable in potential.scope:
@@ -81,8 +81,7 @@ class Blocking:
 
     def __iter__(self) -> Iterator[Block]:
         for group in self._groups(self._holders, 0.0):
-            is_tight = self._coarse or any(each.ties(_TIGHT) for each in self._around(group))
-            if is_tight and (whole := self._block(group)).cells <= _CLOSED_CELLS:
+            if (whole := self._block(group)).cells <= _CLOSED_CELLS:
                 yield whole
             else:
                 yield from self._split(group, (_LOOSE, _TIGHT, -math.inf))

@@ -13,7 +13,6 @@ from latently._core.columns import (
     Column,
     Columns,
     Labelled,
-    as_labelled,
     is_boolean,
 )
 from latently._core.errors import ColumnError, listing
@@ -35,9 +34,13 @@ class Cases:
     @classmethod
     def from_table(cls, table: Table, variables: Sequence[int], n_variables: int) -> Self:
         """The rows of a table whose columns are these variables. The others are unobserved."""
-        codes = np.full((n_variables, len(table)), -1, np.int32)
-        for variable, column in zip(variables, table.values.T, strict=True):
-            np.fmax(column, -1, out=codes[variable], casting="unsafe")
+        codes, columns = np.empty((n_variables, len(table)), np.int32), table.values.T
+        if list(variables) == list(range(n_variables)):
+            np.fmax(columns, -1, out=codes, casting="unsafe")
+        else:
+            codes.fill(-1)
+            for variable, column in zip(variables, columns, strict=True):
+                np.fmax(column, -1, out=codes[variable], casting="unsafe")
         weights = np.ones(len(table)) if table.weights is None else table.weights
         return cls(codes, weights, np.arange(len(table)))
 
@@ -63,15 +66,20 @@ class Cases:
         """A copy of some of the cases."""
         return Cases(self.codes.take(places, axis=1), self.weights[places], self.rows[places])
 
+    def counted(self) -> "Cases":
+        """The cases that have any weight."""
+        return self if self.weights.all() else self.take(np.flatnonzero(self.weights))
+
     def distinct(self, sizes: Sequence[int]) -> "Cases":
-        """Each case that has any weight, once, with the weight of all its copies."""
-        counted = self if self.weights.all() else self.take(np.flatnonzero(self.weights))
-        groups, _ = number_combinations(counted.codes, [size + 1 for size in sizes], least=-1)
+        """Each case once, with the weight of all its copies."""
+        if not len(self):
+            return self
+        groups, _ = number_combinations(self.codes, [size + 1 for size in sizes], least=-1)
         groups, count = _renumber(groups)
         firsts = np.empty(count, np.intp)
         firsts[groups[::-1]] = np.arange(len(groups))[::-1]
-        kept = counted.take(firsts)
-        return Cases(kept.codes, np.bincount(groups, counted.weights), kept.rows)
+        kept = self.take(firsts)
+        return Cases(kept.codes, np.bincount(groups, self.weights), kept.rows)
 
 
 def number_combinations(
@@ -98,8 +106,9 @@ def _renumber(numbers: Array) -> tuple[Array, int]:
     return codes, len(distinct)
 
 
-def discrete_labels(name: Hashable, column: Column, is_declared: bool) -> list[Any]:
+def discrete_labels(columns: Columns, name: Hashable, is_declared: bool) -> list[Any]:
     """A column's labels, in order. Measurements are refused unless declared to be labels."""
+    column = columns[name]
     if not is_declared and infer_type(name, column) == "numeric":
         assert not isinstance(column, Labelled)
         if np.isinf(column).any():
@@ -109,7 +118,7 @@ def discrete_labels(name: Hashable, column: Column, is_declared: bool) -> list[A
             "a network's variables are discrete. Bin it first"
         )
         raise ColumnError(name, problem, ("ignore", "categorical"))
-    labels = sorted_labels(as_labelled(column))
+    labels = sorted_labels(columns.labelled(name))
     if not labels:
         raise ColumnError(name, "has no values", ("ignore",))
     return labels
@@ -122,6 +131,8 @@ def find_sources(
 
     A frame may lack variables, or have other columns. Both at once look like a misspelling.
     """
+    if columns.frame is not None and columns.names == vocabulary.names:
+        return dict(enumerate(columns.names))
     known = set(map(spelling, (*schema.input_names, *vocabulary.names)))
     strangers = [name for name in columns.names if spelling(name) not in known]
     if columns.frame is None or (schema.library is None and strangers):
@@ -166,9 +177,11 @@ def _as_written(labels: Sequence[Any], column: Column) -> Sequence[Any]:
             return labels
         numbers = list(map(as_number, labels))
         return numbers if len(set(numbers)) == len(labels) else labels
+    if set(labels).issuperset(column.labels):
+        return labels
     known = {label: code for code, label in enumerate(labels)}
     others = [label for label in column.labels if label not in known]
-    if not others or any(map(is_boolean, [*labels, *others])):  # a schema matches those itself
+    if any(map(is_boolean, [*labels, *others])):  # a schema matches those itself
         return labels
     # States that the column does not show take its kind too, as they may fill its gaps.
     written = list(map(str if isinstance(others[0], str) else as_number, labels))

@@ -1,6 +1,5 @@
 """The steps around a fit: reading its cases before, and arranging its results after."""
 
-import warnings
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
@@ -10,7 +9,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.columns import Columns
-from latently._core.errors import listing
+from latently._core.errors import listing, warn
 from latently._core.schema import Schema
 from latently._core.table import Table
 from latently.bayesnet.cases import Cases
@@ -37,9 +36,9 @@ def fitted_schema(
 def case_reader(
     vocabulary: Vocabulary, sources: Mapping[int, Hashable]
 ) -> Callable[[Table], Cases]:
-    """A function from a table of these columns to its distinct cases."""
-    variables, sizes = list(sources), [len(labels) for labels in vocabulary.labels]
-    return lambda table: Cases.from_table(table, variables, len(sizes)).distinct(sizes)
+    """A function from a table of these columns to its cases that have any weight."""
+    variables, count = list(sources), len(vocabulary.names)
+    return lambda table: Cases.from_table(table, variables, count).counted()
 
 
 def sample_of(table: Table) -> Table:
@@ -56,23 +55,20 @@ def warn_of_guesses(
     """Warn the caller of `fit` where something other than the data will decide the tables."""
     unseen = (graph.names[v] for v in cases.unseen if v not in started)
     if guessed := [name for name in unseen if name not in by_name("hidden", hidden)]:
-        warnings.warn(
+        warn(
             f"No row shows {listing(guessed)}, so the fit cannot tell which state has which "
             "label. Give the data or a table in init, or declare it in hidden=.",
-            stacklevel=3,
         )
     if cases.is_underweight and isinstance(prior, str):
-        warnings.warn(
+        warn(
             f"The weights sum to {cases.weights.sum():g}. They count rows, so the prior swamps "
             "them. Scale them to sum to the number of observations, or use prior=None.",
-            stacklevel=3,
         )
 
 
 def running_totals(graph: Graph, counts: Array, weight: float) -> dict[str, Any]:
     """The attributes from which `partial_fit` goes on."""
-    tables = {name: graph.table(counts, v).copy() for v, name in enumerate(graph.names)}
-    return {"statistics_": {"values": tables}, "n_samples_seen_": weight}
+    return {"statistics_": {"values": graph.tables(counts)}, "n_samples_seen_": weight}
 
 
 def by_falling_weight(

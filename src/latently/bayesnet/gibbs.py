@@ -14,8 +14,8 @@ from latently._core.checks import fits_in_memory
 from latently.bayesnet.blocks import Blocking, potentials
 from latently.bayesnet.exact import Evidence
 from latently.bayesnet.network import Network
-from latently.bayesnet.sampling import Estimate
-from latently.bayesnet.sweeps import Sweep
+from latently.bayesnet.sampling import UNSEEN, Estimate
+from latently.bayesnet.sweeps import Redraw
 from latently.inference.chains import Advance, Schedule
 from latently.inference.diagnostics import mcse, rhat
 
@@ -23,45 +23,17 @@ _N_CHAINS, _N_BATCHES = 16, 25
 _FEWEST_WARMUP = 50  # sweeps
 _BATCH_COST = 2**24  # between two chances for Ctrl-C
 _LARGEST_RHAT = 1.2  # of batches, where chance alone reaches 1.1 among thousands of states
-_UNSEEN, _COMMON = 4, 40  # draws: credited to each state in its error; enough to judge a state by
+_COMMON = 40  # draws of a state, enough to judge its mixing by
 _PILOT_SHARE, _HOPELESS_RHAT = 0.02, 2.0
 _FLOORS = -np.geomspace(0.5, 50, 12)  # what a zero's logarithm counts as, while a start is sought
 _SWEEPS_A_FLOOR = (1, 2, 4, 8, 16, 32, 64)
-
-
-class UnmixedError(ValueError):
-    """The chains disagree, so their average is no answer."""
-
-
-def estimate_by_gibbs(
-    network: Network,
-    groups: Sequence[Sequence[int]],
-    evidence: Evidence,
-    n_draws: int,
-    rng: np.random.Generator,
-    n_jobs: int | None,
-) -> list[Estimate]:
-    """The joint posterior of each group of variables, from at least `n_draws` sweeps in all."""
-    chains = Chains(network, groups, evidence)
-    try:
-        return chains.estimate(n_draws, rng, n_jobs)
-    except UnmixedError:
-        # Many loose ties can hold a variable as fast as one tight tie does.
-        coarser = Chains(network, groups, evidence, coarse=True)
-        if coarser.n_blocks == chains.n_blocks:
-            raise
-    return coarser.estimate(n_draws, rng, n_jobs)
 
 
 class Chains:
     """Gibbs chains on the part of a network that bears on some groups of variables."""
 
     def __init__(
-        self,
-        network: Network,
-        groups: Sequence[Sequence[int]],
-        evidence: Evidence,
-        coarse: bool = False,
+        self, network: Network, groups: Sequence[Sequence[int]], evidence: Evidence
     ) -> None:
         graph, cells = network.graph, network.cells
         self._network, self._groups, self._evidence = network, groups, evidence
@@ -74,8 +46,7 @@ class Chains:
         if factors is None:
             raise network.vocabulary.impossible(evidence)
         self._constraints = [each for each in factors if each.logs.min() == -math.inf]
-        blocks = list(Blocking(graph, factors, coarse))
-        self.n_blocks = len(blocks)
+        blocks = list(Blocking(graph, factors))
         self._is_cut = not all(block.is_whole for block in blocks)
         # Whether it was asked about or not, a stuck variable can bias those that were.
         watched = sorted(informed - {*evidence.states} - {g[0] for g in groups if len(g) == 1})
@@ -83,12 +54,12 @@ class Chains:
         size = sum(math.prod(graph.sizes[v] for v in group) for group in self._counted)
         fits_in_memory(2 * _N_CHAINS * _N_BATCHES * size, "Gibbs sampling", "Ask about fewer.")
         barren = [v for v in graph.order if v in members and v not in informed]
-        self.sweep = Sweep(graph, cells, blocks, barren, self._counted)
+        self.sweep = Redraw(graph, cells, blocks, barren, self._counted)
 
     def estimate(
         self, n_draws: int, rng: np.random.Generator, n_jobs: int | None
     ) -> list[Estimate]:
-        """Run the chains, and check and pool them."""
+        """Each group's joint posterior, from at least `n_draws` sweeps in all."""
         starts = [self.start(rng) for _ in range(_N_CHAINS)]
         if self._is_cut:  # such sweeps are slow, and most such chains are plainly stuck
             pilot, _ = self._batches(starts, math.ceil(_PILOT_SHARE * n_draws), rng, n_jobs)
@@ -99,7 +70,7 @@ class Chains:
         values = batches.mean(axis=(0, 1))
         variances = values * (1 - values)
         # Sweeps are never worth more than independent draws, and a state not seen may be rare.
-        errors = np.fmax(mcse(batches), np.sqrt((variances + _UNSEEN / total) / total))
+        errors = np.fmax(mcse(batches), np.sqrt((variances + UNSEEN / total) / total))
         asked = slice(self.sweep.spans[len(self._groups) - 1].stop)
         worth = (variances / errors**2)[asked][variances[asked] > _COMMON / total].min(
             initial=total
@@ -168,7 +139,7 @@ class Chains:
             if self._is_cut
             else "Raise n_draws, or use"
         )
-        raise UnmixedError(
+        raise ValueError(
             f"The Gibbs chains have not mixed: they put the probability of a state of {names} "
             f"anywhere from {means.min():.2g} to {means.max():.2g}. {advice} the exact method or "
             'method="likelihood-weighting".'

@@ -4,7 +4,6 @@ import functools
 import heapq
 import itertools
 import math
-from collections import deque
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -29,9 +28,11 @@ class CycleError(ValueError):
         return f"The edges form a cycle: {' -> '.join(map(str, [*self.names, self.names[0]]))}."
 
 
-def parents_first(parents: Sequence[Sequence[int]], names: Sequence[Hashable]) -> list[int]:
+def _in_order(
+    parents: Sequence[Sequence[int]], children: list[list[int]], names: Sequence[Hashable]
+) -> list[int]:
     """The variables in an order that puts every parent before its children."""
-    children, n_waiting = children_of(parents), [len(some) for some in parents]
+    n_waiting = list(map(len, parents))
     order, ready = [], [variable for variable, count in enumerate(n_waiting) if not count]
     while ready:
         order.append(heapq.heappop(ready))
@@ -45,7 +46,7 @@ def parents_first(parents: Sequence[Sequence[int]], names: Sequence[Hashable]) -
     return order
 
 
-def children_of(parents: Sequence[Sequence[int]]) -> list[list[int]]:
+def _children_of(parents: Sequence[Sequence[int]]) -> list[list[int]]:
     """Each variable's children, in order."""
     children: list[list[int]] = [[] for _ in parents]
     for child, some in enumerate(parents):
@@ -87,16 +88,15 @@ class Graph:
         self, sizes: Sequence[int], parents: Sequence[Sequence[int]], names: Sequence[Hashable]
     ) -> None:
         self.sizes, self.names = tuple(sizes), tuple(names)
-        self.parents = tuple(map(tuple, parents))
-        self.order = parents_first(parents, names)
+        self.parents, self.children = tuple(map(tuple, parents)), _children_of(parents)
+        self.order = _in_order(self.parents, self.children, names)
         self.families = [(*some, child) for child, some in enumerate(parents)]
-        self.shapes = [tuple(sizes[member] for member in family) for family in self.families]
-        self.children = children_of(parents)
+        self.shapes = [tuple(map(sizes.__getitem__, family)) for family in self.families]
         ends = [0]
         for name, shape in zip(names, self.shapes, strict=True):
             ends.append(check_table_size(name, shape, ends[-1]))
         self.n_cells, self.n_states = ends[-1], sum(sizes)
-        self.cell_spans = spans(map(math.prod, self.shapes))
+        self.cell_spans = list(map(slice, ends, ends[1:]))
         self.state_spans = spans(sizes)
 
     def __len__(self) -> int:
@@ -115,13 +115,35 @@ class Graph:
         """A view of one variable's table: an axis for each parent, then its own."""
         return cells[self.cell_spans[variable]].reshape(self.shapes[variable])
 
-    def n_free(self, variable: int) -> int:
-        """The number of values in a table that can vary independently."""
-        return math.prod(self.shapes[variable][:-1]) * (self.sizes[variable] - 1)
+    def tables(self, cells: Array) -> dict[Hashable, Array]:
+        """A fresh copy of each variable's table, by name."""
+        own, tables = cells.copy(), zip(self.names, self.cell_spans, self.shapes, strict=True)
+        return {name: own[span].reshape(shape) for name, span, shape in tables}
 
+    def n_free(self, held: Iterable[int] = ()) -> int:
+        """The number of values that can vary independently, but for those in some tables."""
+        counts = [math.prod(shape[:-1]) * (shape[-1] - 1) for shape in self.shapes]
+        return sum(counts) - sum(counts[variable] for variable in held)
+
+    @functools.cached_property
     def row_lengths(self) -> Array:
         """The length of each row of each table."""
         return np.repeat(self.sizes, [math.prod(shape[:-1]) for shape in self.shapes])
+
+    @functools.cached_property
+    def row_starts(self) -> Array:
+        """Where each row of each table starts."""
+        return self.row_lengths.cumsum() - self.row_lengths
+
+    @functools.cached_property
+    def uniform(self) -> Array:
+        """The cells of tables in which every state is as likely as the others."""
+        return (1 / self.row_lengths).repeat(self.row_lengths)
+
+    def normalised(self, weights: Array) -> Array:
+        """Cells scaled so that each row sums to 1. A row of zeros becomes uniform."""
+        totals = np.add.reduceat(weights, self.row_starts).repeat(self.row_lengths)
+        return divide(weights, totals, self.uniform)
 
     def combinations(self, codes: Array, variables: Sequence[int]) -> Array:
         """Each case's states of these variables as one number. `codes` is (variables, cases)."""
@@ -164,31 +186,34 @@ class Graph:
 
     def blanket(self, variable: int) -> list[int]:
         """The parents, the children, and the children's other parents."""
-        families = (self.families[child] for child in [variable, *self.children[variable]])
-        return sorted({member for family in families for member in family} - {variable})
+        families = map(self.families.__getitem__, self.children[variable])
+        return sorted(set(self.parents[variable]).union(*families) - {variable})
 
     def active_path(
         self, sources: Collection[int], targets: Collection[int], given: Collection[int]
     ) -> list[int] | None:
         """A shortest path along which the Bayes ball gets from a source to a target, if any."""
+        # Only ancestors of the ends and of the given variables can lie on such a path.
         open_colliders = self.ancestors(given)
+        passable = open_colliders | self.ancestors([*sources, *targets])
         # The ball is at a variable, and either rising (it came from a child) or falling.
-        came_from: dict[tuple[int, bool], tuple[int, bool] | None]
-        came_from = {(source, True): None for source in sources}
-        queue = deque(came_from)
-        while queue:
-            variable, rising = ball = queue.popleft()
+        queue = [(source, True) for source in sources]
+        came_from: dict[tuple[int, bool], tuple[int, bool] | None] = dict.fromkeys(queue)
+        for ball in queue:
+            variable, rising = ball
             if variable in targets:
                 path = [ball]
                 while earlier := came_from[path[-1]]:
                     path.append(earlier)
                 return [visited for visited, _ in reversed(path)]
             passes = variable not in given
-            moves = [(child, False) for child in self.children[variable] if passes]
-            if passes if rising else variable in open_colliders:
-                moves += [(parent, True) for parent in self.parents[variable]]
-            for move in moves:
-                if move not in came_from:
+            for child in self.children[variable] if passes else ():
+                if child in passable and (move := (child, False)) not in came_from:
+                    came_from[move] = ball
+                    queue.append(move)
+            bounces = passes if rising else variable in open_colliders
+            for parent in self.parents[variable] if bounces else ():
+                if (move := (parent, True)) not in came_from:
                     came_from[move] = ball
                     queue.append(move)
         return None
@@ -196,20 +221,17 @@ class Graph:
 
 def spans(lengths: Iterable[int]) -> list[slice]:
     """Where pieces of these lengths lie when they are put end to end."""
-    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
-
-
-def normalise_rows(cells: Array, lengths: Array) -> Array:
-    """Rows that lie end to end, each scaled to sum to 1. A row of zeros becomes uniform."""
-    totals = np.add.reduceat(cells, np.cumsum(lengths) - lengths)
-    return divide(cells, totals.repeat(lengths), (1 / lengths).repeat(lengths))
+    ends = list(itertools.accumulate(lengths, initial=0))
+    return list(map(slice, ends, ends[1:]))
 
 
 def reachable(starts: Iterable[int], links: Sequence[Sequence[int]]) -> set[int]:
     """The starts, and whatever their links lead to."""
     found = set(starts)
-    frontier = found
-    while frontier:
-        frontier = {other for variable in frontier for other in links[variable]} - found
-        found |= frontier
+    queue = list(found)
+    for variable in queue:
+        for other in links[variable]:
+            if other not in found:
+                found.add(other)
+                queue.append(other)
     return found

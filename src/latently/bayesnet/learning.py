@@ -3,11 +3,11 @@
 import copy
 import math
 import operator
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import gammaln, xlogy
 
 from latently._core.arrays import Array
 from latently._core.errors import ImpossibleEvidenceError, listing
@@ -16,7 +16,8 @@ from latently._core.workers import Workers
 from latently.bayesnet.batch import Batch, refuse_impossible
 from latently.bayesnet.cases import Cases
 from latently.bayesnet.exact import Inference
-from latently.bayesnet.graph import Graph, normalise_rows
+from latently.bayesnet.graph import Graph
+from latently.bayesnet.tables import count_cells
 from latently.distributions.priors import Dirichlet
 from latently.inference.problem import EMProblem
 
@@ -25,45 +26,45 @@ _SCOUT_CASES = 4000
 _SOFTENING = 1e-3
 
 
-def count_cells(graph: Graph, cases: Cases) -> Array:
-    """The weight of the cases in each table cell, among those that show its whole family."""
-    if not len(cases):
-        return np.zeros(graph.n_cells)
-    counts, has_gaps = np.empty(graph.n_cells), cases.codes.min() < 0
-    for span, family in zip(graph.cell_spans, graph.families, strict=True):
-        seen = cases.codes[list(family)].min(axis=0) >= 0 if has_gaps else slice(None)
-        where = graph.combinations(cases.codes, family)[seen]
-        counts[span] = np.bincount(where, cases.weights[seen], span.stop - span.start)
-    return counts
+def table_priors(graph: Graph, prior: Any, held: Collection[int]) -> tuple[Array, float]:
+    """The `prior` setting as each cell's pseudo-count, and the logarithm of its normaliser."""
+    pseudo_counts, has_prior = graph.uniform.copy(), np.ones(graph.n_cells, bool)
+    if isinstance(prior, Mapping):
+        if unknown := prior.keys() - set(graph.names):
+            raise ValueError(f"prior names the unknown {listing(sorted(unknown, key=str))}.")
+        priors = [prior.get(name, "weak") for name in graph.names]
+    else:
+        priors = [prior] * len(graph)
+    for variable, (given, span) in enumerate(zip(priors, graph.cell_spans, strict=True)):
+        if (counts := _pseudo_counts(graph, variable, given)) is not None:
+            pseudo_counts[span] = counts
+        if given is None or variable in held:
+            pseudo_counts[span], has_prior[span] = 0.0, False
+    firsts, concentrations = graph.row_starts, 1 + pseudo_counts
+    by_row = gammaln(np.add.reduceat(concentrations, firsts))
+    return pseudo_counts, float(by_row[has_prior[firsts]].sum() - gammaln(concentrations).sum())
 
 
-def table_priors(graph: Graph, prior: Any) -> dict[int, tuple[Array, float]]:
-    """The `prior` setting as the pseudo-counts and log-normaliser of each table that has one."""
-    by_name = prior if isinstance(prior, Mapping) else dict.fromkeys(graph.names, prior)
-    if unknown := by_name.keys() - set(graph.names):
-        raise ValueError(f"prior names the unknown {listing(sorted(unknown, key=str))}.")
-    priors, known = {}, {}  # many tables have the same prior and the same shape
-    for variable, (name, shape) in enumerate(zip(graph.names, graph.shapes, strict=True)):
-        if (given := by_name.get(name, "weak")) is not None:
-            if (key := (id(given), shape)) not in known:
-                known[key] = _table_prior(name, given, shape)
-            priors[variable] = known[key]
-    return priors
-
-
-def _table_prior(name: Hashable, given: Any, shape: tuple[int, ...]) -> tuple[Array, float]:
-    given = Dirichlet() if isinstance(given, str) and given == "weak" else given
+def _pseudo_counts(graph: Graph, variable: int, given: Any) -> Array | float | None:
+    """What a Dirichlet adds to a table's cells, if it states its concentration."""
+    if given is None or (isinstance(given, str) and given == "weak"):
+        return None
     if not isinstance(given, Dirichlet):
         raise ValueError(
             f'prior must be "weak", None, a Dirichlet, or a dict of those; got {given!r}.'
         )
-    dirichlet = given.sized(*shape)
-    if (least := dirichlet.concentration.min()) < 1:
+    least = concentration = given.concentration
+    if concentration is None:
+        return None
+    if not isinstance(concentration, int | float):
+        concentration = given.sized(*graph.shapes[variable]).concentration.ravel()
+        least = concentration.min()
+    if least < 1:
         raise ValueError(
-            f"MAP needs a concentration of at least 1; that of {name!r} is "
+            f"MAP needs a concentration of at least 1; that of {graph.names[variable]!r} is "
             f"{least:g}. Dirichlet(1 + c) adds c cases to each cell."
         )
-    return dirichlet.concentration.ravel() - 1, dirichlet.log_density(np.ones(shape))
+    return concentration - 1
 
 
 class TableProblem(EMProblem[Array]):
@@ -78,23 +79,18 @@ class TableProblem(EMProblem[Array]):
         held: Collection[int] = (),
     ) -> None:
         graph = self._graph = inference.graph
-        self._batch, self._given, self._lengths = Batch(inference), given, graph.row_lengths()
-        self._is_held, self._pseudo_counts = np.zeros(graph.n_cells, bool), np.zeros(graph.n_cells)
+        self._batch, self._given = Batch(inference), given
+        self._is_held = np.zeros(graph.n_cells, bool)
         for variable in held:
             self._is_held[graph.cell_spans[variable]] = True
-        self._log_normaliser = 0.0
-        for variable, (pseudo_counts, log_normaliser) in table_priors(graph, prior).items():
-            if variable not in held:
-                self._pseudo_counts[graph.cell_spans[variable]] = pseudo_counts
-                self._log_normaliser += log_normaliser
-        self._weight = float(cases.weights.sum())
+        self._pseudo_counts, self._log_normaliser = table_priors(graph, prior, held)
+        self._weight, is_gappy = float(cases.weights.sum()), cases.is_gappy
         self.n_rows = max(len(cases), math.ceil(min(self._weight, 1e9)))
-        is_gappy = cases.is_gappy
-        complete = cases.take(np.flatnonzero(~is_gappy)) if is_gappy.any() else cases
-        self._complete_counts = count_cells(graph, complete)
-        self._set_gappy(cases.take(np.flatnonzero(is_gappy)))
-        self.has_gaps = bool(is_gappy.any())
-        self._seen_counts = self._complete_counts + count_cells(graph, self._gappy)
+        self._complete_counts = count_cells(graph, cases.codes, cases.weights * ~is_gappy)
+        gappy = cases.take(np.flatnonzero(is_gappy)).distinct(graph.sizes)
+        self._set_gappy(gappy)
+        self.has_gaps = len(gappy) > 0
+        self._seen_counts = self._complete_counts + count_cells(graph, gappy.codes, gappy.weights)
         for variable in held:
             if self._seen_counts[graph.cell_spans[variable]][given[variable] == 0].any():
                 raise ImpossibleEvidenceError(
@@ -104,11 +100,8 @@ class TableProblem(EMProblem[Array]):
 
     def _find_unseen(self) -> None:
         """Nothing tells the rows of these tables apart at first, so they need a random start."""
-        self._unseen = [
-            variable
-            for variable, span in enumerate(self._graph.cell_spans)
-            if variable not in self._given and not self._seen_counts[span].any()
-        ]
+        totals = np.add.reduceat(self._seen_counts, self._graph.packed.starts)
+        self._unseen = [v for v in np.flatnonzero(totals == 0).tolist() if v not in self._given]
 
     def share_among(self, parts: Partitions[Any]) -> None:
         """Take the cases of these problems in place of this one's own, which are a sample."""
@@ -140,11 +133,11 @@ class TableProblem(EMProblem[Array]):
     def start(self, rng: np.random.Generator, attempt: int) -> Array:
         graph = self._graph
         mean_weight = self._weight / self.n_rows
-        cells = self._seen_counts + mean_weight / self._lengths.repeat(self._lengths)
+        cells = self._seen_counts + mean_weight * graph.uniform
         for variable in self._unseen or range(len(graph) if attempt else 0):
             span = graph.cell_spans[variable]
             cells[span] = rng.gamma(1.0 + attempt % 3, size=span.stop - span.start)
-        return self._with_given(normalise_rows(cells, self._lengths))
+        return self._with_given(self._graph.normalised(cells))
 
     def _with_given(self, cells: Array) -> Array:
         for variable, table in self._given.items():
@@ -163,7 +156,7 @@ class TableProblem(EMProblem[Array]):
         return self._normalised(statistics + self._pseudo_counts, params)
 
     def _normalised(self, weights: Array, like: Array) -> Array:
-        return np.where(self._is_held, like, normalise_rows(weights, self._lengths))
+        return np.where(self._is_held, like, self._graph.normalised(weights))
 
     def softened(self, params: Array) -> Array:
         """The tables with a chance for what they rule out, so that no new case is impossible."""

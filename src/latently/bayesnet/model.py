@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 
 from latently._core.arrays import Seed, generator
-from latently._core.checks import not_negative, one_of, whole_number
+from latently._core.checks import one_of, positive, whole_number
 from latently._core.errors import listing
 from latently._core.progress import progress
 from latently._core.workers import Workers
@@ -18,8 +18,9 @@ from latently.bayesnet.graph import Graph
 from latently.bayesnet.learning import TableProblem
 from latently.bayesnet.network import Network, Vocabulary, by_name
 from latently.bayesnet.rows import NetworkRows
-from latently.bayesnet.scores import CRITERIA, Criterion, Scorer
-from latently.bayesnet.structure import SEARCHES, Search, score_graph
+from latently.bayesnet.scores import CRITERIA, Criterion
+from latently.bayesnet.structure import SEARCHES, Search, score_counts, score_graph
+from latently.bayesnet.tables import count_cells
 from latently.inference.em import MAX_ITER, em
 from latently.inference.settings import diagnostics_of, em_settings
 from latently.inference.stepwise import learn_batch
@@ -170,14 +171,19 @@ class BayesianNetwork(NetworkRows):
     @classmethod
     def _from_network(cls, network: Network, given: Mapping[str, Any]) -> Self:
         model, graph = cls(**given), network.graph
-        fitted = {"n_parameters_": sum(map(graph.n_free, range(len(graph))))}
-        hidden = [name for name in graph.names if name in by_name("hidden", model.hidden)]
+        fitted, declared = {"n_parameters_": graph.n_free()}, by_name("hidden", model.hidden)
+        hidden = [name for name in graph.names if name in declared]
         shown = [v for v, name in enumerate(graph.names) if name not in hidden]
-        model._install(schema_for(network, shown), network, fitted | {"hidden_": hidden})
+        is_numbered = all(
+            isinstance(graph.names[v], int | np.integer) and graph.names[v] == place
+            for place, v in enumerate(shown)
+        )
+        schema = schema_for(network, shown, None if is_numbered else "pandas")
+        model._install(schema, network, fitted | {"hidden_": hidden})
         if model.edges is None:
-            model.edges = model.edges_
+            model.edges = network.edges()
         if model.init is None:
-            model.init = {"states": {name: list(some) for name, some in model.states_.items()}}
+            model.init = {"states": network.states()}
         return model
 
     def do(self, interventions: Mapping[Any, Any]) -> Self:
@@ -212,7 +218,7 @@ class BayesianNetwork(NetworkRows):
         cases = read(table if table.is_in_memory else fitting.sample_of(table))
         graph = self._graph(vocabulary, start, cases)
         given = {vocabulary.variable(name): table for name, table in start.tables.items()}
-        given = {v: vocabulary.checked_table(graph, v, table) for v, table in given.items()}
+        given = vocabulary.checked_tables(graph, given)
         held = set(map(vocabulary.variable, held_names))
         inference, prior = Inference(graph), self.prior
         problem = TableProblem(inference, cases, prior, given, held)
@@ -225,8 +231,8 @@ class BayesianNetwork(NetworkRows):
         is_started = len(given) == len(graph)
         first = problem.start(generator(0), 0) if is_started else None
         result = em(problem, init=first, **em_settings(self))
-        cells, unread = result.params, [name for name in graph.names if name not in schema.names]
-        counts = result.statistics
+        cells, counts = result.params, result.statistics
+        unread = [name for name in graph.names if name not in schema.categories]
         if not given and not isinstance(self.prior, Mapping):
             cells, counts = fitting.by_falling_weight(
                 inference, cells, counts, vocabulary.variables(unread)
@@ -236,7 +242,7 @@ class BayesianNetwork(NetworkRows):
         )
         fitted |= {
             "hidden_": unread,
-            "n_parameters_": sum(graph.n_free(v) for v in range(len(graph)) if v not in held),
+            "n_parameters_": graph.n_free(held),
         }
         self._install(schema, Network(vocabulary, inference, cells), fitted)
         return self
@@ -252,7 +258,7 @@ class BayesianNetwork(NetworkRows):
         network = self._current()
         graph, vocabulary = network.graph, network.vocabulary
         held = set(map(vocabulary.variable, settings.Start.read(self.init).held(self.fixed)))
-        cases = self._cases(network, X, sample_weight).distinct(graph.sizes)
+        cases = self._cases(network, X, sample_weight).counted()
         given = {variable: network.cells[graph.cell_spans[variable]] for variable in held}
         problem = TableProblem(network.inference, cases, self.prior, given, held)
         counted, seen = getattr(self, "statistics_", None), getattr(self, "n_samples_seen_", 0.0)
@@ -285,12 +291,13 @@ class BayesianNetwork(NetworkRows):
         """
         network = self._current()
         graph = network.graph
-        cases = self._cases(network, X, sample_weight).distinct(graph.sizes)
-        chosen = self._criterion(criterion or self.criterion, cases)
+        cases = self._cases(network, X, sample_weight).counted()
+        chosen = self._criterion(self.criterion if criterion is None else criterion, cases)
         if not cases.is_gappy.any():
-            scorer = Scorer(cases, graph.sizes, chosen)
             asked = range(len(graph)) if name is None else [network.vocabulary.variable(name)]
-            return sum(scorer.score(variable, graph.parents[variable]) for variable in asked)
+            return score_counts(
+                graph, count_cells(graph, cases.codes, cases.weights), chosen, asked
+            )
         if name is not None:
             raise ValueError("With missing cells, the score does not split by variable.")
         with Workers(self.n_jobs) as workers:
@@ -298,12 +305,12 @@ class BayesianNetwork(NetworkRows):
             return score_graph(problem, graph, network.cells, chosen, workers)
 
     def _criterion(self, name: str, cases: Cases) -> Criterion:
-        prior_weight = not_negative("equivalent_sample_size", self.equivalent_sample_size)
-        if not prior_weight:
-            raise ValueError("equivalent_sample_size must be above 0.")
+        prior_weight = positive("equivalent_sample_size", self.equivalent_sample_size)
         return Criterion(one_of("criterion", name, CRITERIA), cases.weights.sum(), prior_weight)
 
     def _graph(self, vocabulary: Vocabulary, start: settings.Start, cases: Cases) -> Graph:
+        method, tabu = one_of("search", self.search, SEARCHES), whole_number("tabu", self.tabu, 0)
+        criterion = self._criterion(self.criterion, cases)
         graph = settings.given_graph(vocabulary, self.edges, start)
         limits = self.required_edges, self.forbidden_edges, self.max_parents
         if graph is not None:
@@ -318,17 +325,15 @@ class BayesianNetwork(NetworkRows):
                 f"No row shows {listing(stranded)}, so its edges cannot be learned from nothing. "
                 "Give edges, or required_edges to its children."
             )
-        criterion = self._criterion(self.criterion, cases)
-        if cases.is_underweight and self.search != "chow-liu":
+        if method == "chow-liu":
+            criterion = Criterion("likelihood", criterion.total_weight)
+        elif cases.is_underweight:
             raise ValueError(
                 f"The weights sum to {criterion.total_weight:g}. They count rows, and so few "
                 "cannot choose edges. Scale them to sum to the number of observations."
             )
-        if one_of("search", self.search, SEARCHES) == "chow-liu":
-            criterion = Criterion("likelihood", criterion.total_weight)
-        tabu = whole_number("tabu", self.tabu, 0)
         # Without a seed, too, the same data give the same graph.
         rng = generator(0 if self.random_state is None else self.random_state)
         with Workers(self.n_jobs) as workers, progress("Search", self.verbose, "score") as report:
-            search = Search(self.search, criterion, rules, tabu, report)
+            search = Search(method, criterion, rules, tabu, report)
             return search.run(vocabulary.graph({}), cases, rng, workers)

@@ -1,6 +1,7 @@
 """A checked network: its variables' names and labels, its graph, and its tables."""
 
 import contextlib
+import functools
 import math
 import unicodedata
 from collections import Counter
@@ -18,6 +19,7 @@ from latently.bayesnet.exact import Evidence, Inference
 from latently.bayesnet.graph import Graph
 
 ROUNDING = 2e-3  # how far from 1 a row may sum; published tables often have three digits
+_SEQUENCES, _SETS = (list, tuple), (set, frozenset)
 
 
 class RowError(ValueError):
@@ -37,8 +39,11 @@ class Vocabulary:
     def __init__(self, states: Mapping[Hashable, Any]) -> None:
         self.names = tuple(states)
         self.labels = [checked_labels(name, labels) for name, labels in states.items()]
-        self._variables = {name: place for place, name in enumerate(self.names)}
-        self._states = [{label: code for code, label in enumerate(some)} for some in self.labels]
+        self._variables = _numbered(self.names)
+
+    @functools.cached_property
+    def _states(self) -> list[dict[Any, int]]:
+        return list(map(_numbered, self.labels))
 
     def variable(self, name: Any) -> int:
         """The number of a variable."""
@@ -51,12 +56,13 @@ class Vocabulary:
 
     def variables(self, names: Any) -> list[int]:
         """The numbers of one variable, or of several different ones."""
-        if not _is_several(names) or find(names, self._variables) is not None:
+        is_list = isinstance(names, list)
+        if not is_list and (not _is_several(names) or find(names, self._variables) is not None):
             return [self.variable(names)]
-        found = [self.variable(name) for name in names]
+        found = list(map(self.variable, names))
         if repeated := _repeated(found):
             raise ValueError(f"{self.names[repeated[0]]!r} is named more than once.")
-        return sorted(found) if isinstance(names, set | frozenset) else found
+        return sorted(found) if isinstance(names, _SETS) else found
 
     def state(self, variable: int, label: Any) -> int:
         """The number of one of a variable's states."""
@@ -110,7 +116,7 @@ class Vocabulary:
     def graph(self, parents: Mapping[Hashable, Any]) -> Graph:
         """The graph in which these variables have these parents, and the others none."""
         for name, some in parents.items():
-            if isinstance(some, set | frozenset) and len(some) > 1:
+            if isinstance(some, _SETS) and len(some) > 1:
                 raise ValueError(
                     f"The parents of {name!r} must be a list, in the order of its table's axes."
                 )
@@ -118,30 +124,47 @@ class Vocabulary:
         in_order = [numbered.get(variable, []) for variable in range(len(self.names))]
         return Graph([len(labels) for labels in self.labels], in_order, self.names)
 
-    def checked_table(self, graph: Graph, variable: int, value: Any) -> Array:
-        """A fresh, flat copy of a caller's table, with any rounding normalised away."""
-        name, shape, table = self.names[variable], graph.shapes[variable], _numbers(value)
-        if table is not None and hasattr(value, "axes"):
+    def checked_tables(self, graph: Graph, given: Mapping[int, Any]) -> dict[int, Array]:
+        """Fresh, flat copies of some of a caller's tables, with any rounding normalised away."""
+        cells = self.checked_cells(graph, given) if given else graph.uniform
+        return {variable: cells[graph.cell_spans[variable]] for variable in given}
+
+    def checked_cells(self, graph: Graph, given: Mapping[int, Any]) -> Array:
+        """The same as all the cells. Tables that are not given are uniform."""
+        cells = graph.uniform.copy() if len(given) < len(graph) else np.empty(graph.n_cells)
+        for variable, table in given.items():
+            cells[graph.cell_spans[variable]] = self._shaped(graph, variable, table).ravel()
+        with np.errstate(all="ignore"):
+            totals = np.add.reduceat(cells, graph.row_starts)
+        errors = np.abs(totals - 1)
+        if not (errors.max() <= ROUNDING + 1e-12 and cells.min() >= 0):
+            raise self._bad_row(graph, cells, totals)
+        return cells / np.where(errors > 1e-14, totals, 1.0).repeat(graph.row_lengths)
+
+    def _shaped(self, graph: Graph, variable: int, value: Any) -> Array:
+        shape, table = graph.shapes[variable], _numbers(value)
+        if table is not None and table is not value and hasattr(value, "axes"):
             table = self._by_label(graph.families[variable], table, value.axes)
         if table is None or table.shape != shape:
             axes = listing(self.names[member] for member in graph.families[variable])
             got = "something else" if table is None else table.shape
             raise ValueError(
-                f"The table of {name!r} must be numbers of shape {shape}, with an axis for each of "
-                f"{axes}; got {got}."
+                f"The table of {self.names[variable]!r} must be numbers of shape {shape}, with an "
+                f"axis for each of {axes}; got {got}."
             )
-        rows = table.reshape(-1, shape[-1])
-        with np.errstate(all="ignore"):
-            totals = rows.sum(axis=1, keepdims=True)
-        error = np.abs(totals - 1)
-        if not (error.max() <= ROUNDING + 1e-12 and rows.min() >= 0):
-            strays = ~_are_weights(rows)
-            row = int(np.argmax(strays.any(axis=1) | (error[:, 0] > ROUNDING + 1e-12)))
-            found = rows[row, strays[row]]
-            fault = f"holds {found[0]:g}" if len(found) else f"sums to {totals[row, 0]:.6g}, not 1"
-            parents = {self.names[p]: self.labels[p] for p in graph.parents[variable]}
-            raise RowError(f"{describe_row(name, parents, row)} {fault}.", name, row)
-        return np.where(error > 1e-14, rows / totals, rows).ravel()
+        return table
+
+    def _bad_row(self, graph: Graph, cells: Array, totals: Array) -> RowError:
+        """The error for the first row that is no distribution."""
+        is_sound = np.logical_and.reduceat(_are_weights(cells), graph.row_starts)
+        place = np.argmin(is_sound & (np.abs(totals - 1) <= ROUNDING + 1e-12))
+        start, width = graph.row_starts[place], graph.row_lengths[place]
+        variable = int(graph.packed.starts.searchsorted(start, "right")) - 1
+        name, row = self.names[variable], int(start - graph.cell_spans[variable].start) // width
+        strays = [cell for cell in cells[start : start + width] if not _are_weights(cell)]
+        fault = f"holds {strays[0]:g}" if strays else f"sums to {totals[place]:.6g}, not 1"
+        parents = {self.names[p]: self.labels[p] for p in graph.parents[variable]}
+        return RowError(f"{describe_row(name, parents, row)} {fault}.", name, int(row))
 
     def _by_label(self, family: Sequence[int], values: Array, axes: Sequence[Any]) -> Array:
         """A pandas table, arranged by its labels. An axis that has none is taken in order."""
@@ -192,8 +215,7 @@ class Network:
         }
         if absent := [name for v, name in enumerate(vocabulary.names) if v not in given]:
             raise ValueError(f"There is no table for {listing(absent)}.")
-        checked = [vocabulary.checked_table(graph, v, given[v]) for v in range(len(graph))]
-        return cls(vocabulary, Inference(graph), np.concatenate(checked))
+        return cls(vocabulary, Inference(graph), vocabulary.checked_cells(graph, given))
 
     @property
     def graph(self) -> Graph:
@@ -206,12 +228,16 @@ class Network:
     def parents(self) -> dict[Hashable, list[Hashable]]:
         """A fresh list of each variable's parents."""
         names = self.vocabulary.names
-        return {names[v]: [names[p] for p in some] for v, some in enumerate(self.graph.parents)}
+        return {names[v]: [*map(names.__getitem__, s)] for v, s in enumerate(self.graph.parents)}
+
+    def edges(self) -> list[tuple[Hashable, Hashable]]:
+        """Each (parent, child), by name."""
+        names = self.vocabulary.names
+        return [(names[parent], names[child]) for parent, child in self.graph.edges]
 
     def parameters(self) -> dict[str, dict[Hashable, Any]]:
         """Fresh copies of what `from_params` takes."""
-        names, graph = self.vocabulary.names, self.graph
-        tables = {name: graph.table(self.cells, v).copy() for v, name in enumerate(names)}
+        tables = self.graph.tables(self.cells)
         return {"states": self.states(), "parents": self.parents(), "tables": tables}
 
     def intervened(self, interventions: Any) -> "Network":
@@ -247,11 +273,14 @@ def by_name(what: str, value: Any) -> Mapping[Any, Any]:
 
 def checked_labels(name: Hashable, labels: Any) -> tuple[Any, ...]:
     """A variable's labels, which must differ. A number n stands for 0 to n - 1."""
-    if isinstance(labels, Integral) and not is_boolean(labels) and int(labels) <= 2**24:
+    if isinstance(labels, _SEQUENCES) and set(map(type, labels)) in ({str}, {int}):
+        if len(set(labels)) == len(labels):  # the usual case, with nothing more to check
+            return tuple(labels)
+    elif isinstance(labels, Integral) and not is_boolean(labels) and int(labels) <= 2**24:
         labels = range(int(labels))
-    if not _is_several(labels) or isinstance(labels, set | frozenset):
+    if not _is_several(labels) or isinstance(labels, _SETS):
         raise ValueError(f"The states of {name!r} must be a list of labels; got {labels!r}.")
-    labels = tuple(label.item() if isinstance(label, np.generic) else label for label in labels)
+    labels = tuple(map(plain, labels))
     if not labels:
         raise ValueError(f"{name!r} has no states.")
     for label in labels:
@@ -260,6 +289,11 @@ def checked_labels(name: Hashable, labels: Any) -> tuple[Any, ...]:
     if repeated := _repeated(labels):
         raise ValueError(f"{name!r} has the state {repeated[0]!r} more than once.")
     return labels
+
+
+def plain(value: Any) -> Any:
+    """A name or a label, as Python's own type if it was one of NumPy's."""
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def find(key: Any, known: Mapping[Any, int]) -> int | None:
@@ -298,8 +332,12 @@ def _spells(left: Any, right: Any) -> bool:
     return is_equal_number or spelling(text) == spelling(value)
 
 
+def _numbered(items: Sequence[Any]) -> dict[Any, int]:
+    return {item: place for place, item in enumerate(items)}
+
+
 def _is_several(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    return not isinstance(value, (str, bytes)) and isinstance(value, Iterable)
 
 
 def _is_missing(value: Any) -> bool:

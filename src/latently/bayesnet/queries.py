@@ -10,7 +10,7 @@ from latently._core.arrays import Seed
 from latently._core.checks import fits_in_memory, one_of, whole_number
 from latently.bayesnet.base import NetworkStructure
 from latently.bayesnet.exact import Evidence
-from latently.bayesnet.gibbs import estimate_by_gibbs
+from latently.bayesnet.gibbs import Chains
 from latently.bayesnet.network import Network
 from latently.bayesnet.results import Joint, Marginals
 from latently.bayesnet.sampling import Estimate, estimate
@@ -24,6 +24,8 @@ N_DRAWS = 100_000
 
 class NetworkQueries(NetworkStructure):
     """Posteriors, the probability of evidence, and likeliest explanations."""
+
+    n_jobs: int | None
 
     def query(
         self,
@@ -165,9 +167,7 @@ class NetworkQueries(NetworkStructure):
         clamps = one_of("method", method, METHODS) == "likelihood-weighting"
         count, rng = whole_number("n_draws", n_draws), self._rng(random_state)
         if method == "gibbs":
-            return estimate_by_gibbs(
-                network, groups, seen, count, rng, getattr(self, "n_jobs", None)
-            )
+            return Chains(network, groups, seen).estimate(count, rng, self.n_jobs)
         found = estimate(network.graph, network.cells, groups, seen, count, rng, clamps)
         if found is not None:
             return found

@@ -1,7 +1,6 @@
 """Questions to a network about a whole table of cases."""
 
 from collections.abc import Collection, Hashable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,16 +15,14 @@ from latently._core.workers import Workers
 from latently.bayesnet.base import schema_for
 from latently.bayesnet.batch import Batch
 from latently.bayesnet.cases import Cases, find_sources, schema_of
-from latently.bayesnet.exact import Evidence
 from latently.bayesnet.network import Network, Vocabulary
 from latently.bayesnet.queries import NetworkQueries
-from latently.bayesnet.sampling import draw_cases
+from latently.bayesnet.tables import draw_states
 
 
 class NetworkRows(NetworkQueries, RowScores):
     """Scores, predictions and imputation. Gaps and absent columns are summed out."""
 
-    n_jobs: int | None
     n_parameters_: int
 
     def __sklearn_tags__(self) -> Any:
@@ -49,9 +46,8 @@ class NetworkRows(NetworkQueries, RowScores):
 
     def predict(self, X: Any, target: Hashable) -> Array:
         """The likeliest label of `target` given each row's other cells, (rows,)."""
-        vocabulary = self._current().vocabulary
-        labels = label_array(vocabulary.labels[vocabulary.variable(target)])
-        return labels[self.predict_proba(X, target).argmax(axis=1)]
+        likeliest, vocabulary = self.predict_proba(X, target).argmax(1), self._current().vocabulary
+        return label_array(vocabulary.labels[vocabulary.variable(target)])[likeliest]
 
     def impute(self, X: Any, return_std: bool = False) -> Any:
         """Fill each missing cell with its likeliest label, given the rest of its row.
@@ -81,11 +77,12 @@ class NetworkRows(NetworkQueries, RowScores):
         network, count = self._current(), whole_number("n_samples", n_samples)
         graph, rng = network.graph, self._rng(random_state)
         fits_in_memory(2 * count * len(graph), f"A sample of {count:,} rows", "Draw it in parts.")
-        codes, _ = draw_cases(graph, network.cells, graph.order, Evidence({}, {}), count, rng)
+        codes = np.empty((len(graph), count), np.int32)
+        draw_states(graph, network.cells, graph.order, codes, rng)
         hidden = network.vocabulary.variables(self.hidden_)
 
         def rows(variables: list[int]) -> Any:
-            schema = replace(schema_for(network, variables), library=self._schema.library)
+            schema = schema_for(network, variables, self._schema.library)
             return containers.new_rows(schema, codes[variables].T)
 
         X = rows([variable for variable in range(len(graph)) if variable not in hidden])

@@ -1,44 +1,45 @@
 """Forward sampling, and likelihood weighting."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from latently._core.arrays import Array, draw_categories, log
+from latently._core.arrays import Array, log
 from latently.bayesnet.exact import Evidence
 from latently.bayesnet.graph import Graph
+from latently.bayesnet.tables import draw_states
 
 _BLOCK_CELLS = 2**22
+UNSEEN = 4  # draws credited to each state in its error: one that was not seen may only be rare
 
 
-def draw_cases(
+def _weighted_cases(
     graph: Graph,
     cells: Array,
-    variables: Iterable[int],
+    variables: Sequence[int],
     evidence: Evidence,
     count: int,
     rng: np.random.Generator,
-    clamps: bool = True,
+    clamps: bool,
 ) -> tuple[Array, Array]:
     """Codes (variables, count) drawn parents first, and the log of each draw's weight.
 
     An observed variable is clamped and weighs the draw, or else is drawn and may reject it.
     """
     codes, log_weights = np.zeros((len(graph), count), np.int32), np.zeros(count)
-    for variable in variables:
-        table = graph.table(cells, variable).reshape(-1, graph.sizes[variable])
-        rows = graph.combinations(codes, graph.parents[variable])
-        state = evidence.states.get(variable)
-        if state is not None and clamps:
-            codes[variable] = state
-            log_weights += log(table[:, state])[rows]
-            continue
-        codes[variable] = draw_categories(table, rows, rng)
-        if state is not None:
+    clamped = evidence.states if clamps else {}
+    for variable, state in clamped.items():
+        codes[variable] = state
+    draw_states(graph, cells, [v for v in variables if v not in clamped], codes, rng)
+    for variable, state in evidence.states.items():
+        if clamps:
+            column = log(graph.table(cells, variable)[..., state]).ravel()
+            log_weights += column[graph.combinations(codes, graph.parents[variable])]
+        else:
             log_weights[codes[variable] != state] = -np.inf
-        elif variable in evidence.likelihoods:
-            log_weights += log(evidence.likelihoods[variable])[codes[variable]]
+    for variable, likelihood in evidence.likelihoods.items():
+        log_weights += log(likelihood)[codes[variable]]
     return codes, log_weights
 
 
@@ -68,7 +69,7 @@ def estimate(
     peak, block = -np.inf, max(_BLOCK_CELLS // len(graph), 256)
     for first in range(0, n_draws, block):
         count = min(block, n_draws - first)
-        codes, log_weights = draw_cases(graph, cells, order, evidence, count, rng, clamps)
+        codes, log_weights = _weighted_cases(graph, cells, order, evidence, count, rng, clamps)
         earlier, peak = peak, max(peak, log_weights.max())
         if peak == -np.inf:
             continue
@@ -78,12 +79,17 @@ def estimate(
             for power, total in enumerate(by_power.reshape(2, -1), 1):
                 total *= np.exp(power * (earlier - peak))
                 total += np.bincount(where, weights**power, len(total))
-    return None if peak == -np.inf else [_summarise(*by_power) for by_power in sums]
+    if peak == -np.inf:
+        return None
+    are_known = (evidence.states.keys() >= {*group} for group in groups)
+    return [_summarise(*pair, is_known) for pair, is_known in zip(sums, are_known, strict=True)]
 
 
-def _summarise(weights: Array, squares: Array) -> Estimate:
+def _summarise(weights: Array, squares: Array, is_known: bool) -> Estimate:
     """The ratio estimate p, whose variance is Σ w² (hit - p)² / (Σ w)²."""
     total, total_square = weights.sum(), squares.sum()
     values = weights / total
     spread = squares * (1 - values) ** 2 + (total_square - squares) * values**2
-    return Estimate(values, np.sqrt(spread) / total, float(total**2 / total_square))
+    worth = float(total**2 / total_square)
+    errors = np.sqrt(np.minimum(spread / total**2 + UNSEEN / worth**2, 0.25))
+    return Estimate(values, errors * (not is_known), worth)

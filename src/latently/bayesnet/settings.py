@@ -1,6 +1,6 @@
 """What an estimator's settings say about its variables, its edges and its starting tables."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,11 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.checks import whole_number
 from latently._core.columns import Columns
-from latently._core.errors import listing
 from latently.bayesnet.cases import discrete_labels, refuse_misspelling
-from latently.bayesnet.graph import MOST_PARENTS, Graph, parents_first
-from latently.bayesnet.network import Vocabulary, by_name
+from latently.bayesnet.graph import MOST_PARENTS, Graph
+from latently.bayesnet.network import Vocabulary, by_name, plain
 from latently.bayesnet.search import Constraints
+from latently.inference.settings import named_values
 
 PARAMETERS = ("states", "parents", "tables")
 
@@ -25,9 +25,10 @@ def edge_list(setting: str, edges: Any) -> list[tuple[Hashable, Hashable]]:
     edges = sorted(edges, key=repr) if isinstance(edges, set | frozenset) else edges
     pairs = []
     for edge in () if edges is None else edges if np.iterable(edges) else [edges]:
-        if isinstance(edge, str) or not np.iterable(edge) or len(pair := tuple(edge)) != 2:
+        pair = tuple(edge) if np.iterable(edge) and not isinstance(edge, str) else ()
+        if len(pair) != 2:
             raise ValueError(f"{setting} must be a list of (parent, child) pairs; got {edge!r}.")
-        pairs.append(tuple(end.item() if isinstance(end, np.generic) else end for end in pair))
+        pairs.append((plain(pair[0]), plain(pair[1])))
     return list(dict.fromkeys(pairs))
 
 
@@ -50,14 +51,14 @@ class Start:
     @classmethod
     def read(cls, init: Any) -> "Start":
         """The setting, checked for its form."""
-        given = by_name("init", init)
-        if unknown := [name for name in given if name not in PARAMETERS]:
-            raise ValueError(f"init takes {listing(PARAMETERS)}; got {listing(unknown)}.")
+        given = named_values(init, names=PARAMETERS)
         states, parents, tables = (by_name(f"init's {n}", given.get(n)) for n in PARAMETERS)
         return cls(states, parents if "parents" in given else None, tables)
 
     def held(self, fixed: Any) -> list[Hashable]:
         """The variables whose tables `fixed` holds: all for "tables", or those that it names."""
+        if not isinstance(fixed, Collection | None):
+            raise ValueError(f'fixed must be "tables", or the names of variables; got {fixed!r}.')
         held: list[Hashable] = []
         for name in (fixed,) if isinstance(fixed, str) else fixed or ():
             if name in PARAMETERS and getattr(self, name):
@@ -83,7 +84,8 @@ def choose_variables(
         names = dict(zip(modelled, expected, strict=True))
     else:
         names = {column: column for column in modelled}
-        absent = [name for name in expected if name not in columns.names]
+        present = set(columns.names)
+        absent = [name for name in expected if name not in present]
         refuse_misspelling(absent, [column for column in modelled if column not in declared])
     if clashes := [name for name in names.values() if name in hidden]:
         raise ValueError(f"hidden names {clashes[0]!r}, which is a column. Ignore it to hide it.")
@@ -91,7 +93,7 @@ def choose_variables(
     states = {
         name: declared[name]
         if name in declared
-        else discrete_labels(column, columns[column], column in as_labels)
+        else discrete_labels(columns, column, column in as_labels)
         for column, name in names.items()
     }
     others = {name: labels for name, labels in {**hidden, **declared}.items() if name not in states}
@@ -146,7 +148,7 @@ def read_constraints(
     rules = Constraints(
         matrix("required_edges", required), matrix("forbidden_edges", forbidden), limit
     )
-    parents_first(rules.least_graph, names)
+    Graph([1] * len(names), rules.least_graph, names)  # refuses a cycle
     for parent, child in np.argwhere(rules.required & rules.forbidden):
         raise ValueError(f"The edge {names[parent]} -> {names[child]} is required and forbidden.")
     for child in np.flatnonzero(rules.required.sum(axis=0) > limit):

@@ -1,6 +1,7 @@
 """Learning a graph from cases, by structural EM if they have gaps."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,14 @@ class Fit:
     score: float
 
 
+def score_counts(
+    graph: Graph, counts: Array, criterion: Criterion, variables: Iterable[int]
+) -> float:
+    """The score of these variables' tables, from the counts in all cells."""
+    tables = (counts[graph.cell_spans[v]].reshape(-1, graph.sizes[v]) for v in variables)
+    return sum(criterion.score(table, len(table)) for table in tables)
+
+
 def score_graph(
     problem: TableProblem, graph: Graph, cells: Array, criterion: Criterion, workers: Workers
 ) -> float:
@@ -44,8 +53,7 @@ def score_graph(
     """
     counts, total = workers.fold(lambda b: problem.e_step(cells, b), problem.blocks, add_pairs)
     entropy = total - float(xlogy(counts, cells).sum())
-    tables = (graph.table(counts, v).reshape(-1, size) for v, size in enumerate(graph.sizes))
-    return entropy + sum(criterion.score(table, len(table)) for table in tables)
+    return entropy + score_counts(graph, counts, criterion, range(len(graph)))
 
 
 def fit_and_score(
@@ -81,7 +89,7 @@ class Search:
         With gaps, each round completes the cases under the graph so far, searches on those, and
         scores the result on the cases as they are.
         """
-        least = self.constraints.least_graph
+        least, cases = self.constraints.least_graph, cases.distinct(blank.sizes)
         if not cases.is_gappy.any():
             return blank.with_parents(self._on_complete(blank, cases, [least]))
         current = fit_and_score(blank.with_parents(least), cases, self.criterion, rng, workers)

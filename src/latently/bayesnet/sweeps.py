@@ -42,7 +42,7 @@ class _Step(NamedTuple):
         return self.size * (1 + reads)
 
 
-class Sweep:
+class Redraw:
     """Redraws the blocks, then the `barren` variables from their tables, then counts `groups`.
 
     A barren variable has no evidence at or below it, so the others are drawn without regard to it.

@@ -5,10 +5,10 @@ import functools
 import itertools
 import math
 import re
-import warnings
 from collections.abc import Iterator
 
 from latently._core.arrays import Array
+from latently._core.errors import warn
 from latently.bayesnet.network import Network
 from latently.io.draft import Draft
 from latently.io.text import FormatError, Passage, number_rows
@@ -105,9 +105,8 @@ def read_evidence(passage: Passage) -> dict[int, int]:
 
 def write(network: Network) -> Iterator[str]:
     """The file's lines."""
-    warnings.warn(
+    warn(
         "UAI holds no names: variables and states are saved as 0, 1, ... in the order of states_.",
-        stacklevel=4,
     )
     graph = network.graph
     yield f"BAYES\n{len(graph)}\n{' '.join(map(str, graph.sizes))}\n{len(graph)}"

@@ -1,7 +1,6 @@
 """GeNIe's XDSL, with its deterministic and noisy-MAX nodes as ordinary tables."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +10,7 @@ from xml.sax.saxutils import escape
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.errors import listing
+from latently._core.errors import listing, warn
 from latently.bayesnet.graph import spans
 from latently.bayesnet.network import ROUNDING, Network
 from latently.io.draft import Draft, Family, counted_numbers, unsupported
@@ -51,10 +50,9 @@ def read(content: bytes, encoding: str | None) -> Draft:
     if b"created by pyAgrum" in content[:200] and any(
         len(parents.text.split()) > 1 for node in nodes for parents in node.all("parents")
     ):
-        warnings.warn(
+        warn(
             "pyAgrum wrote this file, and its version 3.3 lists parents in the reverse of XDSL's "
             "order. Tables with several parents may be wrong: export BIF, XMLBIF or NET instead.",
-            stacklevel=3,
         )
     return draft
 
