@@ -214,7 +214,8 @@ def test_scores_of_all_neighbours_equal_the_formula(criterion, largest, monkeypa
     for parents in [(), (1,), (0, 3), (0, 1, 3, 4)]:
         scorer = scores.Scorer(cases, sizes.tolist(), scores.Criterion(criterion, 50, 5))
         expected = [slow_score(X, sizes, 5, sorted({*parents} ^ {v}), criterion) for v in range(5)]
-        assert_allclose(scorer.toggled(5, parents, np.arange(6) < 5)[:5], expected)
+        expected.append(slow_score(X, sizes, 5, list(parents), criterion))
+        assert_allclose(scorer.toggled(5, parents, np.arange(6) < 5), expected)
 
 
 @pytest.mark.parametrize("criterion", scores.CRITERIA)
@@ -250,6 +251,29 @@ def test_the_search_respects_constraints_and_ends_on_a_peak(seed):
 
 def has_cycle(edges):
     return not nx.is_directed_acyclic_graph(nx.DiGraph(list(edges)))
+
+
+@pytest.mark.parametrize(
+    "settings", [{"search": "chow-liu"}, *({"criterion": c} for c in scores.CRITERIA)]
+)
+@pytest.mark.parametrize("declared", [{}, {0: 2}])
+def test_a_constant_column_gets_no_edge(settings, declared):
+    X = random_network(1, count=9, zeros=0).sample(300, random_state=0)
+    X.insert(0, 0, 0)
+    model = lt.BayesianNetwork(**settings, init={"states": declared}).fit(X)
+    assert model.edges_
+    assert model.markov_blanket(0) == []
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_learned_edge_earns_something(seed):
+    """Under K2, a parent's copy can join it at no cost."""
+    X = random_network(seed, count=7, zeros=0.4).sample(200, random_state=0)
+    X = X.join(X.add_prefix("copy of "))
+    model = lt.BayesianNetwork(criterion="k2").fit(X)
+    for edge in model.edges_:
+        fewer = lt.BayesianNetwork(set(model.edges_) - {edge}, criterion="k2").fit(X)
+        assert fewer.structure_score(X) < model.structure_score(X) - 1e-9
 
 
 def test_weights_that_sum_to_one_cannot_choose_edges():

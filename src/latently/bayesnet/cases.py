@@ -74,29 +74,23 @@ class Cases:
         """Each case once, with the weight of all its copies."""
         if not len(self):
             return self
-        groups, _ = number_combinations(self.codes, [size + 1 for size in sizes], least=-1)
-        groups, count = _renumber(groups)
+        groups, count = _number_cases(self.codes, sizes)
         firsts = np.empty(count, np.intp)
         firsts[groups[::-1]] = np.arange(len(groups))[::-1]
         kept = self.take(firsts)
         return Cases(kept.codes, np.bincount(groups, self.weights), kept.rows)
 
 
-def number_combinations(
-    columns: Any, sizes: Sequence[int], least: int = 0, most: int = _MOST_NUMBERS
-) -> tuple[Array, int]:
-    """A number for each case's combination of codes, and a bound on those numbers.
-
-    Past `most`, only the combinations that occur are numbered.
-    """
-    numbers, bound = np.zeros(len(columns[0]), np.int64), 1
-    for column, size in zip(columns, sizes, strict=True):
-        if bound * size > _MOST_NUMBERS:
+def _number_cases(codes: Array, sizes: Sequence[int]) -> tuple[Array, int]:
+    """A number from 0 for each case, which equal cases share, and how many there are."""
+    numbers, bound = np.zeros(codes.shape[1], np.int64), 1
+    for column, size in zip(codes, sizes, strict=True):
+        if bound * (size + 1) > _MOST_NUMBERS:
             numbers, bound = _renumber(numbers)
-        numbers *= size
-        numbers += column - least if least else column
-        bound *= size
-    return _renumber(numbers) if bound > most else (numbers, bound)
+        numbers *= size + 1  # a gap is one more state
+        numbers += column
+        bound *= size + 1
+    return _renumber(numbers)
 
 
 def _renumber(numbers: Array) -> tuple[Array, int]:

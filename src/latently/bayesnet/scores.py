@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import xlogy
 
 from latently._core.arrays import Array
-from latently._core.jit import compiled
-from latently.bayesnet.cases import Cases, number_combinations
+from latently._core.jit import compiled, inlined
+from latently.bayesnet.cases import Cases
 
 CRITERIA = ("bic", "bdeu", "k2")
 _LARGEST_TALLY = 2**22
 _CALL_WORK = 100_000  # what a call costs beside its counting
+_ONE = np.ones(1, np.intp)
+_X_LOG_X = xlogy(np.arange(1024), np.arange(1024))
 
 
 @dataclass(frozen=True)
@@ -24,21 +27,28 @@ class Criterion:
     total_weight: float
     equivalent_sample_size: float = 1.0
 
-    def scores(self, counts: Array, n_rows: float, sizes: Array) -> Array:
-        """The score of a table of `n_rows` rows, with each of several further parents.
+    @functools.cached_property
+    def _terms(self) -> tuple[float, float, float]:
+        """The price of a parameter, and the pseudo-counts of a cell and of a whole table."""
+        return (
+            max(math.log(self.total_weight), 0.0) / 2 if self.name == "bic" else 0.0,
+            1.0 if self.name == "k2" else 0.0,
+            float(self.equivalent_sample_size) if self.name == "bdeu" else 0.0,
+        )
 
-        `counts` is (rows, states, those parents' states end to end), and may omit empty rows.
+    def scores(self, counts: Array, sizes: Array, n_rows: Array) -> Array:
+        """The scores of several tables of one variable, which have `n_rows` rows each.
+
+        `counts` is (rows, states, columns), and each table has so many of the columns as further
+        rows. Empty rows may be left out.
         """
-        price = max(math.log(self.total_weight), 0.0) / 2 if self.name == "bic" else 0.0
-        per_cell = 1.0 if self.name == "k2" else 0.0
-        in_all = float(self.equivalent_sample_size) if self.name == "bdeu" else 0.0
         scores = np.empty(len(sizes))
-        _score_tables(counts, float(n_rows), sizes, price, per_cell, in_all, scores)
+        _score_tables(counts, sizes, n_rows, *self._terms, scores)
         return scores
 
-    def score(self, counts: Array, n_rows: float) -> float:
+    def score(self, counts: Array) -> float:
         """The score of a table of counts (rows, states)."""
-        return self.scores(counts.reshape(*counts.shape, 1), n_rows, np.ones(1, np.intp)).item()
+        return self.scores(counts[..., None], _ONE, _ONE * float(len(counts))).item()
 
 
 class Scorer:
@@ -50,68 +60,48 @@ class Scorer:
         counts = [np.bincount(c, cases.weights, n) for c, n in zip(cases.codes, sizes, strict=True)]
         self._modes = np.array([some.argmax() for some in counts], np.int32)
         self._totals = np.concatenate(counts)
+        self.is_constant = np.add.reduceat(self._totals > 0, self._firsts) == 1
         # In this order, the loop over a case's rare states has a length that can be foreseen.
         n_rare = (cases.codes != self._modes[:, None]).sum(axis=0, dtype=np.uint32)
         self._cases, self._n_rare = cases.take(np.argsort(n_rare, kind="stable")), int(n_rare.sum())
         self._where, self._chosen = np.empty((2, len(cases)), np.uint32)
         self.work = 0  # roughly the additions made so far
-        self._scores: dict[tuple[int, tuple[int, ...]], float] = {}
 
-    def n_rows(self, parents: Sequence[int]) -> float:
-        """The rows of a table with these parents."""
-        return float(math.prod(map(self._sizes.__getitem__, parents)))
-
-    def score(self, child: int, parents: tuple[int, ...]) -> float:
-        """One family's score."""
-        if (child, parents) not in self._scores:
-            counts = self._count(child, parents)
-            self._scores[child, parents] = self.criterion.score(counts, self.n_rows(parents))
-        return self._scores[child, parents]
+    def n_cells(self, family: Sequence[int]) -> int:
+        """The combinations of these variables' states."""
+        return math.prod(map(self._sizes.__getitem__, family))
 
     def toggled(self, child: int, parents: tuple[int, ...], wanted: Array) -> Array:
-        """The score with each `wanted` variable added to the parents, or dropped if it is one."""
-        counts, n_rows = self._count(child, parents), self.n_rows(parents)
-        if (child, parents) not in self._scores:
-            self._scores[child, parents] = self.criterion.score(counts, n_rows)
-        self.work += self._n_rare + len(self._cases) + _CALL_WORK
-        one_by_one = list(parents)
-        if counts.size * self._n_states <= _LARGEST_TALLY:
-            scores = self.criterion.scores(self._tally(counts), n_rows, self.sizes)
-        else:
-            scores, one_by_one = np.empty(len(wanted)), np.flatnonzero(wanted).tolist()
-        for axis, parent in enumerate(parents if n_rows <= len(self._cases) else ()):
-            if (key := (child, toggle(parents, parent))) not in self._scores:
-                table = counts.reshape(int(self.n_rows(parents[:axis])), self._sizes[parent], -1)
-                fewer = table.sum(axis=1).reshape(-1, counts.shape[1])
-                self._scores[key] = self.criterion.score(fewer, len(fewer))
-        for other in one_by_one:
-            scores[other] = self.score(child, toggle(parents, other))
-        return np.where(wanted, scores, -np.inf)
+        """The score with each `wanted` variable added to the parents, or dropped if it is one.
 
-    def _count(self, child: int, parents: Sequence[int]) -> Array:
-        """The counts (rows, states), of at most as many rows as cases. Notes each case's cell."""
-        codes, sizes, family = self._cases.codes, self.sizes, [*parents, child]
-        n_rows = int(self.n_rows(parents))
-        if n_rows > len(self._cases):
-            columns, widths = [codes[p] for p in parents], [self._sizes[p] for p in parents]
-            rows, n_rows = number_combinations(columns, widths, most=len(self._cases))
-            codes, family = np.array([rows, codes[child]], np.int32), [0, 1]
-            sizes = np.array([n_rows, sizes[child]], np.intp)
-        counts = np.zeros(n_rows * self._sizes[child])
-        _count_cells(codes, np.array(family), sizes, self._cases.weights, self._where, counts)
-        return counts.reshape(n_rows, -1)
-
-    def _tally(self, counts: Array) -> Array:
-        """The last counts, split by every state of every variable: (rows, states, all states).
-
-        The commonest cell and each variable's commonest state are skipped, and follow from totals.
+        In the child's own place is the score as it stands. The other places mean nothing.
         """
-        tally, skipped = np.zeros((counts.size, self._n_states)), int(counts.argmax())
-        _add_cases(
-            self._where, self._cases.weights, *self._rare_states, skipped, self._chosen, tally
+        self.work += self._n_rare + len(self._cases) + _CALL_WORK
+        family = np.array([*parents, child])
+        counts, places, n_used = self._count(family)
+        if n_used * counts.shape[1] * self._n_states > _LARGEST_TALLY:
+            scores = np.zeros(len(wanted))
+            for other in {child, *np.flatnonzero(wanted).tolist()}:
+                changed = parents if other == child else toggle(parents, other)
+                scores[other] = self.criterion.score(self._count(np.array([*changed, child]))[0])
+            return scores
+        tally = np.zeros((n_used * counts.shape[1], self._n_states))
+        n_rows = self.sizes * float(len(counts))
+        _split_cells(
+            *(self._where, self._cases.weights, *self._rare_states, self._chosen),
+            *(counts.ravel(), places, self._totals, self.sizes, self._modes, tally),
         )
-        _fill_in(counts.ravel(), self._totals, self.sizes, self._modes, skipped, tally)
-        return tally.reshape(*counts.shape, -1)
+        _merge_rows(counts.ravel(), places, family, self.sizes, self._firsts, tally, n_rows)
+        return self.criterion.scores(tally.reshape(n_used, -1, self._n_states), self.sizes, n_rows)
+
+    def _count(self, family: Array) -> tuple[Array, Array, int]:
+        """The counts (rows, states); each cell's place among the rows in use, and their number."""
+        counts = np.zeros(self.n_cells(family.tolist()))
+        places, cases = np.empty(len(counts), np.intp), self._cases
+        n_used = _count_cells(
+            cases.codes, family, self.sizes, cases.weights, self._where, counts, places
+        )
+        return counts.reshape(-1, self._sizes[family[-1]]), places, n_used
 
     @functools.cached_property
     def _rare_states(self) -> tuple[Array, Array]:
@@ -122,16 +112,27 @@ class Scorer:
         return starts, entries
 
 
+@functools.lru_cache(2**12)
 def toggle(parents: tuple[int, ...], variable: int) -> tuple[int, ...]:
     """The parents with this variable added, or dropped if it is one."""
     return tuple(sorted(set(parents) ^ {variable}))
 
 
+@inlined
+def _term(count: float, alpha: float) -> float:
+    if alpha:
+        return math.lgamma(alpha + count) - math.lgamma(alpha) if count > 0.0 else 0.0
+    whole = np.uintp(min(abs(count), len(_X_LOG_X) - 1.0))
+    if whole == count:
+        return _X_LOG_X[whole]
+    return count * math.log(count) if count > 0.0 else 0.0
+
+
 @compiled
 def _score_tables(
     counts: Array,
-    n_rows: float,
     sizes: Array,
+    n_rows: Array,
     price: float,
     per_cell: float,
     in_all: float,
@@ -140,35 +141,46 @@ def _score_tables(
     """The evidence under pseudo-counts or, with none, the likelihood less a price a parameter."""
     first, width = 0, counts.shape[1]
     for table in range(len(sizes)):
-        alpha = per_cell + in_all / (n_rows * sizes[table] * width)
-        score = -price * (width - 1) * n_rows * sizes[table]
+        alpha = per_cell + in_all / (n_rows[table] * width)
+        score = -price * (width - 1) * n_rows[table]
         for row in range(len(counts)):
-            for column in range(first, first + sizes[table]):
+            for column in range(np.uintp(first), np.uintp(first + sizes[table])):
                 total = 0.0
                 for state in range(width):
                     total += counts[row, state, column]
-                if alpha and total > 0.0:
-                    score += math.lgamma(width * alpha) - math.lgamma(width * alpha + total)
-                for state in range(width):
-                    count = counts[row, state, column]
-                    if alpha and count > 0.0:
-                        score += math.lgamma(alpha + count) - math.lgamma(alpha)
-                    elif 0.0 < count < total:
-                        score += count * math.log(count / total)
+                    score += _term(counts[row, state, column], alpha)
+                score -= _term(total, width * alpha)
         scores[table] = score
         first += sizes[table]
 
 
 @compiled
 def _count_cells(
-    codes: Array, family: Array, sizes: Array, weights: Array, where: Array, counts: Array
-) -> None:
+    codes: Array,
+    family: Array,
+    sizes: Array,
+    weights: Array,
+    where: Array,
+    counts: Array,
+    places: Array,
+) -> int:
+    """Count the cases, and note `where` each one is. A cell of an empty row has the place -1."""
     for place in range(len(family)):
         column, size = codes[family[place]], np.uint32(sizes[family[place]] if place else 0)
         for case in range(len(where)):
             where[case] = where[case] * size + np.uint32(column[case])
     for case in range(len(where)):
         counts[where[case]] += weights[case]
+    n_used, width = 0, sizes[family[-1]]
+    for row in range(0, len(counts), width):
+        state = 0
+        while state < width and counts[row + state] == 0.0:
+            state += 1
+        is_used = state < width
+        for state in range(width):
+            places[row + state] = n_used * width + state if is_used else -1
+        n_used += is_used
+    return n_used
 
 
 @compiled
@@ -184,42 +196,76 @@ def _list_rare_states(
 
 
 @compiled
-def _add_cases(
+def _split_cells(
     where: Array,
     weights: Array,
     starts: Array,
     entries: Array,
-    skipped: int,
     chosen: Array,
+    counts: Array,
+    places: Array,
+    totals: Array,
+    sizes: Array,
+    modes: Array,
     tally: Array,
 ) -> None:
-    count = 0
+    """Split each cell's count by every state of every variable: `tally` is (places, states).
+
+    The commonest cell and each variable's commonest state are skipped, and follow from totals.
+    """
+    skipped = count = 0
+    for cell in range(len(counts)):
+        skipped = cell if counts[cell] > counts[skipped] else skipped
     for case in range(len(where)):  # without a branch, which could not be foreseen
         chosen[np.uintp(count)] = case
         count += where[case] != skipped
     for place in range(count):
         case = chosen[place]
-        row, weight = tally[where[case]], weights[case]
+        row, weight = tally[np.uintp(places[where[case]])], weights[case]
         for entry in range(starts[case], starts[case + np.uintp(1)]):
             row[entries[entry]] += weight
+    rest = tally[places[skipped]]
+    for place in range(len(tally)):
+        row = totals if place == places[skipped] else tally[place]
+        sign = 1.0 if place == places[skipped] else -1.0
+        for state in range(len(totals)):
+            rest[state] += sign * row[state]
+    for cell in range(len(counts)):
+        first, row = 0, tally[places[cell]]
+        for variable in range(len(sizes) if counts[cell] else 0):
+            left, state, mode = counts[cell], first, first + modes[variable]
+            first, row[mode] = first + sizes[variable], 0.0
+            while state < first:
+                left, state = left - row[state], state + 1
+            row[mode] = left
 
 
 @compiled
-def _fill_in(
-    counts: Array, totals: Array, sizes: Array, modes: Array, skipped: int, tally: Array
+def _merge_rows(
+    counts: Array,
+    places: Array,
+    family: Array,
+    sizes: Array,
+    firsts: Array,
+    tally: Array,
+    n_rows: Array,
 ) -> None:
-    for cell in range(len(counts)):
-        if cell != skipped:
-            for state in range(len(totals)):
-                tally[skipped, state] -= tally[cell, state]
-    for state in range(len(totals)):
-        tally[skipped, state] += totals[state]
-    for cell in range(len(counts)):
-        first = 0
-        for variable in range(len(sizes)):
-            rest, mode = counts[cell], first + modes[variable]
-            tally[cell, mode] = 0.0
-            for state in range(first, first + sizes[variable]):
-                rest -= tally[cell, state]
-            tally[cell, mode] = rest
-            first += sizes[variable]
+    """Give each parent's columns of the tally to the table without it, and the child's to its own.
+
+    Rows that differ only in that parent are added up in the first of them that is in use.
+    """
+    stride, n_before = len(counts), len(counts) / sizes[family[-1]]
+    for member in family:
+        size, column = sizes[member], firsts[member]
+        stride //= size
+        n_merged = 1 if member == family[-1] else size
+        n_rows[member] = n_before / n_merged
+        for place in range(len(tally)):
+            for state in range(size):
+                tally[place, column + state] = 0.0
+        for cell in range(len(counts)):
+            if counts[cell]:
+                twin = cell - cell // stride % n_merged * stride
+                while places[twin] < 0:
+                    twin += stride
+                tally[places[twin], column] += counts[cell]

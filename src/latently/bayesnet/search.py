@@ -5,7 +5,7 @@ therefore depends on the order of the columns and on nothing else.
 """
 
 import itertools
-from collections.abc import Iterable
+import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -38,7 +38,10 @@ class Constraints:
     @property
     def least_graph(self) -> Parents:
         """The required edges alone."""
-        return [tuple(np.flatnonzero(column).tolist()) for column in self.required.T]
+        graph: Parents = [()] * len(self.required)
+        for parent, child in np.argwhere(self.required).tolist():
+            graph[child] += (parent,)
+        return graph
 
 
 class Peak(NamedTuple):
@@ -90,21 +93,20 @@ class HillClimb:
     """
 
     def __init__(self, scorer: Scorer, constraints: Constraints, tabu: int, report: Report) -> None:
-        self._scorer, self._constraints, self._tabu, self._report = (
-            scorer,
-            constraints,
-            tabu,
-            report,
-        )
+        self._scorer, self._constraints = scorer, constraints
+        self._tabu, self._report = tabu, report
         self._tie, count = _TIE * scorer.criterion.total_weight, len(scorer.sizes)
-        self._may_join = ~constraints.forbidden.T & (scorer.sizes > 1) & ~np.eye(count, dtype=bool)
-        self._known: dict[tuple[int, tuple[int, ...]], tuple[float, Array]] = {}
+        varies = ~scorer.is_constant  # an edge of a constant would cost nothing, and mean nothing
+        self._may_join = ~constraints.forbidden.T & varies & varies[:, None]
+        np.fill_diagonal(self._may_join, False)
+        # Each family that has been met has a score, and a row in `gains` and in `lists`.
+        self._known: dict[tuple[int, tuple[int, ...]], tuple[float, int]] = {}
+        self._gains = np.empty((8 * count, count))  # of toggling each parent
+        self._lists = np.empty((8 * count, MOST_PARENTS + 1), np.intp)  # the parents, then -1
         self._parents: Parents = [()] * count
-        self._scores = [0.0] * count
-        self._lists = np.full((count, MOST_PARENTS + 1), -1, np.intp)  # the parents, then -1
-        self._gains = np.zeros((count, count))  # of toggling each [child, parent]
-        self._is_tabu = np.zeros((count, count), bool)
-        self._scratch = np.zeros((2, count), np.intp)
+        self._scores, self._rows = [0.0] * count, np.zeros(count, np.intp)
+        self._walks = np.zeros((count, count), np.int32)  # the last that touched each pair
+        self._n_walks, self._scratch = 0, np.zeros((2, count), np.intp)
 
     def run(self, start: Parents) -> Peak:
         """The best graph found from this start."""
@@ -127,89 +129,97 @@ class HillClimb:
             self._report(best.score)
             if unimproved == len(shakes) or self._scorer.work > most_work:
                 break
-        return best
+        return self._without_idle_edges(best.parents)
 
     def _climb(self, patience: int) -> Peak:
         best = Peak(list(self._parents), sum(self._scores))
-        score = best.score
-        walked: list[tuple[int, int]] = []
+        score, n_walked, tie = best.score, 0, self._tie
         while True:
-            least = -np.inf if len(walked) < patience else best.score - score + self._tie
-            move = _best_move(
-                self._gains, self._lists, self._is_tabu, least, self._tie, self._scratch
+            self._n_walks += not n_walked
+            least = -np.inf if n_walked < patience else best.score - score + tie
+            parent, child, reverses = _best_move(
+                *(self._gains, self._lists, self._rows, self._walks, self._n_walks),
+                *(least, tie, self._scratch),
             )
-            if move[0] < 0:
-                break
-            self._apply(*move)
-            walked.append(move[:2])
-            self._mark([move[:2]], True)
-            if (score := sum(self._scores)) > best.score + self._tie:
-                best = Peak(list(self._parents), score)
-                self._mark(walked, False)
-                walked.clear()
-        self._mark(walked, False)
-        return best
+            if parent < 0:
+                return best
+            self._set_parents(child, toggle(self._parents[child], parent))
+            if reverses:
+                self._set_parents(parent, toggle(self._parents[parent], child))
+            score, n_walked = sum(self._scores), n_walked + 1
+            if score > best.score + tie:
+                best, n_walked = Peak(list(self._parents), score), 0
 
-    def _mark(self, pairs: Iterable[tuple[int, int]], is_tabu: bool) -> None:
-        for left, right in pairs:
-            self._is_tabu[left, right] = self._is_tabu[right, left] = is_tabu
+    def _without_idle_edges(self, graph: Parents) -> Peak:
+        """The graph less the edges that earn nothing, which a walk may have left behind."""
+        self._go_to(graph)
+        for child, parents in enumerate(graph):
+            for parent in parents:
+                if self._gains[self._rows[child], parent] > -self._tie:
+                    self._set_parents(child, toggle(self._parents[child], parent))
+        return Peak(list(self._parents), sum(self._scores))
 
     def _admits(self, graph: Parents, former: Parents) -> bool:
         """Whether the families that have changed are within the constraints, and small."""
         rules = self._constraints
-        return all(
-            new == old
-            or (
-                len(new) <= rules.max_parents
-                and self._scorer.n_rows([child, *new]) <= _LARGEST_SHAKEN_TABLE
-                and all(self._may_join[child, p] for p in new if p not in old)
-                and not any(rules.required[p, child] for p in old if p not in new)
-            )
-            for child, (new, old) in enumerate(zip(graph, former, strict=True))
-        )
+        for child in _differences(graph, former):
+            new, old = graph[child], former[child]
+            is_large = self._scorer.n_cells([child, *new]) > _LARGEST_SHAKEN_TABLE
+            if is_large or len(new) > rules.max_parents:
+                return False
+            for p in set(new).symmetric_difference(old):
+                if rules.required[p, child] if p in old else not self._may_join[child, p]:
+                    return False
+        return True
 
     def _go_to(self, graph: Parents) -> None:
-        for child, parents in enumerate(graph):
-            if parents != self._parents[child]:
-                self._set_parents(child, parents)
-
-    def _apply(self, parent: int, child: int, reverses: bool) -> None:
-        self._set_parents(child, toggle(self._parents[child], parent))
-        if reverses:
-            self._set_parents(parent, toggle(self._parents[parent], child))
+        for child in _differences(graph, self._parents):
+            self._set_parents(child, graph[child])
 
     def _set_parents(self, child: int, parents: tuple[int, ...]) -> None:
-        if (known := self._known.get((child, parents))) is None:
-            toggled = self._scorer.toggled(child, parents, self._allowed(child, parents))
-            score = self._scorer.score(child, parents)
-            known = self._known[child, parents] = score, toggled - score
-        self._parents[child], (self._scores[child], self._gains[child]) = parents, known
-        self._lists[child, : len(parents) + 1] = (*parents, -1)
+        known = self._known.get((child, parents)) or self._meet(child, parents)
+        self._parents[child], (self._scores[child], self._rows[child]) = parents, known
+
+    def _meet(self, child: int, parents: tuple[int, ...]) -> tuple[float, int]:
+        """Score a new family, and all those one move away."""
+        row, allowed = len(self._known), self._allowed(child, parents)
+        if row == len(self._gains):
+            self._gains, self._lists = (np.tile(a, (2, 1)) for a in (self._gains, self._lists))
+        scores = self._scorer.toggled(child, parents, allowed)
+        score = scores.item(child)
+        self._gains[row] = np.where(allowed, scores - score, -np.inf)
+        self._lists[row, : len(parents) + 1] = (*parents, -1)
+        self._known[child, parents] = score, row
+        return score, row
 
     def _allowed(self, child: int, parents: tuple[int, ...]) -> Array:
         """The variables that may join these parents, or leave them."""
         has_room = len(parents) < self._constraints.max_parents
-        most_states = has_room * _LARGEST_TABLE / self._scorer.n_rows([child, *parents])
+        most_states = has_room * _LARGEST_TABLE // self._scorer.n_cells([child, *parents])
         allowed = self._may_join[child] & (self._scorer.sizes <= most_states)
         for parent in parents:
             allowed[parent] = not self._constraints.required[parent, child]
         return allowed
 
 
+def _differences(left: Parents, right: Parents) -> list[int]:
+    """The variables whose parents differ."""
+    return list(itertools.compress(itertools.count(), map(operator.ne, left, right)))
+
+
 @inlined
-def _descends(lists: Array, low: int, high: int, avoided: int, scratch: Array) -> bool:
+def _descends(lists: Array, rows: Array, low: int, high: int, avoided: int, scratch: Array) -> bool:
     """Whether a path leads from `high` down to `low`, other than by its parent `avoided`."""
     found, is_found = scratch[0], scratch[1]
-    found[0], count = low, 1
-    for done in range(len(found)):
-        if done == count or is_found[high]:
-            break
-        for parent in lists[found[done]]:
-            if parent < 0:
-                break
+    found[0], count, done = low, 1, 0
+    while done < count and not is_found[high]:
+        row, place = rows[found[done]], 0
+        while lists[row, place] >= 0:
+            parent, place = lists[row, place], place + 1
             if not is_found[parent] and (done > 0 or parent != avoided):
                 found[count], is_found[parent] = parent, 1
                 count += 1
+        done += 1
     descends = is_found[high] > 0
     for place in range(count):
         is_found[found[place]] = 0
@@ -218,47 +228,54 @@ def _descends(lists: Array, low: int, high: int, avoided: int, scratch: Array) -
 
 @compiled
 def _best_move(
-    gains: Array, lists: Array, is_tabu: Array, least: float, tie: float, scratch: Array
+    gains: Array,
+    lists: Array,
+    rows: Array,
+    walks: Array,
+    walk: int,
+    least: float,
+    tie: float,
+    scratch: Array,
 ) -> tuple[int, int, bool]:
-    """The legal move that gains most, above `least`: (parent, child, reverses), or parent -1."""
-    best_parent, best_child, reverses, nobody = -1, -1, False, len(gains)
-    for child in range(len(gains) - 1, -1, -1):
-        for parent in range(len(gains)):
-            if (
-                gains[child, parent] > least
-                and not is_tabu[child, parent]
-                and not _descends(lists, parent, child, nobody, scratch)
-            ):
-                best_parent, best_child, reverses = parent, child, False
-                least = gains[child, parent] + tie
-        for parent in lists[child]:
+    """The legal move that gains most, above `least`: (parent, child, reverses), or parent -1.
+
+    Its pair of variables is marked as touched by this walk, and none is moved that was before.
+    """
+    best_parent, best_child, reverses = -1, -1, False
+    for child in range(len(rows) - 1, -1, -1):
+        own = gains[rows[child]]
+        for parent in range(len(rows)):
+            is_better = own[parent] > least and walks[child, parent] != walk
+            if is_better and not _descends(lists, rows, parent, child, len(rows), scratch):
+                best_parent, best_child, reverses, least = parent, child, False, own[parent] + tie
+        for parent in lists[rows[child]]:
             if parent < 0:
                 break
-            gain = gains[child, parent] + gains[parent, child]
-            if (
-                gain > least
-                and not is_tabu[child, parent]
-                and not _descends(lists, child, parent, parent, scratch)
-            ):
+            gain = own[parent] + gains[rows[parent], child]
+            is_better = gain > least and walks[child, parent] != walk
+            if is_better and not _descends(lists, rows, child, parent, parent, scratch):
                 best_parent, best_child, reverses, least = parent, child, True, gain + tie
+    if best_parent >= 0:
+        walks[best_parent, best_child] = walks[best_child, best_parent] = walk
     return best_parent, best_child, reverses
 
 
 def chow_liu(scorer: Scorer, constraints: Constraints) -> Parents:
-    """The tree of greatest likelihood, rooted at the first variable that the constraints allow."""
+    """The tree of greatest likelihood, rooted at the first variable that the constraints allow.
+
+    Variables that are exactly independent, as a constant is of all, are not joined.
+    """
     count, tie = len(scorer.sizes), _TIE * scorer.criterion.total_weight
     required, forbidden = constraints.required, constraints.forbidden
     links = nx.Graph()
     links.add_nodes_from(range(count))
     for child in range(count * (constraints.max_parents > 0)):
         wanted = (np.arange(count) < child) & ~(forbidden[child] & forbidden[:, child])
-        information = scorer.toggled(child, (), wanted) - scorer.score(child, ())
-        weights = np.where(
-            required[child] | required[:, child], np.inf, np.round(information / tie)
-        )
-        links.add_weighted_edges_from(
-            (v, child, weights[v]) for v in np.flatnonzero(wanted).tolist()
-        )
+        scores = scorer.toggled(child, (), wanted)
+        information = np.round((scores - scores[child]) / tie)
+        weights = np.where(required[child] | required[:, child], np.inf, information)
+        others = np.flatnonzero(wanted & (weights > 0)).tolist()
+        links.add_weighted_edges_from((v, child, weights.item(v)) for v in others)
     forest = nx.maximum_spanning_tree(links)
     parents: Parents = [()] * count
     for members in map(sorted, nx.connected_components(forest)):

@@ -148,7 +148,7 @@ def read_constraints(
     rules = Constraints(
         matrix("required_edges", required), matrix("forbidden_edges", forbidden), limit
     )
-    Graph([1] * len(names), rules.least_graph, names)  # refuses a cycle
+    vocabulary.graph({}).with_parents(rules.least_graph)  # refuses cycles and enormous tables
     for parent, child in np.argwhere(rules.required & rules.forbidden):
         raise ValueError(f"The edge {names[parent]} -> {names[child]} is required and forbidden.")
     for child in np.flatnonzero(rules.required.sum(axis=0) > limit):

@@ -40,7 +40,7 @@ def score_counts(
 ) -> float:
     """The score of these variables' tables, from the counts in all cells."""
     tables = (counts[graph.cell_spans[v]].reshape(-1, graph.sizes[v]) for v in variables)
-    return sum(criterion.score(table, len(table)) for table in tables)
+    return sum(map(criterion.score, tables))
 
 
 def score_graph(
