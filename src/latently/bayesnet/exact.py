@@ -129,7 +129,8 @@ class Inference:
         graph, whole = self.graph, self._whole(evidence)
         if _is_quick(whole):
             return [whole]
-        plans, work_left = [], whole.work if whole.is_feasible else math.inf
+        plans: list[Plan] = []
+        work_left = whole.work if whole.is_feasible else math.inf
         for variable in (v for v, children in enumerate(graph.children) if not children):
             if variable not in evidence.states or not plans:
                 plans.append(self._above([variable], evidence))

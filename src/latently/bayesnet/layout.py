@@ -3,8 +3,6 @@
 A *map* lists the offset, in some factor, of each combination of the states of some axes.
 """
 
-import numpy as np
-
 from latently._core.arrays import Array
 from latently._core.jit import compiled, inlined
 from latently.bayesnet.ordering import MAXIMISED
@@ -55,7 +53,7 @@ def cut_tables(
     `places` gets the network's cell for each of theirs, and at its end those of the tables that are
     cut down to a constant. Returns the numbers of tables, of leaves, and of constants.
     """
-    count = end = n_cells = n_constants = np.intp(0)  # a literal would compile `_write_map` again
+    count = end = n_cells = n_constants = firsts[0]  # a literal 0 would compile `_write_map` again
     for member in range(len(sizes)):
         if not is_member[member]:
             continue

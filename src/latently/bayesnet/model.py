@@ -174,12 +174,8 @@ class BayesianNetwork(NetworkRows):
         fitted, declared = {"n_parameters_": graph.n_free()}, by_name("hidden", model.hidden)
         hidden = [name for name in graph.names if name in declared]
         shown = [v for v, name in enumerate(graph.names) if name not in hidden]
-        is_numbered = all(
-            isinstance(graph.names[v], int | np.integer) and graph.names[v] == place
-            for place, v in enumerate(shown)
-        )
-        schema = schema_for(network, shown, None if is_numbered else "pandas")
-        model._install(schema, network, fitted | {"hidden_": hidden})
+        library = None if _are_numbered([graph.names[v] for v in shown]) else "pandas"
+        model._install(schema_for(network, shown, library), network, fitted | {"hidden_": hidden})
         if model.edges is None:
             model.edges = network.edges()
         if model.init is None:
@@ -337,3 +333,8 @@ class BayesianNetwork(NetworkRows):
         with Workers(self.n_jobs) as workers, progress("Search", self.verbose, "score") as report:
             search = Search(method, criterion, rules, tabu, report)
             return search.run(vocabulary.graph({}), cases, rng, workers)
+
+
+def _are_numbered(names: Sequence[Hashable]) -> bool:
+    """Whether these are the names of an array's columns."""
+    return all(isinstance(name, int | np.integer) and name == k for k, name in enumerate(names))

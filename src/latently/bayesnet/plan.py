@@ -136,8 +136,17 @@ class Plan:
         maps = np.empty(2 * (self.size + self._n_leaves), np.uint32)
         recent = np.zeros(_RECENT_MAPS + 1, np.intp)
         n_steps, n_cuts = layout.write_steps(
-            *(self._factors, self._axes, self._n_leaves, self._sizes),
-            *(least_run, _LONGEST_MAP, _PIECE_WORK, maps, recent, steps, cuts),
+            self._factors,
+            self._axes,
+            self._n_leaves,
+            self._sizes,
+            least_run,
+            _LONGEST_MAP,
+            _PIECE_WORK,
+            maps,
+            recent,
+            steps,
+            cuts,
         )
         ends = itertools.pairwise([0, *cuts[:n_cuts].tolist(), n_steps])
         steps = steps[:n_steps].view(np.uintp)  # so that no index is tested for being negative

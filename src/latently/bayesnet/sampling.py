@@ -82,11 +82,12 @@ def estimate(
     if peak == -np.inf:
         return None
     are_known = (evidence.states.keys() >= {*group} for group in groups)
-    return [_summarise(*pair, is_known) for pair, is_known in zip(sums, are_known, strict=True)]
+    return [_summarise(pair, is_known) for pair, is_known in zip(sums, are_known, strict=True)]
 
 
-def _summarise(weights: Array, squares: Array, is_known: bool) -> Estimate:
+def _summarise(sums: Array, is_known: bool) -> Estimate:
     """The ratio estimate p, whose variance is Σ w² (hit - p)² / (Σ w)²."""
+    weights, squares = sums
     total, total_square = weights.sum(), squares.sum()
     values = weights / total
     spread = squares * (1 - values) ** 2 + (total_square - squares) * values**2

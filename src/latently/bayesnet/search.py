@@ -184,7 +184,7 @@ class HillClimb:
         """Score a new family, and all those one move away."""
         row, allowed = len(self._known), self._allowed(child, parents)
         if row == len(self._gains):
-            self._gains, self._lists = (np.tile(a, (2, 1)) for a in (self._gains, self._lists))
+            self._gains, self._lists = np.tile(self._gains, (2, 1)), np.tile(self._lists, (2, 1))
         scores = self._scorer.toggled(child, parents, allowed)
         score = scores.item(child)
         self._gains[row] = np.where(allowed, scores - score, -np.inf)
