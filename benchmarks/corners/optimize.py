@@ -1,10 +1,14 @@
 """The optimisers beside SciPy's, CVXPY and PyTorch's. They take functions, so no frames."""
 
+from dataclasses import replace
 from functools import partial
 
+import cvxpy
 import numpy as np
 import scipy.optimize
 import torch
+from scipy.optimize import Bounds
+from scipy.sparse import diags_array
 from scipy.special import expit
 
 import latently as lt
@@ -26,6 +30,39 @@ def convex(make, n):
         lambda: lt.optimize.minimize_convex(**programme.arguments | programme.structure).fun,
         {"CVXPY": lambda: with_cvxpy(programme)[0]},
         close(1e-6),
+    )
+
+
+def factored_svm(n):
+    """The dual of a linear SVM. Both sides get the factor of its matrix, for ours as equalities."""
+    programme, d = svm_dual(n, np.random.default_rng(1)), 10
+    signs, root = programme.arguments["constraints"].A, programme.root
+    weights, tilt = np.r_[np.zeros(n), np.ones(d)], np.r_[-np.ones(n), np.zeros(d)]
+    hessian = diags_array(weights)
+    given = {
+        "fun": lambda x: (x @ (weights * x / 2 + tilt), weights * x + tilt),
+        "x0": np.r_[np.full(n, 0.5), np.zeros(d)],
+        "A_eq": np.block([[signs, np.zeros((1, d))], [root.T, -np.eye(d)]]),
+        "b_eq": np.zeros(d + 1),
+        "bounds": Bounds(np.where(weights, -np.inf, 0), np.where(weights, np.inf, 1)),
+    }
+    return corner(
+        "minimize_convex",
+        f"{programme.name}, by its factor",
+        lambda: lt.optimize.minimize_convex(**given, jac=True, hess=hessian).fun,
+        {"CVXPY": lambda: with_cvxpy(programme)[0]},
+        close(1e-6),
+    )
+
+
+def dense_svm(n, rng):
+    """The same with its matrix alone, as a kernel would give it."""
+    programme = svm_dual(n, rng)
+    matrix = cvxpy.psd_wrap(programme.structure["hess"])
+    return replace(
+        programme,
+        name=f"{programme.name}, by its matrix",
+        expression=lambda x: cvxpy.quad_form(x, matrix) / 2 - cvxpy.sum(x),
     )
 
 
@@ -87,6 +124,8 @@ def stochastic(n_rows, n, epochs, batch_size):
         margins = rows @ w
         return np.logaddexp(0, -margins).sum() / len(rows), expit(-margins) @ rows / -len(rows)
 
+    torch.optim.Adam([torch.zeros(1)]).step()  # which imports for a second
+
     def with_torch():
         """Its optimiser alone, on the same gradient function."""
         w = torch.zeros(n, dtype=torch.float64)
@@ -118,7 +157,8 @@ def small():
 
 
 def large():
-    yield from map(convex, (linear, quadratic, svm_dual, entropy), (800, 400, 1500, 2000))
+    yield from map(convex, (linear, quadratic, dense_svm, entropy), (800, 400, 800, 2000))
+    yield factored_svm(1500)
     yield from minima(200_000, 40)
     yield from roots(600)
     yield stochastic(1_000_000, 40, 1, 128)

@@ -209,9 +209,7 @@ def _distances(start: State) -> tuple[float, float]:
     is_broken = gaps > 0
     is_broken[len(start.values) :] = True
     size = max(start.survey.sizes.x, largest(distances[is_broken]))
-    size = (
-        size or (statistics.median(distances.tolist()) if len(distances) else 0.0) or radius or 1.0
-    )
+    size = size or statistics.median(distances.tolist() or [0.0]) or radius or 1.0
     return size, max(size, largest(distances), radius)
 
 

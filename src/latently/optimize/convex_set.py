@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.optimize import brentq
 
 from latently._core.arrays import Array
 from latently._core.errors import ConvergenceWarning, warn
@@ -178,7 +179,7 @@ class MinkowskiSum(_Combination):
 
 
 class Intersection(_Combination):
-    """The points in every set. Projection is by Dykstra's method, accelerated.
+    """The points in every set. Projection is by Dykstra's method, accelerated, but for a ball.
 
     Projecting raises `ValueError` where the sets have no point in common.
     """
@@ -187,7 +188,11 @@ class Intersection(_Combination):
         return all(one.contains(x, tol) for one in self.sets)
 
     def nearest(self, x: Array) -> Array:
-        last, *others = self.sets
+        last, *others = sorted(self.sets, key=lambda one: one._as_ball() is None)
+        if others and (ball := last._as_ball()):
+            return _nearest_within(Intersection(*others), x, *ball)
+        if not others:
+            return last.nearest(x)
         size = max(largest(x), *(largest(one.nearest(x)) for one in self.sets))
 
         def step(pushes: Array) -> Array:
@@ -198,15 +203,29 @@ class Intersection(_Combination):
             nearest = [one.nearest(probe) for one, probe in zip(others, probes, strict=True)]
             return (probes - nearest) / len(others)
 
-        if not others:
-            return last.nearest(x)
         return last.nearest(x - _settle(step, np.zeros((len(others), *x.shape)), size).sum(axis=0))
+
+
+def _nearest_within(base: ConvexSet, x: Array, center: Array, radius: float) -> Array:
+    """The projection on the set's part of a ball, which is that of a point on the way to x."""
+
+    def reached(share: float) -> Array:
+        return base.nearest(center + share * (x - center))
+
+    def excess(share: float) -> float:
+        return norm(reached(share) - center) - radius
+
+    if excess(1.0) <= 0:
+        return reached(1.0)
+    if (least := excess(0.0)) > 100 * _RESOLUTION * (radius + largest(center)):
+        raise ValueError("The sets have no point in common.")
+    return reached(brentq(excess, 0, 1, xtol=1e-300, maxiter=2000) if least < 0 else 0.0)
 
 
 def norm(x: Array) -> float:
     """The Euclidean norm, without overflow or underflow."""
     size = largest(x)
-    return size * float(np.linalg.norm(x / size)) if size else 0.0
+    return size * math.sqrt(np.vdot(unit := x / size, unit)) if size else 0.0
 
 
 def common_shape(*shapes: tuple[int, ...] | None) -> tuple[int, ...] | None:

@@ -11,6 +11,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 BALANCED_STEP = EPSILON ** (1 / 3)  # where a central difference's truncation equals its rounding
 _RESOLVED = 1e3  # times its rounding, a change is clear
 _MOST_STRETCHES = 6
+_SHORT = 1e-4 * BALANCED_STEP
 _LARGE = 1e3  # a larger coordinate may be a mere offset, which needs a shorter step
 
 
@@ -21,7 +22,21 @@ def central_differences(function: Callable[[Array], Any], x: Array, steps: Array
 
 def differentiate(function: Callable[[Array], Any], x: Array, steps: Array) -> Array:
     """`central_differences`, with other steps where a coordinate's size misleads."""
-    return np.stack([_steadiest(function, x, i, step) for i, step in enumerate(steps)], axis=-1)
+    ends = x + steps, x - steps
+    ahead, behind = (np.array([function(_with(x, i, at)) for i, at in enumerate(e)]) for e in ends)
+    changes = (ahead - behind).reshape(len(x), -1)
+    slopes = changes / (ends[0] - ends[1])[:, None]
+    rounding = EPSILON * np.abs(ahead).reshape(len(x), -1).max(axis=1)
+    is_plain = (np.abs(changes).max(axis=1) >= _RESOLVED * rounding) & np.isfinite(slopes).all(1)
+    for i in np.flatnonzero(~is_plain | (steps <= _SHORT) | (np.abs(x) > _LARGE)).tolist():
+        slopes[i] = _steadiest(function, x, i, steps[i]).ravel()
+    return np.ascontiguousarray(slopes.T).reshape(*ahead.shape[1:], len(x))
+
+
+def _with(x: Array, i: int, value: float) -> Array:
+    moved = x.copy()
+    moved[i] = value
+    return moved
 
 
 def _steadiest(function: Callable[[Array], Any], x: Array, i: int, step: float) -> Array:
@@ -39,7 +54,7 @@ def _steadiest(function: Callable[[Array], Any], x: Array, i: int, step: float) 
 
 def _resolved(function: Callable[[Array], Any], x: Array, i: int, step: float) -> float:
     """A longer step, where a small coordinate is merely near zero and rounding would hide it."""
-    if step > 1e-4 * BALANCED_STEP:
+    if step > _SHORT:
         return step
     while step < BALANCED_STEP and not _bends(function, x, i, step):
         step *= 100
@@ -62,8 +77,7 @@ def _past_rounding(function: Callable[[Array], Any], x: Array, i: int, step: flo
 
 def _bends(function: Callable[[Array], Any], x: Array, i: int, step: float) -> bool:
     """Whether the step changes the value clearly, though it be alike on both sides."""
-    here, ahead = np.asarray(function(x)), x.copy()
-    ahead[i] += step
+    here, ahead = np.asarray(function(x)), _with(x, i, x[i] + step)
     return not np.abs(function(ahead) - here).max() <= _RESOLVED * EPSILON * np.abs(here).max()
 
 
@@ -88,12 +102,6 @@ def _partial(
 def _secant(
     function: Callable[[Array], Any], x: Array, i: int, back: float, forth: float
 ) -> tuple[Array, float]:
-    behind, ahead = x.copy(), x.copy()
-    behind[i], ahead[i] = x[i] + back, x[i] + forth
+    behind, ahead = _with(x, i, x[i] + back), _with(x, i, x[i] + forth)
     value, span = np.asarray(function(ahead)), ahead[i] - behind[i]
     return (value - function(behind)) / span, EPSILON * float(np.abs(value).max()) / span
-
-
-def least_scales(start: Array) -> Array:
-    """How small each coordinate is taken to be while it passes through zero."""
-    return np.where(start == 0, 1.0, np.minimum(np.abs(start), 1.0))

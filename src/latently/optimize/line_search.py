@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from scipy.optimize import brentq
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, everywhere
 from latently.optimize.differences import EPSILON
 from latently.optimize.objective import Point
 from latently.optimize.result import largest
@@ -23,10 +23,10 @@ def backtrack(
 
     It comes with its length. None means that the step shrank to nothing.
     """
-    while not np.array_equal(x := reach(length), start.x) and length > 0:
+    while np.count_nonzero(move := (x := reach(length)) - start.x) and length > 0:
         trial = start.objective.at(x)
-        promised = float(start.gradient @ (x - start.x))
-        change = trial.value - start.value if np.isfinite(x).all() else np.inf
+        promised = float(start.gradient.dot(move))
+        change = trial.value - start.value if everywhere(np.isfinite(x)) else np.inf
         if _is_enough(start, trial, change, promised):
             return trial, length
         # The lowest point of the parabola through what is known, within safe limits.

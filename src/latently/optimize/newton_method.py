@@ -1,15 +1,17 @@
 """Newton's method for minima."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 from scipy.optimize import OptimizeResult
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, everywhere
 from latently._core.checks import not_negative, whole_number
-from latently.optimize.differences import EPSILON, least_scales
+from latently.optimize.differences import EPSILON
 from latently.optimize.line_search import NOISE, RUNAWAY, backtrack
 from latently.optimize.objective import Function, Objective, Point
 from latently.optimize.probe import point_below
@@ -129,11 +131,16 @@ class _Limits(NamedTuple):
 def _descend(point: Point, limits: _Limits, trail: Trail) -> tuple[Point, Array, str]:
     last, last_gain = None, np.inf
     while True:
-        trail.visit(point.x, point.value, largest(point.gradient))
-        if not (np.isfinite(point.gradient).all() and np.isfinite(point.hessian).all()):
+        trail.visit(point.x, point.value, slope := largest(point.gradient))
+        if not (math.isfinite(slope) and everywhere(np.isfinite(point.hessian))):
             return point, np.zeros_like(point.x), "not finite"
-        step = newton_step(point.gradient, point.hessian, point.objective.steps(point.x, 1.0))
-        reason, limit = _convergence(point, step, last_gain, limits), trail.limit(limits.maxiter)
+        step = newton_step(
+            point.gradient, point.hessian, partial(point.objective.steps, point.x, 1.0)
+        )
+        reason = (
+            "gradient" if slope <= limits.gtol else _convergence(point, step, last_gain, limits)
+        )
+        limit = trail.limit(limits.maxiter)
         if limit and not (reason and step.escape is None):
             return point, step.direction, limit
         following = _escape(point, step) if reason else _advance(point, step)
@@ -192,10 +199,8 @@ def _search(point: Point, direction: Array, may_stretch: bool = False) -> Point 
         return None
     # Without curvature the step's length was a guess: go on while the fall stays as steep.
     best, length = found
-    slope = float(point.gradient @ direction)
-    while may_stretch and best.value - point.value < 0.9 * length * slope < -NOISE * abs(
-        point.value
-    ):
+    slope = float(point.gradient @ direction) if may_stretch else 0.0
+    while best.value - point.value < 0.9 * length * slope < -NOISE * abs(point.value):
         length *= 4
         further = point.objective.at(point.x + length * direction)
         if not further.value < best.value or largest(best.x) > RUNAWAY:
@@ -205,17 +210,16 @@ def _search(point: Point, direction: Array, may_stretch: bool = False) -> Point 
 
 
 def _convergence(point: Point, step: NewtonStep, last_gain: float, limits: _Limits) -> str | None:
-    if largest(point.gradient) <= limits.gtol:
-        return "gradient"
     if step.gain <= limits.ftol * abs(point.value):
         return "decrease"
     if _is_short(point, step, limits.xtol):
         return "step"
+    if not step.gain > 0.9 * last_gain:
+        return None
     # Finite differences cannot follow a flat minimum, such as that of x⁴, any further than this.
-    is_blurred = np.all(np.abs(step.direction) <= _BLUR * least_scales(point.objective.start))
+    is_blurred = np.all(np.abs(step.direction) <= _BLUR * point.objective.least_scales)
     is_blurred &= point.objective.estimates_hessian and step.escape is None
-    is_stuck = step.gain > 0.9 * last_gain and (is_blurred or _is_noise(point, step))
-    return "precision" if is_stuck else None
+    return "precision" if is_blurred or _is_noise(point, step) else None
 
 
 def _is_short(point: Point, step: NewtonStep, share: float) -> bool:
@@ -230,24 +234,25 @@ def _is_noise(point: Point, step: NewtonStep) -> bool:
     return step.gain <= share * abs(point.value)
 
 
-def newton_step(gradient: Array, hessian: Array, units: Array | None = None) -> NewtonStep:
-    """A descent direction from any symmetric matrix. `units` are the usual sizes of x's cells."""
+def newton_step(
+    gradient: Array, hessian: Array, units: Callable[[], Array] | None = None
+) -> NewtonStep:
+    """A descent direction from any symmetric matrix. `units` gives the usual sizes of x's cells."""
     scales = np.sqrt(np.abs(hessian.diagonal()))
     scales[scales < 1e-150] = 1.0
     slopes, curvature = gradient / scales, hessian / scales / scales[:, None]
     resolution = 16 * len(slopes) * EPSILON
-    factor, failed = lapack.dpotrf(curvature, lower=True)
+    factor, direction, failed = lapack.dposv(curvature, -slopes, lower=True)
     if not failed and lapack.dpocon(factor, 1.0, uplo="L")[0] > resolution:
-        direction = -lapack.dpotrs(factor, slopes, lower=True)[0]
-        return NewtonStep(direction / scales, -float(slopes @ direction) / 2, scales, None, True)
+        return NewtonStep(direction / scales, -float(slopes.dot(direction)) / 2, scales, None, True)
     values, vectors = np.linalg.eigh(curvature)
     top = largest(values)
     escape = vectors[:, 0] / scales if values[0] < -_CLEARLY_NEGATIVE * top else None
     metric = scales
     if values[0] < -resolution * top and units is not None:
         # By its curvature alone, a cell that hardly matters yet would be sent far away.
-        metric = 1 / units
-        values, vectors = np.linalg.eigh(hessian * units * units[:, None])
+        metric = 1 / (sizes := units())
+        values, vectors = np.linalg.eigh(hessian * sizes * sizes[:, None])
         top = largest(values)
     values -= 2 * min(values[0], 0.0)
     values[values <= resolution * top] = _FLAT_CURVATURE * top or 1.0

@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
-from latently.optimize.differences import BALANCED_STEP, differentiate, least_scales
+from latently.optimize.differences import BALANCED_STEP, differentiate
 from latently.optimize.result import largest
 
 Function = Callable[..., Any]
@@ -101,6 +101,11 @@ class Objective:
         return not is_given and self.constant_hessian is None
 
     @cached_property
+    def least_scales(self) -> Array:
+        """How small each coordinate is taken to be while it passes through zero."""
+        return np.where(self.start == 0, 1.0, np.minimum(np.abs(self.start), 1.0))
+
+    @cached_property
     def constant_bend(self) -> Bend | None:
         """Of a Hessian that was given as an array."""
         return None if self.constant_hessian is None else Bend.of(self.constant_hessian)
@@ -118,7 +123,7 @@ class Objective:
 
     def unflatten(self, x: Array) -> Any:
         """A copy in the shape of `x0`: a number, if that was one."""
-        return x.reshape(self.shape).copy()[()]
+        return x.copy() if x.shape == self.shape else x.reshape(self.shape).copy()[()]
 
     def call(self, function: Function, count: str, x: Array, *more: Any) -> Any:
         """One counted call of the user's function."""
@@ -127,7 +132,7 @@ class Objective:
 
     def steps(self, x: Array, fraction: float = BALANCED_STEP) -> Array:
         """Steps for finite differences, in each coordinate's own units."""
-        return fraction * np.maximum(np.abs(x), least_scales(self.start))
+        return fraction * np.maximum(np.abs(x), self.least_scales)
 
 
 class Point:

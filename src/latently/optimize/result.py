@@ -105,7 +105,8 @@ def largest(values: Array) -> float:
     """The largest magnitude, or zero where there is none."""
     if values.size > 2**14:  # two passes are then quicker than a copy
         return float(np.maximum(values.max(), -values.min()))
-    return float(np.maximum.reduce(np.abs(values), None, initial=0.0))
+    sizes = np.abs(values)
+    return float(sizes.item(sizes.argmax())) if sizes.size else 0.0  # `max` costs thrice as much
 
 
 def _wants_result(callback: Callable[..., Any] | None) -> bool:

@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 from scipy.optimize import OptimizeResult
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, everywhere
 from latently._core.checks import fits_in_memory, not_negative, whole_number
 from latently.optimize.convex_set import norm
 from latently.optimize.differences import EPSILON, differentiate
@@ -15,6 +16,7 @@ from latently.optimize.objective import Function, Objective, shaped
 from latently.optimize.result import Trail, largest
 
 _ROUNDING = 1e-9  # residuals this small beside their terms pass for zero, once no step helps
+_WELL_POSED = 1e-10
 _FLAT = 1e-3  # the most that the norm may change, as a share, for a like change in x at a minimum
 
 
@@ -96,7 +98,10 @@ class _Equations:
         objective.counts["njev"] += objective.jac is True
         self.returned: Any = returned if objective.jac is True else (returned,)
         self.residuals = np.array(self.returned[0], np.float64).ravel()
-        self.size = norm(self.residuals)
+
+    @cached_property
+    def size(self) -> float:
+        return norm(self.residuals)
 
     @cached_property
     def jacobian(self) -> Array:
@@ -106,7 +111,10 @@ class _Equations:
             return shaped("The Jacobian", self.returned[1], shape)
         if callable(objective.jac):
             return shaped("The Jacobian", objective.call(objective.jac, "njev", x), shape)
-        return differentiate(lambda at: _Equations(objective, at).residuals, x, objective.steps(x))
+        blank = np.zeros(shape[0])  # an overflow gives one residual for all
+        return differentiate(
+            lambda at: blank + _Equations(objective, at).residuals, x, objective.steps(x)
+        )
 
     @cached_property
     def terms(self) -> Array:
@@ -121,7 +129,7 @@ class _Equations:
         # Each equation in its own units, or rounding would hide the small ones.
         units = np.abs(matrix).max(axis=1) if len(matrix) <= len(scales) else np.ones(len(matrix))
         units[units == 0] = 1.0
-        step = np.linalg.lstsq(matrix / units[:, None], -self.residuals / units)[0] / scales
+        step = _solve(matrix / units[:, None], -self.residuals / units) / scales
         for length in (1.0, 0.5, 0.25):
             if (trial := _Equations(self.objective, self.x + length * step)).size < self.size:
                 return trial
@@ -143,12 +151,21 @@ class _Equations:
         return next((trial for trial in trials if trial.size < self.size), None)
 
 
+def _solve(matrix: Array, right: Array) -> Array:
+    """The shortest least-squares solution, by elimination where there is clearly only one."""
+    if matrix.shape[0] == matrix.shape[1]:
+        factors, _, solution, failed = lapack.dgesv(matrix, right)
+        if not failed and lapack.dgecon(factors, 1.0)[0] > _WELL_POSED:
+            return solution
+    return np.linalg.lstsq(matrix, right)[0]
+
+
 def _reason(point: _Equations, xtol: float, ftol: float) -> str | None:
     if largest(point.residuals) <= ftol:
         return "residual"
-    if not np.isfinite(point.jacobian).all():
+    if not everywhere(np.isfinite(point.jacobian)):
         return "not finite"
-    return "step" if np.all(np.abs(point.residuals) <= xtol * point.terms) else None
+    return "step" if everywhere(np.abs(point.residuals) <= xtol * point.terms) else None
 
 
 def _verdict(point: _Equations) -> str:
