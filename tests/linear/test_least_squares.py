@@ -100,6 +100,23 @@ def test_collinear_columns_get_the_shortest_solution_and_no_errors(route, offset
     assert "collinear" in model.summary()
 
 
+@pytest.mark.parametrize("gap", [0, 1e-7, 1e-5])
+@pytest.mark.parametrize("offset", [0, 1e3])
+def test_a_few_dependent_columns_need_no_qr_factors(monkeypatch, gap, offset):
+    X, y = line(3000, 12)
+    wobble, weights = gap * np.cos(np.arange(3000)), np.arange(3000) % 3
+    X = np.column_stack([X[:, 3] - 2 * X[:, 5] + wobble, X, X[:, 7]]) + offset
+    stable = lt.LinearRegression()
+    for start in range(0, 3000, 1000):  # batches this small are factorised
+        stable.partial_fit(*(part[start : start + 1000] for part in (X, y, weights)))
+    monkeypatch.setattr("latently.linear.root.stable_root", None)
+    model = lt.LinearRegression().fit(X, y, weights)
+    assert model.rank_ == stable.rank_ == 12 + (gap > 0)
+    assert_allclose(model.coef_, stable.coef_, rtol=1e-12 / (gap or 1e-4) * (1 + offset / 100))
+    assert_allclose(model.coef_std_, stable.coef_std_, rtol=1e-4)
+    assert_allclose(model.noise_variance_, stable.noise_variance_, rtol=1e-6)
+
+
 def test_a_repeated_column_in_huge_units_spares_one_in_tiny_units(route):
     X, y = line(n_columns=2)
     plain, more = lt.LinearRegression().fit(X, y), X[:, [0, 1, 1]] * [1e-8, 1e8, 1e8]

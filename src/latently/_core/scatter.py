@@ -3,6 +3,7 @@
 In the loops, `r` is a row, and `i` and `j` are columns.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -118,7 +119,7 @@ def sums_about(
             rows *= roots[:, None]
         return (np.ones(len(X)) if weights is None else roots) @ rows, rows.T @ rows
     # An odd number of vectors to a row spreads the tile over the cache.
-    buffers = _aligned_zeros((_TILE_ROWS + width + 2, width | LANES))
+    buffers = aligned_zeros(_TILE_ROWS + width + 2, width | LANES)
     tile, sums, centres = buffers[:_TILE_ROWS], buffers[_TILE_ROWS:-1], buffers[-1, :width]
     centres[:size] = centre
     _sum_tiles(Cells.of(X), read_only(y), roots, centres, tile, sums)
@@ -126,9 +127,9 @@ def sums_about(
     return sums[width, :size], sums[:size, :size]
 
 
-def _aligned_zeros(shape: tuple[int, int]) -> Array:
+def aligned_zeros(*shape: int) -> Array:
     """Zeros whose vectors do not straddle cache lines."""
-    size = shape[0] * shape[1]
+    size = math.prod(shape)
     cells = np.zeros(size + LANES)
     start = -cells.ctypes.data % VECTOR_BYTES // 8
     return cells[start : start + size].reshape(shape)

@@ -22,8 +22,9 @@ class _Basis(TransformerMixin, TableEstimator):
         """Place the functions over each column's range. `y` is ignored."""
         columns = Columns(X)
         schema = Schema.learn(columns, dict.fromkeys(columns.names, "numeric"), {})
-        values = self._read(schema, columns).values
-        low, high = values.min(axis=0).astype(np.float64), values.max(axis=0).astype(np.float64)
+        blocks = self._read(schema, columns).blocks()
+        ends = np.array([(block.X.min(axis=0), block.X.max(axis=0)) for block in blocks])
+        low, high = ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)
         self._publish(schema, self._place(low, np.where(high > low, high - low, 1.0)))
         return self
 
@@ -93,16 +94,13 @@ class _LocalBasis(_Basis):
             steps = np.linspace(0, 1, count) if count > 1 else np.array([0.5])
             centres = low[:, None] + span[:, None] * steps
         else:
-            given = np.atleast_2d(np.asarray(self.centers, dtype=np.float64))
-            if (
-                given.ndim > 2
-                or len(given) not in (1, len(low))
-                or not (given.size and np.isfinite(given).all())
-            ):
+            given = np.atleast_2d(self.centers)
+            is_plain = given.dtype.kind in "fiu" and given.ndim == 2 and given.size
+            if not (is_plain and len(given) in (1, len(low)) and np.isfinite(given).all()):
                 raise ValueError(
                     "centers must be finite numbers: one list, or one for each column."
                 )
-            centres = np.resize(given, (len(low), given.shape[1]))
+            centres = np.resize(given.astype(np.float64), (len(low), given.shape[1]))
         reach = np.ptp(centres, axis=1) / max(centres.shape[1] - 1, 1)
         usual = self._usual_width * np.where(reach > 0, reach, span / 2)
         return {"centers_": centres, "width_": _lengths("width", self.width, usual)}

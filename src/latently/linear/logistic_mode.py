@@ -16,7 +16,7 @@ from latently.linear.logistic_sums import contrasts
 from latently.optimize.newton_method import newton
 from latently.optimize.quasi_newton import quasi_newton
 
-_FEW_TERMS = 150  # up to which a Hessian costs no more than a few gradients
+_FEW_TERMS, _FEW_CELLS = 150, 2**15  # up to which a Hessian costs little more than a gradient
 MANY_TERMS = 6000  # beyond which no Hessian is formed unless it is asked for
 _STEPS_FOR_A_NEWTON_STEP = 50
 _VANISHING = 1e-9  # as a share of the loss without features
@@ -49,7 +49,8 @@ class Search:
         if sample is not None and (mode := self._from_sample(loss, start, sample)):
             return mode
         can_finish = self.needs_hessian or n_terms <= MANY_TERMS
-        if n_terms <= _FEW_TERMS or (can_finish and not loss.penalty):
+        is_slight = n_terms <= _FEW_TERMS and n_terms * len(loss.table) <= _FEW_CELLS
+        if is_slight or (can_finish and not loss.penalty):
             return self.newton(loss, start)
         # Give way to Newton's method once as much has been spent as it would cost in all.
         budget = n_terms // 2 if can_finish else _STEPS_FOR_A_NEWTON_STEP * self.max_iter

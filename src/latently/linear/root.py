@@ -22,6 +22,7 @@ from latently.linear.features import Features, dense, feature_blocks, feature_mo
 _SMALL_WORK = 2**18  # rows * columns², below which the stable route is also the quickest
 # Forming a scatter matrix magnifies rounding by its condition number.
 HARMLESS, _MENDABLE = 1e4, 1e8
+_DEPENDENT = 1e-6  # the share of a feature's variance that the others leave
 _SINGLE, _GLANCE = float(np.finfo(np.float32).eps), 32
 _ROUNDING = 2e-13  # what centring and rotating a block may add to a column, as a share of it
 
@@ -148,45 +149,70 @@ def _block_scatter(design: Features, block: Block) -> Scatter:
 def _by_scatter(
     table: Table, design: Features, workers: Workers, found: Scatter, penalty: float
 ) -> Root | None:
-    """The root by Cholesky's method, or None if the features are too nearly collinear for that."""
+    """The root by Cholesky's method, or None if the features are too nearly collinear for that.
+
+    A feature that the others all but determine is regressed on them, as the targets are.
+    """
     size, (moments, precision) = design.width, found
     mean, scatter = moments.mean[0], moments.scatter[0]
     root = Root(float(moments.weight[0]), mean, scatter.diagonal()[None], precision)
     squares = scatter.diagonal()
     if not np.isfinite(squares).all():
         return root
-    live = np.flatnonzero(squares[:size])
+    base = live = np.flatnonzero(squares[:size])
     upper, condition = cholesky(
-        scatter[:size, :size] if len(live) == size else scatter[live][:, live]
+        scatter[:size, :size] if len(live) == size else _among(scatter, live)
     )
     if condition > _MENDABLE:
-        is_tamed = squares[:size].max() < _MENDABLE * penalty
-        return replace(root, rows=root_of(scatter)) if is_tamed else None
-    explained = lapack.dtrtrs(upper, scatter[live, size:], trans=1)[0]
-    rest = scatter[size:, size:] - explained.T @ explained
-    is_close_fit = not penalty and np.any(squares[size:] > HARMLESS * rest.diagonal())
-    if is_close_fit or condition > HARMLESS:
+        if squares[:size].max() < _MENDABLE * penalty:
+            return replace(root, rows=root_of(scatter))
+        base = live[_independent(_among(scatter, live))]
+        upper, condition = cholesky(_among(scatter, base))
+        if condition > _MENDABLE or 4 * len(base) < 3 * len(live):
+            return None
+    others = np.append(np.setdiff1d(live, base, assume_unique=True), np.arange(size, len(mean)))
+    explained = lapack.dtrtrs(upper, scatter[:, others][base], trans=1)[0]
+    rest = _among(scatter, others) - explained.T @ explained
+    is_close_fit = not penalty and np.any(squares[others] > HARMLESS * rest.diagonal())
+    if is_close_fit or condition > HARMLESS or len(base) < len(live):
         # What the scatter has lost of the solution and the residual, the residuals still hold.
-        coef = np.zeros((size, len(rest)))
-        coef[live] = lapack.dtrtrs(upper, explained)[0]
+        mixes = np.zeros((len(mean), len(others)))
+        mixes[base], mixes[others] = -lapack.dtrtrs(upper, explained)[0], np.eye(len(others))
         blocks = feature_blocks(table, design, 2**17)
-        slopes, errors = workers.fold(partial(_residuals, design, mean, coef), blocks, add_pairs)
-        missed = lapack.dtrtrs(upper, slopes[live], trans=1)[0]
-        root = replace(root, mean=mean + np.append(np.zeros(size), errors.mean))
+        slopes, errors = workers.fold(partial(_residuals, design, mean, mixes), blocks, add_pairs)
+        missed = lapack.dtrtrs(upper, slopes[base], trans=1)[0]
+        root = replace(root, mean=mean + np.bincount(others, errors.mean[0], len(mean)))
         explained, rest = explained + missed, errors.scatter[0] - missed.T @ missed
     np.fill_diagonal(rest, np.maximum(rest.diagonal(), 0.0))
+    if len(base) < len(live):
+        floor = np.diag(_ROUNDING**2 * squares[others])
+        if cholesky(rest + floor)[1] > HARMLESS:  # the residuals are collinear in their turn
+            return None
     residual = root_of(rest)
-    rows = np.zeros((len(live) + len(residual), len(mean)), order="F")
-    rows[: len(live), live] = upper
-    rows[:, size:] = np.vstack([explained, residual])
+    rows = np.zeros((len(base) + len(residual), len(mean)), order="F")
+    rows[: len(base), base] = upper
+    rows[:, others] = np.vstack([explained, residual])
     return replace(root, rows=rows)
 
 
-def _residuals(design: Features, mean: Array, coef: Array, block: Block) -> tuple[Array, Moments]:
-    """The residuals' products with the centred features, and their own moments."""
-    X = dense(design.expand(block.X))
-    X = X - beside(X, mean[: len(coef)])
-    errors = (block.y - beside(X, mean[len(coef) :])) - X @ beside(X, coef)
+def _among(scatter: Array, places: Array) -> Array:
+    return scatter[places][:, places]
+
+
+def _independent(scatter: Array) -> Array:
+    """The places, in order, of columns that are well conditioned and all but span the others."""
+    if not len(scatter):
+        return np.empty(0, np.intp)
+    spread = np.sqrt(scatter.diagonal())
+    _, order, rank, _ = lapack.dpstrf(scatter / spread / spread[:, None], tol=_DEPENDENT)
+    return np.sort(order[:rank] - 1)
+
+
+def _residuals(design: Features, mean: Array, mixes: Array, block: Block) -> tuple[Array, Moments]:
+    """For centred rows @ `mixes`: their products with the centred features, and their moments."""
+    X, size = dense(design.expand(block.X)), design.width
+    X, y = X - beside(X, mean[:size]), block.y - beside(X, mean[size:])
+    errors = y @ beside(X, mixes[size:]) + X @ beside(X, mixes[:size])
     weighted = errors if block.weights is None else errors * block.weights[:, None]
     return to_host(X.T @ weighted), feature_moments(errors, block.weights)
 

@@ -31,6 +31,25 @@ class Rule(NamedTuple):
         return self.l2 > 0 or self.l1 > 0
 
 
+class StoredCells(NamedTuple):
+    """The parts of a CSR array, and how its columns are standardised."""
+
+    starts: Array
+    places: Array
+    cells: Array
+    scale: Array
+    factors: Array
+    centre: Array  # in standard units
+    along: Array  # each row's scaled cells @ centre
+
+    @classmethod
+    def of(cls, values: Any, scaling: Scaling) -> "StoredCells":
+        factors = scaling.factors
+        centre = scaling.mean * factors
+        along = values @ (factors * centre) if centre.any() else np.zeros(values.shape[0])
+        return cls(*csr_parts(values), scaling.scale, factors, centre, along)
+
+
 @dataclass
 class Iterate:
     """The weights (K, d + 1), with the sum of those after each step so far."""
@@ -54,28 +73,23 @@ class Iterate:
         return tally
 
     def learn_sparse(
-        self,
-        values: Any,
-        rows: Array,
-        scaling: Scaling,
-        classes: Array,
-        row_weights: Array,
-        rule: Rule,
+        self, cells: StoredCells, rows: Array, classes: Array, row_weights: Array, rule: Rule
     ) -> Array:
-        """`learn` without a penalty, from a CSR array, at the cost of its stored cells.
+        """`learn` without a penalty, at the cost of the stored cells.
 
-        A feature is z − centre, where z is sparse. What each step owes the centre is paid last.
+        A feature is factor * x − centre, where x is sparse. The loop takes the weights in x's own
+        units, and what each step owes the centre is paid last.
         """
-        factors = scaling.factors
-        centre, tally = scaling.mean * factors, np.zeros(2)
-        ledger = np.zeros((4, len(self.weights)))
-        ledger[0] = self.weights[:, :-1] @ centre
-        columns = factors, centre, np.empty(len(centre))
+        ledger, tally = np.zeros((4, len(self.weights))), np.zeros(2)
+        weights, sums = self.weights[:, :-1], self.sums[:, :-1]
+        ledger[0] = weights @ cells.centre
+        weights *= cells.factors
         state = self.weights, self.sums, ledger, tally
-        _learn_sparse(*csr_parts(values), rows, *columns, classes, row_weights, *state, tuple(rule))
-        self.weights[:, :-1] -= np.outer(ledger[1], centre)
+        _learn_sparse(cells, rows, classes, row_weights, *state, tuple(rule))
+        weights *= cells.scale
+        weights -= ledger[1, :, None] * cells.centre
         if rule.averages:
-            self.sums[:, :-1] += np.outer(ledger[2], centre)
+            sums += ledger[2, :, None] * cells.centre
             self.sums += len(rows) * self.weights
         self.n_steps += len(rows)
         return tally
@@ -133,13 +147,8 @@ def _learn(
 
 @compiled
 def _learn_sparse(
-    starts: Array,
-    places: Array,
-    cells: Array,
+    x: StoredCells,
     rows: Array,
-    factors: Array,
-    centre: Array,
-    z: Array,
     classes: Array,
     row_weights: Array,
     weights: Array,
@@ -149,53 +158,47 @@ def _learn_sparse(
     rule: tuple[Any, ...],
 ) -> None:
     """The true weights are `weights` − owed * centre. `sums` loses each step for the rows ahead."""
+    starts, places, cells, _, factors, centre, along = x
     rate, _, _, intercept, is_joint, averages = rule
     at_centre, owed, sums_owed, scores = ledger[0], ledger[1], ledger[2], ledger[3]
-    centre_square = 0.0
+    centre_square, last = 0.0, len(centre)
     for j in range(len(centre)):
         centre_square += centre[j] * centre[j]
     for r in range(len(rows)):
         ahead = rows[min(r + ROWS_AHEAD, len(rows) - 1)]
         prefetch(starts, rows[min(r + 2 * ROWS_AHEAD, len(rows) - 1)], 1)
+        prefetch(along, ahead, 1)
         prefetch(places, starts[ahead], starts[ahead + 1] - starts[ahead])
         prefetch(cells, starts[ahead], starts[ahead + 1] - starts[ahead])
-        first, stop = starts[rows[r]], starts[rows[r] + 1]
-        stored, row, own, along = places[first:stop], cells[first:stop], classes[r], 0.0
-        for i in range(len(stored)):
-            z[i] = row[i] * factors[stored[i]]
-            along += z[i] * centre[stored[i]]
+        first, stop = np.uintp(starts[rows[r]]), np.uintp(starts[rows[r] + 1])
+        own, shared = classes[r], along[rows[r]]
         for k in range(len(weights)):
-            scores[k] = _score_stored(weights[k], stored, z) - at_centre[k]
-            scores[k] += owed[k] * (centre_square - along)
+            w, total = weights[k], 0.0
+            for i in range(first, stop):
+                total += w[places[i]] * cells[i]
+            scores[k] = total + w[last] - at_centre[k] + owed[k] * (centre_square - shared)
         rival, margin = _least_margin(scores, own, is_joint)
         tally[1] += 0.0 * scores[0]
-        if margin <= 0:
-            tally[0] += 1
-            tally[1] += row_weights[r]
-            for k in range(len(weights)):
-                step = rate * row_weights[r] * _correction(scores, k, own, rival, is_joint)
-                if step != 0:
-                    _add_stored(weights[k], step, stored, z, intercept)
-                    at_centre[k] += step * along
-                    owed[k] += step
-                    if averages:
-                        _add_stored(sums[k], -r * step, stored, z, intercept)
-                        sums_owed[k] += r * step
-
-
-@inlined
-def _score_stored(w: Array, stored: Array, z: Array) -> float:
-    total = 0.0
-    for i in range(len(stored)):
-        total += w[stored[i]] * z[i]
-    return total + w[len(z)]
-
-
-@inlined
-def _add_stored(w: Array, step: float, stored: Array, z: Array, intercept: float) -> None:
-    for i in range(len(stored)):
-        w[stored[i]] += step * z[i]
-    w[len(z)] += step * intercept
+        if not margin <= 0:
+            continue
+        tally[0] += 1
+        tally[1] += row_weights[r]
+        for k in range(len(weights)):
+            step = rate * row_weights[r] * _correction(scores, k, own, rival, is_joint)
+            if step == 0:
+                continue
+            w, total = weights[k], sums[k]
+            for i in range(first, stop):
+                j = places[i]
+                move = step * cells[i] * factors[j]
+                w[j] += move * factors[j]
+                if averages:
+                    total[j] -= r * move
+            w[last] += step * intercept
+            total[last] -= r * step * intercept if averages else 0.0
+            at_centre[k] += step * shared
+            owed[k] += step
+            sums_owed[k] += r * step
 
 
 @inlined

@@ -8,17 +8,17 @@ from typing import Any, Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, divide
 from latently._core.checks import fits_in_memory
 from latently._core.design import Design
 from latently._core.errors import ConvergenceWarning, warn, warn_unconverged
 from latently._core.progress import progress
-from latently._core.table import Block, Table
+from latently._core.table import Table
 from latently._core.text import text_table
 from latently._core.workers import Workers, thread_count
 from latently.neural.mlp_settings import MLPSettings
 from latently.neural.network import Network, count_parameters
-from latently.neural.rows import Features, feature_spread
+from latently.neural.rows import Features, expand, feature_spread
 from latently.neural.scaling import Scaling, Spread
 from latently.neural.solvers import Batches, Examples, Record, Validation, run_epochs, run_lbfgs
 from latently.neural.training import Learner, counted_rows, hold_out, resumed_generator, row_weights
@@ -193,17 +193,22 @@ class MLP(MLPSettings, Learner):
 
     def _map_scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
         """`finish` of the output layer's scores (rows, outputs), block by block."""
-        table = self._read_new(X)
+        table = self._read_new(X, scan=False)
+        if table.schema.categories:
+            self._scan(table)  # a missing label leaves no trace in the features
         network = Network(self._fitted_sizes(), self.activation_, self.coefs_[0].dtype)
         network.load(self.coefs_, self.intercepts_)
-        design, scaling = Design(table.schema), Scaling(self.mean_, self.scale_)
+        design, mean, factors = Design(table.schema), self.mean_, divide(1.0, self.scale_)
 
-        def predict(block: Block) -> Array:
-            features = Features(design, block.X, scaling)
-            room = np.empty((block.X.shape[0], features.width), network.dtype)
-            return finish(network.scores(features.read(np.arange(len(room)), room)).T)
+        def standardise(rows: Any) -> Array:
+            features = expand(design, rows, mean) - mean
+            features *= factors
+            return features.astype(network.dtype, copy=False)
 
-        return self._gather_rows(predict, table.views(sum(network.sizes), cells=2**17))
+        blocks = table.views(sum(network.sizes), cells=2**18)
+        return self._gather_checked(
+            table, blocks, standardise, lambda z: finish(network.scores(z).T)
+        )
 
     def summary(self) -> str:
         """The layers, how training ended, and how strongly each feature enters the first layer."""

@@ -9,7 +9,7 @@ from latently._core.design import Design
 from latently._core.progress import Report
 from latently._core.sparse import is_sparse
 from latently._core.table import Table
-from latently.neural.mistakes import Iterate, Rule
+from latently.neural.mistakes import Iterate, Rule, StoredCells
 from latently.neural.rows import Features
 from latently.neural.scaling import Scaling
 from latently.neural.training import row_weights
@@ -20,7 +20,7 @@ _CHUNK_CELLS = 2**21  # at a time, which bounds expanded labels and the wait for
 # A pass with few mistakes may be closing in on a narrow gap. Small data gets more such passes.
 _FEW_MISTAKES_A_WEIGHT, _PATIENT_ROWS, _MOST_PATIENCE = 3, 2**17, 40
 _NEAR_CENTRE = 100.0  # deviations from zero
-_MANY_ROWS, _RUN_LENGTH, _RUNS_AT_ONCE = 2**16, 32, 512
+_MANY_ROWS, _RUN_LENGTH, _RUNS_AT_ONCE = 2**14, 32, 512
 
 
 class Stopping(NamedTuple):
@@ -38,11 +38,14 @@ class Passes:
         self._features = Features(Design(table.schema), table.values, scaling)
         self._rule, self._classes = rule, np.asarray(table.targets)
         self._weights = row_weights(table)
-        self._values, self._scaling = table.values, scaling
         # A penalty moves every weight at every step, and a far centre would cancel the digits.
-        is_near = largest(scaling.mean * scaling.factors) <= _NEAR_CENTRE
-        self._stays_sparse = is_sparse(table) and is_near and not rule.is_penalised
-        width = self._values.size // len(table) + 1 if self._stays_sparse else self._features.width
+        stays_sparse = (
+            is_sparse(table)
+            and not rule.is_penalised
+            and largest(scaling.mean * scaling.factors) <= _NEAR_CENTRE
+        )
+        self._stored = StoredCells.of(table.values, scaling) if stays_sparse else None
+        width = table.values.size // len(table) + 1 if stays_sparse else self._features.width
         self._chunk_rows = _CHUNK_CELLS // width + 1
 
     def run(
@@ -96,10 +99,8 @@ class Passes:
             rows, rng = interleaved(rows, rng), None
         for chunk in minibatches(rows, self._chunk_rows, rng):
             classes, weights = self._classes.take(chunk), self._weights.take(chunk)
-            if self._stays_sparse:
-                tally += iterate.learn_sparse(
-                    self._values, chunk, self._scaling, classes, weights, rule
-                )
+            if self._stored:
+                tally += iterate.learn_sparse(self._stored, chunk, classes, weights, rule)
             else:
                 tally += iterate.learn(self._features.source(chunk), classes, weights, rule)
             total += weights.sum()

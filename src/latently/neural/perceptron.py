@@ -18,6 +18,7 @@ from latently._core.sparse import is_sparse, sparse_blocks
 from latently._core.supervised import Classifier
 from latently._core.table import Block, Table
 from latently._core.targets import best_classes, require_classes
+from latently._core.workers import Workers
 from latently.neural.mistakes import Iterate, Rule
 from latently.neural.passes import Passes, Stopping
 from latently.neural.rows import feature_spread
@@ -146,9 +147,12 @@ class Perceptron(Learner, Classifier):
             shape = len(classes) if len(classes) > 2 else 1, len(scaling.mean) + 1
             iterate = Iterate(np.zeros(shape), np.zeros(shape))
         try:
-            mistakes, converged = self._run(
-                table, Passes(table, scaling, rule), iterate, is_partial
-            )
+            with (
+                Workers(1),
+                np.errstate(all="ignore"),
+            ):  # BLAS's threads would only have to be woken
+                passes = Passes(table, scaling, rule)
+                mistakes, converged = self._run(table, passes, iterate, is_partial)
         except FloatingPointError:
             self._scan(table)
             raise ValueError(
@@ -156,7 +160,7 @@ class Perceptron(Learner, Classifier):
             ) from None
         weights = iterate.estimate(rule)
         coef = weights[:, :-1] * scaling.factors
-        fitted |= {"coef_": coef, "intercept_": weights[:, -1] - coef @ scaling.mean}
+        fitted |= {"coef_": coef, "intercept_": weights[:, -1] - (coef * scaling.mean).sum(axis=1)}
         fitted |= {"mean_": scaling.mean, "scale_": scaling.scale, "t_": iterate.n_steps + 1}
         fitted |= {"n_iter_": len(mistakes), "converged_": converged}
         fitted["mistakes_"] = [*(self.mistakes_ if resumes else ()), *mistakes]

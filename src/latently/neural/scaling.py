@@ -7,10 +7,14 @@ import numpy as np
 
 from latently._core import simd
 from latently._core.arrays import Array, divide
-from latently._core.jit import compiled
+from latently._core.jit import compiled, inlined
 from latently._core.moments import Moments, column_moments
 from latently._core.quadratic import rows_innermost
+from latently._core.scatter import aligned_zeros
 from latently._core.simd import LANES
+
+# A sparse column's figures fill one cache line: its two ends, the weight inside each, and these.
+_INSIDE, _MEAN, _SCATTER, _WEIGHT, _COUNT = 2, 4, 5, 6, 7
 
 
 class Scaling(NamedTuple):
@@ -52,12 +56,14 @@ class Spread:
     def of_sparse(cls, values: Any, weights: Array | None) -> "Spread":
         """The same of a CSR array, at the cost of its stored cells."""
         weights = np.ones(values.shape[0]) if weights is None else np.array(weights)
-        stats, total = np.zeros((values.shape[1], 8)), weights.sum()
-        stats[:, :2] = -np.inf
+        stats, total = aligned_zeros(values.shape[1], 8), weights.sum()
+        stats[:, :_INSIDE] = -np.inf
         _spread_of_stored(*csr_parts(values), weights, total, stats)
         stats = stats.T.copy()
-        moments = Moments(np.full((1, values.shape[1]), total), stats[4:5], stats[5:6])
-        return cls(moments, stats[:2], stats[2:4])
+        moments = Moments(
+            np.full((1, values.shape[1]), total), stats[None, _MEAN], stats[None, _SCATTER]
+        )
+        return cls(moments, stats[:_INSIDE], stats[_INSIDE:_MEAN])
 
     def __add__(self, other: "Spread") -> "Spread":
         ends = np.maximum(self.ends, other.ends)
@@ -87,31 +93,30 @@ def csr_parts(values: Any) -> tuple[Array, Array, Array]:
 def _spread_of_stored(
     starts: Array, places: Array, cells: Array, weights: Array, total: float, stats: Array
 ) -> None:
-    """A row of `stats` is a column's two ends, the weights inside them, its mean and scatter."""
-    high, low, below, above, mean, scatter, count, stored = 0, 1, 2, 3, 4, 5, 6, 7
-    n_counted = 0
+    n_counted, last = 0, np.uintp(len(places) - 1)
     for r in range(len(weights)):
-        n_counted += weights[r] > 0
-        for i in range(starts[r], starts[r + 1] if weights[r] > 0 else 0):
-            own, cell = stats[places[i]], cells[i]
-            own[high], own[low] = max(own[high], cell), max(own[low], -cell)
-            own[mean] += weights[r] * cell
-            own[count] += 1
-            own[stored] += weights[r]
+        weight = weights[r]
+        n_counted += weight > 0
+        for i in range(np.uintp(starts[r]), np.uintp(starts[r + 1] if weight > 0 else 0)):
+            simd.prefetch(stats, (places[min(i + np.uintp(12), last)], 0))
+            _add_cell(stats[places[i]], cells[i], weight)
     for j in range(len(stats)):
-        own = stats[j]
-        own[mean] /= total
-        if own[count] < n_counted:  # the other rows hold zeros
-            zeros = max(total - own[stored], 0.0)
-            own[below], own[above] = zeros * (own[high] > 0), zeros * (own[low] > 0)
-            own[high], own[low] = max(own[high], 0.0), max(own[low], 0.0)
-            own[scatter] = zeros * own[mean] * own[mean]
-    for r in range(len(weights)):
-        for i in range(starts[r], starts[r + 1]):
-            own, cell = stats[places[i]], cells[i]
-            own[below] += weights[r] * (cell < own[high])
-            own[above] += weights[r] * (-cell < own[low])
-            own[scatter] += weights[r] * (cell - own[mean]) * (cell - own[mean])
+        if stats[j, _COUNT] < n_counted:  # the other rows hold zeros
+            _add_cell(stats[j], 0.0, max(total - stats[j, _WEIGHT], 1e-16 * total))
+
+
+@inlined
+def _add_cell(own: Array, cell: float, weight: float) -> None:
+    """Welford's update. A cell beyond an end puts all the earlier ones inside it."""
+    high, low, earlier, gap = own[0], own[1], own[_WEIGHT], cell - own[_MEAN]
+    own[_INSIDE] = max(earlier * (cell > high), own[_INSIDE] + weight * (cell < high))
+    own[_INSIDE + 1] = max(earlier * (-cell > low), own[_INSIDE + 1] + weight * (-cell < low))
+    own[0], own[1] = max(high, cell), max(low, -cell)
+    step = gap * (weight / (earlier + weight))
+    own[_MEAN] += step if earlier else cell
+    own[_SCATTER] += gap * step * earlier
+    own[_WEIGHT] += weight
+    own[_COUNT] += 1
 
 
 @compiled
