@@ -31,6 +31,7 @@ class Programme:
     arguments: dict[str, Any]
     expression: Any
     structure: dict[str, Any]
+    root: Any = None  # of a quadratic's matrix
 
 
 def linear(n, rng):
@@ -46,7 +47,7 @@ def _quadratic(name, root, tilt, **arguments):
     arguments |= {"fun": lambda x: x @ P @ x / 2 + tilt @ x, "jac": lambda x: P @ x + tilt}
     arguments["hess"] = lambda _: P
     return Programme(
-        name, arguments, lambda x: cvxpy.sum_squares(x @ root) / 2 + tilt @ x, {"hess": P}
+        name, arguments, lambda x: cvxpy.sum_squares(x @ root) / 2 + tilt @ x, {"hess": P}, root
     )
 
 

@@ -42,6 +42,13 @@ def shaped(name: str, value: Any, shape: tuple[int, ...]) -> Array:
         raise ValueError(f"{name} must {wanted}; got shape {array.shape}.") from None
 
 
+def _square(name: str, value: Any, size: int) -> Any:
+    """`shaped` for a square matrix, which stays sparse if it is so."""
+    if not isinstance(value, np.ndarray) and issparse(value) and value.shape == (size, size):
+        return value.copy()
+    return shaped(name, value, (size, size))
+
+
 class Bend(NamedTuple):
     """A Hessian in the form that is cheapest to work with."""
 
@@ -84,7 +91,7 @@ class Objective:
         self.fun, self.jac, self.hess, self.hessp = fun, jac, hess, hessp
         self.constant_hessian = None
         if isinstance(hess, np.ndarray | list) or issparse(hess):
-            self.constant_hessian = shaped("hess", hess, (start.size, start.size))
+            self.constant_hessian = _square("hess", hess, start.size)
         self.args = args if isinstance(args, tuple) else (args,)
         self.n_returned = 3 if hess is True else 2 if jac is True else 1
         self.counts = {"nfev": 0, "njev": 0, "nhev": 0}
@@ -189,24 +196,23 @@ class Point:
 
     @cached_property
     def _given_hessian(self) -> Any:
-        """A copy of what the user's function returns, if there is such a function."""
-        objective, shape = self.objective, (self.x.size, self.x.size)
+        """The user's own, dense or sparse, if there is one."""
+        objective = self.objective
+        if objective.constant_hessian is not None:
+            return objective.constant_hessian
         if objective.n_returned > 2:
             given = self._returned[2]
         elif callable(objective.hess):
             given = objective.call(objective.hess, "nhev", self.x)
         else:
             return None
-        is_sparse = not isinstance(given, np.ndarray) and issparse(given) and given.shape == shape
-        return given.copy() if is_sparse else shaped("The Hessian", given, shape)
+        return _square("The Hessian", given, self.x.size)
 
     @cached_property
     def hessian(self) -> Array:
         """The Hessian, (n, n)."""
         objective, x, shape = self.objective, self.x, (self.x.size, self.x.size)
         fits_in_memory(3 * x.size**2, "The Hessian", "Use gradient descent or L-BFGS.")
-        if objective.constant_hessian is not None:
-            return objective.constant_hessian
         if (given := self._given_hessian) is not None:
             return given if isinstance(given, np.ndarray) else shaped("The Hessian", given, shape)
         if objective.hessp is not None:
