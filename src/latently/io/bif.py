@@ -1,10 +1,11 @@
 """The Bayesian Interchange Format, as JavaBayes, bnlearn and aGrUM write it."""
 
+import functools
 import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import NoReturn
 
 import numpy as np
 
@@ -13,42 +14,42 @@ from latently._core.errors import listing
 from latently.bayesnet.network import Network, describe_row
 from latently.io.draft import Draft, Family, counted_numbers, unsupported
 from latently.io.spelling import spell
-from latently.io.text import FormatError, Passage, number_rows, parse
+from latently.io.text import FormatError, Passage, Scanner, as_numbers, number_rows, statements
 
 NAME = "BIF"
 
-_COMMENT = r"\/\/[^\n]*|\/\*[\s\S]*?\*\/"
-_WORD = r'"[^"\n]*"|(?:[^\s,;|(){}"\/]|\/(?![\/*]))++'
-_WORDS = rf"(?:[\s,]++|{_COMMENT}|{_WORD})*+"
-_NUMBERS = rf'(?:[^;(){{}}"\/]++|{_COMMENT})*+'
+_COMMENT = r"//[^\n]*+|/\*[\s\S]*?\*/"
+_BLANK = rf"\s*+(?:(?:{_COMMENT})\s*+)*+"
+_WORD = r'"[^"\n]*+"|(?:[^\s,;|(){}"/]++|/(?![/*]))++'
+_WORDS = rf'(?:[^;|(){{}}"/]++|"[^"\n]*+"|{_COMMENT}|/(?!\*))*+'
+_NUMBERS = rf'(?:[^;(){{}}"/]++|{_COMMENT})*+'
+_TITLE = r'(?:"[^"\n]*+"|[^\s{}"])(?:"[^"\n]*+"|[^\n{}"/])*+'
+_PROPERTY = r'property\b(?:"[^"\n]*+"|"[^"]*+"(?=\s*;)|[^;\n])*+(?:\s*+;)?'
+_ROW = rf"\(({_WORDS})\)({_NUMBERS});"
 
-# A list of words, and a run of rows, are one token each: token by token, a large file would take
-# ten times as long.
-_GRAMMAR = rf"""
-start: (_network | variable | probability)*
-_network: "network" _TITLE? "{{" _PROPERTY* "}}"
-variable: "variable" WORD "{{" (_PROPERTY | type)* "}}"
-type: "type" KIND (SIZE LABELS)? ";"
-probability: "probability" HEADING "{{" (_PROPERTY | table | default | rows)* "}}"
-table: "table" NUMBERS
-default: "default" NUMBERS
-rows: ROWS
-
-WORD: /{_WORD}/
-_TITLE: /(?!\/[\/*])(?:"[^"\n]*"|[^\s{{}}"])(?:"[^"\n]*"|[^\n{{}}"\/])*+/
-KIND: /[a-z]+/
-SIZE: /\[\s*\d{{1,9}}\s*\]/
-LABELS: /\{{{_WORDS}\}}/
-HEADING: /\({_WORDS}(?:\|{_WORDS})?\)/
-NUMBERS: /(?![\s\/]){_NUMBERS};/
-ROWS: /(?:\({_WORDS}\){_NUMBERS};\s*+)++/
-_PROPERTY: /property\b(?:"[^"\n]*"|"[^"]*"(?=\s*;)|[^;\n])*+(?:\s*;)?/
-%ignore /(?:\s++|{_COMMENT})++/
-"""
-
-_COMMENTS, _ROWS = re.compile(_COMMENT), re.compile(rf"\(({_WORDS})\)({_NUMBERS});")
+_one_of = functools.partial(statements, _BLANK)
+_HEADING = _one_of(
+    rf"(?P<network>network) (?:{_TITLE} )?\{{",
+    rf"variable (?P<variable>{_WORD}) \{{",
+    rf"probability \((?P<head>{_WORDS})(?:\|(?P<given>{_WORDS}))?\) \{{",
+)
+_NOTHING = _one_of()
+_IN_NETWORK = _one_of(r"\}", _PROPERTY)
+_IN_VARIABLE = _one_of(
+    r"\}",
+    rf"type (?P<kind>[a-z]++) (?:\[\s*(?P<size>\d{{1,9}})\s*\] \{{(?P<labels>{_WORDS})\}} )?;",
+    _PROPERTY,
+)
+_IN_TABLE = _one_of(
+    r"\}",
+    rf"(?P<rows>(?:\({_WORDS}\){_NUMBERS};\s*+)++)",
+    rf"table (?P<table>{_NUMBERS});",
+    rf"default (?P<default>{_NUMBERS});",
+    _PROPERTY,
+)
+_COMMENTS, _ROWS = re.compile(_COMMENT), re.compile(_ROW)
 _WORD_OR_COMMENT = re.compile(f"{_COMMENT}|({_WORD})")
-_BEFORE_BAR = re.compile(rf"\({_WORDS}(?=\|)")
+_PLAIN = re.compile(r"[\w.-]+", re.ASCII)
 _KEYWORDS = (
     "network",
     "variable",
@@ -63,129 +64,168 @@ _KEYWORDS = (
 
 def read(content: bytes, encoding: str | None) -> Draft:
     """The file's variables and tables."""
-    blocks, draft = parse(_GRAMMAR, Passage.decode(content, encoding)), Draft()
-    for block in blocks:
-        if block.data == "variable":
-            _declare(draft, *block.children)
-    for block in blocks:
-        if block.data == "probability":
-            _define(draft, *block.children)
+    scanner, draft, tables = Scanner(Passage.decode(content, encoding)), Draft(), []
+    scanner.take(_NOTHING)
+    for heading in scanner.rest(_HEADING):
+        line = scanner.line
+        if heading["network"]:
+            list(scanner.block(_IN_NETWORK))
+        elif heading["variable"]:
+            types = [
+                (found, scanner.line) for found in scanner.block(_IN_VARIABLE) if found["kind"]
+            ]
+            _declare(draft, heading["variable"].strip('"'), line, types)
+        else:
+            entries = [
+                (k, scanner.passage(s, k)) for s in scanner.block(_IN_TABLE) if (k := s.lastgroup)
+            ]
+            tables.append((heading, line, entries))
+    for table in tables:  # which may come before their variables
+        _define(draft, *table)
     return draft
 
 
 def _words(text: str) -> list[str]:
+    if '"' not in text and "/" not in text:
+        return text.replace(",", " ").split()
     return [word.strip('"') for word in _WORD_OR_COMMENT.findall(text) if word]
 
 
-def _without_marks(numbers: str) -> str:
-    """Blanks for the commas and comments among some numbers. Line breaks stay."""
-    bare = Passage(numbers, 0).without(_COMMENTS).text if "/" in numbers else numbers
-    return bare.replace(",", " ")
+def _numbers(family: Family, passage: Passage, count: int) -> Array:
+    return counted_numbers(family, passage.without(_COMMENTS, ","), count)
 
 
-def _declare(draft: Draft, word: Any, *types: Any) -> None:
-    name = word.strip('"')
+def _declare(draft: Draft, name: str, line: int, types: list[tuple[re.Match[str], int]]) -> None:
     if len(types) != 1:
-        raise FormatError(word.line, f"{name!r} must have one type; it has {len(types)}.")
-    kind, *states = types[0].children
-    if kind != "discrete":
-        raise unsupported(kind.line, name, kind)
-    size, labels = (int(states[0][1:-1]), _words(states[1])) if states else (0, [])
+        raise FormatError(line, f"{name!r} must have one type; it has {len(types)}.")
+    ((found, type_line),) = types
+    if found["kind"] != "discrete":
+        raise unsupported(type_line, name, found["kind"])
+    size, labels = int(found["size"] or 0), _words(found["labels"] or "")
     if len(labels) != size:
         problem = f"{name!r} should have {size} states, but has {len(labels)}: {listing(labels)}."
-        raise FormatError(kind.line, problem)
-    draft.declare(name, labels, word.line)
+        raise FormatError(type_line, problem)
+    draft.declare(name, labels, line)
 
 
-def _define(draft: Draft, heading: Any, *entries: Any) -> None:
-    names, before_bar = _words(heading), _BEFORE_BAR.match(heading)
-    if not names or (before_bar and len(_words(before_bar[0])) != 1):
-        raise FormatError(heading.line, "A table must be that of exactly one variable.")
-    family = draft.family(names[0], names[1:], heading.line)
-    rows = _Rows(draft, family)
-    for entry in entries:
-        (token,) = entry.children
-        if entry.data == "rows":
-            rows.add_listed(Passage(token, token.line))
-        else:
-            numbers = Passage(_without_marks(token[:-1]), token.line)
-            (rows.add_whole if entry.data == "table" else rows.add_default)(numbers)
-    rows.finish()
+def _define(
+    draft: Draft, heading: re.Match[str], line: int, entries: list[tuple[str, Passage]]
+) -> None:
+    names, given = _words(heading["head"]), heading["given"]
+    if not names or (given is not None and len(names) != 1):
+        raise FormatError(line, "A table must be that of exactly one variable.")
+    table = _Table(draft, draft.family(names[0], _words(given) if given else names[1:], line))
+    for kind, passage in entries:
+        {"rows": table.add_rows, "table": table.add_whole, "default": table.add_default}[kind](
+            passage
+        )
+    table.finish()
 
 
-class _Rows:
+class _Table:
     """A table that comes whole, or row by row with a default for the rows left out."""
 
     def __init__(self, draft: Draft, family: Family) -> None:
-        self._draft, self._family = draft, family
+        self._draft, self._family, self._width = draft, family, family.shape[-1]
         self._labels = {parent: draft.states[parent] for parent in family.parents}
-        self._codes = [
-            {label: code for code, label in enumerate(some)} for some in self._labels.values()
-        ]
-        self._cells = np.empty((math.prod(family.shape[:-1]), family.shape[-1]))
-        self._lines = np.zeros(len(self._cells), np.int64)  # 0 until a row is given
+        self._cells = np.empty((math.prod(family.shape[:-1]), self._width))
+        self._given: list[int] = []  # the rows so far, in the file's order
+        self._runs: list[tuple[int, Passage]] = []  # how many came before each run, and its text
         self._default: Passage | None = None
 
     def add_whole(self, numbers: Passage) -> None:
         """Here the variable itself is slowest."""
-        cells = counted_numbers(self._family, numbers, self._cells.size)
-        count = len(self._cells)
-        self._store(range(count), cells.reshape(-1, count).T, [numbers.line] * count)
+        self._cells[:] = (
+            _numbers(self._family, numbers, self._cells.size).reshape(self._width, -1).T
+        )
+        self._runs.append((len(self._given), numbers))
+        self._given += range(len(self._cells))
 
     def add_default(self, numbers: Passage) -> None:
         if self._default:
             raise FormatError(numbers.line, f"{self._family.name!r} has a second default.")
         self._default = numbers
 
-    def add_listed(self, run: Passage) -> None:
-        width, rows, lines, texts = self._family.shape[-1], [], [], []
-        line, offset = run.line, 0
-        for found in _ROWS.finditer(run.text):
-            line, offset = line + run.text.count("\n", offset, found.start()), found.start()
-            text = _without_marks(found[2])
-            rows.append(self._row_of(_words(found[1]), line))
-            if len(text.split()) != width:
-                counted_numbers(self._family, Passage(text, line), width)
-            lines.append(line)
-            texts.append(text)
-        try:
-            cells = Passage(" ".join(texts), run.line).numbers()
-        except FormatError:  # again, row by row, for the line
-            cells = np.array([Passage(*row).numbers() for row in zip(texts, lines, strict=True)])
-        self._store(rows, cells.reshape(-1, width), lines)
+    def add_rows(self, run: Passage) -> None:
+        headings, texts = zip(*_ROWS.findall(run.text), strict=True)
+        rows, cells = self._rows_of(headings), self._cells_of(texts)
+        if rows is None or cells is None:
+            self._refuse(run)
+        self._cells[rows] = cells
+        self._runs.append((len(self._given), run))
+        self._given += rows
 
     def finish(self) -> None:
-        family, absent = self._family, self._lines == 0
+        family, given = self._family, set(self._given)
+        if len(given) < len(self._given):
+            seen: dict[int, int] = {}
+            place = next(k for k, row in enumerate(self._given) if seen.setdefault(row, k) != k)
+            problem = f"{self._describe(self._given[place])} is given twice."
+            raise FormatError(self._line_at(place), problem)
         if self._default:
-            self._cells[absent] = counted_numbers(family, self._default, family.shape[-1])
-            self._lines[absent] = self._default.line
-        elif absent.any():
-            raise FormatError(family.line, f"{self._describe(int(absent.argmax()))} is missing.")
-        self._draft.fill(family, self._cells, self._lines.item)
+            is_absent = np.bincount(np.array(self._given, np.intp), None, len(self._cells)) == 0
+            self._cells[is_absent] = _numbers(family, self._default, self._width)
+        elif len(given) < len(self._cells):
+            absent = next(row for row in itertools.count() if row not in given)
+            raise FormatError(family.line, f"{self._describe(absent)} is missing.")
+        self._draft.fill(family, self._cells, self._line_of)
 
-    def _row_of(self, labels: list[str], line: int) -> int:
-        parents, row = self._family.parents, 0
-        if len(labels) != len(parents):
-            problem = (
-                f"A row needs a state for each of ({listing(parents)}); got ({listing(labels)})."
-            )
-            raise FormatError(line, problem)
-        for parent, label, codes in zip(parents, labels, self._codes, strict=True):
-            if label not in codes:
-                problem = f"{parent!r} has no state {label!r}. Its states are {listing(codes)}."
-                raise FormatError(line, problem)
-            row = row * len(codes) + codes[label]
-        return row
+    def _rows_of(self, headings: Sequence[str]) -> list[int] | None:
+        """The number of each row, or None if any has the wrong labels."""
+        rows, by_parent = [0] * len(headings), zip(*map(_words, headings), strict=True)
+        try:
+            for known, labels in zip(self._labels.values(), by_parent, strict=True):
+                codes, size = dict(zip(known, itertools.count())), len(known)
+                rows = [row * size + codes[label] for row, label in zip(rows, labels, strict=True)]
+        except (KeyError, ValueError):
+            return None
+        return rows
 
-    def _store(self, rows: Sequence[int], cells: Array, lines: Sequence[int]) -> None:
-        for row, line in zip(rows, lines, strict=True):
-            if self._lines[row]:
-                raise FormatError(line, f"{self._describe(row)} is given twice.")
-            self._lines[row] = line
-        self._cells[rows] = cells
+    def _cells_of(self, texts: Sequence[str]) -> Array | None:
+        """The numbers of each row, or None if any has the wrong ones."""
+        text, stride = " ; ".join([*texts, ""]), self._width + 1
+        words = Passage(text, 0).without(_COMMENTS, ",").text.split()
+        if "_" in "".join(words) or words[self._width :: stride] != [";"] * len(texts):
+            return None
+        del words[self._width :: stride]
+        cells = as_numbers(words)
+        return None if cells is None else cells.reshape(-1, self._width)
+
+    def _refuse(self, run: Passage) -> NoReturn:
+        """Go through a faulty run row by row, for the fault and its line."""
+        parents = self._labels
+        for found, line in _rows_in(run):
+            if len(labels := _words(found[1])) != len(parents):
+                needed = f"A row needs a state for each of ({listing(parents)})"
+                raise FormatError(line, f"{needed}; got ({listing(labels)}).")
+            for (parent, known), label in zip(parents.items(), labels, strict=True):
+                if label not in known:
+                    problem = f"{parent!r} has no state {label!r}. Its states are {listing(known)}."
+                    raise FormatError(line, problem)
+            _numbers(self._family, Passage(found[2], line), self._width)
+        raise AssertionError("The run has no fault.")
+
+    def _line_of(self, row: int) -> int:
+        if self._default and row not in self._given:
+            return self._default.line
+        return self._line_at(self._given.index(row))
+
+    def _line_at(self, place: int) -> int:
+        """The line of a row, by its place among those given."""
+        first, run = next(pair for pair in reversed(self._runs) if pair[0] <= place)
+        is_listed = run.text.startswith("(")
+        return [line for _, line in _rows_in(run)][place - first] if is_listed else run.line
 
     def _describe(self, row: int) -> str:
         return describe_row(self._family.name, self._labels, row)
+
+
+def _rows_in(run: Passage) -> Iterator[tuple[re.Match[str], int]]:
+    """Each row, and its line."""
+    line, offset = run.line, 0
+    for found in _ROWS.finditer(run.text):
+        line, offset = line + run.text.count("\n", offset, found.start()), found.start()
+        yield found, line
 
 
 def write(network: Network) -> Iterator[str]:
@@ -197,15 +237,15 @@ def write(network: Network) -> Iterator[str]:
     yield "network unknown {\n}"
     for name, some in zip(names, labels, strict=True):
         yield f"variable {name} {{\n  type discrete [ {len(some)} ] {{ {', '.join(some)} }};\n}}"
-    for variable, parents in enumerate(graph.parents):
+    for variable, rows in enumerate(number_rows(network, ", ")):
+        parents = graph.parents[variable]
         given = " | " + ", ".join(names[parent] for parent in parents) if parents else ""
         yield f"probability ( {names[variable]}{given} ) {{"
-        rows = number_rows(graph.table(network.cells, variable), ", ")
         for states, row in zip(itertools.product(*(labels[p] for p in parents)), rows, strict=True):
             yield f"  ({', '.join(states)}) {row};" if parents else f"  table {row};"
         yield "}"
 
 
 def _quoted(text: str) -> str:
-    is_plain = re.fullmatch(r"[\w.-]+", text, re.ASCII) and text not in _KEYWORDS
+    is_plain = _PLAIN.fullmatch(text) and text not in _KEYWORDS
     return text if is_plain else f'"{text}"'

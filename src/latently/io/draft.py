@@ -16,7 +16,7 @@ class Family(NamedTuple):
     """A variable whose table is being read."""
 
     name: Hashable
-    parents: Sequence[Hashable]
+    parents: list[Any]
     shape: tuple[int, ...]
     line: int
 
@@ -36,24 +36,25 @@ class Draft:
         """Add a variable."""
         if name in self.states:
             raise FormatError(line, f"{name!r} was declared on line {self._declared_at[name]} too.")
-        with at_line(line):
-            self.states[name], self._declared_at[name] = checked_labels(name, labels), line
+        self.states[name] = at_line(line, checked_labels, name, labels)
+        self._declared_at[name] = line
 
-    def family(self, name: Hashable, parents: Sequence[Hashable], line: int) -> Family:
+    def family(self, name: Hashable, parents: list[Any], line: int) -> Family:
         """Start a variable's table."""
-        for member in (name, *parents):
-            if member not in self.states:
-                known = listing(self.states) or "none"
-                raise FormatError(line, f"{member!r} is not declared. The variables are {known}.")
+        try:
+            shape = tuple([len(self.states[member]) for member in (*parents, name)])
+        except KeyError as error:
+            known = listing(self.states) or "none"
+            raise FormatError(
+                line, f"{error} is not declared. The variables are {known}."
+            ) from None
         if name in self._families:
             raise FormatError(
                 line, f"{name!r} has a table on line {self._families[name].line} too."
             )
         if len(set(parents)) < len(parents):
             raise FormatError(line, f"{name!r} has the same parent twice.")
-        shape = tuple(len(self.states[member]) for member in (*parents, name))
-        with at_line(line):
-            self._n_cells = check_table_size(name, shape, self._n_cells)
+        self._n_cells = at_line(line, check_table_size, name, shape, self._n_cells)
         self._families[name] = Family(name, parents, shape, line)
         return self._families[name]
 

@@ -1,7 +1,6 @@
 """XML as elements that know their lines. No entity is declared, fetched or expanded."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from typing import Any
 from xml.parsers import expat
 
@@ -12,15 +11,15 @@ MOST_DEPTH, MOST_ELEMENTS = 64, 2_000_000
 DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>'
 
 
-@dataclass(slots=True)
 class Element:
-    """An element. Its tag and its attributes' names are in lower case."""
+    """An element. Its tag, and its attributes' names, count as lower case."""
 
-    tag: str
-    attributes: dict[str, str]
-    line: int
-    children: list["Element"] = field(default_factory=list)
-    pieces: list[str] = field(default_factory=list)
+    __slots__ = "_attributes", "children", "line", "pieces", "tag"
+
+    def __init__(self, tag: str, attributes: dict[str, str], line: int) -> None:
+        self.tag, self._attributes, self.line = tag.lower(), attributes, line
+        self.children: list[Element] = []
+        self.pieces: list[str] = []
 
     @property
     def passage(self) -> Passage:
@@ -30,13 +29,18 @@ class Element:
 
     @property
     def text(self) -> str:
-        return self.passage.text.strip(" \t\r\n")
+        """The same, without the blanks around it."""
+        self.allow(())
+        return "".join(self.pieces).strip(" \t\r\n")
 
-    def attribute(self, name: str) -> str:
-        """An attribute that must be there."""
-        if name not in self.attributes:
+    def attribute(self, name: str, default: str | None = None) -> str:
+        """An attribute, which must be there unless it has a default."""
+        for written, value in self._attributes.items():
+            if written.lower() == name:
+                return value
+        if default is None:
             raise FormatError(self.line, f"<{self.tag}> has no {name}.")
-        return self.attributes[name]
+        return default
 
     def all(self, *tags: str) -> list["Element"]:
         """The children with any of these tags."""
@@ -71,9 +75,8 @@ def parse_xml(content: bytes, encoding: str | None, root: str) -> Element:
         if len(stack) > MOST_DEPTH or count > MOST_ELEMENTS:
             limits = f"{MOST_ELEMENTS:,} elements, nested {MOST_DEPTH} deep"
             raise FormatError(parser.CurrentLineNumber, f"A file may have {limits}, at most.")
-        lowered = {name.lower(): value for name, value in attributes.items()}
-        stack.append(Element(tag.lower(), lowered, parser.CurrentLineNumber))
-        stack[-2].children.append(stack[-1])
+        stack[-1].children.append(element := Element(tag, attributes, parser.CurrentLineNumber))
+        stack.append(element)
 
     def refuse_entity(name: str, *_: Any) -> None:
         raise FormatError(parser.CurrentLineNumber, f"The entity {name!r} is not expanded.")

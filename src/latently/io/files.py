@@ -90,7 +90,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         if _is_ours(path):
             writer.write(model, file)
         else:
-            content = "".join(f"{line}\n" for line in writer.write(model._current())).encode()
+            content = "\n".join([*writer.write(model._current()), ""]).encode()
             _check_size(len(content))
             file.write(gzip.compress(content, 6, mtime=0) if _is_gzipped(path) else content)
 

@@ -1,39 +1,38 @@
 """Hugin's NET language."""
 
+import functools
 import itertools
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from latently.bayesnet.network import Network
 from latently.io.draft import Draft, unsupported
 from latently.io.spelling import identifiers, restored, spell
-from latently.io.text import FormatError, Passage, number_rows, parse
+from latently.io.text import FormatError, Passage, Scanner, number_rows, statements
 
 NAME = "Hugin NET"
 
-_COMMENT = r"%[^\n]*"
+_COMMENT = r"%[^\n]*+"
 _STRING = r'"(?:[^"\\]++|\\[\s\S])*+"'
 
-# A value is one token, so its brackets can nest to any depth at no cost.
-_GRAMMAR = rf"""
-start: _block* | "class" _CLASS "{{" (setting | _block)* "}}"
-_block: net | node | potential
-net: "net" attributes
-node: WORD WORD+ attributes
-potential: "potential" "(" names ("|" names)? ")" attributes
-names: WORD*
-attributes: "{{" setting* "}}"
-setting: WORD "=" VALUE
+_WORD = r'[^\s(){}|=;"%]++'
+# Brackets in a value are not followed, so they can nest to any depth at no cost.
+_VALUE = rf'(?:[^;"%{{}}=]++|{_STRING}|{_COMMENT}|=(?<=[=<>!]=)|=(?==))*+'
+_SETTING = rf"(?P<name>{_WORD}) = (?P<value>{_VALUE});"
+_HEADINGS = (
+    rf"potential \( (?P<head>(?:{_WORD} )*+)(?:\| (?P<given>(?:{_WORD} )*+))?\) \{{",
+    r"(?P<net>net) \{",
+    rf"(?P<node>(?:{_WORD} ){{2,}}+)\{{",
+)
 
-WORD: /[^\s(){{}}|=;"%]+/
-_CLASS: /\w+/
-VALUE: /(?![\s%])(?:[^;"%{{}}=]++|{_STRING}|{_COMMENT}|=(?<=[=<>!]=)|=(?==))*+;/
-%ignore /(?:\s++|{_COMMENT})++/
-"""
-
+_one_of = functools.partial(statements, rf"\s*+(?:{_COMMENT}\s*+)*+")
+_START = _one_of(r" (?:(?P<is_class>class)\b \w+ \{)?")
+_IN_FILE, _IN_CLASS = _one_of(*_HEADINGS), _one_of(r"\}", *_HEADINGS, _SETTING)
+_IN_BLOCK, _END = _one_of(r"\}", _SETTING), _one_of(r"\Z")
 _COMMENTS = re.compile(_COMMENT)
 _TEXT_OR_COMMENT = re.compile(rf'{_COMMENT}|({_STRING})|([^\s(),"%]+)')
+_ESCAPED, _ESCAPES = re.compile(r"\\(.)"), {"n": "\n", "t": "\t", '"': '"', "\\": "\\"}
 _KEYWORDS = frozenset(
     {"net", "class", "node", "potential", "discrete", "continuous", "decision", "utility"}
     | {"function", "instance", "temporal"}
@@ -41,41 +40,55 @@ _KEYWORDS = frozenset(
 _ORIGINAL = "latently_name"  # the attribute for a name that is no identifier
 
 
+class _Block(NamedTuple):
+    heading: re.Match[str]
+    line: int
+    attributes: dict[str, Passage]
+
+
 def read(content: bytes, encoding: str | None) -> Draft:
     """The file's variables and tables."""
-    blocks, draft = parse(_GRAMMAR, Passage.decode(content, encoding)), Draft()
-    nodes = [(b.children[:-1], _attributes(b)) for b in blocks if b.data == "node"]
-    words = [str(heading[-1]) for heading, _ in nodes]
+    blocks, draft = list(_blocks(Passage.decode(content, encoding))), Draft()
+    nodes = [(_words(b.heading["node"]), b.line, b.attributes) for b in blocks if b.heading["node"]]
+    words = [heading[-1] for heading, _, _ in nodes]
     originals = [
-        "".join(_strings(found[_ORIGINAL])) if _ORIGINAL in found else word
-        for word, (_, found) in zip(words, nodes, strict=True)
+        "".join(_strings(attributes[_ORIGINAL])) if _ORIGINAL in attributes else heading[-1]
+        for heading, _, attributes in nodes
     ]
     called = dict(zip(words, restored(words, originals, _KEYWORDS), strict=True))
-    for (*kind, word), attributes in nodes:
+    for (*kind, word), line, attributes in nodes:
         if kind not in (["node"], ["discrete", "node"]):
-            raise unsupported(word.line, str(word), " ".join(k for k in kind if k != "node"))
-        draft.declare(called[word], _labels(attributes), word.line)
+            raise unsupported(line, word, " ".join(k for k in kind if k != "node"))
+        draft.declare(called[word], _labels(attributes), line)
     for block in blocks:
-        if block.data == "potential":
+        if block.heading["head"] is not None:
             _define(draft, block, called)
     return draft
 
 
-def _attributes(block: Any) -> dict[str, Passage]:
-    found = {}
-    for setting in block.children[-1].children:
-        name, value = setting.children
-        if name in found and name in ("states", "data"):
-            raise FormatError(name.line, f"{name} is given twice.")
-        found[str(name)] = Passage(value[:-1], value.line)
-    return found
+def _blocks(passage: Passage) -> Iterator[_Block]:
+    """The file's blocks, which may all be inside a class."""
+    scanner = Scanner(passage)
+    is_class = scanner.take(_START)["is_class"]
+    for heading in scanner.block(_IN_CLASS) if is_class else scanner.rest(_IN_FILE):
+        if heading.lastgroup != "value":  # the class's own settings do not matter
+            block = _Block(heading, scanner.line, {})
+            for setting in scanner.block(_IN_BLOCK):
+                if (name := setting["name"]) in block.attributes and name in ("states", "data"):
+                    raise FormatError(scanner.line, f"{name} is given twice.")
+                block.attributes[name] = scanner.passage(setting, "value")
+            yield block
+    scanner.take(_END)
+
+
+def _words(text: str | None) -> list[str]:
+    return _COMMENTS.sub(" ", text or "").split()
 
 
 def _strings(value: Passage) -> list[str]:
     """The texts in a value. aGrUM leaves out their quotation marks."""
-    escapes = {"n": "\n", "t": "\t", '"': '"', "\\": "\\"}
     return [
-        bare or re.sub(r"\\(.)", lambda found: escapes.get(found[1], found[0]), quoted[1:-1])
+        bare or _ESCAPED.sub(lambda found: _ESCAPES.get(found[1], found[0]), quoted[1:-1])
         for quoted, bare in _TEXT_OR_COMMENT.findall(value.text)
         if quoted or bare
     ]
@@ -93,14 +106,13 @@ def _labels(attributes: dict[str, Passage]) -> list[Any]:
     return labels if len(labels) < 2 else [str(state) for state in range(len(labels))]
 
 
-def _define(draft: Draft, block: Any, called: dict[str, str]) -> None:
-    heads, *given = (names.children for names in block.children[:-1])
-    attributes = _attributes(block)
+def _define(draft: Draft, block: _Block, called: dict[str, str]) -> None:
+    heading, line, attributes = block
+    heads, given = _words(heading["head"]), _words(heading["given"])
     if len(heads) != 1:
-        line = next((word.line for word in itertools.chain(heads, *given)), None)
         raise FormatError(line, "A potential must be that of exactly one variable.")
-    name, *parents = (called.get(word, str(word)) for word in itertools.chain(heads, *given))
-    family = draft.family(name, parents, heads[0].line)
+    name, *parents = [called.get(word, word) for word in heads + given]
+    family = draft.family(name, parents, line)
     if "data" not in attributes:
         reason = " Expressions are not evaluated." if "model_data" in attributes else ""
         raise FormatError(family.line, f"The potential of {name!r} has no data.{reason}")
@@ -120,12 +132,11 @@ def write(network: Network) -> Iterator[str]:
         if word != name:
             yield f"    {_ORIGINAL} = {_quoted(name)};"
         yield f"    states = ({' '.join(map(_quoted, some))});\n}}"
-    for variable, parents in enumerate(graph.parents):
+    for variable, rows in enumerate(number_rows(network)):
+        parents, rows = graph.parents[variable], [f"({row})" for row in rows]
         given = " | " + " ".join(words[parent] for parent in parents) if parents else ""
-        rows = [f"({row})" for row in number_rows(graph.table(network.cells, variable))]
         for parent in reversed(parents):
-            size = graph.sizes[parent]
-            groups = (rows[first : first + size] for first in range(0, len(rows), size))
+            groups = zip(*[iter(rows)] * graph.sizes[parent], strict=True)
             rows = ["(" + "\n        ".join(group) + ")" for group in groups]
         yield f"\npotential ({words[variable]}{given})\n{{\n    data = {rows[0]};\n}}"
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from latently.bayesnet.network import Network
 
+_IDENTIFIER = re.compile(r"[A-Za-z]\w*", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -15,7 +16,7 @@ def spell(
     """The variables' names and their labels as text, each of which the format must allow."""
 
     def as_text(items: Sequence[Any], what: str) -> list[str]:
-        texts = [str(item) for item in items]
+        texts = list(map(str, items))
         for text in texts:
             if (control := _CONTROL.search(text)) or not allows(text):
                 reason = "it has a control character" if control else rule
@@ -32,7 +33,7 @@ def spell(
 
 def identifiers(texts: Sequence[str], reserved: frozenset[str] = frozenset()) -> list[str]:
     """Distinct ASCII identifiers for these texts. One that is an identifier already is kept."""
-    kept = {text for text in texts if re.fullmatch(r"[A-Za-z]\w*", text, re.ASCII)} - reserved
+    kept = set(filter(_IDENTIFIER.fullmatch, texts)) - reserved
     taken, found = {*kept, *reserved}, []
     for place, text in enumerate(texts):
         word = text
@@ -47,10 +48,9 @@ def identifiers(texts: Sequence[str], reserved: frozenset[str] = frozenset()) ->
 
 
 def restored(
-    words: list[str], originals: Sequence[Any], reserved: frozenset[str] = frozenset()
+    words: list[str], texts: list[str], reserved: frozenset[str] = frozenset()
 ) -> list[str]:
     """The texts that `identifiers` turned into these words, unless the file was edited since."""
-    texts = [text for text in originals if isinstance(text, str)]
-    return (
-        texts if len(set(texts)) == len(texts) and identifiers(texts, reserved) == words else words
-    )
+    if texts == words or len(set(texts)) != len(words):
+        return words
+    return texts if identifiers(texts, reserved) == words else words

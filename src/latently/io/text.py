@@ -1,17 +1,18 @@
 """Text that knows its line, and parsing it by a grammar."""
 
 import codecs
-import contextlib
-import functools
 import io
 import itertools
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently.bayesnet.network import Network
+
+Result = TypeVar("Result")
 
 
 class FormatError(ValueError):
@@ -22,13 +23,10 @@ class FormatError(ValueError):
         self.line, self.problem = line, problem
 
 
-@contextlib.contextmanager
-def at_line(line: int) -> Iterator[None]:
-    """Place any complaint about a value on this line."""
+def at_line(line: int, check: Callable[..., Result], *arguments: Any) -> Result:
+    """The result of a check, with any complaint about a value placed on this line."""
     try:
-        yield
-    except FormatError:
-        raise
+        return check(*arguments)
     except ValueError as error:
         raise FormatError(line, str(error)) from error
 
@@ -71,44 +69,64 @@ class Passage(NamedTuple):
     def numbers(self) -> Array:
         """The words, which must be numbers."""
         words = self.text.split()
-        if "_" not in self.text:  # which Python would skip over
-            with contextlib.suppress(ValueError):
-                return np.array(words, dtype=np.float64)
-        index = next(index for index, word in enumerate(words) if not _is_number(word))
+        if "_" not in self.text and (numbers := as_numbers(words)) is not None:
+            return numbers
+        index = next(k for k, word in enumerate(words) if "_" in word or as_numbers([word]) is None)
         raise FormatError(self.line_of_word(index), f"{words[index][:40]!r} is not a number.")
 
 
-def _is_number(word: str) -> bool:
+def as_numbers(words: list[str]) -> Array | None:
+    """The numbers that these words spell to Python, which would skip over an underscore."""
     try:
-        float(word)
+        return np.fromiter(map(float, words), np.float64, len(words))
     except ValueError:
-        return False
-    return "_" not in word
+        return None
 
 
-def parse(grammar: str, passage: Passage) -> list[Any]:
-    """The top-level nodes of the text under a Lark grammar."""
-    from lark import UnexpectedInput
-
-    try:
-        return _parser(grammar).parse(passage.text).children
-    except UnexpectedInput as error:
-        if getattr(getattr(error, "token", None), "type", "") == "$END":
-            raise FormatError(
-                passage.line_at(len(passage.text.rstrip())), "The file is cut short."
-            ) from None
-        start = error.pos_in_stream or 0
-        found = passage.text[start : start + 40].partition("\n")[0]
-        raise FormatError(error.line, f"Did not expect {found!r} here.") from None
+def statements(blank: str, *patterns: str) -> re.Pattern[str]:
+    """Any of these statements, and the blank after it. A space in one stands for a blank too."""
+    return re.compile(f"(?:{'|'.join(patterns)}) ".replace(" ", blank))
 
 
-@functools.cache
-def _parser(grammar: str) -> Any:
-    from lark import Lark
+class Scanner:
+    """Reads a text statement by statement. A parser that went word by word would be far slower."""
 
-    return Lark(grammar, parser="lalr")
+    def __init__(self, passage: Passage) -> None:
+        self._passage, self.line, self._start, self._end = passage, passage.line, 0, 0
+
+    def take(self, statement: re.Pattern[str]) -> re.Match[str]:
+        """The next statement, which must be one of these. `line` is then its own."""
+        text = self._passage.text
+        self.line += text.count("\n", self._start, self._end)
+        if not (found := statement.match(text, self._end)):
+            if "}" not in text[self._end :]:
+                last = self._passage.line_at(len(text.rstrip()))
+                raise FormatError(last, "The file is cut short, or ends in something else.")
+            shown = text[self._end : self._end + 40].partition("\n")[0]
+            raise FormatError(self.line, f"Did not expect {shown!r} here.")
+        self._start, self._end = found.span()
+        return found
+
+    def block(self, statement: re.Pattern[str]) -> Iterator[re.Match[str]]:
+        """The statements up to one that is a closing brace."""
+        while (found := self.take(statement))[0][0] != "}":
+            yield found
+
+    def rest(self, statement: re.Pattern[str]) -> Iterator[re.Match[str]]:
+        """The statements up to the end of the text."""
+        while self._end < len(self._passage.text):
+            yield self.take(statement)
+
+    def passage(self, found: re.Match[str], group: str) -> Passage:
+        """A part of the statement last taken."""
+        lines_in = found.string.count("\n", found.start(), found.start(group))
+        return Passage(found[group], self.line + lines_in)
 
 
-def number_rows(table: Array, separator: str = " ") -> list[str]:
-    """A table's rows, each number in the fewest digits that give it back exactly."""
-    return [separator.join(map(repr, row)) for row in table.reshape(-1, table.shape[-1]).tolist()]
+def number_rows(network: Network, separator: str = " ") -> Iterator[list[str]]:
+    """Each table's rows, with each number in the fewest digits that give it back exactly."""
+    # Finding those digits is most of the cost of writing, and tables repeat their numbers.
+    distinct, places = np.unique(network.cells, return_inverse=True)
+    words = np.array(list(map(repr, distinct.tolist())), object)[places].tolist()
+    for span, size in zip(network.graph.cell_spans, network.graph.sizes, strict=True):
+        yield list(map(separator.join, zip(*[iter(words[span])] * size, strict=True)))

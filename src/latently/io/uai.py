@@ -22,9 +22,11 @@ class _Numbers:
     """A file's numbers, taken from the front."""
 
     def __init__(self, passage: Passage) -> None:
-        self.values, self.taken = passage.numbers(), 0
-        lengths = [len(line.split()) for line in passage.text.split("\n")]
-        self._line_ends = list(itertools.accumulate(lengths))
+        self.values, self.taken, self._text = passage.numbers(), 0, passage.text
+
+    @functools.cached_property
+    def _line_ends(self) -> list[int]:
+        return list(itertools.accumulate(map(len, map(str.split, self._text.split("\n")))))
 
     def line(self, index: int | None = None) -> int:
         """The line of a number; by default of the one last taken."""
@@ -62,7 +64,7 @@ def read(content: bytes, encoding: str | None) -> Draft:
     count = numbers.whole("The number of variables", room)
     for variable in range(count):
         size = numbers.whole("The number of states, in a file of this length,", room)
-        draft.declare(variable, range(size), numbers.line())
+        draft.declare(variable, list(range(size)), numbers.line())
         room -= size
     if numbers.whole("The number of tables", len(numbers.values)) != count:
         problem = f"A Bayesian network of {count} variables has as many tables."
@@ -112,7 +114,6 @@ def write(network: Network) -> Iterator[str]:
     yield f"BAYES\n{len(graph)}\n{' '.join(map(str, graph.sizes))}\n{len(graph)}"
     for family in graph.families:
         yield " ".join(map(str, [len(family), *family]))
-    for variable in range(len(graph)):
-        table = graph.table(network.cells, variable)
-        yield f"\n{table.size}"
-        yield from number_rows(table)
+    for rows, size in zip(number_rows(network), graph.sizes, strict=True):
+        yield f"\n{len(rows) * size}"
+        yield from rows

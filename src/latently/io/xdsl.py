@@ -58,7 +58,10 @@ def read(content: bytes, encoding: str | None) -> Draft:
 
 
 def _property(node: Element, name: str) -> str:
-    return next((p.text for p in node.all("property") if p.attributes.get("id") == name), "")
+    for child in node.children:
+        if child.tag == "property" and child.attribute("id", "") == name:
+            return child.text
+    return ""
 
 
 def _state_ids(node: Element) -> list[str]:
@@ -106,15 +109,14 @@ def write(network: Network) -> Iterator[str]:
     names, labels = spell(network, NAME, bool, "it is empty")
     ids, graph = identifiers(names), network.graph
     yield f'{DECLARATION}\n<smile version="1.0" id="Network" numsamples="10000">\n  <nodes>'
-    is_reordered = graph.order != sorted(graph.order)
+    rows, is_reordered = list(number_rows(network)), graph.order != sorted(graph.order)
     for variable in graph.order:
         states, parents = identifiers(labels[variable]), graph.parents[variable]
         yield f'    <cpt id="{ids[variable]}">'
         yield from (f'      <state id="{state}" />' for state in states)
         if parents:
             yield f"      <parents>{' '.join(ids[parent] for parent in parents)}</parents>"
-        rows = number_rows(graph.table(network.cells, variable))
-        yield f"      <probabilities>{' '.join(rows)}</probabilities>"
+        yield f"      <probabilities>{' '.join(rows[variable])}</probabilities>"
         kept: dict[str, Any] = {
             _NAME: ids[variable] != names[variable] and quote(names[variable]),
             _STATES: states != labels[variable] and " ".join(map(quote, labels[variable])),

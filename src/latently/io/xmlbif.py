@@ -22,7 +22,7 @@ def read(content: bytes, encoding: str | None) -> Draft:
     for variable in network.all("variable"):
         variable.allow(("name", "property", "type", *_OUTCOME))
         name = variable.one("name").text
-        kinds = [variable.attributes.get("type", "nature"), *(t.text for t in variable.all("type"))]
+        kinds = [variable.attribute("type", "nature"), *(t.text for t in variable.all("type"))]
         for kind in kinds:
             if kind.lower() not in ("nature", "chance", "discrete"):
                 raise unsupported(variable.line, name, kind)
@@ -45,10 +45,9 @@ def write(network: Network) -> Iterator[str]:
         yield f'<VARIABLE TYPE="nature">\n  <NAME>{name}</NAME>'
         yield from (f"  <OUTCOME>{escape(label)}</OUTCOME>" for label in some)
         yield "</VARIABLE>"
-    for variable, parents in enumerate(graph.parents):
+    for variable, rows in enumerate(number_rows(network)):
         yield f"<DEFINITION>\n  <FOR>{names[variable]}</FOR>"
-        yield from (f"  <GIVEN>{names[parent]}</GIVEN>" for parent in parents)
-        yield "  <TABLE>"
-        yield from (f"    {row}" for row in number_rows(graph.table(network.cells, variable)))
+        yield from (f"  <GIVEN>{names[parent]}</GIVEN>" for parent in graph.parents[variable])
+        yield "\n    ".join(["  <TABLE>", *rows])
         yield "  </TABLE>\n</DEFINITION>"
     yield "</NETWORK>\n</BIF>"
