@@ -29,7 +29,6 @@ ENGINES = {
     "pyAgrum lazy": gum.LazyPropagation,
     "pyAgrum Shafer-Shenoy": gum.ShaferShenoyInference,
 }
-LAZY = {"pyAgrum lazy": gum.LazyPropagation}  # the only one to find explanations
 TABLES = FRAMES | {"array": lambda X: X.to_numpy(object)}
 NO_TABLE = {"call": lambda X: X}
 FORMATS = ("bif", "bifxml", "net", "xdsl", "uai")
@@ -55,7 +54,7 @@ def named(X, net):
     return pd.DataFrame(X, columns=list(net.states_)) if isinstance(X, np.ndarray) else X
 
 
-def by_engine(net, ask, cases, engines=ENGINES, prepare=lambda engine: None):
+def by_engine(net, ask, cases, prepare=lambda engine: None):
     """For each engine, the `Setup` of a loop that sets each case's evidence and asks."""
 
     def setup(kind, _):
@@ -68,7 +67,7 @@ def by_engine(net, ask, cases, engines=ENGINES, prepare=lambda engine: None):
 
         return lambda: [answer(case) for case in cases]
 
-    return {name: partial(setup, kind) for name, kind in engines.items()}
+    return {name: partial(setup, kind) for name, kind in ENGINES.items()}
 
 
 def tables_of(model):
@@ -96,10 +95,10 @@ def learning(name, count, searches=True):
         learner.useNoPrior()
         return math.log(2) * sum(learner.score(*family) for family in net.parents_.items())
 
-    def no_worse(ours, theirs):
+    def no_worse(ours, theirs, slack=1e-12):
         called = dict(enumerate(net.states_))
         ours = [(called.get(a, a), called.get(b, b)) for a, b in ours]
-        at_least(1e-12)(total_score([ours], [X]), total_score([theirs], [X]))
+        at_least(slack)(total_score([ours], [X]), total_score([theirs], [X]))
 
     def one_more_batch(X):
         return partial(given().fit(X[:200]).partial_fit, X)
@@ -119,10 +118,16 @@ def learning(name, count, searches=True):
     )
     if searches:
         yield table(
-            "fit, learning edges",
+            "fit, learning edges, to a higher score than the peer's",
             ours=fitting(lt.BayesianNetwork, answer=lambda model: model.edges_),
             peers={"pyAgrum": on_table(lambda X: peer_edges(named(X, net)))},
             check=no_worse,
+        )
+        yield table(
+            "fit, learning edges, neither walking on from a peak",
+            ours=fitting(partial(lt.BayesianNetwork, tabu=0), answer=lambda model: model.edges_),
+            peers={"pyAgrum": on_table(lambda X: peer_edges(named(X, net)))},
+            check=partial(no_worse, slack=0.01),  # the two break ties differently
         )
         yield table("fit, Chow-Liu", ours=fitting(partial(lt.BayesianNetwork, search="chow-liu")))
 
@@ -243,7 +248,7 @@ def sampling(name, count):
     yield corner("sample", f"{name}, {count:,} rows", None, ours, peers, as_likely, NO_TABLE)
 
 
-def questions(name, count, explains=True):
+def questions(name, count):
     """Each case observes other variables, so no plan for one serves the next."""
     net = network(name)
     names = list(net.states_)
@@ -258,10 +263,6 @@ def questions(name, count, explains=True):
 
     def pair(engine, _):
         return engine.jointPosterior(set(asked)).reorganize(asked[::-1]).toarray()
-
-    def as_likely(ours, theirs):
-        for case, *found in zip(cases, ours, theirs, strict=True):
-            at_least(1e-9)(*(net.log_probability(case | dict(best)) for best in found))
 
     def aim_at_pair(engine):
         engine.eraseAllTargets()
@@ -288,11 +289,7 @@ def questions(name, count, explains=True):
         by_engine(net, lambda engine, _: engine.evidenceProbability(), cases),
         close(1e-7),
     )
-    if explains:
-        # pyAgrum 3.3 fails to explain most cases if their states are given, but takes likelihoods.
-        soft = [{n: [float(k == c[n]) for k in net.states_[n]] for n in c} for c in cases]
-        peers = by_engine(net, lambda engine, _: engine.mpe().todict(True), soft, LAZY)
-        yield each("most_probable", net.most_probable, peers, as_likely)
+    yield each("most_probable", net.most_probable, {})  # pyAgrum 3.3's `mpe` fails on these
 
 
 def first_questions(name):
@@ -404,19 +401,19 @@ def graphs(name):
         yield call(method, getattr(net, method))
 
 
-def files(name, formats=FORMATS):
+def files(name):
     """Each side reads what it wrote itself: pyAgrum has its own dialects of XDSL and UAI."""
     net = network(name)
-    peer, write = as_peer(net), partial(gum.saveBN, allowModificationWhenSaving=True)
+    peer = as_peer(net)
 
     def same_cells(ours, theirs):
         cells = np.concatenate([theirs.cpt(node).toarray().ravel() for node in theirs.nodes()])
         close(0, 1e-5)(np.sort(tables_of(ours)), np.sort(cells))
 
-    for extension in formats:
+    for extension in FORMATS:
         own, other = (str(SCRATCH / f"{side}.{extension}") for side in ("ours", "theirs"))
         lt.save(net, own)
-        write(peer, other)
+        gum.saveBN(peer, other)
         yield corner(
             f"load, {extension}",
             name,
@@ -431,7 +428,7 @@ def files(name, formats=FORMATS):
             name,
             None,
             timing(lt.save, net, own),
-            {"pyAgrum": timing(write, peer, other)},
+            {"pyAgrum": timing(gum.saveBN, peer, other)},
             lambda *_, own=own, other=other: same_cells(lt.load(own), gum.loadBN(other)),
             NO_TABLE,
         )
@@ -461,5 +458,5 @@ def large():
         yield from questions(name, 3)
         yield from first_questions(name)
     yield from graphs("munin2")
-    yield from files("munin2")
-    yield from files("diabetes", ["bif"])
+    yield from files("pigs")
+    yield from files("pathfinder")

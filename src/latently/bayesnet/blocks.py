@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-import networkx as nx
 import numpy as np
 
 from latently._core.arrays import Array, log
@@ -100,6 +99,8 @@ class Blocking:
                 yield from (self._block(scope)._replace(is_whole=False) for scope in ties)
 
     def _groups(self, variables: Collection[int], depth: float) -> list[set[int]]:
+        import networkx as nx
+
         links = nx.Graph()
         links.add_nodes_from(sorted(variables))
         for potential in self._around(variables):

@@ -7,7 +7,6 @@ import math
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-import networkx as nx
 import numpy as np
 
 from latently._core.arrays import Array, divide
@@ -41,6 +40,8 @@ def _in_order(
             if not n_waiting[child]:
                 heapq.heappush(ready, child)
     if len(order) < len(parents):
+        import networkx as nx
+
         cycle = nx.find_cycle(nx.DiGraph(dict(enumerate(children))))
         raise CycleError([names[parent] for parent, _ in cycle])
     return order

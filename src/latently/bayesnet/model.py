@@ -195,7 +195,7 @@ class BayesianNetwork(NetworkRows):
         """Learn the tables, and the edges too if none are given. `y` is ignored."""
         columns, start = self._columns(X), settings.Start.read(self.init)
         held_names = start.held(self.fixed)
-        if self.warm_start and self.__sklearn_is_fitted__():
+        if self._is_warm:
             last = self._current()
             vocabulary, schema, was = last.vocabulary, self._schema, last.parameters()
             sources = find_sources(schema, vocabulary, columns)

@@ -9,7 +9,6 @@ import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import networkx as nx
 import numpy as np
 
 from latently._core.arrays import Array
@@ -265,6 +264,8 @@ def chow_liu(scorer: Scorer, constraints: Constraints) -> Parents:
 
     Variables that are exactly independent, as a constant is of all, are not joined.
     """
+    import networkx as nx
+
     count, tie = len(scorer.sizes), _TIE * scorer.criterion.total_weight
     required, forbidden = constraints.required, constraints.forbidden
     links = nx.Graph()

@@ -116,9 +116,10 @@ def _define(
         raise FormatError(line, "A table must be that of exactly one variable.")
     table = _Table(draft, draft.family(names[0], _words(given) if given else names[1:], line))
     for kind, passage in entries:
-        {"rows": table.add_rows, "table": table.add_whole, "default": table.add_default}[kind](
-            passage
-        )
+        if kind == "rows":
+            table.add_rows(passage)
+        else:
+            (table.add_whole if kind == "table" else table.add_default)(passage)
     table.finish()
 
 
@@ -172,29 +173,27 @@ class _Table:
 
     def _rows_of(self, headings: Sequence[str]) -> list[int] | None:
         """The number of each row, or None if any has the wrong labels."""
-        rows, by_parent = [0] * len(headings), zip(*map(_words, headings), strict=True)
-        try:
-            for known, labels in zip(self._labels.values(), by_parent, strict=True):
-                codes, size = dict(zip(known, itertools.count())), len(known)
-                rows = [row * size + codes[label] for row, label in zip(rows, labels, strict=True)]
-        except (KeyError, ValueError):
+        rows, count = [0] * len(headings), len(self._labels)
+        if (words := _in_rows(headings, count)) is None:
             return None
+        for axis, known in enumerate(self._labels.values()):
+            codes, size = dict(zip(known, itertools.count())), len(known)
+            try:
+                rows = [size * r + codes[w] for r, w in zip(rows, words[axis::count], strict=True)]
+            except KeyError:
+                return None
         return rows
 
     def _cells_of(self, texts: Sequence[str]) -> Array | None:
         """The numbers of each row, or None if any has the wrong ones."""
-        text, stride = " ; ".join([*texts, ""]), self._width + 1
-        words = Passage(text, 0).without(_COMMENTS, ",").text.split()
-        if "_" in "".join(words) or words[self._width :: stride] != [";"] * len(texts):
-            return None
-        del words[self._width :: stride]
-        cells = as_numbers(words)
+        words = _in_rows(texts, self._width)
+        cells = None if words is None or "_" in "".join(words) else as_numbers(words)
         return None if cells is None else cells.reshape(-1, self._width)
 
     def _refuse(self, run: Passage) -> NoReturn:
         """Go through a faulty run row by row, for the fault and its line."""
         parents = self._labels
-        for found, line in _rows_in(run):
+        for found, line in _located(run):
             if len(labels := _words(found[1])) != len(parents):
                 needed = f"A row needs a state for each of ({listing(parents)})"
                 raise FormatError(line, f"{needed}; got ({listing(labels)}).")
@@ -203,7 +202,7 @@ class _Table:
                     problem = f"{parent!r} has no state {label!r}. Its states are {listing(known)}."
                     raise FormatError(line, problem)
             _numbers(self._family, Passage(found[2], line), self._width)
-        raise AssertionError("The run has no fault.")
+        raise FormatError(run.line, "These rows hold a null character.")
 
     def _line_of(self, row: int) -> int:
         if self._default and row not in self._given:
@@ -214,13 +213,22 @@ class _Table:
         """The line of a row, by its place among those given."""
         first, run = next(pair for pair in reversed(self._runs) if pair[0] <= place)
         is_listed = run.text.startswith("(")
-        return [line for _, line in _rows_in(run)][place - first] if is_listed else run.line
+        return [line for _, line in _located(run)][place - first] if is_listed else run.line
 
     def _describe(self, row: int) -> str:
         return describe_row(self._family.name, self._labels, row)
 
 
-def _rows_in(run: Passage) -> Iterator[tuple[re.Match[str], int]]:
+def _in_rows(texts: Sequence[str], width: int) -> list[str] | None:
+    """The words of all these texts, split in one go, if each has so many."""
+    words = _words(" \0 ".join([*texts, ""]))
+    if len(words) != len(texts) * (width + 1) or set(words[width :: width + 1]) != {"\0"}:
+        return None
+    del words[width :: width + 1]
+    return words
+
+
+def _located(run: Passage) -> Iterator[tuple[re.Match[str], int]]:
     """Each row, and its line."""
     line, offset = run.line, 0
     for found in _ROWS.finditer(run.text):
