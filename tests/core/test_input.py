@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import latently as lt
+from latently._core.column_values import as_labelled
 from latently._core.columns import Columns
 from latently._core.schema import Schema
 
@@ -177,7 +178,7 @@ def test_bad_weights_are_refused(weights):
 
 def test_blocks_cover_every_row_once():
     X = RNG.normal(size=(200_003, 3)).astype(np.float32)
-    table = lt.KMeans.from_params(cluster_centers=X[:1])._read_new(X)[0]
+    table = lt.KMeans.from_params(cluster_centers=X[:1])._read_new(X)
     assert_array_equal(np.vstack([block.X for block in table.blocks(5)]), X)
 
 
@@ -218,3 +219,58 @@ def test_short_and_long_columns_of_text_are_read_alike(repeats, kind):
     assert column.recode(np.array(column.labels, object), None).tolist() == cells
     assert column.declared == (kind == pl.Categorical)
     assert np.isnan(Columns(frame)["blank"]).all()
+
+
+ODD_COLUMNS = {
+    "pandas bytes": lambda: pd.DataFrame({"x": pd.array([7, None, 7, 9], "UInt8")}),
+    "pandas singles": lambda: pd.DataFrame({"x": pd.array([7, None, 7, 9], "Float32")}),
+    "pandas sparse": lambda: pd.DataFrame({"x": pd.arrays.SparseArray([7, np.nan, 7, 9])}),
+    "pandas unused": lambda: pd.DataFrame({"x": pd.Categorical([7, None, 7, 9], [9, 8, 7])}),
+    "polars wide": lambda: pl.DataFrame({"x": pl.Series([7, None, 7, 9], dtype=pl.Int128)}),
+    "polars decimal": lambda: pl.DataFrame({"x": [7, None, 7, 9]}).cast(pl.Decimal(5, 1)),
+    "arrow decimal": lambda: pa.table({"x": pa.array([7, None, 7, 9], pa.decimal128(5, 1))}),
+    "arrow pieces": lambda: pa.table({"x": pa.chunked_array([[7, None], [], [7, 9]], pa.int8())}),
+    "arrow dictionary": lambda: pa.table(
+        {"x": pa.DictionaryArray.from_arrays(pa.array([0, 1, 3, 2], "uint8"), [7, None, 9, 7, 8])}
+    ),
+}
+
+
+@pytest.mark.parametrize("make", ODD_COLUMNS.values(), ids=ODD_COLUMNS)
+def test_a_column_of_any_type_has_only_the_labels_that_it_shows(make):
+    frame = make()
+    model = lt.Categorical().fit(frame)
+    assert model.categories_["x"].tolist() == [7, 9]
+    assert cells_of(model.impute(frame), "x") == [7, 7, 7, 9]
+    assert pd.isna(cells_of(frame, "x")[1])
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.string_view()])
+def test_arrow_text_in_several_pieces_is_filled_in_its_own_type(kind):
+    column = pa.chunked_array([["b", None], ["a", "b"]], kind)
+    filled = lt.Categorical().fit(column).impute(column)
+    assert (filled.to_pylist(), filled.type) == (["b", "b", "a", "b"], kind)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i8", "u8", "f8"])
+@pytest.mark.parametrize("values", [[0, 1, 2], [5, 9], [-128, -100, 127], [3]])
+def test_whole_numbers_become_labels_and_back(dtype, values):
+    cells = RNG.choice(values, 600).astype(dtype)
+    column = as_labelled(cells)
+    assert sorted(column.labels) == np.unique(cells).tolist()
+    assert_array_equal(np.array(column.labels, dtype)[column.codes], cells)
+
+
+def test_a_filled_frame_keeps_what_the_model_does_not_touch():
+    frame = pd.DataFrame({"x": [1.0, np.nan, 4.0], "note": pd.Series(list("abc"), dtype=object)})
+    frame.columns.name, frame.attrs = "measured", {"site": "north"}
+    for given in (frame, frame[["x"]]):
+        filled = lt.Gaussian().fit(frame[["x"]]).impute(given)
+        pd.testing.assert_frame_equal(filled, given.fillna(2.5))
+        assert filled.attrs == frame.attrs
+
+
+@pytest.mark.parametrize("seed", ["x", 2.5, -1])
+def test_a_bad_seed_is_named(seed):
+    with pytest.raises(ValueError, match="random_state must be"):
+        lt.Gaussian().fit([1.0, 2.0, 4.0]).sample(1, random_state=seed)

@@ -7,15 +7,16 @@ from typing import Any, Literal
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.columns import (
+from latently._core.column_values import (
     DATE_PROBLEM,
-    MOST_NUMBER_LABELS,
     Column,
-    Columns,
     Labelled,
+    as_boolean,
     is_boolean,
     is_whole,
+    refusal_of_dates,
 )
+from latently._core.columns import MOST_NUMBER_LABELS, Columns
 from latently._core.errors import ColumnError
 
 ColumnType = Literal["numeric", "categorical"]
@@ -46,7 +47,7 @@ def infer_type(name: Hashable, column: Column) -> ColumnType:
         if not column.declared:
             _check_text(name, column)
         return "categorical"
-    if not (is_whole(column[:_GLANCE]) and is_whole(column[_GLANCE:])):
+    if not (is_whole(column[:_GLANCE]) and (len(column) <= _GLANCE or is_whole(column))):
         return "numeric"
     if _has_few_values(column):
         return "categorical"
@@ -89,7 +90,7 @@ def as_numbers(name: Hashable, column: Column) -> Array:
     if not words:
         return column.recode(values)
     if all(map(_is_date, words[:_GLANCE])):
-        raise ColumnError(name, DATE_PROBLEM, ("ignore",))
+        raise refusal_of_dates(name)
     problem = f"holds {words[0]!r}, but the model needs numbers there"
     raise ColumnError(name, problem, ("ignore",), column.first_row(words[0]))
 
@@ -166,6 +167,6 @@ def _is_number(label: Any) -> bool:
 
 def _to_float(label: Any) -> float | None:
     try:
-        return float({"true": 1, "false": 0}.get(str(label).lower(), label))
+        return float(label if (truth := as_boolean(label)) is None else truth)
     except (TypeError, ValueError):
         return None

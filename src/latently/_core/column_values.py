@@ -16,6 +16,7 @@ from latently._core.errors import ColumnError
 
 DATE_PROBLEM = "holds dates or times, which are neither measurements nor labels"
 _MANY_ROWS = 2**16
+_TRUTHS = {"true": True, "false": False}
 
 
 @dataclass(frozen=True)
@@ -75,11 +76,22 @@ def as_labelled(column: Column) -> Labelled:
     """The column's distinct values as labels."""
     if isinstance(column, Labelled):
         return column
+    if column.dtype.kind == "i" and len(column):
+        least, most = column.item(column.argmin()), column.item(column.argmax())
+        if most - least < len(column) // 2:  # so that counting beats hashing
+            return _counted(np.subtract(column, least, dtype=np.intp), least)
     import pandas as pd
 
     codes, values = pd.factorize(column)
     whole = values.dtype.kind == "f" and is_whole(values) and np.all(abs(values) < 2**63)
     return Labelled(codes, (values.astype(np.int64) if whole else values).tolist())
+
+
+def _counted(offsets: Array, least: int) -> Labelled:
+    counts = np.bincount(offsets)
+    present = counts.nonzero()[0]
+    codes = offsets if len(present) == len(counts) else (np.cumsum(counts > 0) - 1).take(offsets)
+    return Labelled(codes, (present + least).tolist())
 
 
 def is_whole(numbers: Array) -> bool:
@@ -94,6 +106,11 @@ def is_whole(numbers: Array) -> bool:
 def is_boolean(label: Any) -> bool:
     """Whether the label is True or False, as opposed to 1 or 0."""
     return isinstance(label, bool | np.bool_)
+
+
+def as_boolean(label: Any) -> bool | None:
+    """The boolean that a label is, or that it spells in any case."""
+    return _TRUTHS.get(str(label).lower())
 
 
 def read_cells(name: Hashable, cells: Array) -> Column:

@@ -1,5 +1,6 @@
 """Arrays and frames of any library, seen as named columns of numbers or of labels."""
 
+import functools
 import inspect
 import os
 from collections.abc import Hashable, Iterator, Sequence
@@ -59,7 +60,7 @@ class Columns:
         if self.frame is not None:
             self.names, self.n_rows = self.frame.names, self.frame.n_rows
         elif self.array is not None:
-            self.names, self.n_rows = tuple(range(self.array.shape[1])), self.array.shape[0]
+            self.names, self.n_rows = _places(self.array.shape[1]), self.array.shape[0]
         if not self.n_rows or not self.names:
             what = "feature(s)" if self.n_rows else "sample(s)"
             shape = (self.n_rows, len(self.names))
@@ -133,6 +134,12 @@ def find_columns(names: Any, present: tuple[Hashable, ...], setting: str) -> lis
                 f"{setting} names the unknown column {name!r}. The columns are {listing(present)}."
             )
     return found
+
+
+@functools.lru_cache(maxsize=8)
+def _places(count: int) -> tuple[int, ...]:
+    """The same tuple each time, so that a wide array's names need no comparing."""
+    return tuple(range(count))
 
 
 def _refuse_partitioned(data: Any) -> None:

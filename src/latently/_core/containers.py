@@ -1,13 +1,15 @@
 """Numeric rows back into the arrays and frames that callers use."""
 
+import importlib
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.columns import Columns, Labelled, as_labelled, is_boolean
+from latently._core.column_values import Labelled, as_boolean, is_boolean
+from latently._core.columns import Columns
+from latently._core.fills import Fills, filled
 from latently._core.schema import Schema
 
 
@@ -18,38 +20,60 @@ def new_rows(schema: Schema, values: Array) -> Any:
         order = list(places.values())
         values = values if order == sorted(order) else values[:, order]
         return values if schema.library is None else _pandas_frame(values, list(places))
-    cells = {name: _decode(schema, name, values[:, j]) for name, j in schema.places.items()}
-    if schema.library is not None:
-        return _frame(cells, schema.library)
-    return np.column_stack(list(cells.values()))
+    if schema.library is None:
+        places = schema.places
+        return np.column_stack([_decode(schema, name, values[:, places[name]]) for name in places])
+    text = _text_columns(schema, values)
+    cells = {
+        name: text[name] if name in text else _decode(schema, name, values[:, place])
+        for name, place in schema.places.items()
+    }
+    return _frame(cells, schema.library)
+
+
+def _text_columns(schema: Schema, values: Array) -> dict[Hashable, Any]:
+    """Those whose labels are all text, picked in one step from one array of the frame's library."""
+    labels: list[str] = []
+    firsts = {}
+    for name, categories in schema.categories.items():
+        if set(map(type, own := categories.tolist())) == {str}:
+            firsts[name] = len(labels)
+            labels += own
+    if not firsts:
+        return {}
+    places, n_rows = schema.places, len(values)
+    codes = np.empty((len(firsts), n_rows), np.intp)
+    for (name, first), own_codes in zip(firsts.items(), codes, strict=True):
+        np.add(values[:, places[name]], first, out=own_codes, casting="unsafe")
+    library = importlib.import_module(str(schema.library))
+    if schema.library == "polars":
+        cells = library.Series(labels).gather(codes.ravel())
+    else:
+        cells = library.array(labels, *["str"] * (schema.library == "pandas")).take(codes.ravel())
+    return {name: cells[j * n_rows : (j + 1) * n_rows] for j, name in enumerate(firsts)}
 
 
 def imputed(
     schema: Schema, columns: Columns, gaps: Array, values: Array, spreads: Array | None
 ) -> Any:
     """What `impute` returns: the filled data and, if there are `spreads`, those in its layout."""
-    filled = _like_input(_with_gaps_filled(schema, columns, gaps, values), columns.data)
+    complete = _like_input(filled(columns, _fills(schema, columns, gaps, values)), columns.data)
     if spreads is None:
-        return filled
-    return filled, _like_input(_shaped_like(schema, columns, spreads), columns.data)
+        return complete
+    return complete, _like_input(_shaped_like(schema, columns, spreads), columns.data)
 
 
-def _with_gaps_filled(schema: Schema, columns: Columns, gaps: Array, values: Array) -> Any:
-    """A copy of the caller's data in which the cells marked in `gaps` come from `values`."""
-    fills = {}
-    for j, source in enumerate(schema.locate(columns, "the model")):
-        name, rows = schema.names[j], gaps[:, j]
-        if rows.any() and name in schema.categories:  # an unseen label counts as a gap, but stays
-            rows = rows & (columns.labelled(source).codes < 0)
-        if rows.any():
-            fills[source] = rows, _spelled_like(columns[source], schema, name, values[rows, j])
-    if columns.array is not None:
-        return _fill_array(columns.array, fills)
-    assert columns.frame is not None
-    if columns.frame.implementation.is_pandas_like():
-        return _fill_pandas(columns.frame.to_native(), fills)
-    filled = [_fill_series(columns.frame.get_column(str(name)), *fills[name]) for name in fills]
-    return columns.frame.portable.with_columns(*filled).to_native()
+def _fills(schema: Schema, columns: Columns, gaps: Array, values: Array) -> Fills:
+    """The cells of `values` that are marked in `gaps`, as the caller's data would write them."""
+    fills, sources = {}, schema.locate(columns, "the model")
+    for place in np.flatnonzero(gaps.any(axis=0)).tolist():
+        name, source, rows = schema.names[place], sources[place], np.flatnonzero(gaps[:, place])
+        if name in schema.categories:  # an unseen label counts as a gap, but stays
+            rows = rows[columns.labelled(source).codes[rows] < 0]
+        if len(rows):
+            cells = _decode(schema, name, values[:, place][rows])
+            fills[source] = rows, _spelled_like(columns[source], cells)
+    return fills
 
 
 def _shaped_like(schema: Schema, columns: Columns, values: Array) -> Any:
@@ -60,7 +84,7 @@ def _shaped_like(schema: Schema, columns: Columns, values: Array) -> Any:
     if columns.frame is None:
         return np.column_stack(list(cells.values()))
     frame = _frame(cells, columns.frame.implementation.value)
-    if columns.frame.implementation.is_pandas_like():
+    if columns.frame.implementation.is_pandas():
         frame.index = columns.frame.to_native().index
     return frame
 
@@ -69,89 +93,46 @@ def _like_input(result: Any, data: Any) -> Any:
     """A one-column result as a series or a 1-D array, if the input was one."""
     if isinstance(result, np.ndarray):
         return result.reshape(np.shape(data))
-    if isinstance(nw.from_native(data, allow_series=True), nw.Series):
-        series = nw.from_native(result, eager_only=True)[:, 0].to_native()
-        return series.rename(data.name) if nw.dependencies.is_pandas_series(data) else series
-    return result
+    if hasattr(type(data), "columns"):
+        return result
+    if hasattr(result, "iloc"):
+        return result.iloc[:, 0].rename(data.name)
+    return result.column(0) if hasattr(result, "column") else result.to_series()
 
 
 def _decode(schema: Schema, name: Hashable, cells: Array) -> Array:
     return schema.categories[name][cells.astype(np.intp)] if name in schema.categories else cells
 
 
-def _spelled_like(column: Any, schema: Schema, name: Hashable, cells: Array) -> Array:
+def _spelled_like(column: Any, cells: Array) -> Array:
     """New cells for a column, with true and false written as that column writes them."""
-    cells = _decode(schema, name, cells)
     if not isinstance(column, Labelled) or not column.labels:
         return cells
     if all(map(is_boolean, column.labels)):
-        if cells.dtype.kind == "O":
-            return np.array([str(cell).lower() == "true" for cell in cells])
-        return cells > 0.5
+        return (
+            np.array(list(map(as_boolean, cells)), bool) if cells.dtype == object else cells > 0.5
+        )
     if cells.dtype.kind == "b":
-        written = {str(label).lower(): label for label in as_labelled(column).labels}
-        return np.array([written.get(str(c).lower(), str(c)) for c in cells], dtype=object)
+        written = {as_boolean(label): label for label in column.labels}
+        return np.array([written.get(truth, str(truth)) for truth in (False, True)], object)[
+            cells * 1
+        ]
     return cells
 
 
-def _frame(cells: Mapping[Hashable, Array], library: Any) -> Any:
+def _frame(cells: Mapping[Hashable, Any], library: str) -> Any:
+    module = importlib.import_module(library)
     if library == "pandas":
-        import pandas as pd
+        return module.DataFrame(cells)
+    named = {str(name): c.tolist() if _holds_objects(c) else c for name, c in cells.items()}
+    return module.DataFrame(named) if library == "polars" else module.table(named)
 
-        return pd.DataFrame(cells)
-    lists = {str(name): c.tolist() if c.dtype == object else c for name, c in cells.items()}
-    return nw.from_dict(lists, backend=library).to_native()
+
+def _holds_objects(cells: Any) -> bool:
+    return isinstance(cells, np.ndarray) and cells.dtype == object
 
 
 def _pandas_frame(values: Array, names: list[Hashable]) -> Any:
     import pandas as pd
 
     return pd.DataFrame(values, columns=pd.Index(names), copy=False)
-
-
-def _fill_array(array: Array, fills: Mapping[Any, tuple[Array, Array]]) -> Array:
-    numbers = all(cells.dtype.kind != "O" for _, cells in fills.values())
-    keeps_dtype = not fills or (array.dtype.kind in "fiu" and numbers)
-    result = array.copy() if keeps_dtype else array.astype(object)
-    for place, (rows, cells) in fills.items():
-        result[rows, place] = cells
-    return result
-
-
-def _fill_pandas(frame: Any, fills: Mapping[Any, tuple[Array, Array]]) -> Any:
-    import pandas as pd
-
-    result = frame.copy()
-    for name, (rows, cells) in fills.items():
-        series = frame[name]
-        if isinstance(series.dtype, pd.SparseDtype):
-            series = series.sparse.to_dense()
-        if isinstance(series.dtype, pd.CategoricalDtype):
-            series = series.cat.add_categories(pd.Index(cells).difference(series.cat.categories))
-        elif rows.all() or (series.dtype == object and cells.dtype != object):
-            series = series.astype(object)
-        elif series.dtype.kind in "iu" and cells.dtype.kind == "f":
-            series = series.astype(
-                "float64[pyarrow]" if isinstance(series.dtype, pd.ArrowDtype) else "Float64"
-            )
-        elif series.dtype.kind == "f":
-            cells = cells.astype(f"f{series.dtype.itemsize}")
-        elif cells.dtype != object and pd.api.types.is_string_dtype(series.dtype):
-            cells = cells.astype(str)
-        array = series.array.copy()
-        array[rows] = cells
-        series = pd.Series(array, index=frame.index, dtype=series.dtype)
-        result[name] = series.infer_objects() if rows.all() else series
-    return result
-
-
-def _fill_series(series: nw.Series[Any], rows: Array, cells: Array) -> nw.Series[Any]:
-    dtype, library = series.dtype, series.implementation
-    if rows.all():
-        return nw.new_series(series.name, cells.tolist(), backend=library)
-    if dtype.is_numeric() and not dtype.is_float() and cells.dtype.kind == "f":
-        dtype = nw.Float64()
-    plain = nw.String() if dtype in (nw.Categorical, nw.Enum) else dtype
-    new = nw.new_series(series.name, cells.tolist(), backend=library).cast(plain)
-    filled = series.cast(plain).scatter(np.flatnonzero(rows).tolist(), new)
-    return filled.cast(dtype)

@@ -189,14 +189,16 @@ class _ArrowFrame(Frame):
 
 def _read_arrow(name: Hashable, cells: Any) -> Column:
     kind, types = cells.type, sys.modules["pyarrow"].types
+    if types.is_boolean(kind) and not cells.null_count:
+        return read_cells(name, cells.to_numpy(zero_copy_only=False))
     if types.is_large_string(kind) or types.is_string(kind) or types.is_boolean(kind):
         return settled(name, _read_dictionary(cells.dictionary_encode(), declared=False))
     if types.is_floating(kind) or types.is_integer(kind):
-        return cells.to_numpy(zero_copy_only=False)
+        return _as_numpy(cells)
     if types.is_dictionary(kind):
         return settled(name, _read_dictionary(cells, declared=True).tidied())
     if types.is_decimal(kind):
-        return cells.cast("float64").to_numpy(zero_copy_only=False)
+        return _as_numpy(cells.cast("float64"))
     if types.is_string_view(kind):
         return _read_arrow(name, cells.cast("large_string"))
     return _read_others(name, types.is_temporal(kind), types.is_nested(kind), cells.to_pylist)
@@ -204,10 +206,17 @@ def _read_arrow(name: Hashable, cells: Any) -> Column:
 
 def _read_dictionary(cells: Any, declared: bool) -> Labelled:
     cells = cells.combine_chunks() if hasattr(cells, "chunks") else cells
-    codes = cells.indices.to_numpy(zero_copy_only=False)
+    codes = _as_numpy(cells.indices)
     if codes.dtype.kind != "i":  # gaps have come as NaN
         codes = np.fmax(codes, -1.0).astype(np.int32)
     return Labelled(codes, cells.dictionary.to_pylist(), declared)
+
+
+def _as_numpy(numbers: Any) -> Array:
+    """Arrow's numbers, with NaN for its nulls. Allowing a copy is slow even if none is made."""
+    if hasattr(numbers, "chunks"):
+        return _as_numpy(numbers.chunk(0)) if numbers.num_chunks == 1 else numbers.to_numpy()
+    return numbers.to_numpy(zero_copy_only=not numbers.null_count)
 
 
 def _read_others(name: Hashable, are_dates: bool, are_nested: bool, to_list: Any) -> Column:

@@ -9,7 +9,8 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.column_types import ColumnType, as_numbers
-from latently._core.columns import Columns, Labelled, is_boolean
+from latently._core.column_values import Labelled, as_boolean, is_boolean
+from latently._core.columns import Columns
 from latently._core.devices import beside, is_on_device, namespace, to_host
 from latently._core.errors import ColumnError, listing
 
@@ -48,7 +49,8 @@ class Schema:
             if kind == "categorical"
         }
         library = None if columns.frame is None else columns.frame.implementation.value
-        return cls(tuple(types), columns.names, categories, library)
+        names = columns.names if tuple(types) == columns.names else tuple(types)
+        return cls(names, columns.names, categories, library)
 
     @property
     def types(self) -> dict[Hashable, str]:
@@ -87,6 +89,8 @@ class Schema:
 
     def locate(self, columns: Columns, owner: str) -> list[Hashable]:
         """What the data calls each modelled column: by name if both have names, else by place."""
+        if columns.names == self.input_names:
+            return list(self.names)
         if self.library is not None and columns.frame is not None:
             present = set(columns.names)
             absent = [name for name in self.names if name not in present]
@@ -94,8 +98,6 @@ class Schema:
                 raise ValueError(
                     f"X lacks the column(s) {listing(absent)}. It has {listing(columns.names)}."
                 )
-            return list(self.names)
-        if columns.names == self.input_names:
             return list(self.names)
         for expected in (self.input_names, self.places):
             if len(columns.names) == len(expected):
@@ -110,6 +112,8 @@ class Schema:
     def takes_as_is(self, columns: Columns, owner: str) -> bool:
         """Whether the data needs no encoding, and so no copy."""
         is_plain = columns.matrix is not None and not self.categories
+        if is_plain and columns.names is self.input_names is self.names:  # as for any wide array
+            return True
         return is_plain and tuple(self.locate(columns, owner)) == columns.names
 
     def encode(self, columns: Columns, owner: str, unknown_is_missing: bool = False) -> Array:
@@ -206,12 +210,11 @@ def _codes(name: Hashable, column: Labelled, categories: Array, unknown_is_missi
 
 def _respelled(label: Any, known: Mapping[Any, int]) -> int | None:
     """The code of the boolean that this text spells, or of the text that spells this boolean."""
-    spelling = str(label).lower()
-    if spelling not in ("true", "false"):
+    if (truth := as_boolean(label)) is None:
         return None
     matches = (
         code
         for other, code in known.items()
-        if str(other).lower() == spelling and is_boolean(other) != is_boolean(label)
+        if as_boolean(other) is truth and is_boolean(other) != is_boolean(label)
     )
     return next(matches, None)
