@@ -147,7 +147,7 @@ def known():
 def test_impute_changes_only_the_gaps(run, known):
     write("in.csv", "id;stars;x;call;note\n007;1;1,50; high;n/a\n008;NA;-;;=A1\n")
     assert run("impute m.ltm in.csv --std").splitlines() == [
-        "id;stars;x;call;note;x_sd",
+        "id;stars;x;call;note;x_std",
         "007;1;1,50; high;n/a;0,0",
         "008;2;1,25;'=low;'=A1;2,0",
     ]

@@ -121,7 +121,7 @@ class Applied:
         columns |= {source: np.exp(columns[source]) for source in self.match.logged}
         titles = {n: spelled(n) if s in self.match.logged else s for n, s in sources.items()}
         numbers = [name for name in sources if name not in self.model._schema.categories]
-        added = {f"{titles[n]}_sd": spreads[n].to_numpy() for n in numbers if self.options["std"]}
+        added = {f"{titles[n]}_std": spreads[n].to_numpy() for n in numbers if self.options["std"]}
         counts = {source: int(job.frame[source].isna().sum()) for source in columns}
         source = with_gaps_filled(job.source, columns)
         if self._writes_table:

@@ -33,7 +33,6 @@ def _flag(name: str, text: str) -> Any:
 
 Balanced = Annotated[bool, _flag("--balanced", "Give each class the same total weight.")]
 Shrinkage = Annotated[str | None, option("Steady the covariance, for few rows.", "0.1|auto")]
-MaxIter = Annotated[int, typer.Option(metavar="N", min=1, help="The most passes over the rows.")]
 
 
 def _run(given: Given, title: str, *models: Any) -> None:
@@ -186,7 +185,9 @@ def perceptron(
     average: Annotated[
         bool, typer.Option(help="Average the weights, which is steadier where classes overlap.")
     ] = True,
-    max_iter: MaxIter = 1000,
+    max_iter: Annotated[
+        int, typer.Option(metavar="N", min=1, help="The most passes over the rows.")
+    ] = 1000,
     balanced: Balanced = False,
 ) -> None:
     """A linear classifier that learns from its mistakes.
@@ -213,7 +214,9 @@ def mlp(
     ] = "adam",
     alpha: Annotated[float, typer.Option(metavar="X", min=0, help="The weight decay.")] = 1e-4,
     learning_rate: Annotated[float | None, option("The first step's size.", "X", min=0)] = None,
-    max_iter: MaxIter = 200,
+    max_iter: Annotated[
+        int | None, option("The most passes over the rows; else 200 to 1,000.", "N", min=1)
+    ] = None,
     early_stopping: Annotated[
         bool, _flag("--early-stopping", "Stop when a held-out tenth no longer gains.")
     ] = False,
@@ -229,6 +232,7 @@ def mlp(
     settings: dict[str, Any] = {
         "hidden_layer_sizes": tuple(map(int, layers.split(","))),
         "learning_rate_init": "auto" if learning_rate is None else learning_rate,
-        **{n: given[n] for n in ("activation", "solver", "alpha", "max_iter", "early_stopping")},
+        "max_iter": max_iter or "auto",
+        **{name: given[name] for name in ("activation", "solver", "alpha", "early_stopping")},
     }
     _run(given, "mlp", lt.MLPRegressor(**settings), lt.MLPClassifier(**settings))

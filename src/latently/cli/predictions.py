@@ -64,7 +64,7 @@ def _smoothed(model: Any, data: Any) -> Added:
     return {
         f"{spelled(name)}_{figure}": values
         for name, mean, std in zip(model._schema.names, means.T, stds.T, strict=True)
-        for figure, values in [("filled", filled[name].to_numpy()), ("smoothed", mean), ("sd", std)]
+        for figure, values in [("filled", filled[name].to_numpy()), ("smoothed", mean), ("std", std)]
     }
 
 
@@ -74,7 +74,7 @@ def _regression(model: Any, data: Any) -> Added:
     return {
         f"predicted_{name}{suffix}": values.reshape(len(data), -1)[:, place]
         for place, name in enumerate(target_titles(model))
-        for suffix, values in zip(("", "_sd"), figures, strict=False)
+        for suffix, values in zip(("", "_std"), figures, strict=False)
     }
 
 

@@ -284,7 +284,7 @@ def _counted(
 def _with_gaps(column: Any) -> Any:
     """A column as DuckDB gives it, whose gaps are masked, as pandas should hold it."""
     if column.dtype == object:
-        return pd.array(np.where(np.ma.getmask(column), None, np.ma.getdata(column)), "str")
+        return pd.array(np.where(np.ma.getmask(column), np.nan, np.ma.getdata(column)), "str")
     if not np.ma.is_masked(column):
         return np.asarray(column)
     gap = np.datetime64("NaT") if column.dtype.kind == "M" else np.nan
