@@ -117,7 +117,6 @@ class Sweep:
         n_steps = int(bounds[-1])
         length = max(min(_PIECE_CELLS // width, n_steps // 2 + 1), _LEAST_STEPS)
         self.pieces = _plan(bounds, length, can_cut)
-        self._has_cuts = any(piece.steps.start > piece.first for piece in self.pieces)
         self._margin, self._widest_margin = _FIRST_MARGIN, length // 2
 
     def run(
@@ -134,7 +133,7 @@ class Sweep:
         """
         if len(self.pieces) == 1:
             return visit(_whole(self.pieces[0], chain, emit, smooth))
-        if not self._has_cuts:
+        if all(piece.steps.start == piece.first for piece in self.pieces):
             return workers.fold(lambda p: visit(_whole(p, chain, emit, smooth)), self.pieces)
         # A state that is never left is never forgotten.
         forgets = len(chain.start) == 1 or chain.matrices[0].diagonal().max() < 1
@@ -152,8 +151,12 @@ class Sweep:
     @property
     def strings(self) -> list[list[Piece]]:
         """The pieces, with those of one long sequence together."""
-        openers = [i for i, piece in enumerate(self.pieces) if piece.steps.start == piece.first]
-        return [self.pieces[a:b] for a, b in pairwise([*openers, len(self.pieces)])]
+        strings: list[list[Piece]] = []
+        for piece in self.pieces:
+            if piece.steps.start == piece.first:
+                strings.append([])
+            strings[-1].append(piece)
+        return strings
 
 
 def _plan(bounds: Array, length: int, can_cut: bool) -> list[Piece]:

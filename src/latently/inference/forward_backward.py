@@ -10,13 +10,13 @@ first of a vector of states. Sequence `s` has the steps from `bounds[s]` up to `
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from latently._core import simd
 from latently._core.arrays import Array, log
+from latently._core.cached import cached_property
 from latently._core.errors import ImpossibleEvidenceError
 from latently._core.jit import compiled, inlined
 from latently._core.quadratic import rows_innermost

@@ -19,22 +19,20 @@ def viterbi(chain: Chain, sweep: Sweep, emit: Emit, workers: Workers) -> tuple[A
     """The likeliest path (T,), and each step's part of its log-probability, which may be -inf."""
     n_steps, count = sweep.pieces[-1].stop, len(chain.start)
     path, gains = np.empty(n_steps, np.intp), np.empty(n_steps)
+    matrix, log_start = chain.logs[0][0], chain.log_start
 
-    def decode(pieces: list[Piece]) -> None:
+    def decode(pieces: list[Piece]) -> int:
         first, stop = pieces[0].first, pieces[0].stop
-        sources = np.empty((stop - first, count), np.uint16)
-        scores = np.empty((3, len(chain.log_start)))
-        for piece in pieces:
-            emissions = lanes_last(emit(piece.steps)[0], -np.inf)
-            offset = piece.steps.start - first
-            _advance(
-                chain.logs[0][0], chain.log_start, emissions, piece.bounds + offset,
-                piece is pieces[0], scores, sources, gains[first:stop], path[first:stop],
-            )  # fmt: skip
-        bounds = pieces[0].bounds if len(pieces) == 1 else np.array([0, stop - first])
-        _trace_back(sources, bounds, path[first:stop])
+        sources, scores = np.empty((stop - first, count), np.uint16), np.empty((3, len(log_start)))
+        results = sources, gains[first:stop], path[first:stop]
+        for steps, bounds, *_ in pieces:
+            emissions = lanes_last(emit(steps)[0], -np.inf)
+            _advance(matrix, log_start, emissions, bounds, steps.start - first, scores, *results)
+        whole = bounds if len(pieces) == 1 else np.array([0, stop - first])
+        _trace_back(sources, whole, path[first:stop])
+        return 0
 
-    workers.map(decode, sweep.strings)
+    workers.fold(decode, sweep.strings)
     return path, gains
 
 
@@ -44,7 +42,7 @@ def _advance(
     log_start: Array,
     emissions: Array,
     bounds: Array,
-    opens: bool,
+    n_earlier: int,
     scores: Array,
     sources: Array,
     gains: Array,
@@ -53,8 +51,8 @@ def _advance(
     """The first row of `scores` carries on to the next piece. `path` gets each sequence's end."""
     count, width = matrix.shape
     for s in range(len(bounds) - 1):
-        for t in range(np.uintp(bounds[s]), np.uintp(bounds[s + 1])):
-            row, is_first = t - np.uintp(bounds[0]), opens and t == np.uintp(bounds[s])
+        for row in range(np.uintp(bounds[s]), np.uintp(bounds[s + 1])):
+            t, is_first = row + np.uintp(n_earlier), not n_earlier and row == np.uintp(bounds[s])
             peak = simd.full(matrix, -1e308)
             for j in range(0, width, LANES):
                 peak = simd.maximum(simd.load(emissions, (row, j)), peak)
@@ -88,7 +86,7 @@ def _advance(
         last = 0
         for i in range(count):
             last = i if scores[0, i] > scores[0, last] else last
-        path[bounds[s + 1] - 1] = last
+        path[n_earlier + bounds[s + 1] - 1] = last
 
 
 @compiled

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.errors import ImpossibleEvidenceError
 from latently._core.sequences import Arrangement
 from latently._core.table import Table

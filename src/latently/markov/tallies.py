@@ -7,12 +7,12 @@ through forward-backward, as sequences of their own. A state goes by the place o
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from latently._core.arrays import Array, log
+from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory
 from latently._core.jit import compiled
 from latently._core.workers import Workers
