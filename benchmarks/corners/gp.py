@@ -119,6 +119,7 @@ def inducing(n, d, m):
 
 
 def line(n):
+    """celerite2 only approximates this kernel, to about 1e-5."""
     rng = np.random.default_rng(1)
     t = np.sort(rng.uniform(0, n / 5, n))
     y, X = np.sin(t) + np.sqrt(NOISE) * rng.normal(size=n), t[:, None]
@@ -129,7 +130,7 @@ def line(n):
 
     def corner(method, ours, peer):
         shape, peers = f"{n:,} times, state space", {"celerite2": lambda _: peer}
-        return Corner("GaussianProcessRegressor", method, shape, X, ours, peers, close(1e-5, 1e-5))
+        return Corner("GaussianProcessRegressor", method, shape, X, ours, peers, close(1e-6, 1e-4))
 
     yield corner(
         "fit, held", fitting(model, y, answer=evidence), lambda: process().log_likelihood(y)
@@ -199,7 +200,7 @@ def small():
 
 def large():
     yield regression_fit(1200, 3)
-    yield from regression(8000, 5, 8000, 500)
+    yield from regression(6000, 5, 6000, 500)
     yield from regression(1000, 12, 50_000, 1500)
     yield from inducing(2_000_000, 5, 100)
     yield from line(5_000_000)

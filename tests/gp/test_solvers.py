@@ -47,6 +47,15 @@ def test_the_state_space_solver_is_exact(kernel, noise, mean):
     assert_allclose(*gradients, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.parametrize(("length", "noise"), [(1e-3, 0.1), (1e4, 0.1), (2, 1e-9), (1e3, 1e-9)])
+def test_the_spread_from_neighbours_is_that_of_a_whole_pass(length, noise):
+    t = series()[0]
+    model = held(K.Matern(length), noise, solver="state_space").fit(t, np.sin(t / length))
+    new = np.r_[t[:12], t[:12] + 1e-9, t[:12] + 5e-6, np.linspace(-20, 520, 30)]
+    std, cov = (model.predict(new, **{f"return_{kind}": True})[1] for kind in ("std", "cov"))
+    assert_allclose(std**2, cov.diagonal(), rtol=1e-6)
+
+
 @pytest.mark.parametrize("mean", [None, 0.0])
 def test_pieces_and_stretches_join(mean, monkeypatch):
     monkeypatch.setattr(markov, "_STRETCH", 550)
@@ -183,7 +192,7 @@ def test_linear_algebra_reads_the_lower_triangle(place):
 
 
 @pytest.mark.parametrize("n_rows", [91, 203])
-def test_an_inverse_by_halves(n_rows):
+def test_the_inverse_of_a_gram_matrix(n_rows):
     matrix = K.RBF()(surface(n_rows)[0]) + np.eye(n_rows)
     factor = linalg.cholesky(matrix.copy())
     assert_allclose(linalg.invert_lower(factor) @ factor, np.eye(n_rows), atol=1e-13)

@@ -68,7 +68,8 @@ def solve_lower(factor: Any, right: Any, *, transposed: bool = False) -> Any:
     if array_api_compat.is_cupy_array(factor):
         from cupyx.scipy.linalg import solve_triangular
 
-        return solve_triangular(factor, right, trans=int(transposed), lower=True)
+        # CuPy would copy a C-ordered triangle for each solve.
+        return solve_triangular(factor.T, right, trans=int(not transposed), lower=False)
     return namespace(factor).linalg.solve(triangle, right)
 
 

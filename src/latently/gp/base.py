@@ -81,9 +81,9 @@ class GaussianProcess(SupervisedEstimator):
             problem = "holds dates as text. Parse them first, and they are read as days"
             raise ColumnError(error.column, problem, ("ignore",)) from None
 
-    def _read_new(self, X: Any, *, scan: bool = True) -> Table:
+    def _read_new(self, X: Any, *args: Any, **options: Any) -> Table:
         columns = self._columns(X)
-        table = super()._read_new(columns, scan=scan)
+        table = super()._read_new(columns, *args, **options)
         self._refuse_new_dates(columns)
         return table
 
@@ -113,8 +113,6 @@ class GaussianProcess(SupervisedEstimator):
         return self._cached("kernel", lambda: self.kernel_.reading(self._features))
 
     def _given_kernel(self, features: Features) -> Kernel:
-        if self.optimize not in (True, False):
-            raise ValueError(f"optimize must be True or False; got {self.optimize!r}.")
         if not isinstance(self.kernel, Kernel | None):
             raise TypeError(f"kernel must be one of lt.kernels, or None; got {self.kernel!r}.")
         return (Matern() if self.kernel is None else self.kernel).reading(features)

@@ -10,6 +10,7 @@ from latently._core.arrays import Array, Seed
 from latently._core.checks import fits_in_memory
 from latently._core.linalg import threads_for
 from latently._core.supervised import Classifier
+from latently._core.targets import require_classes
 from latently.gp.ascent import Summit
 from latently.gp.base import GaussianProcess
 from latently.gp.inputs import Features
@@ -106,8 +107,8 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
             )
         columns = self._columns(X)
         table, fitted = self._read_training(columns, y)
-        if (count := len(fitted["classes_"])) < 2:
-            raise ValueError(f"y has one class, {fitted['classes_'][0]!r}, but needs two at least.")
+        require_classes(fitted["classes_"])
+        count = len(fitted["classes_"])
         what = f"A Gaussian process for {count} classes on {len(table):,} rows"
         matrices = 4 if count == 2 else 3 * count + 5
         fits_in_memory(matrices * len(table) ** 2, what, "Fit a sample, or use LogisticRegression.")

@@ -1,12 +1,13 @@
 """The exact solver in linear time, for Matern kernels on one input: a Kalman filter along it."""
 
 import math
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently.gp.bridges import bridge
 from latently.gp.kernels import Kernel, Matern, Sum
 from latently.gp.solver import (
     NOISE_FLOORS,
@@ -22,6 +23,7 @@ from latently.gp.transitions import PIECE_STEPS, Transitions, observation_of
 from latently.inference.kalman import loops
 from latently.inference.kalman.passes import (
     SMOOTHED,
+    Moments,
     Pass,
     Series,
     as_input,
@@ -64,7 +66,7 @@ class Line:
 class MarkovPosterior:
     """The function given the rows. The level is one more state, with a diffuse start."""
 
-    width = 0  # every prediction is one pass along the line, so the rows must come all at once
+    width = 32  # the cells of work that a predicted row takes
 
     def __init__(self, kernel: Kernel, noise: Any, line: Line, n_jobs: int | None) -> None:
         self._terms, self._line, self._n_jobs = cast(list[Matern], kernel.parts), line, n_jobs
@@ -88,42 +90,58 @@ class MarkovPosterior:
 
     def predict(self, X: Array, spread: Spread) -> tuple[Array, Any]:
         """The function's mean (m, outputs), and its variance (m,) or covariance (m, m)."""
-        old, ranks = self._line, np.argsort(X[:, 0], kind="stable")
-        times = X[ranks, 0]
-        before = np.searchsorted(old.times, times, side="right")
-        residuals = np.insert(np.hstack(old.outputs), before, np.nan, axis=0)
-        line = Line(
-            Rows(np.insert(old.times, before, times)[:, None], residuals, old.rows.fits_level)
-        )
-        noise = np.insert(self._noise, before, self._noise[0]) if self._noise.ndim else self._noise
-        mean, spreads = self._smooth(line, noise, before + np.arange(len(times)), spread)
-        back = np.argsort(ranks)
-        if spread == "covariance":
-            return mean[back], spreads.take(back, 0).take(back, 1)
-        return mean[back], spreads[back] if spread == "variance" else None
+        (means, cov, lag_cov), line, times = self._states, self._line, X[:, 0]
+        later = np.searchsorted(line.times, times, side="right")
+        i, j = np.maximum(later - 1, 0), np.minimum(later, len(line.times) - 1)
+        before = np.where(later > 0, times - line.times[i], np.inf)
+        after = np.where(later < len(line.times), line.times[j] - times, np.inf)
+        left, right, variance = bridge(self._terms, line.rows.fits_level, before, after)
+        mean = np.einsum("km,mko->mo", left, means.take(i, 0))
+        mean += np.einsum("km,mko->mo", right, means.take(j, 0))
+        if spread != "variance":
+            return mean, self._covariance(times) if spread == "covariance" else None
+        for a, middle, b in (
+            (left, cov[i], left),
+            (2 * right, lag_cov[j], left),
+            (right, cov[j], right),
+        ):
+            variance += np.einsum("km,mkl,lm->m", a, middle, b)
+        return mean, variance
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """Each residual's mean and variance given the other rows."""
-        line, noise = self._line, self._noise
-        mean, variance = self._smooth(line, noise, np.arange(len(line.times)), "variance")
+        (means, cov, _), line, noise = self._states, self._line, self._noise
+        shown = observation_of(self._terms, line.rows.fits_level)
+        mean, variance = shown @ means, cov @ shown @ shown
         y, rest = np.hstack(line.outputs), np.maximum(1 - variance / noise, np.finfo(float).eps)
         return line.unsorted(y - (y - mean) / rest[:, None]), line.unsorted(noise / rest)
 
-    def _smooth(self, line: Line, noise: Array, steps: Array, spread: Spread) -> tuple[Array, Any]:
+    @cached_property
+    def _states(self) -> Moments:
+        """Smoothed, at the rows. The means are (n, states, outputs)."""
         means = []
-        for y in line.outputs:
-            sweep = _Sweep(self._terms, line, y, noise, smooths=True)
+        for y in self._line.outputs:
+            sweep = _Sweep(self._terms, self._line, y, self._noise, smooths=True)
             sweep.filter(1)
-            records, observation = sweep.run.records, sweep.observation
-            roots = records.roots[steps]  # which the smoother overwrites
-            states = sweep.run.moments()
-            means.append(states.mean[steps] @ observation)
-        shared = states.cov[steps] @ observation
-        if spread != "covariance":
-            return np.column_stack(means), shared @ observation
-        return np.column_stack(means), _covariances(
-            records.links, steps, roots, shared, observation
+            means.append((states := sweep.run.moments()).mean)
+        return states._replace(mean=np.stack(means, axis=2))
+
+    def _covariance(self, times: Array) -> Array:
+        """From a pass with these times among the rows, as gaps."""
+        old, ranks = self._line, np.argsort(times, kind="stable")
+        later = np.searchsorted(old.times, times[ranks], side="right")
+        y = np.insert(old.outputs[0], later, np.nan, axis=0)
+        line = Line(
+            Rows(np.insert(old.times, later, times[ranks])[:, None], y, old.rows.fits_level)
         )
+        noise = np.insert(self._noise, later, self._noise[0]) if self._noise.ndim else self._noise
+        sweep = _Sweep(self._terms, line, line.outputs[0], noise, smooths=True)
+        sweep.filter(1)
+        steps, records, back = later + np.arange(len(times)), sweep.run.records, np.argsort(ranks)
+        roots = records.roots[steps]  # which the smoother overwrites
+        shared = sweep.run.moments().cov[steps] @ sweep.observation
+        ordered = _covariances(records.links, steps, roots, shared, sweep.observation)
+        return ordered.take(back, 0).take(back, 1)
 
 
 class _Sweep:
@@ -132,7 +150,7 @@ class _Sweep:
     def __init__(
         self, terms: list[Matern], line: Line, y: Array, noise: Array, smooths: bool
     ) -> None:
-        self._transitions = partial(Transitions, terms, line.rows.fits_level, smooths)
+        self._transitions = partial(Transitions, terms, line.rows.fits_level, smooths, len(y))
         self._gaps, self._noise, self._depth = line.gaps, noise, SMOOTHED * smooths
         self.observation = observation_of(terms, line.rows.fits_level)
         n = len(self.observation)

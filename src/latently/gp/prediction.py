@@ -144,17 +144,13 @@ class Predictor(GaussianProcess, Regressor):
         if spread == "covariance":
             cells = len(table) * (len(table) * (3 + n_outputs) + 2 * known.width)
             fits_in_memory(cells, f"The covariance of {len(table):,} rows", "Ask for fewer.")
-        if spread == "covariance" or not known.width:
             features = self._features.of(all_rows(table).X)
-            mean, spreads = (
-                known.predict(features, spread)
-                if not prior
-                else (
-                    namespace(features).zeros_like(features[:, :1])
-                    + beside(features, known.level.mean),
-                    self._kernel.gram(features, features),
-                )
-            )
+            if prior:
+                mean = namespace(features).zeros_like(features[:, :1])
+                mean = mean + beside(features, known.level.mean)
+                spreads = self._kernel.gram(features, features)
+            else:
+                mean, spreads = known.predict(features, spread)
         else:
             mean, spreads = self._in_blocks(known, table, spread)
         mean = mean * beside(mean, self.output_scales_) + beside(mean, self.target_offset_)

@@ -6,7 +6,7 @@ Keeping its covariance, we move its mean to where the variational bound is great
 """
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 from latently._core.arrays import Array
 from latently._core.linalg import cholesky, solve_lower

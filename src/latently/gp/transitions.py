@@ -32,7 +32,7 @@ from latently.gp.kernels import Matern
 from latently.inference.kalman.loops import TILE
 from latently.inference.kalman.system import System, aligned
 
-PIECE_STEPS = 2048  # whose matrices stay in cache
+PIECE_STEPS = 8192  # whose matrices stay in cache. Threads wait for each other between pieces
 _FORGOTTEN, _SIMULTANEOUS = 70.0, 1e-40  # scaled steps
 _SERIES_END, _SERIES_TERMS = 1.0, 16
 
@@ -40,7 +40,9 @@ _SERIES_END, _SERIES_TERMS = 1.0, 16
 class Transitions:
     """Makes the system for a piece of the steps. The last state is the level, if it is fitted."""
 
-    def __init__(self, terms: Sequence[Matern], fits_level: bool, smooths: bool) -> None:
+    def __init__(
+        self, terms: Sequence[Matern], fits_level: bool, smooths: bool, n_steps: int
+    ) -> None:
         self._orders = [int(term.nu) + 1 for term in terms]
         n_sources = sum(self._orders)
         self._observation = observation_of(terms, fits_level)
@@ -48,17 +50,17 @@ class Transitions:
         width = padded(1 + n + n * smooths)
         self._shapes = [(rows, width) for rows in (n + 1, n_sources + 1, padded(1 + n, TILE))]
         patterns = self._lay_out(terms, fits_level)
-        self._factors = [np.ones((len(own), PIECE_STEPS)) for own in patterns]
-        rooms = [aligned(PIECE_STEPS, math.prod(shape)) for shape in self._shapes]
+        length = min(padded(n_steps, 16), PIECE_STEPS)
+        self._factors = [np.ones((len(own), length)) for own in patterns]
+        rooms = [aligned(length, math.prod(shape)) for shape in self._shapes]
         # Views are made here, once: Python's share of each piece is what threads cannot divide.
         self._products = list(zip(self._factors, patterns, rooms, strict=True))
-        moves, sources, grams = (room.reshape(PIECE_STEPS, -1, width) for room in rooms)
+        moves, sources, grams = (room.reshape(length, -1, width) for room in rooms)
         self._system = System(moves, sources, grams, False)
         self._terms, starts = list[Any](), np.zeros(3, np.intp)
         for term, order in zip(terms, self._orders, strict=True):
-            rate = math.sqrt(2 * term.nu) / np.asarray(term.length_scale).item()
             own = (factors[start:] for factors, start in zip(self._factors, starts, strict=True))
-            self._terms.append((rate, order, *own))
+            self._terms.append((_rate(term), order, *own))
             starts += (order, order * (order + 1) // 2, 2 * order - 1)
 
     def system(self, gaps: Array, noise: Any) -> System:
@@ -79,7 +81,7 @@ class Transitions:
         moves, sources, grams = [], [], []
         first = 0
         for term, order in zip(terms, self._orders, strict=True):
-            own, (powers, shocks) = slice(first, first + order), _unit_matern(order)
+            own, (powers, shocks) = slice(first, first + order), unit_matern(order)
             shocks = math.sqrt(term.variance) * shocks @ shows[own]
             moves += [self._pattern(0, own, power.T @ shows[own]) for power in powers]
             pairs = [(i, j) for i in range(order) for j in range(i + 1)]
@@ -99,13 +101,26 @@ class Transitions:
         return pattern.ravel()
 
 
+def step_factors(term: Matern, gaps: Array) -> tuple[Array, ...]:
+    """`_step_factors` of one term, in new arrays."""
+    order = int(term.nu) + 1
+    counts = order, order * (order + 1) // 2, 2 * order - 1
+    factors = [np.empty((count, padded(len(gaps)))) for count in counts]
+    _step_factors(gaps, _rate(term), order, *factors)
+    return tuple(own[:, : len(gaps)] for own in factors)
+
+
+def _rate(term: Matern) -> float:
+    return math.sqrt(2 * term.nu) / np.asarray(term.length_scale).item()
+
+
 def observation_of(terms: Sequence[Matern], fits_level: bool) -> Array:
     """Which states add up to the function: each term's first, and the level."""
     return np.concatenate([*(np.eye(int(term.nu) + 1)[0] for term in terms), [1.0] * fits_level])
 
 
 @cache
-def _unit_matern(order: int) -> tuple[Array, Array]:
+def unit_matern(order: int) -> tuple[Array, Array]:
     """N^k / k! for each k, and B, at variance 1."""
     nilpotent = np.eye(order, k=1) + np.eye(order)
     nilpotent[-1] -= [math.comb(order, k) for k in range(order)]
