@@ -42,8 +42,9 @@ INTERFACES = AS_GIVEN | FRAMES
 class Corner:
     """A method, its input `X`, and the peers that do the same job, if any do.
 
-    Ours is given `X` through each of the `interfaces`. So are the peers on a small input, unless
-    `peers_take_frames` is false. Otherwise they are timed on `X` as it is, which favours them.
+    Ours is given `X` through each of the `interfaces`. So are the peers, unless
+    `peers_take_frames` is false. But on a large input, their time on `X` as it is stands for the
+    frames too, which favours them, for as long as ours is the shorter.
     `check` raises unless our result and a peer's agree.
     """
 
@@ -106,7 +107,8 @@ def rows(corner, large, clock=time.perf_counter):
     for number, (interface, convert) in enumerate(corner.interfaces.items()):
         X = convert(corner.X)
         seconds, result = measure(corner.ours(X), clock, compiles=number == 0 or not large)
-        same_input = corner.peers_take_frames and not large
+        is_behind = any(taken < seconds for taken, _ in peers.values())
+        same_input = corner.peers_take_frames and (not large or is_behind)
         if same_input or number == 0:
             given = X if same_input else corner.X
             peers = {name: measure(at(given), clock, False) for name, at in corner.peers.items()}

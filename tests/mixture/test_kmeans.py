@@ -116,3 +116,18 @@ def test_wide_rows_that_repeat_keep_every_centre_among_them(dtype):
     with pytest.warns(lt.ConvergenceWarning, match="Only 2 of 3"):
         model = lt.KMeans(3, random_state=0).fit(X.astype(dtype))
     assert set(model.cluster_centers_.round(9).ravel()) == {5.0, 7.0}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "unit", "offset"),
+    [(np.float32, 1, 1e4), (np.float32, 1e25, 0), (np.float32, 1e-30, 0), (np.float64, 1, 1e8)],
+)
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_distances_keep_their_digits(dtype, unit, offset, order):
+    rng = np.random.default_rng(0)
+    X = np.array(unit * rng.normal(size=(30_011, 5)) + offset, dtype, order=order)
+    centres = X[:7].astype(float)
+    exact = np.linalg.norm(X[:, None].astype(float) - centres, axis=2)
+    found = lt.KMeans.from_params(cluster_centers=centres).transform(X)
+    assert found.dtype == dtype
+    np.testing.assert_allclose(found, exact, rtol=4 * np.finfo(dtype).eps)

@@ -15,13 +15,14 @@ from latently._core.estimator import TableEstimator
 from latently._core.partitioned.methods import TransformerMixin
 from latently._core.progress import progress
 from latently._core.schema import Schema, given_schema
-from latently._core.table import Block, Table
+from latently._core.table import Table
 from latently._core.text import text_table
 from latently._core.workers import Workers
 from latently.inference.domains import Real
 from latently.inference.lloyd import Assignment, iterate
 from latently.inference.lloyd_elsewhere import Elsewhere, nearest_in
 from latently.inference.starts import squared_distances
+from latently.mixture.kmeans_distances import distances
 from latently.mixture.kmeans_start import best_start
 
 
@@ -221,16 +222,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         if not table.is_in_memory:
             blocks = table.blocks(len(centres))
             return self._gather_rows(lambda b: squared_distances(b.X, centres) ** 0.5, blocks)
-        distances = np.empty((len(table), len(centres)), table.values.dtype, order="F")
-
-        def measure(block: Block) -> None:
-            np.sqrt(
-                squared_distances(block.X, centres), out=distances[block.rows], casting="same_kind"
-            )
-
         with Workers(self.n_jobs) as workers:
-            workers.map(measure, table.blocks(len(centres)))
-        return distances
+            return distances(table.values, centres, workers)
 
     def score(self, X: Any, y: None = None, sample_weight: Any = None) -> float:
         """Minus the weighted sum of squared distances to the nearest centres."""
