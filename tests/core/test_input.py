@@ -274,3 +274,50 @@ def test_a_filled_frame_keeps_what_the_model_does_not_touch():
 def test_a_bad_seed_is_named(seed):
     with pytest.raises(ValueError, match="random_state must be"):
         lt.Gaussian().fit([1.0, 2.0, 4.0]).sample(1, random_state=seed)
+
+
+DATE_FORMS = (
+    "%Y-Q1|Q1 %Y|%d%b%Y|%a, %d %b %Y|%A %d %B %Y|%Y-W%W|%m/%Y|%d-%b|%B %dth, %Y|%Y年%m月%d日|"
+    "%d. %m. %Y|%Y%m%dT%H%M%S|%Y-%m-%d %H:%M:%S CET|%d.%m.%Y %H.%M|%Y-%b-%d|%YM%m|%d. März %Y|"
+    "%a %b %d %H:%M:%S %Y|%Y-%m-%d %H:%M:%S+01"
+)
+
+
+@pytest.mark.parametrize("form", DATE_FORMS.split("|"))
+def test_dates_that_repeat_are_never_labels(form):
+    with pytest.raises(lt.ColumnError, match="dates"):
+        lt.Mixture().fit(DAYS[:3].repeat(5).strftime(form).tolist())
+
+
+@pytest.mark.parametrize("form", ["{} years", "{}k", "EUR {}.5", "R$ {}", "'{}", '="{}"', "{} m/s"])
+def test_numbers_with_their_unit_are_never_labels(form):
+    with pytest.raises(lt.ColumnError, match="plain numbers"):
+        lt.Mixture().fit([form.format(i // 2) for i in range(N)])
+
+
+@pytest.mark.parametrize("form", ["site {}", "{0}-{0}9", "s{}", "v1.{}", "Marker {}", "{}mmol_l"])
+def test_labels_may_have_numbers_in_them(form):
+    model = lt.Mixture().fit([form.format(i // 2) for i in range(N)])
+    assert len(model.categories_[0]) == N // 2
+
+
+@pytest.mark.parametrize("ids", [[1, 2, 3, 4], ["a", "b", "c", "d"]])
+def test_an_id_is_refused_in_a_short_table_too(ids):
+    with pytest.raises(lt.ColumnError, match="'id' looks like an id"):
+        lt.Mixture().fit(pd.DataFrame({"id": ids, "x": [0.5, 1.5, 0.25, 3.0]}))
+
+
+def test_a_series_without_a_name_is_no_id():
+    counts = pl.Series([*(np.arange(N) ** 2).tolist(), None])
+    assert lt.Mixture().fit(counts).impute(counts).name == ""
+
+
+def test_text_columns_read_together_equal_those_read_alone():
+    cells = RNG.choice(np.array(["a", "b", "c", "d", "e", None]), (4, 12))
+    frame = pd.DataFrame(cells, dtype="str").assign(blank=pd.array([None] * 4, "str"))
+    columns = Columns(frame)
+    for place, own in enumerate(cells.T.tolist()):
+        column = columns[place]
+        assert column.recode(np.array(column.labels, object), None).tolist() == own
+        assert set(column.labels) == set(own) - {None}
+    assert np.isnan(columns["blank"]).all()

@@ -1,6 +1,7 @@
 """Which columns are measurements, which are labels, and which are neither."""
 
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import Any, Literal
 
@@ -18,6 +19,13 @@ from latently._core.column_values import (
 )
 from latently._core.columns import MOST_NUMBER_LABELS, Columns
 from latently._core.errors import ColumnError
+from latently._core.spellings import (
+    ID_NAME,
+    MAY_BE_MORE_THAN_A_LABEL,
+    spells_date,
+    spells_number,
+    unit_of,
+)
 
 ColumnType = Literal["numeric", "categorical"]
 
@@ -25,20 +33,6 @@ _GLANCE = 200  # cells that settle most columns without reading the rest
 _STRAY_SHARE = 0.05
 _ROW_NUMBERS = "looks like an id: it numbers the rows"
 _EITHER_WAY = ("ignore", "categorical")
-
-_ID_NAME = re.compile(
-    r"(?i:^(|index|idx|key|row|row_?(names?|id|num(ber)?)|unnamed: \d+)$|(^|[\W_])(id|uuid|guid)$"
-    r"|^id[\W_])|[a-z](Id|ID)$"
-)
-_NUMBER = re.compile(r"\s*[-+−]?[$€£]?(\d[\d,' ]*\.?[\d,]*|\.\d+)([eE][-+]?\d+)?\s*%?\s*")
-_DATE_OR_NUMBER = re.compile(r"\b\d")  # each has a word that starts with a digit
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_TIME = r"\d{1,2}:\d\d(:\d\d(\.\d+)?)?\s*([ap]m)?\s*(z|utc|[-+]\d\d:?\d\d)?"
-_DATE = re.compile(
-    r"\s*((\d{4}([-/.])\d\d?\3\d\d?|\d\d?([-/.])\d\d?\4(\d\d){1,2}|(19|20)\d\d[-/](0[1-9]|1[0-2])"
-    rf"|(\d\d?[-\s.]+)?{_MONTH}[-\s]+(\d\d?,?\s+)?(\d\d){{1,2}})([t\s,]+{_TIME})?|{_TIME})\s*",
-    re.IGNORECASE,
-)
 
 
 def infer_type(name: Hashable, column: Column) -> ColumnType:
@@ -50,9 +44,10 @@ def infer_type(name: Hashable, column: Column) -> ColumnType:
     if not (is_whole(column[:_GLANCE]) and (len(column) <= _GLANCE or is_whole(column))):
         return "numeric"
     if _has_few_values(column):
+        if 2 < len(column) <= MOST_NUMBER_LABELS and _count_distinct(column) == len(column):
+            _refuse_by_name(name)
         return "categorical"
-    if _ID_NAME.search(str(name)):
-        raise ColumnError(name, "looks like an id, by its name", _EITHER_WAY)
+    _refuse_by_name(name)
     if _numbers_the_rows(column):
         raise ColumnError(name, _ROW_NUMBERS, ("ignore", "numeric"))
     return "numeric"
@@ -61,7 +56,7 @@ def infer_type(name: Hashable, column: Column) -> ColumnType:
 def refuse_named_ids(columns: Columns, names: Iterable[Hashable]) -> None:
     """For models that take every column as numbers: refuse an id by both name and content."""
     for name in names:
-        if isinstance(name, str) and _ID_NAME.search(name):
+        if isinstance(name, str) and ID_NAME.search(name):
             column = as_numbers(name, columns[name])
             if is_whole(column) and _count_distinct(column) == len(column) > MOST_NUMBER_LABELS:
                 raise ColumnError(name, "looks like an id", ("ignore",))
@@ -89,7 +84,7 @@ def as_numbers(name: Hashable, column: Column) -> Array:
     words = [label for label, value in zip(column.labels, values, strict=True) if value is None]
     if not words:
         return column.recode(values)
-    if all(map(_is_date, words[:_GLANCE])):
+    if all(map(spells_date, words[:_GLANCE])):
         raise refusal_of_dates(name)
     problem = f"holds {words[0]!r}, but the model needs numbers there"
     raise ColumnError(name, problem, ("ignore",), column.first_row(words[0]))
@@ -97,17 +92,34 @@ def as_numbers(name: Hashable, column: Column) -> Array:
 
 def _check_text(name: Hashable, column: Labelled) -> None:
     labels, glance = column.labels, column.labels[:_GLANCE]
-    if _DATE_OR_NUMBER.search("\n".join(map(str, glance))):
+    if MAY_BE_MORE_THAN_A_LABEL.search("\n".join(map(str, glance))):
         counts = column.counts()
-        if 2 * counts[:_GLANCE][list(map(_is_date, glance))].sum() > counts[:_GLANCE].sum():
+        if 2 * counts[:_GLANCE][list(map(spells_date, glance))].sum() > counts[:_GLANCE].sum():
             raise ColumnError(name, DATE_PROBLEM, _EITHER_WAY)
         if any(map(_is_number, glance)):
             _check_numbers_in_text(name, column, counts)
+        _check_quantities(name, glance)
     if len(labels) > MOST_NUMBER_LABELS:
         if len(labels) > 0.9 * np.count_nonzero(column.codes >= 0):
             raise ColumnError(name, "looks like an id: its values hardly repeat", _EITHER_WAY)
-        if _ID_NAME.search(str(name)):
-            raise ColumnError(name, "looks like an id, by its name", _EITHER_WAY)
+        _refuse_by_name(name)
+    elif len(labels) == len(column.codes) > 2:
+        _refuse_by_name(name)
+
+
+def _refuse_by_name(name: Hashable) -> None:
+    if isinstance(name, str) and ID_NAME.search(name):
+        raise ColumnError(name, "looks like an id, by its name", _EITHER_WAY)
+
+
+def _check_quantities(name: Hashable, labels: list[Any]) -> None:
+    """Refuse measurements that are written with their unit. A few, such as doses, may be labels."""
+    if len(labels) > MOST_NUMBER_LABELS:
+        unit, count = Counter(map(unit_of, labels)).most_common(1)[0]
+        if unit and count > max(MOST_NUMBER_LABELS, 0.8 * len(labels)):
+            example = next(label for label in labels if unit_of(label) == unit)
+            problem = f"holds numbers as text, such as {example!r}. Write them as plain numbers"
+            raise ColumnError(name, problem, _EITHER_WAY)
 
 
 def _check_numbers_in_text(name: Hashable, column: Labelled, counts: Array) -> None:
@@ -155,13 +167,9 @@ def _numbers_the_rows(column: Array) -> bool:
     return span < 1.5 * len(column) and bool((column[1:] > column[:-1]).all())
 
 
-def _is_date(label: Any) -> bool:
-    return isinstance(label, str) and _DATE.fullmatch(label) is not None
-
-
 def _is_number(label: Any) -> bool:
     if isinstance(label, str):
-        return _NUMBER.fullmatch(label) is not None
+        return spells_number(label)
     return not is_boolean(label) and _to_float(label) is not None
 
 

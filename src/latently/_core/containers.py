@@ -97,7 +97,7 @@ def _like_input(result: Any, data: Any) -> Any:
         return result
     if hasattr(result, "iloc"):
         return result.iloc[:, 0].rename(data.name)
-    return result.column(0) if hasattr(result, "column") else result.to_series()
+    return result.column(0) if hasattr(result, "column") else result.to_series().alias(data.name)
 
 
 def _decode(schema: Schema, name: Hashable, cells: Array) -> Array:

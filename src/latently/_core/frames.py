@@ -7,7 +7,8 @@ import functools
 import sys
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import compress
 from typing import Any, ClassVar
 
 import narwhals as nw
@@ -25,6 +26,8 @@ from latently._core.column_values import (
 from latently._core.errors import ColumnError, listing
 
 _FEW_ROWS = 2048  # each Polars query costs as much as reading a thousand cells
+_TEXTS_AT_ONCE = range(4, 128)
+_UNNAMED = "x"
 
 
 class Frame(ABC):
@@ -82,12 +85,18 @@ class _PandasFrame(Frame):
     def _dtypes(self) -> set[Any]:
         return set(self._native.dtypes.tolist())
 
+    @functools.cached_property
+    def _texts(self) -> dict[Hashable, Labelled]:
+        kind = sys.modules["pandas"].arrays.ArrowStringArray
+        held = ((name, cells) for name, cells in self._arrays.items() if isinstance(cells, kind))
+        return _read_texts({name: cells.__arrow_array__() for name, cells in held})
+
     def read(self, name: Hashable) -> Column:
         cells, pd = self._arrays[name], sys.modules["pandas"]
         if isinstance(cells, np.ndarray):
             return read_cells(name, cells)
         if isinstance(cells, pd.arrays.ArrowExtensionArray):
-            return _read_arrow(name, sys.modules["pyarrow"].array(cells))
+            return self._texts.get(name) or _read_arrow(name, cells.__arrow_array__())
         if isinstance(cells, pd.Categorical):
             return settled(name, Labelled(cells.codes, cells.categories.tolist(), True).tidied())
         kind = cells.dtype.kind
@@ -111,7 +120,7 @@ class _PandasFrame(Frame):
 
 class _PandasSeries(_PandasFrame):
     def __init__(self, native: Any) -> None:
-        super().__init__(native, ["x" if native.name is None else native.name])
+        super().__init__(native, [_UNNAMED if native.name is None else native.name])
         self._arrays, self._dtypes = {self.names[0]: _bare(native)}, {native.dtype}
 
     def to_native(self) -> Any:
@@ -204,6 +213,26 @@ def _read_arrow(name: Hashable, cells: Any) -> Column:
     return _read_others(name, types.is_temporal(kind), types.is_nested(kind), cells.to_pylist)
 
 
+def _read_texts(columns: Mapping[Hashable, Any]) -> dict[Hashable, Labelled]:
+    """Short columns of Arrow text, hashed in one call, as a call costs as much as 1,000 cells."""
+    parts = list(columns.values())
+    if len(parts) not in _TEXTS_AT_ONCE or len(parts[0]) > _FEW_ROWS:
+        return {}
+    joined = sys.modules["pyarrow"].concat_arrays([chunk for p in parts for chunk in p.chunks])
+    whole = _read_dictionary(joined.dictionary_encode(), declared=False)
+    if len(whole.labels) > _FEW_ROWS:
+        return {}
+    width = len(whole.labels) + 1  # with a first place for the gaps
+    cells = whole.codes.reshape(len(parts), -1) + np.arange(1, len(parts) * width, width)[:, None]
+    is_shown = np.zeros((len(parts), width), bool)
+    is_shown.ravel()[cells] = True
+    is_shown[:, 0] = False
+    codes = (is_shown.cumsum(axis=1) - 1).take(cells)
+    labels = (list(compress(whole.labels, own)) for own in is_shown[:, 1:].tolist())
+    read = zip(columns, codes, labels, strict=True)
+    return {name: Labelled(own, shown) for name, own, shown in read if shown}
+
+
 def _read_dictionary(cells: Any, declared: bool) -> Labelled:
     cells = cells.combine_chunks() if hasattr(cells, "chunks") else cells
     codes = _as_numpy(cells.indices)
@@ -237,11 +266,11 @@ def as_frame(data: Any) -> Frame | None:
         if isinstance(data, pd.Series):
             return _PandasSeries(data)
     if (pl := sys.modules.get("polars")) and isinstance(data, pl.DataFrame | pl.Series):
-        data = data.to_frame() if isinstance(data, pl.Series) else data
+        data = data.to_frame(data.name or _UNNAMED) if isinstance(data, pl.Series) else data
         return _PolarsFrame(data, data.columns)
     if pa := sys.modules.get("pyarrow"):
         if isinstance(data, pa.RecordBatch | pa.ChunkedArray):
-            data = pa.table(data if isinstance(data, pa.RecordBatch) else {"": data})
+            data = pa.table(data if isinstance(data, pa.RecordBatch) else {_UNNAMED: data})
         if isinstance(data, pa.Table):
             return _ArrowFrame(data, data.schema.names)
     other = nw.from_native(data, allow_series=True, pass_through=True)

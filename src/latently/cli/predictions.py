@@ -64,7 +64,11 @@ def _smoothed(model: Any, data: Any) -> Added:
     return {
         f"{spelled(name)}_{figure}": values
         for name, mean, std in zip(model._schema.names, means.T, stds.T, strict=True)
-        for figure, values in [("filled", filled[name].to_numpy()), ("smoothed", mean), ("std", std)]
+        for figure, values in [
+            ("filled", filled[name].to_numpy()),
+            ("smoothed", mean),
+            ("std", std),
+        ]
     }
 
 

@@ -35,7 +35,9 @@ def measure(
             predicted = columns[f"predicted_{name}"]
             if predicted.dtype.kind == "f":
                 numbers = as_numbers(truth.name, Columns(truth)[truth.name])[known]
-                found = _of_numbers(numbers, predicted, columns.get(f"predicted_{name}_std"), counts)
+                found = _of_numbers(
+                    numbers, predicted, columns.get(f"predicted_{name}_std"), counts
+                )
             else:
                 found = _of_labels(truth[known], predicted, columns, counts)
             scores[name] = {"n_rows": int(known.sum())} | found

@@ -15,7 +15,10 @@ from latently.cli.reading_engine import Connection, literal, matches, trimmed
 
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "-nan", "NAN", "null", "NULL", "#N/A", "<NA>")
 # Missing among numbers, but real labels among words.
-PLACEHOLDERS = ("None", "none", "na", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", ".")
+PLACEHOLDERS = (
+    *("None", "none", "NONE", "Null", "na", "N/a", "n.a.", "N.A."),
+    *("-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", ".", ".."),
+)
 
 GLANCE_ROWS = 1000
 
