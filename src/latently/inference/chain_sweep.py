@@ -10,19 +10,18 @@ import operator
 from collections.abc import Callable, Iterator
 from functools import reduce
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.jit import compiled
+from latently._core.softmax import normalised
 from latently._core.workers import Workers
 from latently.inference.forward_backward import ENDS_HERE, Chain, Filtered, backward, forward
 
 _PIECE_CELLS, _LEAST_STEPS = 2**17, 2048
 _FIRST_MARGIN, _MARGIN_GROWTH = 96, 4
 _AGREEMENT = 1e-12
-_STRIP = 32  # steps that stay in cache while they are transposed
 
 
 class Piece(NamedTuple):
@@ -40,45 +39,16 @@ class Visit(NamedTuple):
     piece: Piece
     messages: Filtered
     context: Any  # whatever came with the emissions
-    # If smoothing: the posteriors (n, padded), zero in the margins, and the expected transitions
-    # (M, K, K) out of its own steps.
-    smoothed: Array = np.empty(0)
-    moves: Array = np.empty(0)
+    counts: Any = None  # if they were asked for: `Counts`, which are zero in the margins
 
     @property
     def posteriors(self) -> Array:
         """Of its own steps, (n, K)."""
-        return self.smoothed[self.messages.counted, : len(self.messages.chain.start)]
-
-    @property
-    def openings(self) -> Array:
-        """Those of its own steps at which a sequence begins."""
-        steps, bounds, first, _ = self.piece
-        return bounds[int(steps.start > first) : -1]
-
-    def by_state(self) -> tuple[Array, Array, Array]:
-        """`smoothed` as (n, K) in Fortran order, its sums, and its sums where sequences begin."""
-        count = len(self.messages.chain.start)
-        columns, sums = np.empty((count, len(self.smoothed))), np.zeros((2, count))
-        _by_state(self.smoothed, self.openings, columns, sums)
-        return columns.T, sums[0], sums[1]
+        return self.messages.posteriors(self.messages.counted)
 
 
-@compiled
-def _by_state(posteriors: Array, openings: Array, columns: Array, sums: Array) -> None:
-    count, n_steps = columns.shape
-    for first in range(0, n_steps, _STRIP):
-        for i in range(count):
-            total = 0.0
-            for t in range(np.uintp(first), np.uintp(min(first + _STRIP, n_steps))):
-                columns[i, t] = share = posteriors[t, i]
-                total += share
-            sums[0, i] += total
-    for s in range(len(openings)):
-        for i in range(count):
-            sums[1, i] += posteriors[openings[s], i]
-
-
+# How far a piece is taken: forward, back as well, or on to the expected counts.
+Depth = Literal["filter", "smooth", "count"]
 Emit = Callable[[slice], tuple[Array, Any]]
 
 
@@ -125,28 +95,25 @@ class Sweep:
         emit: Emit,
         visit: Callable[[Visit], Any],
         workers: Workers,
-        smooth: bool,
+        depth: Depth,
     ) -> Any:
         """The sum of `visit` over the pieces. A piece may be visited twice; the last is exact.
 
         `emit` gives some steps' log-likelihoods (n, K), and a context for the visit.
         """
+        job = _Job(chain, emit, visit, depth)
         if len(self.pieces) == 1:
-            return visit(_whole(self.pieces[0], chain, emit, smooth))
+            return job.whole(self.pieces[0])
         if all(piece.steps.start == piece.first for piece in self.pieces):
-            return workers.fold(lambda p: visit(_whole(p, chain, emit, smooth)), self.pieces)
+            return workers.fold(job.whole, self.pieces)
         # A state that is never left is never forgotten.
         forgets = len(chain.start) == 1 or chain.matrices[0].diagonal().max() < 1
         if forgets and self._margin <= self._widest_margin:
-            run = workers.fold(
-                lambda p: _visit(p, self._margin, chain, emit, visit, smooth), self.pieces
-            )
+            run = workers.fold(lambda piece: job.part(piece, self._margin), self.pieces)
             if run.is_exact:
                 return run.value
             self._margin *= _MARGIN_GROWTH
-        return workers.fold(
-            lambda string: _in_turn(string, chain, emit, visit, smooth), self.strings
-        )
+        return workers.fold(job.in_turn, self.strings)
 
     @property
     def strings(self) -> list[list[Piece]]:
@@ -179,69 +146,67 @@ def _plan(bounds: Array, length: int, can_cut: bool) -> list[Piece]:
     return pieces
 
 
-def _in_turn(
-    pieces: list[Piece], chain: Chain, emit: Emit, visit: Callable[[Visit], Any], smooth: bool
-) -> Any:
-    """One sequence's pieces: forward to find each one's entry, and then back."""
-    if not smooth:
-        runs = _forward_runs(pieces, chain, emit, visit)
-        return reduce(operator.add, (run.value for run in runs))
-    entries = [None, *(run.tail for run in _forward_runs(pieces[:-1], chain, emit, lambda _: None))]
-    later = _visit(pieces[-1], 0, chain, emit, visit, True, entries[-1])
-    total = later.value
-    for piece, entry in zip(pieces[-2::-1], entries[-2::-1], strict=True):
-        later = _visit(piece, 0, chain, emit, visit, True, entry, later.head)
-        total = later.value + total
-    return total
+class _Job(NamedTuple):
+    """What is to be done with each piece."""
 
+    chain: Chain
+    emit: Emit
+    visit: Callable[[Visit], Any]
+    depth: Depth
 
-def _forward_runs(
-    pieces: list[Piece], chain: Chain, emit: Emit, visit: Callable[[Visit], Any]
-) -> Iterator[_Run]:
-    """Filter the pieces in order, each from the exact prediction that the last one left."""
-    entry = None
-    for piece in pieces:
-        run = _visit(piece, 0, chain, emit, visit, False, entry)
-        entry = run.tail
-        yield run
+    def whole(self, piece: Piece) -> Any:
+        """Visit whole sequences, which need no margins."""
+        chain, emit, visit, depth = self
+        log_emissions, context = emit(piece.steps)
+        messages = forward(chain, log_emissions, piece.bounds)
+        counts = None if depth == "filter" else backward(messages, depth == "count")
+        return visit(Visit(piece, messages, context, counts))
 
+    def in_turn(self, pieces: list[Piece]) -> Any:
+        """Visit one sequence's pieces: forward to find each one's entry, and then back."""
+        if self.depth == "filter":
+            return reduce(operator.add, (run.value for run in self._forward_runs(pieces)))
+        finder = _Job(self.chain, self.emit, lambda _: None, "filter")
+        entries = [None, *(run.tail for run in finder._forward_runs(pieces[:-1]))]
+        later = self.part(pieces[-1], 0, entries[-1])
+        total = later.value
+        for piece, entry in zip(pieces[-2::-1], entries[-2::-1], strict=True):
+            later = self.part(piece, 0, entry, later.head)
+            total = later.value + total
+        return total
 
-def _whole(piece: Piece, chain: Chain, emit: Emit, smooth: bool) -> Visit:
-    """The messages of whole sequences, which need no margins."""
-    log_emissions, context = emit(piece.steps)
-    messages = forward(chain, log_emissions, piece.bounds)
-    return Visit(piece, messages, context, *(backward(messages) if smooth else ()))
+    def _forward_runs(self, pieces: list[Piece]) -> Iterator[_Run]:
+        """Filter the pieces in order, each from the exact prediction that the last one left."""
+        entry = None
+        for piece in pieces:
+            run = self.part(piece, 0, entry)
+            entry = run.tail
+            yield run
 
+    def part(
+        self, piece: Piece, margin: int, entry: _Edge | None = None, onward: _Edge | None = None
+    ) -> _Run:
+        """Visit a piece that may be cut, from its margins or from its neighbours' edges."""
+        chain, own, looks_back = self.chain, piece.steps, self.depth != "filter"
+        first = max(own.start - margin, piece.first)
+        stop = min(own.stop + 1 + margin * looks_back, piece.stop)
+        within = slice(own.start - first, own.stop - first)
+        log_entry = None if entry is None else entry.log_predicted
+        if entry is None and first > piece.first:
+            log_entry = np.where(np.arange(len(chain.log_start)) < len(chain.start), 0.0, -np.inf)
 
-def _visit(
-    piece: Piece,
-    margin: int,
-    chain: Chain,
-    emit: Emit,
-    visit: Callable[[Visit], Any],
-    smooth: bool,
-    entry: _Edge | None = None,
-    onward: _Edge | None = None,
-) -> _Run:
-    own = piece.steps
-    first = max(own.start - margin, piece.first)
-    stop = min(own.stop + 1 + margin * smooth, piece.stop)
-    within = slice(own.start - first, own.stop - first)
-    bounds = np.append(piece.bounds[:-1], stop - first)
-    log_entry = None if entry is None else entry.log_predicted
-    if entry is None and first > piece.first:
-        log_entry = np.where(np.arange(len(chain.log_start)) < len(chain.start), 0.0, -np.inf)
-
-    log_emissions, context = emit(slice(first, stop))
-    messages = forward(chain, log_emissions, bounds, within, log_entry)
-    ends = (within.start, own.start > piece.first), (within.stop, own.stop < piece.stop)
-    predictions = {at: messages.log_predicted(at) for at, is_cut in ends if is_cut}
-    seen, laws = Visit(piece, messages, context), {}
-    if smooth:
-        last = ENDS_HERE if onward is None or onward.posterior is None else onward.posterior
-        posteriors, moves = backward(messages, last)
-        laws = {at: posteriors[at] / posteriors[at].sum() for at in predictions}
-        posteriors[: within.start] = posteriors[within.stop :] = 0.0
-        seen = Visit(piece, messages, context, posteriors, moves)
-    head, tail = (_Edge(predictions[at], laws.get(at)) if is_cut else None for at, is_cut in ends)
-    return _Run(visit(seen), head, tail)
+        log_emissions, context = self.emit(slice(first, stop))
+        bounds = np.append(piece.bounds[:-1], stop - first)
+        messages = forward(chain, log_emissions, bounds, within, log_entry)
+        ends = (within.start, own.start > piece.first), (within.stop, own.stop < piece.stop)
+        predictions = {at: messages.log_predicted(at) for at, is_cut in ends if is_cut}
+        counts, laws = None, {}
+        if looks_back:
+            last = ENDS_HERE if onward is None or onward.posterior is None else onward.posterior
+            counts = backward(messages, self.depth == "count", last)
+            laws = {at: normalised(messages.posteriors(at)) for at in predictions}
+        if counts is not None:
+            counts.by_step[: within.start] = counts.by_step[within.stop :] = 0.0
+            counts.openings[:] *= own.start == piece.first
+        head, tail = (_Edge(predictions[at], laws.get(at)) if cut else None for at, cut in ends)
+        return _Run(self.visit(Visit(piece, messages, context, counts)), head, tail)

@@ -21,11 +21,11 @@ from latently._core.errors import ImpossibleEvidenceError
 from latently._core.jit import compiled, inlined
 from latently._core.quadratic import rows_innermost
 from latently._core.simd import LANES, lanes_last
+from latently.inference.log_messages import FLUSHED, backward_in_logs, forward_in_logs
 
 # `exp` flushes below 1e-260, so dividing by this leaves errors far below it still.
 SAFE = 1e-120
-_FLUSHED = 1e-250
-_STRIP = 32  # steps that stay in cache while their transitions are summed
+_STRIP = 32  # steps that stay in cache while they are counted
 ENDS_HERE = np.empty(0)
 
 
@@ -59,6 +59,7 @@ class Filtered(NamedTuple):
     work: Array
     totals: Array  # whose first row has each step's log-likelihood given the earlier ones
     log_likelihood: float
+    tables: Array  # (3, padded, padded): in scaled form the matrix, and room for more
 
     def require_possible(self) -> None:
         """Raise if a step has probability zero, as none that was taken in scaled form can."""
@@ -79,10 +80,23 @@ class Filtered(NamedTuple):
         values = self.work[1, steps, : len(self.chain.start)]
         return np.exp(values) if self.in_logs else values
 
+    def posteriors(self, steps: int | slice) -> Array:
+        """After `backward`, the probabilities given all the steps, (n, K)."""
+        return self.work[2, steps, : len(self.chain.start)]
+
     def log_probs(self, steps: slice | Array) -> Array:
-        """Their logarithms, which keep what the probabilities would lose."""
+        """The logarithms of `probs`, which keep what those would lose."""
         values = self.work[1, steps, : len(self.chain.start)]
         return values if self.in_logs else log(values)
+
+
+class Counts(NamedTuple):
+    """What the posterior expects of the counted steps."""
+
+    moves: Array  # (M, K, K): out of them
+    openings: Array  # (K,): at each first step of the messages' sequences
+    occupancy: Array  # (K,)
+    by_step: Array  # (n, K) in Fortran order, and unset in the other steps
 
 
 def forward(
@@ -100,43 +114,52 @@ def forward(
     counted, width = counted or slice(0, n_steps), simd.padded(count)
     # One allocation, which the allocator keeps for the next piece instead of returning its pages.
     work, totals = np.empty((3, n_steps, width)), np.empty((2, n_steps + LANES))
+    tables = np.empty((3, width, width))
     if len(chain.matrices) == 1:
-        start = chain.start.copy()
-        total = _forward(
-            chain.matrices.copy(), start, start if entry is None else np.exp(entry),
-            rows_innermost(log_emissions), bounds, counted.start, counted.stop,
-            np.empty((width, width)), work, totals,
-        )  # fmt: skip
+        opening = chain.start if entry is None else np.exp(entry)
+        steps = rows_innermost(log_emissions), bounds, counted.start, counted.stop
+        total = _forward(chain.matrices, chain.start, opening, *steps, tables, work, totals)
         if not math.isnan(total):
-            return Filtered(chain, bounds, counted, False, work, totals, total)
+            return Filtered(chain, bounds, counted, False, work, totals, total, tables)
     work[2], work[2, :, :count] = -np.inf, log_emissions
     starts = np.array([chain.log_start if entry is None else entry, chain.log_start])
-    _forward_in_logs(*chain.logs, starts, work[2], bounds, work[0], work[1], totals[0])
-    return Filtered(chain, bounds, counted, True, work, totals, float(totals[0, counted].sum()))
+    forward_in_logs(*chain.logs, starts, work[2], bounds, work[0], work[1], totals[0])
+    total = float(totals[0, counted].sum())
+    return Filtered(chain, bounds, counted, True, work, totals, total, tables)
 
 
-def backward(messages: Filtered, last: Array = ENDS_HERE) -> tuple[Array, Array]:
-    """Smooth. `last` is the final step's posterior, if its sequence goes on.
+def backward(messages: Filtered, is_counting: bool, last: Array = ENDS_HERE) -> Counts | None:
+    """Turn the messages' predictions into posteriors, and count if asked to.
 
-    Returns each step's posterior (n, padded), and the expected transitions (M, K, K) out of the
-    counted steps. The messages' predictions are used up.
+    `last` is the final step's posterior, if its sequence goes on.
     """
-    chain, bounds, counted, in_logs, work = messages[:5]
-    count, width = len(chain.start), work.shape[2]
-    if not in_logs:
-        moves = chain.matrices.copy()
-        tables = np.zeros((2, width, width))
-        _backward(moves, bounds, counted.start, counted.stop, last, tables, work)
-        return work[2], moves
-    messages.require_possible()
-    predicted, filtered, posteriors = work
+    chain, bounds, counted, in_logs, work, _, _, tables = messages
+    count, first = len(chain.start), counted.start
+    stop = counted.stop if is_counting else first
+    # The moves, and below them the openings and the occupancy.
+    sums, by_state = np.zeros((count + 2, count)), np.empty((count, work.shape[1] * is_counting))
+    if in_logs:
+        messages.require_possible()
+        moves = _smooth_in_logs(messages, first, stop, last)
+        _count_states(work[2], bounds, first, stop, by_state, sums)
+    else:
+        _backward(bounds, first, stop, last, tables, work, by_state, sums)
+        moves = sums[None, :count]
+    return Counts(moves, sums[-2], sums[-1], by_state.T) if is_counting else None
+
+
+def _smooth_in_logs(messages: Filtered, first: int, stop: int, last: Array) -> Array:
+    chain, bounds, (predicted, filtered, posteriors) = (
+        messages.chain,
+        messages.bounds,
+        messages.work,
+    )
     posteriors[bounds[1:] - 1] = np.exp(filtered[bounds[1:] - 1])
     if len(last):
-        posteriors[-1] = last
-    moves, sums = np.zeros_like(chain.logs[0]), np.empty((count, LANES))
-    steps = predicted, filtered, bounds, counted.start, counted.stop
-    _backward_in_logs(*chain.logs, *steps, sums, posteriors, moves)
-    return posteriors, moves[:, :, :count]
+        posteriors[-1, : len(last)] = last
+    moves, sums = np.zeros_like(chain.logs[0]), np.empty((len(chain.start), LANES))
+    backward_in_logs(*chain.logs, predicted, filtered, bounds, first, stop, sums, posteriors, moves)
+    return moves[:, :, : len(chain.start)]
 
 
 @inlined
@@ -149,14 +172,6 @@ def _product(vectors: Array, t: Any, matrix: Array, count: int, j: int) -> Any:
         s2 += simd.load(matrix, (i + 2, j)) * vectors[t, i + 2]
         s3 += simd.load(matrix, (i + 3, j)) * vectors[t, i + 3]
     return (s0 + s1) + (s2 + s3)
-
-
-@inlined
-def _peak(values: Array, t: int) -> float:
-    peak = simd.full(values, -np.inf)
-    for j in range(0, values.shape[1], LANES):
-        peak = simd.maximum(simd.load(values, (t, j)), peak)
-    return simd.largest(peak)
 
 
 @inlined
@@ -188,17 +203,17 @@ def _forward(
     bounds: Array,
     first_counted: int,
     stop_counted: int,
-    matrix: Array,
+    tables: Array,
     work: Array,
     totals: Array,
 ) -> float:
-    """The counted steps' log-likelihood, or NaN on coming near underflow. `matrix` is room."""
-    (count, n_steps), width = log_emissions.shape, len(matrix)
-    predicted, filtered = work[0], work[1]
+    """The counted steps' log-likelihood, or NaN on coming near underflow."""
+    (count, n_steps), width = log_emissions.shape, work.shape[2]
+    matrix, predicted, filtered = tables[0], work[0], work[1]
     for i in range(width):
         for j in range(0, width, LANES):
             row = simd.load_clipped(matrices, (0, i, j)) if i < count else simd.full(matrix, 0.0)
-            simd.store(matrix, (i, j), simd.where(row > _FLUSHED, row, 0.0))
+            simd.store(matrix, (i, j), simd.where(row > FLUSHED, row, 0.0))
     _exponentiate(log_emissions, filtered, totals)
     for s in range(len(bounds) - 1):
         first, stop = np.uintp(bounds[s]), np.uintp(bounds[s + 1])
@@ -233,20 +248,22 @@ def _forward(
 
 @compiled
 def _backward(
-    moves: Array,
     bounds: Array,
     first_counted: int,
     stop_counted: int,
     last: Array,
     tables: Array,
     work: Array,
+    by_state: Array,
+    sums: Array,
 ) -> None:
-    """`moves` brings the matrix. The predictions become posterior / predicted: the `ratios`."""
-    count, width = moves.shape[1], work.shape[2]
-    transposed, sums, ratios, filtered, posteriors = tables[0], tables[1], work[0], work[1], work[2]
-    for i in range(count):
-        for j in range(count):
-            transposed[j, i] = moves[0, i, j] if moves[0, i, j] > _FLUSHED else 0.0
+    """The predictions become posterior / predicted: the `ratios`."""
+    count, width = len(by_state), work.shape[2]
+    transposed, products = tables[1], tables[2]
+    ratios, filtered, posteriors = work[0], work[1], work[2]
+    for i in range(width):
+        for j in range(width):
+            transposed[j, i], products[i, j] = tables[0, i, j], 0.0
     for s in range(len(bounds) - 1):
         for back in range(bounds[s + 1] - bounds[s]):
             t = np.uintp(bounds[s + 1] - 1 - back)
@@ -256,17 +273,35 @@ def _backward(
                 if back:
                     posterior *= _product(ratios, t + np.uintp(1), transposed, count, j)
                 elif len(last):
-                    posterior = simd.load(last, j)
+                    posterior = simd.load_clipped(last, j)
                 simd.store(posteriors, (t, j), simd.minimum(posterior, 1.0))
                 simd.store(ratios, (t, j), posterior * inverse)
         for j in range(0, width, LANES):  # no transition leads to a sequence's start
             simd.store(ratios, (bounds[s], j), simd.full(work, 0.0))
     stop = min(stop_counted, len(filtered) - 1)
     for first in range(first_counted, stop, _STRIP):
-        _add_products(filtered, ratios, first, min(first + _STRIP, stop), count, sums)
+        _add_products(filtered, ratios, first, min(first + _STRIP, stop), count, products)
     for i in range(count):
         for j in range(count):
-            moves[0, i, j] = transposed[j, i] * sums[i, j]
+            sums[i, j] = tables[0, i, j] * products[i, j]
+    _count_states(posteriors, bounds, first_counted, stop_counted, by_state, sums)
+
+
+@compiled
+def _count_states(
+    posteriors: Array, bounds: Array, first: int, stop: int, by_state: Array, sums: Array
+) -> None:
+    count = len(by_state)
+    for strip in range(first, stop, _STRIP):
+        for i in range(count):
+            total = 0.0
+            for t in range(np.uintp(strip), np.uintp(min(strip + _STRIP, stop))):
+                by_state[i, t] = share = posteriors[t, i]
+                total += share
+            sums[count + 1, i] += total
+    for s in range(len(bounds) - 1):
+        for i in range(count):
+            sums[count, i] += posteriors[bounds[s], i]
 
 
 @inlined
@@ -288,89 +323,3 @@ def _add_products(
             simd.store(sums, (i + 1, j), s1)
             simd.store(sums, (i + 2, j), s2)
             simd.store(sums, (i + 3, j), s3)
-
-
-@compiled
-def _forward_in_logs(
-    matrices: Array,
-    sources: Array,
-    starts: Array,
-    emissions: Array,
-    bounds: Array,
-    predicted: Array,
-    filtered: Array,
-    totals: Array,
-) -> None:
-    width = emissions.shape[1]
-    for s in range(len(bounds) - 1):
-        for t in range(bounds[s], bounds[s + 1]):
-            m, offset = min(t - bounds[s] - 1, len(matrices) - 1), max(_peak(emissions, t), -1e308)
-            for j in range(0, width, LANES):
-                prediction = simd.load(starts, (min(s, 1), j))
-                if m >= 0:
-                    rows = j // LANES
-                    peak, mass = simd.full(starts, -np.inf), simd.full(starts, 0.0)
-                    for place in range(sources[rows, -1]):
-                        i = sources[rows, place]
-                        peak = simd.maximum(
-                            simd.load(matrices, (m, i, j)) + filtered[t - 1, i], peak
-                        )
-                    for place in range(sources[rows, -1]):
-                        i = sources[rows, place]
-                        mass += simd.exp(simd.load(matrices, (m, i, j)) + filtered[t - 1, i] - peak)
-                    prediction = peak + simd.log(simd.maximum(mass, 1.0))
-                simd.store(predicted, (t, j), prediction)
-                simd.store(filtered, (t, j), prediction + (simd.load(emissions, (t, j)) - offset))
-            highest, mass = max(_peak(filtered, t), -1e308), simd.full(starts, 0.0)
-            for j in range(0, width, LANES):
-                mass += simd.exp(simd.load(filtered, (t, j)) - highest)
-            rest = math.log(simd.total(mass))
-            totals[t] = rest if rest == -np.inf else offset + highest + rest
-            for j in range(0, width, LANES):
-                simd.store(
-                    filtered, (t, j), (simd.load(filtered, (t, j)) - highest) - max(rest, 0.0)
-                )
-
-
-@compiled
-def _backward_in_logs(
-    matrices: Array,
-    sources: Array,
-    predicted: Array,
-    filtered: Array,
-    bounds: Array,
-    first_counted: int,
-    stop_counted: int,
-    sums: Array,
-    posteriors: Array,
-    moves: Array,
-) -> None:
-    count, width = len(sums), filtered.shape[1]
-    zero = simd.full(sums, 0.0)
-    for s in range(len(bounds) - 1):
-        for t in range(bounds[s + 1] - 2, bounds[s] - 1, -1):
-            m = min(t - bounds[s], len(matrices) - 1)
-            for i in range(count):
-                simd.store(sums, (i, 0), zero)
-            for j in range(0, width, LANES):
-                following, prediction = (
-                    simd.load(posteriors, (t + 1, j)),
-                    simd.load(predicted, (t + 1, j)),
-                )
-                for place in range(
-                    sources[j // LANES, -1] if simd.anywhere(following > 0.0) else 0
-                ):
-                    i = sources[j // LANES, place]
-                    pair = following * simd.exp(
-                        simd.load(matrices, (m, i, j)) + filtered[t, i] - prediction
-                    )
-                    pair = simd.where(pair > _FLUSHED, pair, 0.0)
-                    simd.store(sums, (i, 0), simd.load(sums, (i, 0)) + pair)
-                    if first_counted <= t < stop_counted:
-                        simd.store(moves, (m, i, j), simd.load(moves, (m, i, j)) + pair)
-            total = 0.0
-            for i in range(width):
-                posteriors[t, i] = simd.total(simd.load(sums, (i, 0))) if i < count else 0.0
-                total += posteriors[t, i]
-            for j in range(0, width, LANES):  # large logarithms round, and that must not build up
-                simd.store(posteriors, (t, j), simd.load(posteriors, (t, j)) / max(total, _FLUSHED))

@@ -78,16 +78,16 @@ class HiddenMarkovProblem(MixtureProblem):
 
         passes = Passes(params.chain, emit, self._sweep, self.table, self.arrangement, workers)
         if not with_statistics:
-            return None, passes.run(_log_likelihood, smooth=False)
-        statistics = passes.run(self._collect, smooth=True)
+            return None, passes.run(_log_likelihood, "filter")
+        statistics = passes.run(self._collect, "count")
         return statistics, statistics.log_likelihood
 
     def _collect(self, visit: Visit) -> _Statistics:
-        (X, gather), (weights, occupancy, openings) = visit.context, visit.by_state()
+        (X, gather), (moves, openings, occupancy, weights) = visit.context, visit.counts
         if self._has_blanks:  # a blank step says nothing of the emissions
             weights[np.isnan(X).all(axis=1)] = 0.0
         total = visit.messages.log_likelihood
-        return _Statistics(openings, visit.moves[0], occupancy, gather(weights), total)
+        return _Statistics(openings, moves[0], occupancy, gather(weights), total)
 
     def m_step(self, statistics: Any, params: Any) -> Mixed:
         chained = Chained(

@@ -61,17 +61,15 @@ class ChainProblem(EMProblem[Tables]):
 
     def sweep(self, params: Tables, workers: Workers, with_statistics: bool) -> tuple[Array, float]:
         def expect(visit: Visit, members: Array, opening: bool) -> Array:
-            firsts = visit.posteriors[visit.openings].sum(axis=0) * opening
-            return np.concatenate(
-                [firsts, params.by_label(visit.moves).ravel(), [visit.messages.log_likelihood]]
-            )
+            firsts, moves = visit.counts.openings * opening, params.by_label(visit.counts.moves)
+            return np.concatenate([firsts, moves.ravel(), [visit.messages.log_likelihood]])
 
         seen = self._known > 0
         probs = np.concatenate([params.start, params.rows.ravel()])[seen]
         if not probs.all():
             raise ImpossibleEvidenceError("The data hold a transition of probability zero.")
         known = np.append(self._known, self._known[seen] @ np.log(probs))
-        totals = sum(self.tallies.visit_gaps(params, expect, workers, smooth=True), known)
+        totals = sum(self.tallies.visit_gaps(params, expect, workers, "count"), known)
         counts = totals[:-1]
         if self.past is not None:
             counts = np.maximum(counts - self.past.sweep(params, workers, True)[0], 0.0)

@@ -113,8 +113,8 @@ class ChainQueries(SequenceScores, LongRun):
         tallies = self._conditioned_on(self._read_steps(label_array(labels)), tables)
         states = np.arange(tallies.order - 1, len(tallies.codes))
         messages = forward(tables.chain, tallies.log_matching(states), np.array([0, len(states)]))
-        smoothed = backward(messages)[0][:, : len(tables.start)]
-        return messages.log_probs(slice(None)), smoothed
+        backward(messages, is_counting=False)
+        return messages.log_probs(slice(None)), messages.posteriors(slice(None))
 
     def marginals(self, length: int, evidence: Mapping[int, Any] | None = None) -> Array:
         """The distribution of the label at each step, (length, K), given `{step: label}` from 0."""

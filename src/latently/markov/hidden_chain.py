@@ -13,7 +13,7 @@ from latently._core.sequences import Arrangement
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.distributions.mixing import Mixed, Mixing
-from latently.inference.chain_sweep import Emit, Sweep, Visit
+from latently.inference.chain_sweep import Depth, Emit, Sweep, Visit
 from latently.inference.domains import Domain, Simplex
 from latently.inference.forward_backward import Chain
 from latently.inference.paths import viterbi
@@ -70,7 +70,7 @@ class Passes(NamedTuple):
 
     def log_likelihoods(self) -> Array:
         """Of each step given the earlier ones, (T,)."""
-        return self._gather(lambda visit: visit.messages.log_likelihoods, (), smooth=False)
+        return self._gather(lambda visit: visit.messages.log_likelihoods, (), "filter")
 
     def filtered(self, in_logs: bool = False) -> Array:
         """P(z[t] | x[:t + 1]), (T, K)."""
@@ -80,11 +80,11 @@ class Passes(NamedTuple):
             messages.require_possible()
             return (messages.log_probs if in_logs else messages.probs)(messages.counted)
 
-        return self._gather(read, self.chain.start.shape, smooth=False)
+        return self._gather(read, self.chain.start.shape, "filter")
 
     def smoothed(self) -> Array:
         """P(z[t] | x), (T, K)."""
-        return self._gather(lambda visit: visit.posteriors, self.chain.start.shape, smooth=True)
+        return self._gather(lambda visit: visit.posteriors, self.chain.start.shape, "smooth")
 
     def likeliest_path(self) -> tuple[Array, float]:
         """The states (T,), and their joint log-probability with the data."""
@@ -102,10 +102,10 @@ class Passes(NamedTuple):
             ends = piece.bounds[1:] + (messages.counted.start - 1)
             return [messages.log_probs(ends)] if piece.steps.stop == piece.stop else []
 
-        return np.concatenate(self.run(read, smooth=False))
+        return np.concatenate(self.run(read, "filter"))
 
     def _gather(
-        self, read: Callable[[Visit], Array], shape: tuple[int, ...], smooth: bool
+        self, read: Callable[[Visit], Array], shape: tuple[int, ...], depth: Depth
     ) -> Array:
         out = np.empty((len(self.table), *shape))
 
@@ -113,13 +113,13 @@ class Passes(NamedTuple):
             out[visit.piece.steps] = read(visit)
             return 0
 
-        self.run(keep, smooth)
+        self.run(keep, depth)
         return out
 
-    def run(self, visit: Callable[[Visit], Any], smooth: bool) -> Any:
+    def run(self, visit: Callable[[Visit], Any], depth: Depth) -> Any:
         """The sum of the pieces' visits. If an impossible step is conditioned on, name it."""
         try:
-            return self.sweep.run(self.chain, self.emit, visit, self.workers, smooth)
+            return self.sweep.run(self.chain, self.emit, visit, self.workers, depth)
         except ImpossibleEvidenceError:
             refuse_impossible(self.log_likelihoods(), self.table, self.arrangement)
             raise

@@ -153,7 +153,7 @@ class HiddenQueries(SequenceScores, ChosenFamilyModel, LongRun):
             return 0
 
         with self._passes(steps) as passes:
-            passes.run(fill, smooth=True)
+            passes.run(fill, "smooth")
         return self._imputed(steps, values, np.sqrt(variances) if return_std else None)
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> tuple[Any, Array]:

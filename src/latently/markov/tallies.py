@@ -16,7 +16,7 @@ from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory
 from latently._core.jit import compiled
 from latently._core.workers import Workers
-from latently.inference.chain_sweep import Sweep, Visit
+from latently.inference.chain_sweep import Depth, Sweep, Visit
 from latently.inference.forward_backward import Chain
 
 
@@ -134,7 +134,7 @@ class Tallies:
         tables: Tables,
         visit: Callable[[Visit, Array, bool], Any],
         workers: Workers,
-        smooth: bool,
+        depth: Depth,
     ) -> list[Any]:
         """Visit the stretches' pieces, each with its own states and whether it opens sequences."""
 
@@ -144,7 +144,7 @@ class Tallies:
                 lambda steps: (self.log_matching(group.members[steps]), None),
                 lambda seen: visit(seen, group.members[seen.piece.steps], group.open_sequences),
                 workers,
-                smooth,
+                depth,
             )
 
         return list(map(run, self.stretches))
@@ -159,12 +159,12 @@ class Tallies:
         by_row = log(np.concatenate([[1.0], tables.start, tables.rows.ravel()])).take(self._cells)
 
         def keep(visit: Visit, members: Array, opening: bool) -> int:
-            follows = np.ones(len(members), bool)
-            follows[visit.openings] = False
+            piece, follows = visit.piece, np.ones(len(members), bool)
+            follows[piece.bounds[:-1]] = piece.steps.start > piece.first
             by_row[members[follows]] = visit.messages.log_likelihoods[follows]
             return 0
 
-        self.visit_gaps(tables, keep, workers, smooth=False)
+        self.visit_gaps(tables, keep, workers, "filter")
         if self.order > 1:
             self._share_out_first_states(tables.start, by_row)
         elif self.varies and self.has_gaps:  # known first states may have gone with their sequence
@@ -200,7 +200,7 @@ class Tallies:
                 out[np.searchsorted(gaps, rows[wanted])] = joint.sum(axis=(1, 3))
             return 0
 
-        self.visit_gaps(tables, keep, workers, smooth=True)
+        self.visit_gaps(tables, keep, workers, "smooth")
         return out if len(gaps) == len(self.gaps) else out[np.searchsorted(gaps, self.gaps)]
 
     def last_states(self, tables: Tables, workers: Workers) -> Array:
@@ -214,7 +214,7 @@ class Tallies:
             return 0
 
         if self.unknown[self._lasts].any():
-            self.visit_gaps(tables, keep, workers, smooth=False)
+            self.visit_gaps(tables, keep, workers, "filter")
         return out
 
 
