@@ -27,6 +27,7 @@ class Workload:
     peers: dict[str, Callable[[], Any]]
     check: Callable[[Any, Any], None]
     target: float | None = None
+    peer_share: float = 1.0  # of the cases, where a peer takes them one by one; its time is scaled
 
 
 @dataclass(frozen=True)
@@ -76,11 +77,12 @@ def run(workload):
     for peer in peers.values():
         workload.check(ours.result, peer.result)
     name, peer = min(peers.items(), key=lambda pair: pair[1].seconds)
-    ratio = peer.seconds / ours.seconds
+    peer_seconds = peer.seconds / workload.peer_share
+    ratio = peer_seconds / ours.seconds
     target = "" if workload.target is None else f"{workload.target:g}x"
     missed = " missed" if workload.target and ratio < workload.target else ""
     print(
-        f"| {workload.name} | {duration(ours.seconds)} | {name} {duration(peer.seconds)} "
+        f"| {workload.name} | {duration(ours.seconds)} | {name} {duration(peer_seconds)} "
         f"| {ratio:.{1 + (ratio < 1)}f}x | {target}{missed} "
         f"| {ours.peak_megabytes:.0f} / {peer.peak_megabytes:.0f} |",
         flush=True,

@@ -57,6 +57,7 @@ class Corner:
     check: Callable[[Any, Any], None] | None = None
     interfaces: dict[str, Callable[[Any], Any]] = field(default_factory=INTERFACES.copy)
     peers_take_frames: bool = True
+    peer_share: float = 1.0  # of the rows, where a peer takes them one by one; its time is scaled
 
 
 @dataclass(frozen=True)
@@ -116,5 +117,5 @@ def rows(corner, large, clock=time.perf_counter):
         for _, theirs in peers.values():
             corner.check(result, theirs)
         peer = min(peers, key=lambda name: peers[name][0], default=None)
-        taken = peer and peers[peer][0]
+        taken = peer and peers[peer][0] / corner.peer_share
         yield Row(corner.model, corner.method, corner.shape, interface, seconds, peer, taken)

@@ -15,6 +15,18 @@ def weighted_total(by_row: Array, weights: Array | None) -> float:
     return float(by_row.sum() if weights is None else np.where(weights > 0, by_row, 0) @ weights)
 
 
+def criterion(
+    name: str, total: float, weight: float, n_parameters: int, is_weighted: bool
+) -> float:
+    """AIC or BIC, from the log-likelihood of rows that have this weight in all."""
+    if is_weighted and weight < 1.5:
+        raise ValueError(
+            f"The weights sum to {weight:.3g}, but {name} takes them as counts of rows. Scale them "
+            "to sum to the number of rows."
+        )
+    return -2 * total + (2 if name == "aic" else math.log(weight)) * n_parameters
+
+
 class RowScores:
     """A row's weight is the number of times that it counts."""
 
@@ -40,20 +52,18 @@ class RowScores:
 
     def aic(self, X: Any, sample_weight: Any = None) -> float:
         """Akaike's information criterion. Lower is better."""
-        return -2 * self._total(X, sample_weight, as_counts=True)[0] + 2 * self._count_parameters()
+        return self._criterion("aic", X, sample_weight)
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
         """The Bayesian information criterion. Lower is better."""
-        total, n_rows = self._total(X, sample_weight, as_counts=True)
-        return -2 * total + math.log(n_rows) * self._count_parameters()
+        return self._criterion("bic", X, sample_weight)
 
-    def _total(self, X: Any, sample_weight: Any, as_counts: bool = False) -> tuple[float, float]:
+    def _criterion(self, name: str, X: Any, sample_weight: Any) -> float:
+        total, weight = self._total(X, sample_weight)
+        is_weighted = sample_weight is not None and np.count_nonzero(to_host(sample_weight)) > 1
+        return criterion(name, total, weight, self._count_parameters(), bool(is_weighted))
+
+    def _total(self, X: Any, sample_weight: Any) -> tuple[float, float]:
         by_row, weights = self._weighed_rows(X, sample_weight)
-        if weights is None:
-            return weighted_total(by_row, None), by_row.shape[0]
-        if as_counts and weights.sum() < 1.5 < np.count_nonzero(weights):
-            raise ValueError(
-                f"The weights sum to {weights.sum():.3g}, but BIC and AIC take them as counts of "
-                "rows. Scale them to sum to the number of rows."
-            )
-        return weighted_total(by_row, weights), float(weights.sum())
+        weight = by_row.shape[0] if weights is None else float(weights.sum())
+        return weighted_total(by_row, weights), weight

@@ -3,7 +3,6 @@
 import copy
 import functools
 import inspect
-import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +17,7 @@ from latently._core.partitioned.cuts import cut_for
 from latently._core.partitioned.partitions import Partitions, is_partitioned, starts_of
 from latently._core.partitioned.sequences import Piece
 from latently._core.partitioned.table import counting_from
+from latently._core.row_scores import criterion
 from latently._core.rows import some_rows
 from latently._core.table import read_weights
 from latently._core.workers import Workers
@@ -185,14 +185,10 @@ def _total(model: Any, name: str, X: Any, options: dict[str, Any]) -> float:
         return _explained_share(total)
     if name not in ("aic", "bic"):
         return total / weight if is_mean else total
-    if weight < 1.5 and is_weighted:
-        raise ValueError(
-            f"The weights sum to {weight:.3g}, but {name} takes them as counts of rows."
-        )
     count = (
         model._count_parameters() if hasattr(model, "_count_parameters") else model.n_parameters_
     )
-    return -2 * total + (2 if name == "aic" else math.log(weight)) * count
+    return criterion(name, total, weight, count, is_weighted)
 
 
 def _errors(model: Any, X: Any, y: Any, weights: Any) -> Moments:
