@@ -187,3 +187,12 @@ def test_held_weights_go_to_the_clusters_that_suit_them():
             3, weights_init=[0.1, 0.3, 0.6], fixed=("weights",), random_state=seed
         )
         assert_allclose(model.fit(data).means_.ravel(), [0, 16, 8], atol=0.5)
+
+
+@pytest.mark.parametrize("family", [lt.Gaussian(), lt.Gamma(shape=3)])
+def test_rows_without_weight_do_not_shape_the_weak_prior(family):
+    rows, wild = X + 10, np.random.default_rng(0).lognormal(0, 9, 400)
+    model = lt.Mixture(2, family, prior="weak", random_state=0)
+    alone = model.fit(rows).history_[-1]
+    model.fit(np.append(rows, wild), sample_weight=np.arange(600) < 200)
+    assert_allclose(model.history_[-1], alone)

@@ -48,7 +48,7 @@ class ChosenFamilyModel(ComponentModel):
     ) -> tuple[Family, Table, dict[str, Any], Array | None]:
         """The family, the rows, where to start, and any names that the components must keep."""
         count = whole_number("n_components", self.n_components)
-        if not (self.warm_start and self.__sklearn_is_fitted__()):
+        if not self._is_warm:
             family = self._choose_family(columns, names)
             return (
                 family,

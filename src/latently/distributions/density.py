@@ -42,7 +42,7 @@ class DensityModel(ComponentModel, RowScores):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, sample_weight=sample_weight)
-        table = self._as_next_batch(self._read_new(self._columns(X), sample_weight))
+        table = self._as_next_batch(self._read_new(X, sample_weight))
         problem = self._batch_problem(table.without_weightless())
         self._learn_batch(problem, problem.n_components == 1 == problem.family.usual_starts())
         return self
@@ -95,7 +95,7 @@ class DensityModel(ComponentModel, RowScores):
         return describe_components(mixing.family, mixed.components, self._schema, heading, {})
 
     def _weighed_rows(self, X: Any, sample_weight: Any) -> tuple[Array, Array | None]:
-        table = self._read_new(self._columns(X), sample_weight)
+        table = self._read_new(X, sample_weight)
         return self._score_rows(table), table.weights
 
     def _score_rows(self, table: Table) -> Array:
@@ -116,9 +116,8 @@ class DensityModel(ComponentModel, RowScores):
         components = draw_categories(mixed.weights[None], np.zeros(n_samples, np.intp), rng)
         return mixing.family.draw(mixed.components, components, rng), components
 
-    def _read_new(self, columns: Columns, sample_weight: Any = None) -> Table:
-        self._require_fit()
-        table = self._read(self._schema, columns, sample_weight)
+    def _read_new(self, X: Any, sample_weight: Any = None, *, scan: bool = True) -> Table:
+        table = super()._read_new(X, sample_weight, scan=scan)
         check_family(self._mixing.family, table)
         return table
 

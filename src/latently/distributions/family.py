@@ -87,6 +87,10 @@ class Family(DensityModel):
         """Whether a component owes its likelihood to a singularity. `sizes` (K,) are in rows."""
         return False
 
+    def _overfit(self, size: float) -> float:
+        """What a component of so few rows gains in log-likelihood by chance, beyond a large one."""
+        return 0.0
+
     def check(self, table: Table) -> None:
         """Refuse data that lies outside the support."""
         if not self.allows_missing:
@@ -276,8 +280,8 @@ class Family(DensityModel):
     def _read_alone(self, columns: Columns, sample_weight: Any) -> Table:
         try:
             return self._read_for_fit(self, columns, columns.names, sample_weight)
-        except ColumnError as error:  # a family has none of the settings that it would advise
-            raise ColumnError(error.column, error.problem, row=error.row) from None
+        except ColumnError as error:
+            raise self._with_sound_advice(error) from None
 
     @classmethod
     def from_params(

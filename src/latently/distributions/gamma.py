@@ -62,6 +62,7 @@ class Gamma(Columnwise):
         prepared = super().prepare(table)
         if self.shape is not None:
             Positive(()).check("shape", self.shape)
+        table = table.without_weightless()
         sample = sample_rows(table)
         prepared._scales = measure_scales(table, sample)
         if (prior := self._given_prior(table)) is not None:

@@ -14,11 +14,16 @@ from latently._core.devices import beside, namespace
 from latently._core.softmax import Posterior, softmax
 from latently._core.table import Block, Table
 from latently.distributions.mixing import Mixed, MixedStatistics, Mixing, refuse_impossible
+from latently.distributions.mixing_field import MixtureField, with_one_moved
 from latently.distributions.priors import Dirichlet, likeliest_probs
 from latently.inference import domains
 from latently.inference.problem import EMProblem
 from latently.inference.settings import named_values
 from latently.inference.starts import partition, squared_distances, subsample
+
+_HARMLESS_OVERFIT = 5.0  # nats
+_MOST_WORK_ABREAST = 500_000
+_QUICK_STYLES = (4, 9, 4, 2, 5)  # attempts of `partition`
 
 
 class MixtureProblem(EMProblem[Mixed]):
@@ -146,8 +151,17 @@ class MixtureProblem(EMProblem[Mixed]):
             return self.family.usual_starts()
         if self.n_rows < self._all_rows:
             return int(np.clip(self._all_rows // (2 * self.n_rows), 4, 12))
-        work = self.n_rows * self.n_components * (self.family.n_columns + 8)
-        return int(np.clip(3e6 // work, 6, 36))
+        return min(max(3_000_000 // self._work, 6), 36)
+
+    @property
+    def _work(self) -> int:
+        """Of a step, roughly."""
+        return self.n_rows * self.n_components * (self.family.n_columns + 8)
+
+    def head_start(self) -> float:
+        """With few rows for each covariance, a long search ends in fits to the noise."""
+        count = self.n_components
+        return max(count * self.family._overfit(self._size / count) - _HARMLESS_OVERFIT, 0.0)
 
     def adopt(self, params: Mixed) -> Mixed:
         amount = 1 / self._scouting_rows
@@ -174,6 +188,36 @@ class MixtureProblem(EMProblem[Mixed]):
                 clusters = self._agree_with_init(clusters, rng, attempt)
         mixed = self._fit_to(self._memberships(clusters), rng)
         return self._with_init(self._begun(mixed, clusters, attempt))
+
+    def field(
+        self, rng: np.random.Generator, attempts: range, leader: Mixed | None
+    ) -> MixtureField | None:
+        stands_apart = self.mixing.has_every_domain and not self.family.shared_names()
+        is_small = self.n_rows == self._all_rows and self._work < _MOST_WORK_ABREAST
+        if not (stands_apart and is_small and self.is_symmetric and self.n_components > 1):
+            return None
+        if leader is None or self.is_degenerate(leader):
+            clusters = [self._quick_partition(rng, attempt) for attempt in attempts]
+        else:
+            clusters = [self._challenge(leader, rng, attempt) for attempt in attempts]
+        return self._field(np.array(clusters), attempts, rng)
+
+    def _field(self, clusters: Array, attempts: range, rng: np.random.Generator) -> MixtureField:
+        return MixtureField(self.mixing, self.priors, self.table.as_block(), clusters, rng)
+
+    def _quick_partition(self, rng: np.random.Generator, attempt: int) -> Array:
+        """Abreast, a step of EM costs no more than one of k-means, so few starts take those."""
+        return self._partition(rng, attempt and _QUICK_STYLES[attempt % len(_QUICK_STYLES)])
+
+    def _challenge(self, leader: Mixed, rng: np.random.Generator, attempt: int) -> Array:
+        """A partition that may beat a sound fit."""
+        X, weights, features = self._rows
+        if attempt % 3 == 0:
+            joint = self.family.log_density(leader.components, X) + leader.log_weights
+            return with_one_moved(joint, features, weights, rng)
+        if attempt % 6 == 1:  # left to EM, which may part the rows by shape, or not at all
+            return rng.integers(self.n_components, size=len(X))
+        return self._quick_partition(rng, attempt)
 
     def _partition(self, rng: np.random.Generator, attempt: int) -> Array:
         _, weights, features = self._rows

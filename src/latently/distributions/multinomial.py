@@ -75,7 +75,7 @@ class Multinomial(ConjugateFamily):
 
     def prepare(self, table: Table) -> Self:
         prepared = super().prepare(table)
-        totals = sample_rows(table).sum(axis=1)
+        totals = sample_rows(table.without_weightless()).sum(axis=1)
         totals = totals[~np.isnan(totals)]
         prepared._usual_total = self.n_trials or (int(np.median(totals)) if len(totals) else None)
         if (prior := self._given_prior(table)) is not None:

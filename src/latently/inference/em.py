@@ -1,7 +1,6 @@
-"""The EM driver: restarts, the choice among them, and the final climb."""
+"""The EM driver: its settings, the final climb, and its result."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal
 
@@ -14,16 +13,11 @@ from latently._core.progress import progress
 from latently._core.workers import Workers
 from latently.inference.climb import Climb
 from latently.inference.problem import EMProblem, Params
+from latently.inference.search import Search
 
 MAX_ITER = 2000
 
-_HEAT_STEPS, _HEAT_TOL = 10, 1e-3  # how far every start is run
-_FINAL_STEPS, _FINAL_TOL = 100, 1e-6  # how far the leaders are run before one is chosen
-_SCOUT_STEPS, _SCOUT_TOL = 25, 1e-4  # the same on a subsample, whose fine detail is noise
-_FINALISTS = 3
 _NOTICEABLE_FALL = 1e-3  # a row
-_QUORUM = 6  # this many starts that lead together, if they are half of all, end a search
-_TOGETHER = 1e-4  # a row
 
 
 @dataclass(frozen=True)
@@ -127,10 +121,11 @@ def em(
         def begin(where: EMProblem[Params], params: Params) -> Climb[Params]:
             return Climb(where, params, workers, accelerate, report)
 
+        climbs: Iterable[Climb[Params]]
         if init is not None:
-            climbs = iter([begin(problem, init)])
+            climbs = [begin(problem, init)]
         else:
-            climbs = _search(problem, begin, generator(random_state), n_init, tol, max_iter)
+            climbs = Search(problem, begin, generator(random_state), n_init, tol, max_iter)
         best, degenerate = _first_sound(climbs, tol, max_iter)
     fall = max(best.first_objective, *best.history) - best.objective
     is_noticeable = fall > _NOTICEABLE_FALL * problem.total_weight
@@ -145,7 +140,7 @@ def em(
 
 
 def _first_sound(
-    climbs: Iterator[Climb[Params]], tol: float, max_iter: int
+    climbs: Iterable[Climb[Params]], tol: float, max_iter: int
 ) -> tuple[Climb[Params], bool]:
     """Finish climbs in turn until one ends sound. Failing that, the first."""
     first = None
@@ -156,68 +151,3 @@ def _first_sound(
         first = first or climb
     assert first is not None
     return first, True
-
-
-def _search(
-    problem: EMProblem[Params],
-    begin: Callable[[EMProblem[Params], Params], Climb[Params]],
-    rng: np.random.Generator,
-    n_init: int | Literal["auto"],
-    tol: float,
-    max_iter: int,
-) -> Iterator[Climb[Params]]:
-    """Climbs on the whole problem that are worth finishing, the most promising first."""
-    scout = problem.subsample(rng)
-    count = scout.usual_starts() if n_init == "auto" else n_init
-    if count == 1:
-        yield begin(problem, problem.adopt(scout.start(rng, 0)))
-        return
-    is_whole = scout is problem or scout.n_rows == problem.n_rows
-    steps, closeness = (_FINAL_STEPS, _FINAL_TOL) if is_whole else (_SCOUT_STEPS, _SCOUT_TOL)
-
-    def run_heats(attempts: range) -> list[Climb[Params]]:
-        climbs: list[Climb[Params]] = []
-        votes: list[Climb[Params]] = []
-        for attempt in attempts:
-            climb = begin(scout, scout.start(rng, attempt))
-            twins = [other for other in climbs if _agree(climb.objective, other.first_objective)]
-            if not twins:
-                climb.run(max(tol, _HEAT_TOL), max_iter, _HEAT_STEPS)
-                climbs.append(climb)
-            votes.append(twins[0] if twins else climb)
-            if n_init == "auto" and _has_clear_winner(votes):
-                break
-        return sorted(climbs, key=lambda climb: -climb.objective)
-
-    def run_finals(climbs: list[Climb[Params]]) -> list[Climb[Params]]:
-        sound: list[Climb[Params]] = []
-        for climb in climbs:
-            if len(sound) < _FINALISTS and not scout.is_degenerate(climb.params):
-                climb.run(max(tol, closeness), max_iter, steps)
-                if not scout.is_degenerate(climb.params):
-                    sound.append(climb)
-        return sorted(sound, key=lambda climb: -climb.objective)
-
-    heats = run_heats(range(count))
-    finalists = run_finals(heats)
-    if n_init == "auto" and len(finalists) < min(len(heats), _FINALISTS):  # most of them collapsed
-        finalists += run_finals(run_heats(range(count, 2 * count)))
-        finalists.sort(key=lambda climb: -climb.objective)
-    for climb in finalists or heats[:1]:
-        yield climb if scout is problem else begin(problem, problem.adopt(climb.params))
-
-
-def _agree(left: float, right: float) -> bool:
-    """Whether two starts are one and the same, but for the order of their components."""
-    return math.isclose(left, right, rel_tol=1e-13)
-
-
-def _has_clear_winner(votes: list[Climb[Params]]) -> bool:
-    """Whether most starts have come straight to one sound optimum, and none has done better.
-
-    Where a rarer and better one exists, starts tend to climb slowly, and end their heats apart.
-    """
-    best = max(votes, key=lambda climb: climb.objective)
-    least = best.objective - _TOGETHER * best.problem.total_weight
-    level = sum(climb.objective > least and climb.has_converged(_HEAT_TOL) for climb in votes)
-    return level >= max(_QUORUM, len(votes) / 2) and not best.problem.is_degenerate(best.params)

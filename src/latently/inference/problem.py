@@ -13,6 +13,31 @@ from latently._core.workers import Workers, add_pairs
 Params = TypeVar("Params")
 
 
+class Field(ABC, Generic[Params]):
+    """Several starts of one problem, which take their steps together."""
+
+    row_weights: Array
+
+    @abstractmethod
+    def step(self, momentum: float, is_scored: bool) -> Array:
+        """A step of EM, carried on by this share of the last one.
+
+        If `is_scored`, it returns each start's log-likelihood of each row before it, (starts, n).
+        """
+
+    @abstractmethod
+    def log_priors(self) -> Array | float:
+        """Of each start."""
+
+    @abstractmethod
+    def keep(self, places: Array) -> None:
+        """Go on with these starts only, in this order."""
+
+    @abstractmethod
+    def params(self, place: int) -> Params:
+        """Where one start has got to."""
+
+
 class EMProblem(ABC, Generic[Params]):
     """A model and its data, as `em` sees them.
 
@@ -98,6 +123,16 @@ class EMProblem(ABC, Generic[Params]):
     def adopt(self, params: Params) -> Params:
         """A start here from parameters found on the subsample, which may rule out other rows."""
         return params
+
+    def head_start(self) -> float:
+        """The gain over the first start that another may owe to chance, and so must exceed."""
+        return 0.0
+
+    def field(
+        self, rng: np.random.Generator, attempts: range, leader: Params | None
+    ) -> Field[Params] | None:
+        """These starts side by side, if one pass can step them all. Some may vary the `leader`."""
+        return None
 
     def usual_starts(self) -> int:
         """How many starts to try when `n_init` is "auto"."""

@@ -100,6 +100,9 @@ class HiddenMarkovProblem(MixtureProblem):
 
     # Starts
 
+    def field(self, rng: np.random.Generator, attempts: range, leader: Mixed | None) -> None:
+        return None
+
     @property
     def _scouting_rows(self) -> int:
         return max(super()._scouting_rows, _LEAST_SCOUTING_STEPS)

@@ -205,14 +205,14 @@ class Mixture(SampledMixture, DensityModel, ChosenFamilyModel):
 
     def predict_proba(self, X: Any) -> Array:
         """Each row's probability of coming from each component, (n, K)."""
-        table, (mixing, mixed) = self._read_new(self._columns(X)), self._current()
+        table, (mixing, mixed) = self._read_new(X), self._current()
         what = f"The probabilities of {len(table):,} rows"
         fits_in_memory(len(table) * mixing.n_components, what, "Ask for them in parts.")
         return self._by_row(lambda block: mixing.responsibilities(mixed, block), table)
 
     def predict(self, X: Any) -> Array:
         """Each row's likeliest component, (n,)."""
-        table, (mixing, mixed) = self._read_new(self._columns(X)), self._current()
+        table, (mixing, mixed) = self._read_new(X), self._current()
 
         def likeliest(block: Block) -> Array:
             shares = mixing.responsibilities(mixed, block)

@@ -76,6 +76,7 @@ class Gaussian(ConjugateFamily):
     def prepare(self, table: Table) -> Self:
         prepared, form = super().prepare(table), self.form
         not_negative("reg_covar", self.reg_covar)
+        table = table.without_weightless()
         sample = sample_rows(table)
         prepared._form, prepared._scales = form, measure_scales(table, sample)
         prepared._floor = Floor.measure(form, table, sample, prepared._scales)
@@ -166,7 +167,7 @@ class Gaussian(ConjugateFamily):
     def start(self, X: Array, weights: Array, rng: np.random.Generator) -> GaussianParameters:
         moments = self.statistics(X, weights, None)
         # A few rows' worth of the average covariance keeps a small cluster from starting collapsed.
-        rows = (self.n_columns + 1 if self.form.dense else 2) * weights.sum() / len(X)
+        rows = (self.n_columns + 1 if self.form.dense else 2) * weights.max(axis=1).sum() / len(X)
         average = divide(moments.scatter.sum(axis=0), self.form.align(moments.weight).sum(axis=0))
         steadied = Moments(moments.weight, moments.mean, moments.scatter + rows * average)
         return self.maximize(steadied, moments.weight + rows, None, hold_means=False)
@@ -185,6 +186,14 @@ class Gaussian(ConjugateFamily):
     ) -> bool:
         can_shrink = self._prior is None and "covariances" not in fixed
         return can_shrink and self._floor.has_collapsed(self.form, params, sizes)
+
+    def _overfit(self, size: float) -> float:
+        """The small-sample term of the corrected AIC, held finite."""
+        if self.form.tied or self.form.spherical:
+            return 0.0
+        order = self.n_columns if self.form.dense else 1
+        n_free, least = self.n_columns * (order + 3) / 2, order + 2
+        return n_free * least / max(size - least, least)
 
     def draw(
         self, params: GaussianParameters, components: Array, rng: np.random.Generator

@@ -160,6 +160,9 @@ class StudentT(Family):
     def is_collapsed(self, params: StudentParameters, sizes: Array, fixed: Collection[str]) -> bool:
         return "scales" not in fixed and self._gaussian.is_collapsed(params.shape, sizes, ())
 
+    def _overfit(self, size: float) -> float:
+        return self._gaussian._overfit(size)
+
     def draw(self, params: StudentParameters, components: Array, rng: np.random.Generator) -> Array:
         return draw_tails(params.shape, params.dofs, components, rng)
 

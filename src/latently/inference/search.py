@@ -1,0 +1,108 @@
+"""The choice among starts: each is run a little, the leaders further, and the best goes on."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Generic, Literal
+
+import numpy as np
+
+from latently.inference.climb import Climb
+from latently.inference.problem import EMProblem, Params
+from latently.inference.race import race
+
+_HEAT_STEPS, _HEAT_TOL = 10, 1e-3  # how far every start is run
+_FINAL_STEPS, _FINAL_TOL = 100, 1e-6  # how far the leaders are run before one is chosen
+_SCOUT_STEPS, _SCOUT_TOL = 25, 1e-4  # the same on a subsample, whose fine detail is noise
+_FINALISTS = 3
+_QUORUM = 6  # this many starts that lead together, if they are half of all, end a search
+_TOGETHER = 1e-4  # a row
+
+
+class Search(Generic[Params]):
+    """Starts, compared on the problem's subsample. `begin` makes a climb from parameters."""
+
+    def __init__(
+        self,
+        problem: EMProblem[Params],
+        begin: Callable[[EMProblem[Params], Params], Climb[Params]],
+        rng: np.random.Generator,
+        n_init: int | Literal["auto"],
+        tol: float,
+        max_iter: int,
+    ) -> None:
+        self._problem, self._scout = problem, problem.subsample(rng)
+        self._begin, self._rng, self._tol, self._max_iter = begin, rng, tol, max_iter
+        self._is_auto = n_init == "auto"
+        self._count = self._scout.usual_starts() if n_init == "auto" else n_init
+        self._head_start = self._scout.head_start() if self._is_auto else 0.0
+        self._favours: dict[Climb[Params], float] = {}
+
+    def __iter__(self) -> Iterator[Climb[Params]]:
+        """Climbs on the whole problem that are worth finishing, the most promising first."""
+        problem, scout = self._problem, self._scout
+        if self._count == 1:
+            yield self._begin(problem, problem.adopt(scout.start(self._rng, 0)))
+            return
+        for climb in self._finalists():
+            yield climb if scout is problem else self._begin(problem, problem.adopt(climb.params))
+
+    def _finalists(self) -> Iterator[Climb[Params]]:
+        count = self._count
+        leaders = race(self._scout, self._rng, count, self._head_start, self._is_auto)
+        yield from self._run_finals([self._enter(*leader) for leader in leaders])
+        # There was no race, or all its leaders have collapsed.
+        heats = self._run_heats(range(count))
+        finalists = self._run_finals(heats)
+        if self._is_auto and len(finalists) < min(len(heats), _FINALISTS):  # most have collapsed
+            finalists += self._run_finals(self._run_heats(range(count, 2 * count)))
+        yield from self._ranked(finalists) or heats[:1]
+
+    def _enter(self, params: Params, head_start: float) -> Climb[Params]:
+        climb = self._begin(self._scout, params)
+        self._favours[climb] = head_start
+        return climb
+
+    def _ranked(self, climbs: list[Climb[Params]]) -> list[Climb[Params]]:
+        return sorted(climbs, key=lambda climb: -climb.objective - self._favours[climb])
+
+    def _run_heats(self, attempts: range) -> list[Climb[Params]]:
+        climbs: list[Climb[Params]] = []
+        votes: list[Climb[Params]] = []
+        for attempt in attempts:
+            start = self._scout.start(self._rng, attempt)
+            climb = self._enter(start, 0.0 if attempt else self._head_start)
+            twins = [other for other in climbs if _agree(climb.objective, other.first_objective)]
+            if not twins:
+                climb.run(max(self._tol, _HEAT_TOL), self._max_iter, _HEAT_STEPS)
+                climbs.append(climb)
+            votes.append(twins[0] if twins else climb)
+            if self._is_auto and _has_clear_winner(votes):
+                break
+        return self._ranked(climbs)
+
+    def _run_finals(self, climbs: list[Climb[Params]]) -> list[Climb[Params]]:
+        scout, sound = self._scout, list[Climb[Params]]()
+        is_whole = scout.n_rows == self._problem.n_rows
+        steps, closeness = (_FINAL_STEPS, _FINAL_TOL) if is_whole else (_SCOUT_STEPS, _SCOUT_TOL)
+        for climb in climbs:
+            if len(sound) < _FINALISTS and not scout.is_degenerate(climb.params):
+                climb.run(max(self._tol, closeness), self._max_iter, steps)
+                if not scout.is_degenerate(climb.params):
+                    sound.append(climb)
+        return self._ranked(sound)
+
+
+def _agree(left: float, right: float) -> bool:
+    """Whether two starts are one and the same, but for the order of their components."""
+    return math.isclose(left, right, rel_tol=1e-13)
+
+
+def _has_clear_winner(votes: list[Climb[Params]]) -> bool:
+    """Whether most starts have come straight to one sound optimum, and none has done better.
+
+    Where a rarer and better one exists, starts tend to climb slowly, and end their heats apart.
+    """
+    best = max(votes, key=lambda climb: climb.objective)
+    least = best.objective - _TOGETHER * best.problem.total_weight
+    level = sum(climb.objective > least and climb.has_converged(_HEAT_TOL) for climb in votes)
+    return level >= max(_QUORUM, len(votes) / 2) and not best.problem.is_degenerate(best.params)
