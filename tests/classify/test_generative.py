@@ -54,6 +54,13 @@ def test_partial_fit_equals_one_fit(name):
     assert_allclose(streamed, model.fit(X, y).predict_proba(X), atol=1e-10)
 
 
+@pytest.mark.parametrize("setting", [{"max_iter": 0}, {"tol": "x"}])
+@pytest.mark.parametrize("kind", [lt.GenerativeClassifier, lt.LinearDiscriminantAnalysis])
+def test_ems_settings_are_checked_without_gaps(kind, setting):
+    with pytest.raises(ValueError, match=f"{next(iter(setting))} must be"):
+        kind(**setting).fit(np.arange(12.0) ** 1.5, np.arange(12) % 2)
+
+
 def test_naive_bayes_is_scikit_learns():
     rng = np.random.default_rng(0)
     y = rng.integers(3, size=200)

@@ -5,6 +5,9 @@ import pytest
 import scipy.sparse
 
 import latently as lt
+from latently._core.schema import Schema
+from latently._core.sparse import sparse_blocks
+from latently._core.table import Table
 from latently.neural.scaling import Spread
 
 RNG = np.random.default_rng(0)
@@ -42,6 +45,26 @@ def test_the_weights_are_the_dense_ones(y, offset, given):
     assert ours.mistakes_ == expected.mistakes_
     np.testing.assert_allclose(ours.coef_, expected.coef_, rtol=1e-5, atol=1e-6)
     np.testing.assert_allclose(ours.intercept_, expected.intercept_, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [lt.Perceptron, lt.LogisticRegression])
+def test_cells_that_are_stored_twice_and_out_of_order_add_up(kind):
+    rows, columns = np.nonzero(np.tile(X[:, ::-1], 2))
+    starts, columns = np.searchsorted(rows, np.arange(151)), 11 - columns % 12
+    halves = scipy.sparse.csr_array((X[rows, columns] / 2, columns.copy(), starts), X.shape)
+    found, expected = (kind().fit(data, Y).decision_function(data) for data in (halves, X))
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+    np.testing.assert_array_equal(halves.indices, columns)
+
+
+def test_blocks_of_sparse_rows_are_views():
+    rows, names = scipy.sparse.csr_array(X), tuple(range(12))
+    blocks = sparse_blocks(Table(Schema(names, names), rows, WEIGHTS), 100)
+    assert len(blocks) > 2
+    for block in blocks:
+        assert np.shares_memory(block.X.data, rows.data)
+        np.testing.assert_array_equal(block.X.toarray(), X[block.rows])
+        np.testing.assert_array_equal(block.weights, WEIGHTS[block.rows])
 
 
 def test_no_row_is_made_dense(monkeypatch):

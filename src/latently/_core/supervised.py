@@ -152,6 +152,8 @@ class SupervisedEstimator(TableEstimator):
     def _learn_schema(self, columns: Columns, names: Sequence[Hashable]) -> Schema:
         labelled = columns.find(getattr(self, "categorical", None), "categorical")
         measured = columns.find(getattr(self, "numeric", None), "numeric")
+        if columns.matrix is not None and not labelled:
+            return Schema(tuple(names), columns.names)
         types: dict[Hashable, ColumnType] = dict.fromkeys(names, "numeric")
         if columns.matrix is None:
             unsaid = [name for name in names if name not in labelled and name not in measured]
@@ -160,11 +162,6 @@ class SupervisedEstimator(TableEstimator):
             refuse_named_ids(columns, (name for name in unsaid if name not in labelled))
         types |= {name: "categorical" for name in labelled if name in types}
         return Schema.learn(columns, types, {})
-
-    def _read_new(self, X: Any, *, scan: bool = True) -> Table:
-        """Rows to predict for, matched to the fitted columns."""
-        self._require_fit()
-        return self._read(self._schema, self._columns(X), scan=scan)
 
     def _scan(self, table: Table) -> None:
         if is_sparse(table):

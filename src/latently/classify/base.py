@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array, Seed
+from latently._core.checks import not_negative, whole_number
 from latently._core.columns import Columns
 from latently._core.errors import listing
 from latently._core.row_scores import RowScores
@@ -15,6 +16,7 @@ from latently._core.softmax import log_probabilities, probabilities
 from latently._core.supervised import Classifier
 from latently._core.table import Block, Table
 from latently._core.targets import best_classes
+from latently.distributions.components import check_family
 from latently.distributions.density import DensityModel
 from latently.distributions.mixing import refuse_impossible
 from latently.distributions.summary import describe_components
@@ -31,13 +33,23 @@ class ClassDensity(Classifier, DensityModel):  # type: ignore[misc]
 
     _runs_on_devices = False
     priors: Any
+    max_iter: int
+    tol: float | None
 
     def _read_new(self, X: Any, sample_weight: Any = None, *, scan: bool = True) -> Table:
         self._require_fit()
         columns = X if isinstance(X, Columns) else self._columns(X)
         table = self._read(self._schema, columns, sample_weight, scan=scan)
-        self._mixing.family.check(table)
+        check_family(self._mixing.family, table)
         return table
+
+    def _check_settings(self) -> None:
+        """EM's are checked even by a fit that has no need of it."""
+        whole_number("max_iter", self.max_iter)
+        if self.tol is not None:
+            not_negative("tol", self.tol)
+        if (n_init := getattr(self, "n_init", "auto")) != "auto":
+            whole_number("n_init", n_init)
 
     def _given_priors(self, classes: Array) -> Array | None:
         """The `priors` setting in the order of the classes, which it may name."""

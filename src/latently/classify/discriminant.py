@@ -62,13 +62,17 @@ class GaussianClasses(ClassDensity):
         return self
 
     def _learn_schema(self, columns: Any, names: Sequence[Hashable]) -> Schema:
-        schema = super()._learn_schema(columns, names)
+        try:
+            schema = super()._learn_schema(columns, names)
+        except ColumnError as error:
+            raise self._with_sound_advice(error) from None
         for name in schema.categories:
             problem = "holds labels, which are not Gaussian. GenerativeClassifier takes them"
             raise ColumnError(name, problem, ("ignore",))
         return schema
 
     def _shrinkage(self) -> Shrinkage:
+        self._check_settings()
         amount, of_identity = self.shrinkage, getattr(self, "reg_param", 0.0)
         one_of("solver", self.solver, ("svd", "lsqr", "eigen"))
         if not (amount is None or _is_share(amount) or str(amount) == "auto"):

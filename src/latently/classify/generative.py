@@ -125,7 +125,7 @@ class GenerativeClassifier(ClassDensity):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit a density to each class. `y` may name a column of `X`."""
-        if self.warm_start and self.__sklearn_is_fitted__():
+        if self._is_warm:
             table, fitted = self._read_batch(X, y, sample_weight, scan=False)
             self._learn(self.family or self.family_, table, fitted, self._last_fit())
         else:
@@ -160,6 +160,7 @@ class GenerativeClassifier(ClassDensity):
         self, family: Family, table: Table, classes: Array, init: dict[str, Any]
     ) -> tuple[LabelledProblem, bool]:
         """The problem, and whether its statistics are the same whatever the parameters."""
+        self._check_settings()
         has_gaps = table.scan()
         family.check(table)
         table, count = table.without_weightless(), len(classes)

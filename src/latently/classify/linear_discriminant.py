@@ -14,6 +14,7 @@ from latently._core.partitioned.methods import TransformerMixin
 from latently._core.projection import Projection
 from latently._core.roots import column_squares, leading_vectors
 from latently._core.schema import Schema
+from latently._core.softmax import every_class
 from latently._core.table import Block
 from latently.classify.base import Finish
 from latently.classify.covariances import LowRank
@@ -176,17 +177,14 @@ class LinearDiscriminantAnalysis(  # type: ignore[misc]
         is_binary, faults = len(self.classes_) == 2, []
 
         def of_block(block: Block) -> Array:
-            values = np.zeros((len(block.X), len(self.classes_)), order="F")
-            scores = values[:, 1:] if is_binary else values
-            scores += project(block.X)
+            scores = project(block.X)
             if (gappy := ~np.isfinite(scores[:, 0])).any():
                 faults.append(block.rows.start + np.flatnonzero(gappy))
                 scores[gappy] = 0.0
-            if is_binary and offsets[0] == np.inf:
-                values[:, 0] = -np.inf
-            else:
-                scores += offsets
-            return finish(values)
+            if is_binary and offsets[0] == np.inf:  # the first class is ruled out
+                return finish(np.column_stack([np.full(len(scores), -np.inf), scores]))
+            scores += offsets
+            return finish(every_class(scores) if is_binary else scores)
 
         results = self._gather_rows(of_block, table.views(len(self.classes_)))
         if faults:

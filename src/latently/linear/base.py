@@ -111,8 +111,13 @@ class LinearModel(SupervisedEstimator):
         """A readable table of the coefficients, with 95% intervals where the model has them."""
         frame = self.coefficients()
         rows = [[*frame.index.names, *frame.columns]]
-        for label, cells in zip(frame.index, frame.to_numpy(), strict=True):
-            labels = map(str, label if frame.index.nlevels > 1 else [label])
+        n_terms = self.has_intercept_ + self.coef_.shape[-1]
+        for row, (label, cells) in enumerate(zip(frame.index, frame.to_numpy(), strict=True)):
+            labels = (
+                [label]
+                if frame.index.nlevels == 1
+                else ["" if row % n_terms else str(label[0]), label[1]]
+            )
             rows.append([*labels, *map(_shown, frame.columns, cells)])
         return "\n".join([text_table(rows, left=frame.index.nlevels), "", *self._remarks()])
 
@@ -151,7 +156,7 @@ def intervals(
 
 def listed(values: Any) -> str:
     """One number, or one for each output, for a summary."""
-    return ", ".join(f"{value:.6g}" for value in np.ravel(values))
+    return ", ".join(f"{value:.4g}" for value in np.ravel(values))
 
 
 def _shown(column: str, value: float) -> str:

@@ -89,7 +89,7 @@ def triangle(rows: Any) -> Array:
     return np.triu(lapack.dgeqrt(min(size, 16), rows)[0][:size])
 
 
-def cholesky(matrix: Array, *, equilibrate: bool = True) -> tuple[Array, float]:
+def rated_cholesky(matrix: Array, *, equilibrate: bool = True) -> tuple[Array, float]:
     """Upper R with R'R = matrix, and about the condition number: infinite if it is singular."""
     squares = matrix.diagonal()
     if not (len(squares) and squares.min() > 0):
@@ -160,7 +160,7 @@ def quick_ridge(system: System, penalty: float) -> Array | None:
     is_wide = len(A) < len(live)
     gram = A @ A.T if is_wide else A.T @ A
     gram.flat[:: len(gram) + 1] += penalty
-    upper, condition = cholesky(gram, equilibrate=not is_wide)
+    upper, condition = rated_cholesky(gram, equilibrate=not is_wide)
     if condition > _WELL_CONDITIONED:
         return None
     solution = lapack.dpotrs(upper, Z if is_wide else A.T @ Z)[0]

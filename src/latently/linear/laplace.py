@@ -9,7 +9,7 @@ from scipy.special import ndtr
 
 from latently._core.arrays import Array
 from latently._core.devices import beside, namespace, to_host
-from latently.linear.factors import EPSILON, cholesky
+from latently.linear.factors import EPSILON, rated_cholesky
 
 # A logistic variable is a normal one times twice a Kolmogorov one. These are that mixture's nodes,
 # evenly spaced in logarithms, and weights.
@@ -55,7 +55,7 @@ class Laplace(NamedTuple):
 
 def inverse_root(hessian: Array) -> tuple[Array, float]:
     """R with R R' = inv(hessian), and log det hessian. Curvature lost to rounding is floored."""
-    upper, condition = cholesky(hessian)
+    upper, condition = rated_cholesky(hessian)
     if condition < 1 / EPSILON:
         return lapack.dtrtri(upper)[0], 2 * float(np.log(upper.diagonal()).sum())
     scales = np.sqrt(np.maximum(hessian.diagonal(), 1e-200))

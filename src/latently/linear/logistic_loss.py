@@ -14,7 +14,7 @@ from latently._core.schema import Schema
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.linear.features import Features, dense, feature_blocks
-from latently.linear.logistic_sums import Coordinates, Sums, block_sums, contrasts
+from latently.linear.logistic_sums import Coordinates, LossSums, block_sums, contrasts
 
 _SMALL_CELLS = 2**14
 
@@ -88,7 +88,7 @@ class Loss:
         stay_sparse = basis is None and (design.is_sparse or not coordinates.is_far)
         return feature_blocks(self.table, design, cells, stay_sparse=stay_sparse)
 
-    def _fold(self, theta: Array, blocks: Any, with_hessian: bool) -> Sums:
+    def _fold(self, theta: Array, blocks: Any, with_hessian: bool) -> LossSums:
         function = functools.partial(
             block_sums, self.coordinates, float(self.has_intercept), theta, with_hessian
         )
@@ -96,4 +96,4 @@ class Loss:
         if not math.isfinite(value + np.vdot(gradient, gradient)):
             self.scan()
         pull = self.penalties * theta
-        return Sums(value + float(np.vdot(pull, theta)) / 2, gradient + pull, hessian)
+        return LossSums(value + float(np.vdot(pull, theta)) / 2, gradient + pull, hessian)

@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 from latently._core.arrays import Array
 from latently._core.progress import Report, silent
 from latently._core.table import Table
-from latently.linear.factors import cholesky
+from latently.linear.factors import rated_cholesky
 from latently.linear.logistic_loss import Loss
 from latently.linear.logistic_sums import contrasts
 from latently.optimize.newton_method import newton
@@ -76,7 +76,7 @@ class Search:
         if not loss.penalty and rough.converged:
             rough = replace(self, report=silent).newton(replace(loss, table=sample), rough.theta)
         assert rough.hessian is not None
-        upper, condition = cholesky(rough.hessian)
+        upper, condition = rated_cholesky(rough.hessian)
         if not rough.converged or condition > 1e12:
             return None
         return self._cheaply(loss, rough.theta, lambda v: lapack.dpotrs(upper, v)[0], 20, True)
@@ -149,7 +149,7 @@ class Search:
             return lambda vector: inverse * vector
         matrix = np.diag(np.append(first, loss.penalties[0, 1:]))
         matrix[1:, 1:] += variance * scatter
-        upper = cholesky(matrix)[0]
+        upper = rated_cholesky(matrix)[0]
         return lambda vector: lapack.dpotrs(upper, vector.reshape(loss.shape).T)[0].T.ravel()
 
 

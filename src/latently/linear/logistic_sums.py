@@ -64,20 +64,20 @@ class Coordinates:
         return X if self.basis is None else X @ beside(X, self.basis), np.zeros(self.size)
 
 
-class Sums(NamedTuple):
+class LossSums(NamedTuple):
     """What a block adds to the loss. The Hessian's rows and columns are by class."""
 
     value: float
     gradient: Array
     hessian: Any
 
-    def __add__(self, other: Any) -> "Sums":
-        return Sums(*(left + right for left, right in zip(self, other, strict=True)))
+    def __add__(self, other: Any) -> "LossSums":
+        return LossSums(*(left + right for left, right in zip(self, other, strict=True)))
 
 
 def block_sums(
     coordinates: Coordinates, unit: float, theta: Array, with_hessian: bool, block: Block
-) -> Sums:
+) -> LossSums:
     """`unit` is the intercept's feature: 1, or 0 if there is none."""
     is_fused = len(theta) == 1 and not is_on_device(block.X)
     X, centre = coordinates.of(block.X, is_fused)
@@ -91,11 +91,11 @@ def block_sums(
             value, gradient, shares = _by_products(X, centre, unit, theta, block)
     gradient[:, 0] *= unit
     if not with_hessian:
-        return Sums(value, gradient, 0.0)
+        return LossSums(value, gradient, 0.0)
     if shares is None:
-        return Sums(value, gradient, _products(X, centre, unit, curvature))
+        return LossSums(value, gradient, _products(X, centre, unit, curvature))
     hessian = _by_class(X, centre, unit, shares, block.weights)
-    return Sums(value, gradient, hessian[1, 1] if len(theta) == 1 else hessian)
+    return LossSums(value, gradient, hessian[1, 1] if len(theta) == 1 else hessian)
 
 
 def _by_products(

@@ -14,7 +14,7 @@ from latently._core.scatter import scatter_cells
 from latently._core.sparse import is_sparse
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
-from latently.linear.factors import cholesky, spectrum, whiten
+from latently.linear.factors import rated_cholesky, spectrum, whiten
 from latently.linear.features import Features, column_spreads, feature_blocks, feature_moments
 from latently.linear.logistic_sums import Coordinates
 from latently.linear.root import stable_root
@@ -103,7 +103,7 @@ class Surveyor:
         centre, spreads = means * self.has_intercept, np.sqrt(scatter.diagonal() / weight)
         if not self.penalty and np.any(spreads <= 1e-5 * np.abs(centre) + 1e-30):
             return None  # rounding may hide collinearity, or coefficients pass for runaways
-        condition = cholesky(scatter + 4 * self.penalty * np.eye(len(means)))[1]
+        condition = rated_cholesky(scatter + 4 * self.penalty * np.eye(len(means)))[1]
         if condition > (_TAME_WITH_PENALTY if self.penalty else _TAME_WITHOUT):
             return None
         coordinates = Coordinates(self.design, centre, is_far=_is_far(centre, spreads))

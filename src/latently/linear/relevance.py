@@ -60,7 +60,7 @@ def own_priors(
     if price and n_rows <= size and np.isinf(best.optimum.ratio).all():
         # So few rows cannot tell weak features from noise, and so cannot rule them all out.
         best = replace(search, shared_price=-np.inf).climb(best.own)
-    if price and n_rows >= _MANY_ROWS * size and math.isinf(best.shared):
+    if price and n_rows >= _MANY_ROWS * size and np.isinf(best.optimum.ratio).any():
         best = replace(search, price=0.0).climb(best.own)  # chance fits now cost next to nothing
     return best.optimum
 
@@ -68,7 +68,6 @@ def own_priors(
 class _Peak(NamedTuple):
     optimum: Optimum
     own: Array  # the ratios of the features' own parts
-    shared: float
     worth: float  # the log evidence, less the prices
 
 
@@ -79,7 +78,7 @@ class _Rows(NamedTuple):
     z: Array
     log_volume: float
 
-    def beside(self, columns: Array) -> "_Rows":
+    def absorbing(self, columns: Array) -> "_Rows":
         """With the noise white again, after it has taken in `columns` @ N(0, I)."""
         left, values, _ = np.linalg.svd(columns, full_matrices=False)
         kept, rows = 1 / np.hypot(1, values), np.column_stack([self.A, self.z])
@@ -106,11 +105,14 @@ class _Search:
         """The price rises over `n_ramp` sweeps, so that the first to go are those least missed."""
         plain = rows = _Rows(self.A, self.z, 0.0)
         evidence, shared, last, n_iter = self.evidence, np.inf, -np.inf, 0
+        judged = np.ones(len(own), dtype=bool)  # a shared part is wanted only as features drop out
         while True:
             kept = np.isfinite(own)
-            if self.price and (n_iter >= max(n_ramp, 1) or not kept.any()):
-                shared = self._shared_ratio(plain.beside(self.A[:, kept] / np.sqrt(own[kept])))
-                rows = plain.beside(self.A / np.sqrt(shared)) if shared < np.inf else plain
+            is_due = self.price and (n_iter >= max(n_ramp, 1) or not kept.any())
+            if is_due and (shared < np.inf or (judged & ~kept).any()):
+                judged = kept
+                shared = self._shared_ratio(plain.absorbing(self.A[:, kept] / np.sqrt(own[kept])))
+                rows = plain.absorbing(self.A / np.sqrt(shared)) if shared < np.inf else plain
             if n_iter >= _RAMP and kept.any():  # one at a time, they creep where noise vanishes
                 own *= _common_ratio(evidence, rows.A[:, kept] / np.sqrt(own[kept]), rows.z).ratio
             posterior = condition(rows.A[:, kept], rows.z, own[kept])
@@ -121,10 +123,8 @@ class _Search:
             converged = bool(is_settled or not evidence.n_rows)
             if converged or n_iter == self.max_iter:
                 optimum = Optimum(noise, 1 / (1 / own + 1 / shared), value, n_iter, converged)
-                paid = self.price * np.count_nonzero(kept) + (
-                    self.shared_price if shared < np.inf else 0.0
-                )
-                return _Peak(optimum, own, shared, value - paid)
+                paid = self.price * kept.sum() + (self.shared_price if shared < np.inf else 0.0)
+                return _Peak(optimum, own, value - paid)
             price = self.price * min((n_iter + 1) / max(n_ramp, 1), 1)
             if _readmit(evidence, rows, posterior, price, own):
                 kept = np.isfinite(own)
@@ -141,7 +141,7 @@ class _Search:
 def _common_ratio(evidence: Evidence, A: Array, z: Array) -> Optimum:
     """The best one for all these columns."""
     left, values, _ = np.linalg.svd(A, full_matrices=False)
-    rank = np.count_nonzero(values > _RESOLVED * values[0])
+    rank = int(np.count_nonzero(values > _RESOLVED * values[0]))
     targets = z @ left[:, :rank]
     rest = evidence._replace(
         residual=evidence.residual + np.square(z - left[:, :rank] @ targets).sum()
@@ -166,7 +166,8 @@ def _readmit(
     evidence: Evidence, rows: _Rows, posterior: Conditional, price: float, ratios: Array
 ) -> bool:
     """Give the dropped features that are missed a finite ratio, and say if there are any."""
-    dropped = np.flatnonzero(np.isinf(ratios))
+    if not len(dropped := np.flatnonzero(np.isinf(ratios))):
+        return False
     inside, outside = rows.A[:, np.isfinite(ratios)], rows.A[:, dropped]
     squares = column_squares(outside)
     precisions = squares - column_squares((inside @ posterior.root).T @ outside)

@@ -11,7 +11,7 @@ from latently._core.devices import beside, namespace, to_host
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
 from latently.linear.base import Names, listed
-from latently.linear.factors import Spectrum, cholesky, ridge, spectrum
+from latently.linear.factors import Spectrum, rated_cholesky, ridge, spectrum
 from latently.linear.features import Features, dense, feature_blocks
 from latently.linear.regression import Fitted, LinearRegressor
 from latently.linear.root import HARMLESS, Root, Scatter
@@ -133,7 +133,7 @@ class Ridge(LinearRegressor):
         gram = scatter[:size, :size].copy()
         gram.flat[:: size + 1] += penalties[0]
         with self._threads_for(gram):
-            upper, condition = cholesky(gram)
+            upper, condition = rated_cholesky(gram)
         rounding = weight * (found.precision * mean[:size]) ** 2
         if condition > HARMLESS or np.any(HARMLESS * rounding > gram.diagonal()):
             return None

@@ -16,7 +16,7 @@ from latently._core.roots import column_squares, root_of
 from latently._core.scatter import centred_rows, scatter_cells
 from latently._core.table import Block, Table
 from latently._core.workers import Workers, add_pairs
-from latently.linear.factors import EPSILON, System, cholesky, triangle
+from latently.linear.factors import EPSILON, System, rated_cholesky, triangle
 from latently.linear.features import Features, dense, feature_blocks, feature_moments
 
 _SMALL_WORK = 2**18  # rows * columns², below which the stable route is also the quickest
@@ -160,14 +160,14 @@ def _by_scatter(
     if not np.isfinite(squares).all():
         return root
     base = live = np.flatnonzero(squares[:size])
-    upper, condition = cholesky(
+    upper, condition = rated_cholesky(
         scatter[:size, :size] if len(live) == size else _among(scatter, live)
     )
     if condition > _MENDABLE:
         if squares[:size].max() < _MENDABLE * penalty:
             return replace(root, rows=root_of(scatter))
         base = live[_independent(_among(scatter, live))]
-        upper, condition = cholesky(_among(scatter, base))
+        upper, condition = rated_cholesky(_among(scatter, base))
         if condition > _MENDABLE or 4 * len(base) < 3 * len(live):
             return None
     others = np.append(np.setdiff1d(live, base, assume_unique=True), np.arange(size, len(mean)))
@@ -186,7 +186,7 @@ def _by_scatter(
     np.fill_diagonal(rest, np.maximum(rest.diagonal(), 0.0))
     if len(base) < len(live):
         floor = np.diag(_ROUNDING**2 * squares[others])
-        if cholesky(rest + floor)[1] > HARMLESS:  # the residuals are collinear in their turn
+        if rated_cholesky(rest + floor)[1] > HARMLESS:  # the residuals are collinear in their turn
             return None
     residual = root_of(rest)
     rows = np.zeros((len(base) + len(residual), len(mean)), order="F")

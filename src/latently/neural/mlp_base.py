@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from latently._core.arrays import Array, divide
 from latently._core.checks import fits_in_memory
 from latently._core.design import Design
-from latently._core.errors import ConvergenceWarning, warn, warn_unconverged
+from latently._core.errors import ConvergenceWarning, listing, warn, warn_unconverged
 from latently._core.progress import progress
 from latently._core.table import Table
 from latently._core.text import text_table
@@ -45,7 +45,7 @@ class MLP(MLPSettings, Learner):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the weights, from a random start or, with `warm_start`, from the last fit."""
         self._check_settings()
-        resumes = self.warm_start and self.__sklearn_is_fitted__()
+        resumes = self._is_warm
         read = self._read_batch if resumes else self._read_training
         self._train(*read(X, y, sample_weight), resumes=resumes, is_partial=False)
         if not self.converged_:
@@ -215,7 +215,12 @@ class MLP(MLPSettings, Learner):
         self._require_fit()
         sizes = self._fitted_sizes()
         ending = "converged" if self.converged_ else "not converged"
+        target = (
+            f"classes {listing(self.classes_.tolist())}" if hasattr(self, "classes_") else "numbers"
+        )
+        named = f" in {listing(self.target_names_)}" if self.target_names_ else ""
         lines = [
+            f"Predicts the {target}{named}",
             f"Layers of {', '.join(map(str, sizes))} units; {self.activation_} activation; "
             f"{count_parameters(sizes):,} parameters",
             f"Loss {self.loss_:.6g} after {len(self.loss_curve_)} iterations, {ending}",

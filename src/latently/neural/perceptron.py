@@ -118,7 +118,7 @@ class Perceptron(Learner, Classifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from zero weights or, with `warm_start`, from the last fit."""
-        resumes = self.warm_start and self.__sklearn_is_fitted__()
+        resumes = self._is_warm
         read = self._read_batch if resumes else self._read_training
         self._train(*read(X, y, sample_weight, scan=False), resumes=resumes, is_partial=False)
         if not self.converged_ and self.tol is not None:
