@@ -141,7 +141,7 @@ def test_columns_that_were_left_out_keep_their_numbers_in_parquet(command, birds
         ("mixture birds.csv --plot fit.doc", ".png"),
         ("mixture birds.csv --family poisson", "Column 'mass', row 1"),
         ("kmeans birds.csv", "--ignore call"),
-        ("mixtures birds.csv", "No such command"),
+        ("mixtures birds.csv", "is no model"),
     ],
 )
 def test_bad_input_gets_one_line_and_exit_code_2(command, birds, words, cause):

@@ -310,3 +310,23 @@ def test_bad_input_gets_one_line(refusal, line, cause):
     Path("link.csv").symlink_to("new.ltm")
     write("gappy.csv", "a,b\n1,2\n3,\n")
     assert cause in refusal(line)
+
+
+def test_no_spelling_of_its_path_overwrites_the_input(refusal, tmp_path):
+    (tmp_path / "in.csv").write_text(text := "x\n1.5\n2.5\n4.5\n")
+    assert "is the input" in refusal("fit mixture in.csv --output absent/../in.csv")
+    assert (tmp_path / "in.csv").read_text() == text
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_added_numbers_take_the_decimal_mark_of_columns_that_pass_through(run, tmp_path, separator):
+    (tmp_path / "in.csv").write_text("kind;mass\na;1,5\nb;2,5\na;3\n".replace(";", separator))
+    run("fit network in.csv --columns kind --save m.ltm")
+    assert "." not in run("predict m.ltm in.csv")
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"), [("fit in.csv", "one of mixture, "), ("hmm in.csv", "latently fit hmm")]
+)
+def test_a_misplaced_model_gets_advice(refusal, line, advice):
+    assert advice in refusal(line)

@@ -12,7 +12,7 @@ from typing import BinaryIO
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete."""
-    target = Path(os.path.realpath(path))
+    target = _real(path)
     # Not from tempfile, whose files only their owner may read.
     partial = target.with_name(f".latently-{secrets.token_hex(8)}")
     try:
@@ -30,16 +30,22 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def check_destination(path: Path, *inputs: Path) -> None:
     """Raise ValueError, before any long work, unless `path` is safe to write."""
     try:
-        folder = Path(os.path.realpath(path)).parent
-        if path.is_dir():
+        target = _real(path)
+        if target.is_dir():
             raise ValueError(f"{path}: is a folder; name a file in it")
-        if not folder.is_dir():
-            raise ValueError(f"{path}: there is no folder {folder}")
-        if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        if not target.parent.is_dir():
+            raise ValueError(f"{path}: there is no folder {target.parent}")
+        is_there = target.exists()
+        if is_there and any(other.exists() and target.samefile(other) for other in inputs):
             raise ValueError(f"{path}: is the input file; choose another name")
-        if path.exists() and not path.is_file():
+        if is_there and not target.is_file():
             raise ValueError(f"{path}: is not an ordinary file")
-        if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
+        if not os.access(target.parent, os.W_OK) or (is_there and not os.access(target, os.W_OK)):
             raise ValueError(f"{path}: cannot be written: permission denied")
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror or error}") from error
+
+
+def _real(path: Path) -> Path:
+    """The file that is written: `a/../b` is `b`, even where there is no folder `a`."""
+    return Path(os.path.realpath(path))

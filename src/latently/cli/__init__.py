@@ -78,6 +78,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = list(inspect.signature(command).parameters) if command else []
     problem = None
     try:
+        _check_model(arguments)
         with warnings.catch_warnings():
             warnings.showwarning = messages.warn
             return _app(arguments)(arguments, prog_name="latently", standalone_mode=False) or 0
@@ -88,6 +89,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         messages.conclude(options, problem)
     return 2
+
+
+def _check_model(arguments: Sequence[str]) -> None:
+    first, second = [*arguments, ""][:2]
+    if first in MODELS:
+        raise ValueError(f"{first} is a model. Run `latently fit {first} FILE`.")
+    if first == "fit" and second not in MODELS and not second.startswith("-"):
+        raise ValueError(f"{second!r} is no model. After fit comes one of {', '.join(MODELS)}.")
 
 
 def _app(arguments: Sequence[str]) -> typer.Typer:

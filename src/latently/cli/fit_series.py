@@ -78,7 +78,8 @@ def _run(given: Given, model: Any, heading: dict[str, Any]) -> None:
     _refuse_counters(job.data(), job.named("columns"))
     if heading["model"] == "structural" and (names := list(job.data()))[1:]:
         raise ValueError(
-            f"A structural model is of one series. Choose among {listing(names)} with --columns."
+            f"A structural model is of one series. Choose among {listing(names)} with --columns"
+            + ("." if given["time"] else ", and name any column of dates in --time.")
         )
     data, controls = job.sequences(), job.named("controls")
     logged = list(job.data()) if given.get("log") else []

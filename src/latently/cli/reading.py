@@ -17,7 +17,15 @@ from latently.cli.reading_blanks import BlankRows, settle_blank_rows
 from latently.cli.reading_engine import Connection, connect, duckdb, trimmed
 from latently.cli.reading_layout import Layout, describe_bad_row, find_layout, first_lines
 from latently.cli.reading_plain import read_plain
-from latently.cli.reading_types import Kind, Told, as_labels, as_typed, choose_decimal, take_census
+from latently.cli.reading_types import (
+    Kind,
+    Told,
+    as_labels,
+    as_typed,
+    choose_decimal,
+    passing_decimal,
+    take_census,
+)
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".gz", ".zip")
@@ -254,9 +262,8 @@ def _counted(
     )
     for census in censuses.values():
         census.is_told_numbers = as_numbers(census.name)
-    decimal = choose_decimal(
-        [c for c in censuses.values() if not unused(c.name)], decimal, separator
-    )
+    used = [census for census in censuses.values() if not unused(census.name)]
+    decimal = choose_decimal(used, decimal, separator) or passing_decimal(censuses.values())
     censuses = {key: c for key, c in censuses.items() if not unused(c.name) or c.is_sure(decimal)}
 
     def typed(column: str) -> str:

@@ -8,6 +8,7 @@ import csv
 import io
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -68,15 +69,9 @@ def read_plain(text: str, start: int, layout: Layout, names: list[str], told: To
     return None if _may_hold_dates(frame) else Plain(frame, parser.decimal)
 
 
-def _evident_decimal(columns: list[tuple[str, ...]], separator: str) -> str:
-    if separator == ",":
-        return "."
+def _evident_decimal(columns: Iterable[tuple[str, ...]]) -> str | None:
     fractions = (_FRACTION.fullmatch(cell) for cells in columns for cell in cells)
-    if fraction := next(filter(None, fractions), None):
-        return fraction[1]
-    if separator == ";":
-        raise _DoubtError
-    return "."
+    return next((fraction[1] for fraction in fractions if fraction), None)
 
 
 def _spans(text: str, start: int, length: int) -> list[slice]:
@@ -96,6 +91,7 @@ class _Parser:
     told: Told
     separator: str
     decimal: str
+    doubts_points: bool  # which may be grouping thousands
     is_padded: bool  # with a space after each separator
     has_whole_column: bool
     text_places: list[int]  # of the columns that pandas might not take for text by itself
@@ -110,13 +106,17 @@ class _Parser:
             for name, cells in columns.items()
             if not (told.as_text(name) or any(map(is_word, cells[:2])))
         }
-        used = [cells for name, cells in numbers.items() if not told.unused(name)]
+        used = (cells for name, cells in numbers.items() if not told.unused(name))
+        decimal = told.decimal or ("." if separator == "," else _evident_decimal(used))
+        if not decimal and _evident_decimal(numbers.values()) == ",":
+            raise _DoubtError
         is_text = [told.as_text(name) or _TRUTHS & {*cells} for name, cells in columns.items()]
         return cls(
             names,
             told,
             separator,
-            decimal=told.decimal or _evident_decimal(used, separator),
+            decimal=decimal or ".",
+            doubts_points=not decimal and separator == ";",
             is_padded=f"{separator} " in glance,
             has_whole_column=not all(_MARK.search("".join(cells)) for cells in numbers.values()),
             text_places=[place for place, found in enumerate(is_text) if found],
@@ -157,7 +157,7 @@ class _Parser:
         """Those outside quotes. What pandas would read too leniently is declined on the way."""
         characters = np.frombuffer(rows, np.uint8)
         is_separator = characters == ord(self.separator)
-        if b"\0" in rows:
+        if b"\0" in rows or (self.doubts_points and b"." in rows):
             raise _DoubtError
         if self.has_whole_column or b'"' in rows:
             is_bound = is_separator | (characters == _END)

@@ -230,8 +230,8 @@ def _count_kinds(connection: Connection, names: Mapping[str, str], rows: str) ->
     return censuses
 
 
-def choose_decimal(censuses: Collection[Census], decimal: str | None, separator: str) -> str:
-    """The one decimal mark under which every number column can be read."""
+def choose_decimal(censuses: Collection[Census], decimal: str | None, separator: str) -> str | None:
+    """The one decimal mark under which every number column can be read. None if either will do."""
 
     def find(kind: Kind) -> str | None:
         return next((c.holds(kind) for c in censuses if c.is_numbers and kind in c.kinds), None)
@@ -253,7 +253,13 @@ def choose_decimal(censuses: Collection[Census], decimal: str | None, separator:
             f"{doubt}, where the mark may start decimals or group thousands; "
             "pass the decimal mark as --decimal '.' or --decimal ','"
         )
-    return "."
+    return "." if find(Kind.POINT_OR_THOUSANDS) else None
+
+
+def passing_decimal(censuses: Collection[Census]) -> str:
+    """The mark of the columns that only pass through, so that added numbers are written alike."""
+    kinds = {kind for census in censuses if census.is_numbers for kind in census.kinds}
+    return "," if Kind.COMMA in kinds and Kind.POINT not in kinds else "."
 
 
 def as_labels(column: str) -> str:

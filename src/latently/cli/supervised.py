@@ -8,7 +8,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import get_tags
 
 from latently._core.column_types import infer_type
-from latently._core.columns import Columns
+from latently._core.columns import MOST_NUMBER_LABELS, Columns
 from latently._core.errors import ColumnError
 from latently.cli import quality
 from latently.cli.components import family_from_options
@@ -47,6 +47,8 @@ def fit_to_target(options: Given, title: str, *models: Any, takes_dates: bool = 
             data = data.assign(**{n: as_dates(data[n]) for n in data if n not in labelled})
         model.fit(data, **fit_args)
         added = predicted_columns(model, data)
+    if len(getattr(model, "classes_", ())) > MOST_NUMBER_LABELS and truths[name].dtype.kind in "if":
+        note(f"each of the {len(model.classes_)} numbers in {name!r} is a class of its own")
     scores = {"training": quality.measure(added, truths, weights)}
     lines = [quality.describe(scores["training"], "on the training rows")]
     if count := options["folds"]:
