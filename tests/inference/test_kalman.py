@@ -80,6 +80,24 @@ def test_the_likelihood_takes_memory_independent_of_the_length():
     assert peaks[2] < 1.1 * peaks[1] + 100_000
 
 
+@pytest.mark.parametrize("share", [0.03, 0.2])
+def test_sparse_moves_that_vary(share):
+    """Their zeros are skipped, so each step's must be found anew."""
+    rng = np.random.default_rng(0)
+    values = random_values(rng, 27, 2)
+    values["transition"] = 0.9 * np.eye(27, k=-1) + values["transition"] * (
+        rng.random((27, 27)) < share
+    )
+    values["observation"][:, 3:] = 0.0
+    y = with_gaps(rng.normal(size=(40, 2)), 0.2)
+    assert_matches_textbook(values, [y])
+    moves = np.array([values["transition"]] * 20 + [values["transition"].T] * 20)
+    whole, halfway = model_of(values, transition=moves).filter(y), model_of(values).filter(y[:20])
+    start = {"initial_mean": halfway.mean[-1], "initial_cov": halfway.cov[-1]}
+    rest = textbook(values | start | {"transition": moves[-1]}, np.vstack([[np.nan] * 2, y[20:]]))
+    assert_allclose(whole.mean[-1], rest[1][-1], atol=1e-10)
+
+
 def test_a_root_keeps_the_rank_in_any_units():
     factor = np.random.default_rng(0).normal(size=(2, 4)) * [1e-9, 1, 1e9, 3]
     L = root(factor.T @ factor)

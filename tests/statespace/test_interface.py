@@ -173,7 +173,7 @@ def test_edited_attributes_take_effect():
         ({"initial_cov": "flat"}, 'or "diffuse"'),
         ({"initial_cov": [[np.inf, 1], [1, 1]]}, "diffuse state's row"),
         ({"observation": None}, "needs 'observation'"),
-        ({"transitions": 1}, "names 'transitions'"),
+        ({"transitions": 1}, "names the unknown parameter 'transitions'"),
         ({"columns": ["a"]}, "3 different names"),
         ({"transition": np.ones((4, 2, 2))}, "varies over 4 steps, but 10"),
     ],
@@ -195,3 +195,23 @@ def test_huge_and_explosive_work_is_refused():
     for call in (model.sample, lambda n: model.forecast([1], n)):
         with pytest.raises(ValueError, match="explosive"):
             call(2000)
+
+
+def test_a_tracker_takes_skipped_times_as_gaps():
+    table = pd.DataFrame(
+        {"t": np.arange(30), "a": np.random.default_rng(0).normal(size=30).cumsum()}
+    )
+    model = lt.StructuralTimeSeries().fit(table, times="t")
+    tracker, later = model.tracker(table), pd.DataFrame({"t": [60, 62], "a": [1.0, 2.0]})
+    state = [tracker.update(row) for row in later.to_dict("records")][-1]
+    assert_allclose(tracker.log_likelihood, model.log_likelihood(later, past=table))
+    assert_allclose(state.cov, model.filter(later, past=table).cov[-1])
+    assert tracker.n_steps == 63
+
+
+def test_an_id_column_and_a_misspelt_argument_are_named():
+    table = pd.DataFrame({"id": np.arange(30), "a": np.random.default_rng(0).normal(size=30)})
+    with pytest.raises(ValueError, match="looks like an id"):
+        lt.StateSpaceModel().fit(table)
+    with pytest.raises(TypeError, match=r"no argument 'time'.*'times'"):
+        model_of(UNIT).filter([1.0], time="t")

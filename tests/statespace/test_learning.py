@@ -181,7 +181,7 @@ def test_a_constant_column_and_a_copy_give_a_usable_model():
     ("settings", "message"),
     [
         ({"n_states": 0}, "n_states must be"),
-        ({"init": {"means": 1}}, "init names 'means'"),
+        ({"init": {"means": 1}}, "init names the unknown parameter 'means'"),
         ({"fixed": ["transition"]}, "no value to hold"),
         ({"diagonal": ["transition"]}, "diagonal must be one of"),
         ({"init": {"control": 1}}, "needs controls with 1 column"),

@@ -16,11 +16,10 @@ def trend(initial_cov):
     )
 
 
-def test_a_start_is_accurate_up_to_the_vagueness_at_which_it_is_refused():
+@pytest.mark.parametrize("vague", [1e22, 1e30, 1e100])
+def test_a_vast_start_is_as_good_as_diffuse(vague):
     y = [1, 2.1, 2.9, 4.2, 5, 5.9]
-    assert_allclose(trend(1e22).smooth(y).mean, trend("diffuse").smooth(y).mean, rtol=1e-6)
-    with pytest.raises(ValueError, match="diffuse"):
-        trend(1e30).smooth(y)
+    assert_allclose(trend(vague).smooth(y).mean, trend("diffuse").smooth(y).mean, rtol=1e-9)
 
 
 def test_leading_blanks_are_smoothed_until_an_explosive_model_outgrows_floats():
@@ -34,6 +33,6 @@ def test_leading_blanks_are_smoothed_until_an_explosive_model_outgrows_floats():
     def last_blank(count):
         return model.smooth(np.append(np.full(count, np.nan), y)).cov[count - 1]
 
-    assert_allclose(last_blank(150), last_blank(80), rtol=1e-6)
+    assert_allclose(last_blank(300), last_blank(80), rtol=1e-9)
     with pytest.raises(ValueError, match="precision of floats"):
-        last_blank(300)
+        last_blank(3000)

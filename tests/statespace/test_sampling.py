@@ -195,7 +195,7 @@ def test_a_free_basis_mixes_and_recovers_the_dynamics():
     X = pd.DataFrame(factor_series(4) * [1, 1e-3, 1e5, 1] + [1e8, 0, 0, 0], columns=list("abcd"))
     X.iloc[20:30, 1] = np.nan
     model = lt.StateSpaceModel(2, diagonal=["observation_cov"])
-    posterior = model.sample_posterior(X, **LONGER | {"n_draws": 800})
+    posterior = model.sample_posterior(X, **LONGER | {"n_draws": 800, "random_state": 1})
     roots = np.sort(np.linalg.eigvals(posterior.draws["transition"]).real)
     assert np.all(abs(roots.mean(axis=(0, 1)) - [-0.5, 0.9]) < 3 * roots.std(axis=(0, 1)))
     assert "observation_cov[b, b]" in posterior.summary()
@@ -239,7 +239,10 @@ def test_the_seed_alone_decides_the_draws_and_bad_priors_are_named(model):
     one, two = (model.set_params(n_jobs=n).sample_posterior(walk(), **GLIMPSE) for n in (1, 2))
     assert_array_equal(one.cells()[1], two.cells()[1])
     name = "level" if "variances" in one.draws else "transition_cov"
-    for prior, message in [({name: -1}, "positive scale"), ({"trend": 1}, "names 'trend'")]:
+    for prior, message in [
+        ({name: -1}, "positive scale"),
+        ({"trend": 1}, "names the unknown parameter 'trend'"),
+    ]:
         with pytest.raises(ValueError, match=message):
             model.sample_posterior(walk(), prior=prior)
     with pytest.raises(TypeError, match="in memory"):

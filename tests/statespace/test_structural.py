@@ -113,7 +113,7 @@ def test_a_series_with_no_noise(y):
         ({"seasonal": 2}, np.tile([1, np.nan], 9), "diffuse start"),
         ({"seasonal": 10**9, "harmonics": 10**8}, np.ones(9), "GB of memory"),
         ({}, np.ones((9, 2)), "of one series"),
-        ({"init": {"variances": {"slope": 1}}}, np.ones(9), "names 'slope'"),
+        ({"init": {"variances": {"slope": 1}}}, np.ones(9), "names the unknown parameter 'slope'"),
     ],
 )
 def test_bad_input(settings, y, message):

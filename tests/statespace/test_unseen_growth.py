@@ -1,42 +1,71 @@
+"""States that grow vast while unseen: every answer is right, or is refused."""
+
+import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-import latently as lt
-from latently.statespace.gaps import log_growth
-from tests.statespace.oracle import condition
+from tests.statespace import oracle
+from tests.statespace.case import model_of
 
 TURN = np.array([[np.cos(0.7), -np.sin(0.7)], [np.sin(0.7), np.cos(0.7)]])
-SHEAR = np.array([[0.5, 30.0], [0.0, 0.5]])
+SHEAR = np.array([[0.5, 100.0], [0.0, 0.5]])
 MOVES = {
-    "spiral": lambda t: (6 + t % 2) * TURN,
+    "spiral": lambda t: (1000 + t % 2) * TURN,
     "each stable alone": lambda t: SHEAR if t % 2 else SHEAR.T,
-    "after a collapse": lambda t: 1e-30 * TURN if t == 1 else 8 * TURN,
+    "after a collapse": lambda t: 1e-30 * TURN if t == 1 else 1e4 * TURN,
 }
 
 
-def case(kind, blanks):
-    y = np.append(np.full(blanks, np.nan), [0.3, -1.0, 0.5, 0.2])[:, None]
-    moves = [MOVES[kind](t) if t <= blanks else TURN for t in range(len(y))]
-    values = {"transition": np.array(moves), "observation": np.eye(1, 2)}
-    values |= {"initial_mean": np.zeros(2), "observation_cov": np.eye(1)}
-    values |= dict.fromkeys(["transition_cov", "initial_cov"], np.eye(2))
-    return lt.StateSpaceModel.from_params(**values), values, y
+@pytest.fixture(autouse=True)
+def more_digits(monkeypatch):
+    monkeypatch.setattr(oracle, "DIGITS", 200)
+    monkeypatch.setattr(oracle, "VAST", mp.mpf(10) ** 80)
+
+
+def unit_noises(transition, observation):
+    p, n = observation.shape
+    values = {"transition": transition, "observation": observation, "initial_mean": np.zeros(n)}
+    values |= dict.fromkeys(["transition_cov", "initial_cov"], np.eye(n))
+    return values | {"observation_cov": np.eye(p)}
+
+
+def assert_right(values, y, tol):
+    model = model_of(values)
+    smoothed, total, truth = model.smooth(y), model.log_likelihood(y), oracle.condition(values, y)
+    spread = np.sqrt(np.einsum("tii->ti", truth.cov))
+    assert_allclose(smoothed.std, spread, rtol=tol, atol=1e-6)
+    assert (abs(smoothed.mean - truth.states) <= tol * spread).all()
+    assert_allclose(total, truth.log_likelihood, atol=tol)
 
 
 @pytest.mark.parametrize("kind", MOVES)
-def test_varying_moves_over_leading_blanks_are_smoothed_well_or_refused(kind):
-    model, values, y = case(kind, 8)
-    truth = condition(values, y).cov
-    assert_allclose(model.smooth(y).std ** 2, np.einsum("tii->ti", truth), rtol=1e-5)
-    model, _, y = case(kind, 30)
-    for ask in (model.smooth, model.impute, model.sample_states):
-        with pytest.raises(ValueError, match="precision of floats"):
-            ask(y)
+@pytest.mark.parametrize("unseen", ["leading", "middle", "beside another column"])
+def test_explosive_moves_while_the_states_are_unseen(kind, unseen):
+    before = [0.0] * (unseen == "middle")
+    y = np.column_stack([before + [np.nan] * 7 + [0.3, -1.0, 0.5]] * 2)
+    y[:, 1] = 1.0 if unseen == "beside another column" else np.nan
+    moves = [MOVES[kind](t) if t <= 7 else TURN for t in range(len(y))]
+    assert_right(unit_noises(np.array(moves), np.array([[1, 0.3], [0, 0]])), y, 1e-6)
 
 
-def test_growth_does_not_depend_on_units():
-    units = np.array([1e15, 1.0])
-    trend = np.tile([[1.0, 1.0], [0.0, 1.0]], (41, 1, 1))
-    for moves, growth in [(trend, 0.0), (np.tile(2 * TURN, (41, 1, 1)), 40 * np.log(2))]:
-        assert_allclose(log_growth(moves * units[:, None] / units, 40), growth, atol=1e-9)
+def test_one_step_of_vast_noise():
+    noises = np.array([np.eye(2) * (1e40 if t == 2 else 1) for t in range(6)])
+    values = unit_noises(TURN, np.array([[1, 0.3]])) | {"transition_cov": noises}
+    assert_right(values, np.arange(6.0)[:, None], 1e-8)
+
+
+def test_random_growth_is_right_or_refused():
+    refusals = 0
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        moves, y = np.tile(rng.normal(size=(3, 3)), (5, 1, 1)), rng.normal(size=(5, 1))
+        moves *= rng.random((3, 3)) < 0.7
+        moves[1] *= np.where(rng.random((3, 1)) < 0.7, 10 ** rng.uniform(6, 16), 1)
+        y[: 1 + seed % 2] = np.nan
+        try:
+            assert_right(unit_noises(moves, rng.normal(size=(1, 3))), y, 3e-3)
+        except ValueError as error:
+            refusals += 1
+            assert "precision of floats" in str(error)  # noqa: PT017
+    assert 0 < refusals < 15

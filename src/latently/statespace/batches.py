@@ -57,13 +57,10 @@ def _coefficients(params: Parameters) -> dict[str, Array]:
     """Of each regression, with the constant last. What varies is held, so any step does."""
     firsts: dict[str, Any] = {name: stack[0] for name, stack in params.varying.items()}
     own = replace(params, **firsts)
-    offset = (
-        np.zeros(params.n_outputs) if own.observation_offset is None else own.observation_offset
-    )
     return {
         "start": own.initial_mean[:, None],
         "moves": own.effects,
-        "outputs": np.column_stack([own.observation, offset]),
+        "outputs": np.column_stack([own.observation, own.offset]),
     }
 
 

@@ -31,7 +31,7 @@ def draw_latents(
     """A path of the states (T, n), and the outputs' noise (T, p), in missing cells too."""
     run = params.start(series, SMOOTHED)
     run.run()
-    states = run.draw_paths(1, rng)[..., 0]
+    states = run.draw_paths(1, rng)[:, 0]
     params = params.at(series, np.arange(len(states)))
     errors, cov = series.y - params.signal(states), params.observation_cov
     gaps = np.isnan(errors)

@@ -5,28 +5,30 @@ arguments may have any units: each difference is sized by the curvature last see
 """
 
 import math
-import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any, Protocol
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
 from latently._core.arrays import Array
 from latently._core.checks import not_negative, whole_number
-from latently._core.errors import ConvergenceWarning
-from latently._core.progress import Report, progress, silent
+from latently._core.errors import warn_unconverged
+from latently._core.progress import progress
+from latently.optimize.quasi_newton import with_secant
 from latently.statespace.results import RunawayError
 
 Objective = Callable[[Array], float]
 Gradient = Callable[[Array], Array]
 
-_BEND = 1e-6  # the second difference aimed at: far above rounding, yet well within a standard error
+_BEND = 1e-5  # the second difference aimed at: far above rounding, yet well within a standard error
 _LARGEST_STEP = 1e4  # times the first
 _DEFAULT_TOL = 1e-8
 _SCOUTING_GAIN = 30.0
 _FINENESS = 1e-4  # a round goes on until this share of the gain that matters is left
 _HALVINGS = 40
+_SUMMIT = 3.0  # how far below a maximum its quadratic model may be trusted
 
 
 class Settings(Protocol):
@@ -37,18 +39,106 @@ class Settings(Protocol):
     verbose: bool
 
 
-@dataclass(frozen=True)
-class Maximum:
-    """The best point found, the objective after each step to it, and whether it is a maximum."""
+class Climb:
+    """BFGS from one start: the best `point` so far, and the objective after each step to it."""
 
-    point: Array
-    history: Array
-    converged: bool
+    def __init__(self, objective: Objective, gradient: Gradient | None, start: Array) -> None:
+        self._objective, self._gradient = objective, gradient
+        self.point, self.height = start, self._at(start)
+        self.history, self.converged = list[float](), False
+        self._steps = 1e-4 * np.where(start == 0, 1.0, abs(start))
+        self._longest = _LARGEST_STEP * np.maximum(self._steps, 1e-4)
+        self._hessian: Array | None = None
 
     @property
     def diagnostics(self) -> dict[str, Any]:
         """The fitted attributes that tell how the search went."""
-        return diagnostics(self.history, self.converged)
+        return diagnostics(np.array(self.history), self.converged)
+
+    def heights(self, gain: float, is_rough: bool = False) -> Iterator[float]:
+        """Step until a round gains no more than `gain`. A rough climb has one round."""
+        self.history, self.converged = [], False
+        while not self.converged:
+            # Later rounds forget the curvature, so one that gains nothing confirms the maximum.
+            before, is_afresh = self.height, self._hessian is None or bool(self.history)
+            slope, curvature = self._differences()
+            hessian = np.diag(curvature) if is_afresh or self._hessian is None else self._hessian
+            while len(slope):
+                _, direction, is_spoilt = dposv(hessian, slope)
+                rate, start = 0.0 if is_spoilt else float(slope @ direction), self.point
+                self._hessian = hessian
+                self._search(direction, rate)
+                if not rate > _FINENESS * gain or self.point is start:
+                    break
+                yield self._recorded()
+                earlier, slope = slope, self._slope(is_rough)
+                hessian = with_secant(hessian, self.point - start, earlier - slope)
+            self.converged = is_rough or (is_afresh and not self.height - before > gain)
+            yield self._recorded()
+
+    def is_on_summit_of(self, other: "Climb") -> bool:
+        """Whether this point lies just below the other's maximum, as that one's curvature says."""
+        if other._hessian is None or not other.converged:
+            return False
+        apart, fall = self.point - other.point, other.height - self.height
+        return bool(abs(apart @ other._hessian @ apart / 2 - fall) < fall / 3 < _SUMMIT / 3)
+
+    def _recorded(self) -> float:
+        self.history.append(self.height)
+        return self.height
+
+    def _at(self, point: Array) -> float:
+        try:
+            result = self._objective(point)
+        except (ValueError, OverflowError, ZeroDivisionError):
+            return -math.inf
+        return result if math.isfinite(result) else -math.inf
+
+    def _slope(self, is_rough: bool) -> Array:
+        if self._gradient:
+            return self._gradient(self.point)
+        if is_rough:  # by one side alone: half the cost, and good enough to compare starts
+            ahead = np.array([self._at(self.point + move) for move in np.diag(self._steps)])
+            if np.isfinite(ahead).all():
+                return (ahead - self.height) / self._steps
+        return self._differences()[0]
+
+    def _differences(self) -> tuple[Array, Array]:
+        """The slope and the size of the curvature along each axis, to which the steps adapt."""
+        x, height, steps = self.point, self.height, self._steps
+        slope, curvature = np.zeros(len(x)), np.ones(len(x))
+        aim = max(_BEND, 1e-11 * abs(height))
+        for i, axis in enumerate(np.eye(len(x))):
+            for _ in range(4):
+                step = steps[i]
+                up, down = self._at(x + step * axis), self._at(x - step * axis)
+                if min(up, down) == -math.inf:  # at an edge, only a move away from it can help
+                    inward = max(max(up, down) - height, 0.0) / step
+                    slope[i], curvature[i] = (inward if up > down else -inward), aim / step**2
+                    break
+                bend = max(abs(up + down - 2 * height), 1e-4 * aim)
+                slope[i], curvature[i] = (up - down) / (2 * step), bend / step**2
+                steps[i] = min(step * math.sqrt(aim / bend), self._longest[i])
+                if 0.1 < steps[i] / step < 10:
+                    break
+        return slope, curvature
+
+    def _search(self, direction: Array, rate: float) -> None:
+        """Move to a higher point along the direction, if there is one."""
+        x, height, length = self.point, self.height, 1.0
+        for _ in range(_HALVINGS):
+            if not length * rate > 1e-15 * abs(height):
+                return
+            reached = self._at(x + length * direction)
+            if reached >= height + 1e-4 * length * rate:
+                # Where the slope has hardly eased, longer steps are worth a try.
+                while reached - height > 0.75 * length * rate:
+                    if not (further := self._at(x + 2 * length * direction)) > reached:
+                        break
+                    length, reached = 2 * length, further
+                self.point, self.height = x + length * direction, reached
+                return
+            length /= 3
 
 
 def diagnostics(history: Array, converged: bool) -> dict[str, Any]:
@@ -66,7 +156,7 @@ def maximize(
     spent: int = 0,
     scout: Objective | None = None,
     gradient: Gradient | None = None,
-) -> Maximum:
+) -> Climb:
     """Climb from the best of the starts, which are compared on `scout` if that is cheaper.
 
     The climb ends when under `tol` a row is left to gain. An error at the first start is raised.
@@ -79,118 +169,28 @@ def maximize(
         raise RunawayError
     if not math.isfinite(height):
         raise ValueError("The starting parameters give the data probability zero.")
-    start = starts[0]
     with progress("Likelihood", settings.verbose) as report, np.errstate(all="ignore"):
-        if len(starts) > 1:
-            scouted = _guarded(scout or objective)
-            heats = [
-                _climb(scouted, gradient, x, _SCOUTING_GAIN, max_iter, silent, is_heat=True)
-                for x in starts
-            ]
-            start = max(heats, key=lambda heat: heat.history[-1]).point
-        best = _climb(_guarded(objective), gradient, start, gain, max_iter, report)
+        if len(starts) == 1:
+            best = Climb(objective, gradient, starts[0])
+        else:
+            best = _best_heat(scout or objective, gradient, starts, max_iter)
+            best = best if scout is None else Climb(objective, gradient, best.point)
+        for height in islice(best.heights(gain), max_iter):
+            report(height)
     if not best.converged:
-        message = f"The fit had not converged after max_iter={settings.max_iter} steps."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warn_unconverged("The fit", settings.max_iter)
     return best
 
 
-def _guarded(objective: Objective) -> Objective:
-    def value(point: Array) -> float:
-        try:
-            result = objective(point)
-        except (ValueError, OverflowError, ZeroDivisionError):
-            return -math.inf
-        return result if math.isfinite(result) else -math.inf
-
-    return value
-
-
-def _climb(
-    f: Objective,
-    gradient: Gradient | None,
-    x: Array,
-    gain: float,
-    max_iter: int,
-    report: Report,
-    is_heat: bool = False,
-) -> Maximum:
-    steps = 1e-4 * np.where(x == 0, 1.0, abs(x))
-    longest = _LARGEST_STEP * np.maximum(steps, 1e-4)
-    height, history = f(x), list[float]()
-    while len(history) < max_iter:
-        # Each round forgets the curvature, so one that gains nothing confirms the maximum.
-        before = height
-        slope, curvature = _differences(f, x, height, steps, longest)
-        inverse = np.diag(1 / curvature)
-        while len(history) < max_iter:
-            direction = inverse @ slope
-            moved, height = _search(f, x, height, direction, float(slope @ direction))
-            history.append(height)
-            report(height)
-            move, x = moved - x, moved
-            if not (slope @ direction > _FINENESS * gain and move.any()):
+def _best_heat(
+    objective: Objective, gradient: Gradient | None, starts: Sequence[Array], max_iter: int
+) -> Climb:
+    """A rough climb from each start, which ends early where it follows an earlier one up."""
+    heats: list[Climb] = []
+    for start in starts:
+        heat = Climb(objective, gradient, start)
+        for _ in islice(heat.heights(_SCOUTING_GAIN, is_rough=True), max_iter):
+            if any(map(heat.is_on_summit_of, heats)):
                 break
-            turn = slope
-            if gradient:
-                slope = gradient(x)
-            elif is_heat:
-                slope = _rough_slope(f, x, height, steps, longest)
-            else:
-                slope = _differences(f, x, height, steps, longest)[0]
-            turn = turn - slope
-            if (bend := move @ turn) > 0:
-                expected = inverse @ turn
-                half = np.outer(move / bend, move * (1 + turn @ expected / bend) / 2 - expected)
-                inverse += half + half.T
-        if not height - before > gain:
-            return Maximum(x, np.array(history), True)
-    return Maximum(x, np.array(history), False)
-
-
-def _differences(
-    f: Objective, x: Array, height: float, steps: Array, longest: Array
-) -> tuple[Array, Array]:
-    """The slope and the size of the curvature along each axis. `steps` are adapted in place."""
-    slope, curvature = np.zeros(len(x)), np.ones(len(x))
-    aim = max(_BEND, 1e-11 * abs(height))
-    for i, axis in enumerate(np.eye(len(x))):
-        for _ in range(4):
-            step = steps[i]
-            up, down = f(x + step * axis), f(x - step * axis)
-            if min(up, down) == -math.inf:  # at an edge, only a move away from it can help
-                inward = max(max(up, down) - height, 0.0) / step
-                slope[i], curvature[i] = (inward if up > down else -inward), aim / step**2
-                break
-            bend = max(abs(up + down - 2 * height), 1e-4 * aim)
-            slope[i], curvature[i] = (up - down) / (2 * step), bend / step**2
-            steps[i] = min(step * math.sqrt(aim / bend), longest[i])
-            if 0.1 < steps[i] / step < 10:
-                break
-    return slope, curvature
-
-
-def _rough_slope(f: Objective, x: Array, height: float, steps: Array, longest: Array) -> Array:
-    """By one side alone: half the cost, and good enough to compare starts."""
-    slope = (np.array([f(x + move) for move in np.diag(steps)]) - height) / steps
-    return slope if np.isfinite(slope).all() else _differences(f, x, height, steps, longest)[0]
-
-
-def _search(
-    f: Objective, x: Array, height: float, direction: Array, rate: float
-) -> tuple[Array, float]:
-    """A higher point along the direction, or the same point if there is none."""
-    length = 1.0
-    for _ in range(_HALVINGS):
-        if not length * rate > 1e-15 * abs(height):
-            break
-        reached = f(x + length * direction)
-        if reached >= height + 1e-4 * length * rate:
-            # Where the slope has hardly eased, longer steps are worth a try.
-            while reached - height > 0.75 * length * rate:
-                if not (further := f(x + 2 * length * direction)) > reached:
-                    break
-                length, reached = 2 * length, further
-            return x + length * direction, reached
-        length /= 3
-    return x, height
+        heats.append(heat)
+    return max(heats, key=lambda heat: heat.height)

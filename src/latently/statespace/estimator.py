@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -13,21 +13,11 @@ from latently._core.errors import ImpossibleEvidenceError
 from latently._core.forecast import Forecast
 from latently._core.sequence_estimator import Steps
 from latently._core.sequences import Arrangement
-from latently.inference.kalman.passes import Moments, Series
+from latently.inference.kalman.passes import Series, StateMoments
 from latently.statespace.gaps import batches, noise_given_seen
 from latently.statespace.parameters import apply
-from latently.statespace.reading import SeriesEstimator
+from latently.statespace.reading import Layout, SeriesEstimator
 from latently.statespace.results import GaussianForecast, States, refuse_overflow, spreads
-
-
-class Layout(TypedDict, total=False):
-    """What every method takes beside the observations."""
-
-    controls: Any
-    sequence_ids: Any
-    times: Any
-    past: Any
-    past_controls: Any
 
 
 class StateEstimator(SeriesEstimator):
@@ -45,7 +35,7 @@ class StateEstimator(SeriesEstimator):
     def _total(self, series: Series) -> float:
         return float(self._scores(series).sum())
 
-    def _moments(self, series: Series, arrangement: Arrangement, smooth: bool) -> Moments:
+    def _moments(self, series: Series, arrangement: Arrangement, smooth: bool) -> StateMoments:
         raise NotImplementedError
 
     def _signal(

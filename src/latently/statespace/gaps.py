@@ -1,11 +1,10 @@
-"""Gaps: what a row's observed cells say of its missing ones, and how states grow unseen."""
+"""What a row's observed cells say of its missing ones."""
 
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.linalg import matrix_balance
 
-from latently._core.arrays import Array, log
+from latently._core.arrays import Array
 from latently.inference.kalman.system import pseudo_inverse
 
 _BATCH_CELLS = 2**19
@@ -34,29 +33,3 @@ def noise_given_seen(cov: Array, seen: Array) -> tuple[Array, Array]:
         weights = cov @ (pseudo_inverse(cov * both) * both)
         regression = np.where(seen[:, :, None], regression, weights[rows])
     return regression, (cov - regression @ cov) * ~seen[:, None, :]
-
-
-def log_growth(transition: Array, n_moves: int) -> float:
-    """The logarithm of the most that a run of the first moves magnifies a state, in any units.
-
-    `transition` is one matrix, or has an entry a step. Matrices that each shrink every state in the
-    long run can still grow one between them, so it is their products that count.
-    """
-    if transition.ndim == 2:
-        return n_moves * max(_log_radius(transition), 0.0)
-    moves = transition[1 : n_moves + 1]
-    units = matrix_balance(abs(moves).sum(axis=0), permute=False, separate=True)[1][0]
-    product, size, most = np.eye(len(units)), 0.0, 0.0
-    for move in moves * units / units[:, None]:
-        product = move @ product
-        size += float(log(peak := abs(product).sum(axis=1).max()))
-        if size <= 0:  # a run that starts here will outgrow this one
-            product, size = np.eye(len(units)), 0.0
-            continue
-        product /= peak
-        most = max(most, size + _log_radius(product)) if size > most else most
-    return most
-
-
-def _log_radius(matrix: Array) -> float:
-    return float(log(abs(np.linalg.eigvals(matrix)).max()))

@@ -75,9 +75,7 @@ NAMES = tuple(Sizes(0, 0, 0, 0).shapes)
 
 def named_values(values: Any, names: Collection[str], setting: str) -> dict[str, Any]:
     """The values that are not None, which must go by these names."""
-    values = settings.named_values(values, setting)
-    if unknown := [name for name in values if name not in names]:
-        raise ValueError(f"{setting} names {listing(unknown)}; the names are {listing(names)}.")
+    values = settings.named_values(values, setting, names)
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -104,6 +102,12 @@ def complete(values: Any, n: int | None, p: int | None, setting: str) -> Paramet
         raise ValueError(f"{setting} needs 'initial_cov' to go with 'initial_mean'.")
     values = {"initial_mean": 0.0, "initial_cov": "diffuse"} | values
     return Parameters(**checked(values, Sizes.infer(values, n, p)))
+
+
+def mapped(mapping: Any, rest: dict[str, Any], n: int, p: int, theta: Array) -> Parameters:
+    """The whole model that a caller's mapping gives at `theta`, with the `rest` as they are."""
+    values = named_values(mapping(theta.copy()), NAMES, "The mapping's result")
+    return complete(rest | values, n, p, "The mapping")
 
 
 def public(values: Mapping[str, Array]) -> dict[str, Any]:

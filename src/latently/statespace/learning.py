@@ -29,7 +29,7 @@ from latently.statespace.linear import conditioned, refuse_unresolved
 from latently.statespace.parameters import COVARIANCES, Parameters, varies
 from latently.statespace.reading import Training
 from latently.statespace.starts import Sketch, starting_values
-from latently.statespace.statistics import Origins, Statistics, gather, gradients, maximise
+from latently.statespace.statistics import Origins, Statistics, gather, gradients, likeliest
 
 _FEW_CELLS = 20_000  # up to here, more starts cost little
 _MOST_WITH_GRADIENT, _MOST_WITHOUT = 1000, 30
@@ -199,7 +199,7 @@ class LinearProblem(EMProblem[Parameters]):
         return params.over(self.series).start(block, 0, self._n_jobs).run()
 
     def m_step(self, statistics: Statistics, params: Parameters) -> Parameters:
-        return self._with(maximise(statistics, params, self.freedom, self.origins), params)
+        return self._with(likeliest(statistics, params, self.freedom, self.origins), params)
 
     def _with(self, values: Mapping[str, Array], params: Parameters) -> Parameters:
         floored: dict[str, Any] = with_floor(values, self._floor)

@@ -11,15 +11,15 @@ from latently.inference.kalman.passes import (
     FILTERED,
     SCORES,
     SMOOTHED,
-    Moments,
     Pass,
     Series,
+    StateMoments,
     propagate,
 )
 from latently.inference.kalman.system import initial_state, root
-from latently.statespace.estimator import Layout, StateEstimator, extended, refuse_impossible
+from latently.statespace.estimator import StateEstimator, extended, refuse_impossible
 from latently.statespace.parameters import Parameters, apply
-from latently.statespace.reading import Training
+from latently.statespace.reading import Layout, Training
 from latently.statespace.results import RunawayError, refuse_overflow
 from latently.statespace.tracking import Tracker
 
@@ -32,10 +32,7 @@ class LinearEstimator(StateEstimator):
         raise NotImplementedError
 
     def _start(self, series: Series, level: int = 0) -> Pass:
-        params = self._current()
-        if level == SMOOTHED and params.outgrows_floats_unseen(series):
-            raise RunawayError
-        return params.start(series, level, getattr(self, "n_jobs", None))
+        return self._current().start(series, level, getattr(self, "n_jobs", None))
 
     def _total(self, series: Series) -> float:
         run = self._start(series)
@@ -49,9 +46,12 @@ class LinearEstimator(StateEstimator):
         refuse_overflow(run.states)
         return run.records.scores
 
-    def _moments(self, series: Series, arrangement: Arrangement, smooth: bool) -> Moments:
+    def _moments(self, series: Series, arrangement: Arrangement, smooth: bool) -> StateMoments:
         run = self._start(series, SMOOTHED if smooth else FILTERED)
-        return conditioned(run, arrangement, must_resolve=smooth).moments()
+        moments = conditioned(run, arrangement, must_resolve=smooth).moments()
+        if run.is_blurred:
+            raise RunawayError
+        return moments
 
     def _signal(
         self, mean: Array, cov: Array, series: Series, steps: Array
@@ -84,9 +84,7 @@ class LinearEstimator(StateEstimator):
         moves += apply(effects[..., n:], np.column_stack([inputs, np.ones(count)]))
         first = root(np.nan_to_num(params.initial_cov, posinf=0.0))
         moves[0] = params.initial_mean + rng.standard_normal(n) @ first
-        matrices = params.transition.reshape(-1, n, n)
-        entries = np.minimum(np.arange(count), len(matrices) - 1)
-        states = propagate(matrices, entries, moves[..., None])[..., 0]
+        states = propagate(params.transition, moves)
         errors = rng.standard_normal((count, params.n_outputs))
         return params.signal(states) + apply(root(params.observation_cov).mT, errors), states
 
@@ -99,12 +97,12 @@ class LinearEstimator(StateEstimator):
         """
         steps, series = self._read_series(X, **layout)
         size = whole_number("n_draws", n_draws) * len(series.y) * self._n_states
-        fits_in_memory(5 * size, f"{n_draws:,} draws of the path", "Ask for fewer.")
+        fits_in_memory(2 * size, f"{n_draws:,} draws of the path", "Ask for fewer.")
         run = conditioned(self._start(series, SMOOTHED), steps.arrangement)
         paths = steps.arrangement.restore(run.draw_paths(n_draws, self._rng(random_state)))
         if isinstance(paths, list):
-            return [path.transpose(2, 0, 1) for path in paths]
-        return paths.transpose(2, 0, 1)
+            return [path.swapaxes(0, 1) for path in paths]
+        return paths.swapaxes(0, 1)
 
     def tracker(self, past: Any = None, **layout: Any) -> Tracker:
         """A filter that takes one row at a time, from the start or after the rows of `past`."""
@@ -112,12 +110,13 @@ class LinearEstimator(StateEstimator):
         params = self._current()
         if past is None:
             state = initial_state(params.initial_mean, params.initial_cov)
-            return Tracker(params, self._schema.names, state, 0)
+            return Tracker(params, self._schema, self._timing, state)
         steps, series = self._read_series(past, **layout)
         if len(series.bounds) > 2:
             raise ValueError("A tracker follows one sequence, but past holds several.")
         run = conditioned(params.start(series), steps.arrangement, must_resolve=False)
-        return Tracker(params, self._schema.names, run.states[0], len(series.y))
+        reached = run.states[0], len(series.y), steps.arrangement.last_times
+        return Tracker(params, self._schema, self._timing, *reached)
 
 
 def conditioned(run: Pass, arrangement: Arrangement, must_resolve: bool = True) -> Pass:

@@ -14,7 +14,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently.inference.kalman import loops
-from latently.inference.kalman.passes import Moments, Pass, Series, as_input, forward_scratch
+from latently.inference.kalman.passes import Pass, Series, StateMoments, as_input, forward_scratch
 from latently.inference.kalman.system import System, initial_state, root
 from latently.statespace.results import RunawayError
 
@@ -174,6 +174,6 @@ def run_linearised(
     return run
 
 
-def at_observations(moments: Moments) -> Moments:
+def at_observations(moments: StateMoments) -> StateMoments:
     """The moments of such a pass at the caller's steps."""
-    return Moments(moments.mean[1::2].copy(), moments.cov[1::2].copy(), moments.lag_cov[:0])
+    return StateMoments(moments.mean[1::2].copy(), moments.cov[1::2].copy(), moments.lag_cov[:0])

@@ -177,10 +177,6 @@ class StateSpaceModel(SampledStateSpace, LinearEstimator):
         self._install(self._schema, params, fitted | {"n_parameters_": self.n_parameters_})
         return self
 
-    @property
-    def _is_warm(self) -> bool:
-        return self.warm_start and self.__sklearn_is_fitted__()
-
     def _learn_matrices(self, training: Training) -> Fit:
         problem = self._problem(training, self._is_warm)
         params, fitted = self._by_em(problem) if self.method == "em" else self._directly(problem)
@@ -249,10 +245,8 @@ class StateSpaceModel(SampledStateSpace, LinearEstimator):
         return problem.at(best.point), best.diagnostics
 
     def _learn_theta(self, training: Training) -> Fit:
-        init, series = (
-            given.named_values(self.init, ("theta", *given.NAMES), "init"),
-            training.series,
-        )
+        init = given.named_values(self.init, ("theta", *given.NAMES), "init")
+        series = training.series
         mapping = self.mapping
         if not callable(mapping) or "theta" not in init:
             raise ValueError('mapping must be a function, with init={"theta": [...]} to start it.')
@@ -260,8 +254,7 @@ class StateSpaceModel(SampledStateSpace, LinearEstimator):
         start = getattr(self, "theta_", start) if self._is_warm else start
 
         def build(theta: Array) -> Parameters:
-            mapped = given.named_values(mapping(theta.copy()), given.NAMES, "The mapping's result")
-            params = given.complete(init | mapped, self.n_states, series.y.shape[1], "The mapping")
+            params = given.mapped(mapping, init, self.n_states, series.y.shape[1], theta)
             self._check_width(series.inputs.shape[1], params.n_inputs, "controls")
             return params
 
@@ -328,12 +321,12 @@ class StateSpaceModel(SampledStateSpace, LinearEstimator):
         if "transition" in params.varying:
             return text_table(outputs)
         roots = sorted(np.linalg.eigvals(params.transition), key=abs, reverse=True)
-        modes = [
-            [
-                f"cycle of {2 * np.pi / np.angle(root):.4g} steps" if np.angle(root) else "drift",
-                f"{abs(root):.4f}",
-            ]
-            for root in roots
-            if root.imag >= 0
-        ]
-        return f"{text_table(outputs)}\n\n{text_table([['mode', 'kept each step'], *modes])}"
+        modes = [[_mode(root), f"{abs(root):.4f}"] for root in roots if root.imag >= 0]
+        dynamics = text_table([["dynamics", "share kept each step"], *modes])
+        return f"{text_table(outputs)}\n\n{dynamics}"
+
+
+def _mode(root: complex) -> str:
+    if angle := np.angle(root):
+        return f"cycle of {2 * np.pi / angle:.4g} steps"
+    return {-1: "decay", 0: "drift", 1: "growth"}[int(np.sign(round(abs(root) - 1, 4)))]

@@ -145,10 +145,7 @@ def _sample_theta(
 
 
 def _mapped(mapping: Any, init: dict[str, Any], n: int, p: int, values: Values) -> Parameters:
-    mapped = given.named_values(
-        mapping(values["theta"].copy()), given.NAMES, "The mapping's result"
-    )
-    return given.complete(init | mapped, n, p, "The mapping")
+    return given.mapped(mapping, init, n, p, values["theta"])
 
 
 def _log_likelihood(build: Build, series: Series, values: Values) -> float:

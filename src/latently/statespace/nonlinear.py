@@ -1,19 +1,20 @@
 """State-space models with the caller's own dynamics and observations."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from latently._core.arrays import Array, Seed, generator
-from latently._core.checks import fits_in_memory, not_negative, one_of, whole_number
+from latently._core.checks import fits_in_memory, not_negative, one_of, positive, whole_number
 from latently._core.errors import listing
 from latently._core.schema import Schema, given_schema
 from latently._core.sequences import Arrangement
 from latently._core.text import text_table
 from latently.inference.domains import decode, encode
 from latently.inference.em import MAX_ITER
-from latently.inference.kalman.passes import FILTERED, SCORES, SMOOTHED, Moments, Series
+from latently.inference.kalman.passes import FILTERED, SCORES, SMOOTHED, Series, StateMoments
 from latently.inference.kalman.system import root
 from latently.inference.settings import held_values
 from latently.statespace import given, particles
@@ -142,7 +143,7 @@ class NonlinearStateSpaceModel(StateEstimator):
         steps, series, remembered, _ = self._read_training(X, y, controls, sequence_ids, times)
         init = given.named_values(self.init, Noises._fields, "init")
         fixed, diagonal = held_values(self.fixed, init), given.diagonal_names(self.diagonal)
-        if self.warm_start and self.__sklearn_is_fitted__():
+        if self._is_warm:
             init = self.parameters_ | fixed
         start = _checked(init, series.y.shape[1], "init")
         domains = {
@@ -211,6 +212,7 @@ class NonlinearStateSpaceModel(StateEstimator):
 
     def _functions(self, noises: Noises) -> tuple[Function, Function]:
         one_of("method", self.method, ("extended", "unscented", "particle"))
+        whole_number("n_particles", self.n_particles)
         for name in ("f", "g", "f_jacobian", "g_jacobian"):
             function = getattr(self, name)
             if not callable(function) and (function is not None or name in "fg"):
@@ -223,24 +225,24 @@ class NonlinearStateSpaceModel(StateEstimator):
     def _rule(self, n: int) -> Rule:
         if self.method == "extended":
             return Extended(n)
-        if not not_negative("alpha", self.alpha) * not_negative("n + kappa", n + self.kappa):
-            raise ValueError("alpha and n + kappa must be above 0.")
-        return Unscented(n, self.alpha, not_negative("beta", self.beta), self.kappa)
+        positive("n + kappa", n + self.kappa if isinstance(self.kappa, Real) else self.kappa)
+        alpha, beta = positive("alpha", self.alpha), not_negative("beta", self.beta)
+        return Unscented(n, alpha, beta, self.kappa)
 
     def _linearised(self, noises: Noises, series: Series, level: int = SCORES) -> Any:
         f, g = self._functions(noises)
         return run_linearised(self._rule(f.size), f, g, noises, series, level)
 
     def _clouds(self, series: Series, rng: np.random.Generator) -> Iterator[particles.Cloud]:
-        noises, count = self._current(), whole_number("n_particles", self.n_particles)
-        return particles.clouds(*self._functions(noises), noises, series, count, rng)
+        noises = self._current()
+        return particles.clouds(*self._functions(noises), noises, series, self.n_particles, rng)
 
     def _scores(self, series: Series) -> Array:
         if self.method == "particle":
             return np.array([c.score for c in self._clouds(series, generator(self.random_state))])
         return self._linearised(self._current(), series).records.scores[1::2].copy()
 
-    def _moments(self, series: Series, arrangement: Arrangement, smooth: bool) -> Moments:
+    def _moments(self, series: Series, arrangement: Arrangement, smooth: bool) -> StateMoments:
         noises = self._current()
         if self.method != "particle":
             run = self._linearised(noises, series, SMOOTHED if smooth else FILTERED)
@@ -254,7 +256,7 @@ class NonlinearStateSpaceModel(StateEstimator):
         fits_in_memory(size, "The particles of every step", "Use fewer, or smooth in parts.")
         f = self._functions(noises)[0]
         backwards = particles.smoothed_backwards(list(clouds), f, noises, series, rng)
-        return Moments(*(part[::-1] for part in particles.moments_of(backwards)))
+        return StateMoments(*(part[::-1] for part in particles.moments_of(backwards)))
 
     def _signal(
         self, mean: Array, cov: Array, series: Series, steps: Array

@@ -11,12 +11,10 @@ from latently._core.checks import fits_in_memory
 from latently.inference.kalman.passes import Pass, Series
 from latently.inference.kalman.system import System, initial_state, linear_system, root
 from latently.statespace.diffuse import can_blur, stand_in_spreads
-from latently.statespace.gaps import log_growth
 
 OF_TRANSITIONS = ("transition", "transition_cov", "noise_loading", "control", "transition_offset")
 OF_OUTPUTS = ("observation", "observation_cov", "observation_offset")
 COVARIANCES = ("transition_cov", "observation_cov", "initial_cov")
-_VAGUEST = 1e25
 OF_START = ("initial_mean", "initial_cov")
 
 
@@ -129,8 +127,6 @@ class Parameters:
 
     def opening(self, series: Series) -> tuple[Array, float]:
         """The state that these sequences start from, and what each adds to its log-likelihood."""
-        if self._vast_spread is not None:
-            self._refuse_vaguer_than_floats(self._vast_spread, series)
         flat, spreads = self._flat, None
         if self._can_blur:
             spreads = stand_in_spreads(self.transition, self.observation, flat, series)
@@ -151,38 +147,6 @@ class Parameters:
     @cached_property
     def _exact_opening(self) -> Array:
         return initial_state(self.initial_mean, self.initial_cov)
-
-    @cached_property
-    def _vast_spread(self) -> Array | None:
-        """The outputs' variance from a finite start, if several states make it dwarf the noise."""
-        variances = np.where(self._flat, 0.0, self.initial_cov.diagonal())
-        seen = self.observation**2 @ variances
-        noise = self.observation_cov.diagonal(axis1=-2, axis2=-1)
-        return seen if np.count_nonzero(variances) > 1 and (seen > _VAGUEST * noise).any() else None
-
-    def _refuse_vaguer_than_floats(self, seen: Array, series: Series) -> None:
-        """Several states this vague would lose every digit of what the first rows say of them."""
-        first_rows = series.y[series.bounds[:-1]]
-        is_pair = (self.n_states, self.n_outputs) == (2, 1) and not np.isnan(first_rows).any()
-        if is_pair and not (self.transition[..., 1, 0].any() or self.observation[..., 1].any()):
-            return  # a level that is seen at once, and its slope, are resolved one at a time
-        noise = self.observation_cov.diagonal(axis1=-2, axis2=-1)
-        noise = noise + np.square(self.observation).max() * np.square(self.shocks).max(initial=0.0)
-        if ((seen > _VAGUEST * noise) & (noise > 0)).any():
-            raise ValueError(
-                "initial_cov is over 1e25 times the noise's variance, which floats cannot hold. "
-                'Use initial_cov="diffuse" for a start as vague as that.'
-            )
-
-    def outgrows_floats_unseen(self, series: Series) -> bool:
-        """Whether leading blank rows let the states grow too vague to be smoothed."""
-        firsts = series.bounds[:-1]
-        if self.n_states < 2 or not np.isnan(series.y[firsts]).all(axis=1).any():
-            return False
-        seen = np.append(np.flatnonzero(~np.isnan(series.y).all(axis=1)), len(series.y))
-        first_seen = seen[seen.searchsorted(firsts)]
-        blanks = (first_seen - firsts)[first_seen < series.bounds[1:]].max(initial=0)
-        return bool(2 * log_growth(self.over(series).transition, blanks) > np.log(_VAGUEST))
 
     def start(self, series: Series, level: int = 0, n_jobs: int | None = 1) -> Pass:
         """A pass over the series, ready to run."""

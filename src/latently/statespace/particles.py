@@ -1,7 +1,6 @@
 """The bootstrap particle filter, and a smoother that draws paths back through its particles."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,8 +10,8 @@ from scipy.linalg import solve_triangular
 
 from latently._core.arrays import Array, draw_categories
 from latently._core.checks import fits_in_memory
-from latently._core.errors import ConvergenceWarning
-from latently.inference.kalman.passes import Moments, Series
+from latently._core.errors import ConvergenceWarning, warn
+from latently.inference.kalman.passes import Series, StateMoments
 from latently.inference.kalman.system import root
 from latently.statespace.linearised import Function, Noises
 
@@ -84,11 +83,10 @@ def clouds(
 
 
 def _warn_of_collapse(step: int) -> None:
-    warnings.warn(
+    warn(
         f"At step {step} the weight fell on a single particle, so spreads and likelihoods are "
         'unreliable. Use more n_particles, a narrower initial_cov, or method="unscented".',
         ConvergenceWarning,
-        stacklevel=2,
     )
 
 
@@ -119,14 +117,14 @@ def _whitener(cov: Array, name: str, task: str) -> tuple[Array, float]:
     return solve_triangular(factor, np.eye(len(cov)), lower=True).T, constant
 
 
-def moments_of(sets: Iterator[tuple[Array, Array]]) -> Moments:
+def moments_of(sets: Iterator[tuple[Array, Array]]) -> StateMoments:
     """The mean and covariance of each set of weighted points."""
     means, covs = [], []
     for points, weights in sets:
         means.append(weights @ points)
         scaled = (points - means[-1]) * np.sqrt(weights)[:, None]
         covs.append(scaled.T @ scaled)
-    return Moments(np.array(means), np.array(covs), np.empty(0))
+    return StateMoments(np.array(means), np.array(covs), np.empty(0))
 
 
 def smoothed_backwards(

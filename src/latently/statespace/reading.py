@@ -2,12 +2,14 @@
 
 import operator
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.partitioned.partitions import Partitions
+from latently._core.column_types import refuse_named_ids
+from latently._core.errors import listing
+from latently._core.partitioned.partitions import Partitions, is_partitioned
 from latently._core.schema import Schema
 from latently._core.sequence_estimator import SequenceEstimator, Steps
 from latently._core.workers import Workers
@@ -15,6 +17,16 @@ from latently.inference.kalman.passes import Series
 from latently.statespace.controls import checked_inputs, control_names, control_rows, control_values
 
 SKETCH_STEPS = 20_000  # from which starts are taken
+
+
+class Layout(TypedDict, total=False):
+    """What every method takes beside the observations."""
+
+    controls: Any
+    sequence_ids: Any
+    times: Any
+    past: Any
+    past_controls: Any
 
 
 class Training(NamedTuple):
@@ -39,11 +51,6 @@ class SeriesEstimator(SequenceEstimator):
     _control_columns: tuple[Hashable, ...] = ()
     _n_inputs: int | None = 0  # None if any number will do
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.estimator_type = "density_estimator"
-        return tags
-
     def _read_training(
         self, X: Any, y: Any, controls: Any, sequence_ids: Any, times: Any
     ) -> Training:
@@ -53,9 +60,11 @@ class SeriesEstimator(SequenceEstimator):
         if not names:
             raise ValueError("No column is left to model beside the controls.")
         schema = Schema.learn(given.columns, dict.fromkeys(names, "numeric"), {})
-        if getattr(self, "warm_start", False) and self.__sklearn_is_fitted__():
+        if self._is_warm:
             schema = self._schema
         with given.locating_errors():
+            if not is_partitioned(X):
+                refuse_named_ids(given.columns, names)
             rows = self._read(schema, given.columns, reserved=given.reserved)
         rows.refuse_empty_columns()
         steps = self._in_order(rows, given)
@@ -73,7 +82,13 @@ class SeriesEstimator(SequenceEstimator):
         times: Any = None,
         past: Any = None,
         past_controls: Any = None,
+        **others: Any,
     ) -> tuple[Steps, Series]:
+        if others:
+            raise TypeError(
+                f"There is no argument {listing(others)}. "
+                f"Those for the rows' layout are {listing(Layout.__annotations__)}."
+            )
         steps = self._read_steps(X, sequence_ids, times, past)
         controls = (self._control_columns or None) if controls is None else controls
         inputs = _inputs(steps, controls)

@@ -51,7 +51,7 @@ class RunawayError(ValueError, FloatingPointError):
         super().__init__(
             "The state grows past the range or the precision of floats, as it does when explosive "
             "dynamics run unobserved for long. Split the sequence at any long gap, and check "
-            "that initial_mean is of the data's size."
+            "that initial_mean is of the data's size. For a vast initial_cov, use 'diffuse'."
         )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.sums import Sums
-from latently.inference.kalman.passes import Moments, Series
+from latently.inference.kalman.passes import Series, StateMoments
 from latently.inference.kalman.system import pseudo_inverse
 from latently.statespace.freedom import Freedom, semi_definite
 from latently.statespace.gaps import batches, noise_given_seen
@@ -37,7 +37,9 @@ class Origins:
     outputs: Array
 
 
-def gather(params: Parameters, series: Series, states: Moments, origins: Origins) -> Statistics:
+def gather(
+    params: Parameters, series: Series, states: StateMoments, origins: Origins
+) -> Statistics:
     """The statistics of some sequences, from their smoothed states."""
     firsts, n = series.bounds[:-1], params.n_states
     rows = _variables(n, len(firsts))
@@ -71,7 +73,7 @@ def _add_covariances(gram: Array, residual: Array, cross: Array, state: Array) -
     gram[own : own + n, own : own + n] += state.sum(axis=0)
 
 
-def _of_moves(params: Parameters, series: Series, states: Moments, origin: Array) -> Array:
+def _of_moves(params: Parameters, series: Series, states: StateMoments, origin: Array) -> Array:
     mean, cov, lag_cov = states
     n, A, effects = params.n_states, params.transition, params.effects
     rows = _variables(n + len(origin), len(mean))
@@ -90,7 +92,7 @@ def _of_moves(params: Parameters, series: Series, states: Moments, origin: Array
     return gram
 
 
-def _of_outputs(params: Parameters, series: Series, states: Moments, origin: Array) -> Array:
+def _of_outputs(params: Parameters, series: Series, states: StateMoments, origin: Array) -> Array:
     mean, cov, _ = states
     C, R, p = params.observation, params.observation_cov, params.n_outputs
     residuals = series.y - params.signal(mean)
@@ -159,7 +161,7 @@ def _regressions(
     }
 
 
-def maximise(
+def likeliest(
     statistics: Statistics, params: Parameters, freedom: Freedom, origins: Origins
 ) -> dict[str, Any]:
     """The best values of the free parameters."""

@@ -1,127 +1,30 @@
 """Structural time series: a level, a slope and seasons, each free to drift."""
 
 import math
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from numbers import Real
-from typing import Any, Literal, NamedTuple, Self, Unpack
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any, Literal, Self, Unpack
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from latently._core.arrays import Array
-from latently._core.checks import fits_in_memory, not_negative, one_of, whole_number
+from latently._core.checks import not_negative
 from latently._core.errors import listing
 from latently._core.schema import Schema, given_schema
 from latently._core.text import text_table
 from latently.inference.em import MAX_ITER
-from latently.inference.kalman.passes import Pass, Series
+from latently.inference.kalman.passes import Series
 from latently.inference.settings import held_values
 from latently.statespace import given
 from latently.statespace.direct import Objective, maximize
-from latently.statespace.estimator import Layout
 from latently.statespace.linear import LinearEstimator, refuse_unresolved
 from latently.statespace.parameters import Parameters
+from latently.statespace.reading import Layout, Training
 from latently.statespace.starts import Sketch
 from latently.statespace.structural_sampling import SampledStructure
+from latently.statespace.structure import Structure, least_noise
 
-_LONGEST_FULL_SEASON = 60  # a longer one would cost more states than its shape is worth
-_USUAL_HARMONICS = 10
 _SCOUTING_STEPS = 1000
 _CLIMBS = 3  # one series in ten has a false maximum that a single start can end on
-_FLOOR = 1e-7  # the least observation noise, as a share of the typical change in a step
-
-
-class Structure(NamedTuple):
-    """The parts' states side by side. Each part has a name, which is also its variance's."""
-
-    transition: Array
-    readouts: dict[str, Array]  # (n,): the part's value, from the state
-    shocked: dict[str, Array]  # (n,): 1 for the states that its noise moves
-
-    @classmethod
-    def of(cls, trend: str, seasonal: Any, harmonics: int | None) -> "Structure":
-        """The structure for these settings."""
-        is_linear = one_of("trend", trend, ("level", "linear")) == "linear"
-        blocks, unit = [np.triu(np.ones((1 + is_linear,) * 2))], np.eye(1 + is_linear)
-        readouts: dict[str, Array] = dict(zip(("level", "slope"), unit, strict=False))
-        shocked = dict(readouts)
-        periods = [] if seasonal is None else list(np.ravel(np.array(seasonal, dtype=object)))
-        taken: list[float] = []
-        for period in periods:
-            if not isinstance(period, Real) or not 2 <= float(period) < math.inf:
-                raise ValueError(f"seasonal must be a period of 2 steps or more; got {period!r}.")
-            block, readout, moved = _season(float(period), harmonics, taken, len(periods) == 1)
-            name = "seasonal" if len(periods) == 1 else f"seasonal_{period:g}"
-            before = (sum(map(len, blocks)), 0)
-            readouts[name], shocked[name] = np.pad(readout, before), np.pad(moved, before)
-            blocks.append(block)
-        n = sum(map(len, blocks))
-        for rows in (readouts, shocked):
-            rows.update({name: np.pad(row, (0, n - len(row))) for name, row in rows.items()})
-        return cls(block_diag(*blocks), readouts, shocked)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """Those of the variances."""
-        return ("observation", *self.readouts)
-
-    def parameters(self, variances: Mapping[str, float]) -> Parameters:
-        """The model's matrices, with a diffuse start."""
-        n = len(self.transition)
-        observation = np.sum([row for name, row in self.readouts.items() if name != "slope"], 0)
-        noise = np.sum([variances[name] * row for name, row in self.shocked.items()], 0)
-        return Parameters(
-            self.transition,
-            observation[None],
-            np.diag(noise),
-            np.full((1, 1), variances["observation"]),
-            np.zeros(n),
-            np.diag(np.full(n, np.inf)),
-        )
-
-    def likelihood(
-        self, series: Series, n_jobs: int | None
-    ) -> Callable[[Mapping[str, float]], float]:
-        """The log-likelihood as a function of the variances, with all else laid out once."""
-        unit = self.parameters(dict.fromkeys(self.names, 1.0))
-        system, (start, credit) = unit.system(), unit.opening(series)
-        sources = [name for name, row in self.shocked.items() for _ in range(int(row.sum()))]
-
-        def at(variances: Mapping[str, float]) -> float:
-            spreads = np.sqrt([variances[name] for name in (*sources, "observation")])
-            return Pass(
-                system.with_spreads(spreads, not spreads[-1]), start, series, 0, n_jobs, credit
-            ).run()
-
-        return at
-
-
-def _season(
-    period: float, harmonics: int | None, taken: list[float], alone: bool
-) -> tuple[Array, Array, Array]:
-    """A season's transition, readout and shocked states. It adds its frequencies to `taken`."""
-    is_short = period <= _LONGEST_FULL_SEASON
-    if harmonics is None and alone and is_short and period % 1 == 0:
-        # The effects of the last period - 1 steps. With the next, they sum to noise.
-        block = np.eye(int(period) - 1, k=-1)
-        block[0] = -1.0
-        first = np.eye(len(block))[0]
-        return block, first, first
-    usual = period if is_short and period % 1 == 0 else _USUAL_HARMONICS
-    count = int(
-        min(usual if harmonics is None else whole_number("harmonics", harmonics), period / 2)
-    )
-    fits_in_memory(400 * count**2, f"A season of {count:,} harmonics", "Use fewer harmonics.")
-    waves = []
-    for frequency in np.arange(1, count + 1) / period:
-        if not any(math.isclose(frequency, other) for other in taken):
-            cos, sin = math.cos(2 * math.pi * frequency), math.sin(2 * math.pi * frequency)
-            waves.append(np.array([[-1.0]] if frequency == 0.5 else [[cos, sin], [-sin, cos]]))
-            taken.append(frequency)
-    if not waves:
-        raise ValueError(f"The period {period:g} adds nothing to those before it. List it first.")
-    readout = np.concatenate([np.eye(len(wave))[0] for wave in waves])
-    return block_diag(*waves), readout, np.ones(len(readout))
 
 
 class StructuralTimeSeries(SampledStructure, LinearEstimator):
@@ -226,12 +129,12 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
                 f"got n_samples={n_seen}."
             )
         # The level takes up any offset, which would only add rounding to the likelihood.
-        size, centre = np.nanmax(abs(series.y)), np.nanmean(series.y)
+        centre = np.nanmean(series.y)
         series = series._replace(y=series.y - centre)
         init, fixed = self._given(structure.names)
         free = [name for name in structure.names if name not in fixed]
         scale = _typical_change(series, self.seasonal)
-        floors = {"observation": max(_FLOOR * scale, 1e-14 * size) ** 2}
+        floors = {"observation": least_noise(scale, training.series.y)}
 
         def variances(point: Array) -> dict[str, float]:
             moved = zip(free, (scale * point).tolist(), strict=True)
@@ -243,19 +146,20 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
             return lambda point: of_variances(variances(point))
 
         def in_parts(point: Array) -> float:
+            def of_part(own: Training) -> float:
+                return structure.likelihood(own.series._replace(y=own.series.y - centre), 1)(at)
+
             at = variances(point)
-            return training.total(
-                lambda own: structure.likelihood(own.series._replace(y=own.series.y - centre), 1)(
-                    at
-                )
-            )
+            return training.total(of_part)
 
         starts = _starts(free, {name: value**0.5 / scale for name, value in init.items()})
         refuse_unresolved(structure.parameters(variances(starts[0])), training)
-        scout = likelihood(series.head(int(np.isnan(series.y).argmin()) + _SCOUTING_STEPS + 10 * n))
+        head = series.head(int(np.isnan(series.y).argmin()) + _SCOUTING_STEPS + 10 * n)
+        scout, whole = likelihood(head), likelihood(series) if parts is None else in_parts
         starts = sorted(starts, key=scout, reverse=True)[:_CLIMBS]
-        whole = likelihood(series) if parts is None else in_parts
-        best = maximize(whole, starts, len(steps.table), self, scout=scout)
+        starts = starts if init else [_at_best_size(scout, start) for start in starts]
+        is_whole = len(head.y) == len(steps.table)
+        best = maximize(whole, starts, len(steps.table), self, scout=None if is_whole else scout)
         fitted = best.diagnostics | remembered | {"n_parameters_": len(free)}
         self._install(schema, structure, variances(best.point), fitted)
         return self
@@ -267,7 +171,7 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         )
         held = held_values(self.fixed, init | ({"variances": init} if init else {}))
         fixed = tuple(held.get("variances", held))
-        if self.warm_start and self.__sklearn_is_fitted__():
+        if self._is_warm:
             last = {name: value for name, value in self.variances_.items() if name in names}
             init = last | {name: init[name] for name in fixed}
         return init, fixed
@@ -356,6 +260,14 @@ def _typical_change(series: Series, seasonal: Any) -> float:
         lag = round(period)
         changes = changes[lag:] - changes[:-lag] if len(changes) > lag + 2 else changes
     return float(min(changes.std(), sketch.jitter[0]) or sketch.jitter[0])
+
+
+def _at_best_size(likelihood: Objective, start: Array) -> Array:
+    """The likeliest multiple c of the start. The likelihood is a - count log(c) - squares / 2c²."""
+    half, whole, double = (likelihood(size * start) for size in (0.5, 1, 2))
+    squares = (2 * whole - half - double) * 8 / 9
+    count = (squares * 15 / 8 + half - double) / math.log(4)
+    return start * math.sqrt(squares / count) if 0 < 1e-6 * count < squares < math.inf else start
 
 
 def _starts(free: Sequence[str], init: Mapping[str, float]) -> list[Array]:

@@ -15,6 +15,7 @@ from latently.statespace.parameters import Parameters
 from latently.statespace.predictive import Predictive, check_room_for_latents, latent_draws
 from latently.statespace.priors import NoisePrior, stated_priors
 from latently.statespace.starts import Sketch
+from latently.statespace.structure import Structure, least_noise
 
 
 class SampledStructure:
@@ -69,7 +70,7 @@ class SampledStructure:
         free = [name for name in fitted if name not in model._given(structure.names)[1]]
         stated, jitter = stated_priors(prior, free), Sketch.of(series).jitter
         # A series with no noise at all would leave the posterior with no bottom.
-        least = np.maximum(1e-7 * jitter, 1e-14 * np.nanmax(abs(series.y))) ** 2
+        least = np.full(1, least_noise(jitter[0], series.y))
         priors = {
             name: NoisePrior.of(
                 name, stated.get(name, jitter), True, least * (name == "observation")
@@ -104,5 +105,5 @@ class SampledStructure:
         ).checked()
 
 
-def _parameters(structure: Any, values: Values) -> Parameters:
+def _parameters(structure: Structure, values: Values) -> Parameters:
     return structure.parameters(dict(zip(structure.names, values["variances"], strict=True)))

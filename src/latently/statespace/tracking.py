@@ -1,16 +1,16 @@
 """Filtering one row at a time."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.column_types import as_numbers
-from latently._core.columns import Columns
 from latently._core.errors import ImpossibleEvidenceError, listing
+from latently._core.schema import Schema
+from latently._core.timing import Timing, cells_by_name
 from latently.inference.kalman import loops
 from latently.inference.kalman.passes import (
     Records,
@@ -48,10 +48,17 @@ class Tracker:
     """
 
     def __init__(
-        self, params: Parameters, names: Sequence[Hashable], state: Array, n_steps: int
+        self,
+        params: Parameters,
+        schema: Schema,
+        timing: Timing,
+        state: Array,
+        n_steps: int = 0,
+        last_time: Any = None,
     ) -> None:
         self.n_steps, self.log_likelihood = n_steps, 0.0
-        self._names, self._states = names, state[None].copy()
+        self._schema, self._timing, self._last_time = schema, timing, last_time
+        self._states, names = state[None].copy(), schema.names
         self._last_step = min(map(len, params.varying.values()), default=_NEVER)
         self._params = params.spanning(0, self._last_step)
         self._system = self._params.system()
@@ -72,69 +79,76 @@ class Tracker:
             cov = with_infinities(cov, loadings * state[n + 1, :, None])
         return States(state[n].copy(), cov)
 
-    def update(self, y: Any = None, controls: Any = None, **matrices: Any) -> States:
+    def update(self, observation: Any = None, controls: Any = None, **matrices: Any) -> States:
         """Move one step on, take in its observation, and return the state.
 
         Parameters
         ----------
-        y : vector, mapping by column name, frame of one row, or None
-            None and NaN are missing, so `update()` only predicts.
+        observation : vector, mapping by column name, frame of one row, or None
+            None and NaN are missing, so `update()` only predicts. If it has the fit's column of
+            times, the steps that it skips are gaps.
         controls : vector, optional
             The inputs that drive this move.
         **matrices
             Parameters for this step alone, such as the `transition` for an unusual interval.
         """
-        if self.n_steps >= self._last_step:
+        time, count = self._timing.steps_to(observation, self._last_time, self._schema)
+        step = self.n_steps + count - 1
+        if step >= self._last_step:
             raise ValueError(f"The model's matrices vary over {self._last_step} steps only.")
-        self._take(y, controls)
-        system, scratch, self._bounds[0] = self._system, self._scratch, -self.n_steps
+        self._take(observation, controls)
+        system, scratch, states = self._system, self._scratch, self._states.copy()
         if matrices:
-            system = self._with(matrices)
-            scratch = forward_scratch(system, self._params.n_states, len(self._names))
-        before, data = self._states.copy(), (as_input(self._y), as_input(self._u), self._bounds)
+            system = self._with(matrices, step)
+            scratch = forward_scratch(system, self._params.n_states, self._y.size)
+        if count > 1:
+            self._skip(states, count - 1)
+        self._bounds[0], data = -step, (as_input(self._y), as_input(self._u), self._bounds)
         score = loops.forward(
-            self._sizes, data, tuple(system), self._states, scratch, self._records, 0, 1
+            self._sizes, data, tuple(system), states, scratch, self._records, 0, 1
         )
         if not math.isfinite(score):
-            self._states = before
             if np.isinf(self._y).any():
-                raise ValueError(f"y holds infinity at step {self.n_steps}.")
+                raise ValueError(f"The observation holds infinity at step {step}.")
             if math.isnan(score):
                 raise RunawayError
-            raise ImpossibleEvidenceError(f"The model gives step {self.n_steps} probability zero.")
-        self.n_steps += 1
+            raise ImpossibleEvidenceError(f"The model gives step {step} probability zero.")
+        self._states, self.n_steps, self._last_time = states, step + 1, time
         self.log_likelihood += score
         return self.state
 
+    def _skip(self, states: Array, count: int) -> None:
+        if self._u.size:
+            raise ValueError(f"Every step needs controls, but {count:,} were skipped.")
+        blanks, inputs = np.full((count, self._y.size), np.nan), np.empty((count, 0))
+        data = as_input(blanks), as_input(inputs), np.array([-self.n_steps, _NEVER])
+        system = tuple(self._system)
+        loops.forward(self._sizes, data, system, states, self._scratch, self._records, 0, count)
+
     def _take(self, y: Any, controls: Any) -> None:
-        if not isinstance(y, np.ndarray):
-            if hasattr(y, "columns"):
-                frame = Columns(y)
-                y = {name: frame[name] for name in frame.names}
-                y = [as_numbers(*column) for column in self._by_name(y)]
-            elif hasattr(y, "keys"):
-                y = [cell for _, cell in self._by_name(y)]
-        self._y[0] = np.nan if y is None else _vector("y", y, self._y.size)
+        if (cells := cells_by_name(y)) is not None:
+            y = self._in_order(cells)
+        self._y[0] = np.nan if y is None else _vector("The observation", y, self._y.size)
         if controls is not None or (self._u.size and self.n_steps):
             inputs = _vector("controls", () if controls is None else controls, self._u.size)
             if not np.isfinite(inputs).all():
                 raise ValueError(f"controls must be finite; got {controls!r}.")
             self._u[0] = inputs
 
-    def _by_name(self, row: Mapping[Hashable, Any]) -> list[tuple[Hashable, Any]]:
-        """The model's columns and their cells. A model without names takes any, by place."""
-        names = self._names
-        if absent := [name for name in names if name not in row]:
-            if list(names) != list(range(len(row))):
-                raise ValueError(f"y lacks the column(s) {listing(absent)}. Give None for a gap.")
-            names = list(row.keys())
-        return [(name, row[name]) for name in names]
+    def _in_order(self, cells: Mapping[Hashable, Any]) -> list[Any]:
+        """The cells of the model's columns. A model without names takes any, by place."""
+        names = self._schema.names
+        if not (absent := [name for name in names if name not in cells]):
+            return [cells[name] for name in names]
+        if list(names) != list(range(len(cells))):
+            raise ValueError(f"The observation lacks {listing(absent)}. Give None for a gap.")
+        return list(cells.values())
 
-    def _with(self, matrices: Mapping[str, Any]) -> System:
+    def _with(self, matrices: Mapping[str, Any], step: int) -> System:
         params = self._params
         values = named_values(matrices, OF_TRANSITIONS + OF_OUTPUTS, "update")
         sizes = params.n_states, params.n_outputs, params.transition_cov.shape[-1], params.n_inputs
-        now: dict[str, Any] = {name: stack[self.n_steps] for name, stack in params.varying.items()}
+        now: dict[str, Any] = {name: stack[step] for name, stack in params.varying.items()}
         now |= checked(values, Sizes(*sizes))
         if stacks := [name for name, value in now.items() if varies(name, value)]:
             raise ValueError(f"update takes {listing(stacks)} for one step only.")

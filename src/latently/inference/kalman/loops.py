@@ -21,7 +21,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.jit import compiled, inlined
-from latently._core.simd import LANES, full, load, store
+from latently._core.simd import LANES, anywhere, full, load, maximum, store, where
 
 TILE = 4  # rows of a product that are summed at once
 
@@ -29,13 +29,16 @@ _ONE, _TWO, _THREE = np.arange(1, TILE, dtype=np.uintp)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _CANCELLED = 1e-11  # a flat loading this small beside its terms is rounding
 _KNOWN = 1e-26  # and so is a variance this small beside its terms
-_DOMINANT = 0.999999  # one source's share of a variance
-_SMALLEST = 1e-300
+_VAGUE = 1e25  # a variance this far below its terms keeps under four digits
+_SMALLEST, _EPSILON = 1e-300, 2.0**-53
 _AGREES = 1e-8  # how near an output with no variance must lie to its prediction
 _DWARFS = 1e11  # a prediction this far above its output leaves that under five digits
 _SETTLED = 1e-14  # a relative change under which the covariances are no longer recomputed
 _WELL_POSED = 1e-3  # the share of its variance that each variable must keep for `_by_cholesky`
-_MEAN, _FLOOR, _SPREAD, _PRECISION, _FLAT = range(5)  # the rows of `notes`
+_DEPENDENT = 1e-11  # a source that keeps less of its variance follows from the others
+_BLURRED = 1e-13  # a smoothed variance this far below its terms keeps under three digits
+_WORTH_SKIPPING = 12  # states, from which the products leave out the zeros of their factors
+_MEAN, _FLOOR, _SPREAD, _PRECISION, _FLAT, _FIRST, _STOP = NOTES = range(7)  # the rows of `notes`
 
 
 @inlined
@@ -61,58 +64,110 @@ def _put(out: Array, i: int, v: int, tile: tuple[Any, Any, Any, Any]) -> None:
 
 
 @inlined
-def _cross(A: Array, B: Array, out: Array, depth: int, n: int, at: int) -> None:
-    """out = A[:depth, at : at + n].T @ B[:depth, at : at + n], in whole tiles."""
+def _square(A: Array, B: Array, out: Array, depth: int, n: int, at: int) -> None:
+    """The lower triangle of A[:depth, at : at + n].T @ B[:depth, at : at + n], in whole tiles."""
     for i in range((n + TILE - 1) // TILE):
-        for v in range((n + LANES - 1) // LANES):
+        for v in range((i * TILE + TILE + LANES - 1) // LANES):
             _put(out, i * TILE, v * LANES, _tile(A, at + i * TILE, B, at + v * LANES, 0, depth))
 
 
 @inlined
-def _project(
-    W: Array, gains: Array, j: int, depth: int, vectors: int, floor: float
-) -> tuple[float, float]:
-    """Condition the later variables on variable j. Returns its spread and its precision."""
+def _cross(A: Array, B: Array, out: Array, n: int, is_upper: bool) -> None:
+    """out = A.T @ B for matrices of size n, in whole tiles. B may be upper triangular."""
+    for v in range((n + LANES - 1) // LANES):
+        depth = min(v * LANES + LANES, n) if is_upper else n
+        for i in range((n + TILE - 1) // TILE):
+            _put(out, i * TILE, v * LANES, _tile(A, i * TILE, B, v * LANES, 0, depth))
+
+
+@inlined
+def _copy(source: Array, target: Array, n: int) -> None:
+    for k in range(np.uintp(n)):
+        for i in range(np.uintp(n)):
+            target[k, i] = source[k, i]
+
+
+@inlined
+def _mirror(lower: Array, target: Array, n: int) -> None:
+    for k in range(np.uintp(n)):
+        for i in range(k + _ONE):
+            target[k, i] = target[i, k] = lower[k, i]
+
+
+@inlined
+def _find_spans(moves: Array, notes: Array, n: int, vectors: int) -> None:
+    """For each vector of variables, the states that bear on it. In a season those are few."""
+    for v in range(vectors):
+        first, stop = n, 0
+        for i in range(n):
+            row = load(moves, (i, v * LANES))
+            if anywhere(row < 0.0) or anywhere(row > 0.0):
+                first, stop = min(first, i), i + 1
+        notes[_FIRST, v], notes[_STOP, v] = first, stop
+
+
+@inlined
+def _load_sources(state: Array, moves: Array, scratch: Any, n: int, p: int, upper: bool) -> None:
+    """Fill in W's rows for the last state's sources. Its loadings may be known to be triangular."""
+    W, _, notes, square, _ = scratch
+    for v in range((p + n + (n if len(square) else 0) + LANES - 1) // LANES):
+        for tile in range((n + TILE - 1) // TILE):
+            top, first, stop = tile * TILE, 0, n * (v * LANES < p + n)
+            if upper:
+                first, stop = max(int(notes[_FIRST, v]), top), int(notes[_STOP, v])
+            _put(W, top, v * LANES, _tile(state.T, top, moves, v * LANES, first, stop))
+    if len(square):
+        for k in range(n):
+            W[k, p + n + k] = 1.0
+
+
+@inlined
+def _project(W: Array, gains: Array, j: int, vectors: int, floor: float) -> tuple[float, float]:
+    """Condition the later variables on variable j. Returns its spread and its precision.
+
+    A reflection puts the variable on its largest source alone, which is then used up. However
+    vague that source was, none of its rounding is left among the others.
+    """
     variance, chief = 0.0, 0
-    for k in range(depth):
+    for k in range(len(W)):
         variance += W[k, j] * W[k, j]
         chief = k if abs(W[k, j]) > abs(W[chief, j]) else chief
-    if not (variance > floor and W[chief, j] ** 2 > _DOMINANT * variance):
-        chief = -1
-    share = -1 / W[chief, j]
-    precision = 1 / variance if variance > floor else 0.0
-    spread = math.sqrt(variance) if variance > floor else 0.0
+    if variance <= floor:
+        for v in range(j // LANES, vectors):
+            store(gains, (j, v * LANES), full(W, 0.0))
+        return 0.0, 0.0
+    spread, precision = math.sqrt(variance), 1 / variance
+    of_chief = math.copysign(1 / (spread + abs(W[chief, j])), W[chief, j])
     for back in range(vectors - j // LANES):
         v = (vectors - 1 - back) * LANES  # column j itself must change last
-        even = odd = full(W, 0.0)
-        for k in range(depth // 2):
-            even += W[2 * k, j] * load(W, (2 * k, v))
-            odd += W[2 * k + 1, j] * load(W, (2 * k + 1, v))
-        if depth % 2:
-            even += W[depth - 1, j] * load(W, (depth - 1, v))
-        gain = (even + odd) * precision
-        overlap = full(W, 0.0)
-        for k in range(depth):
-            if k != chief:
-                rest = load(W, (k, v)) - W[k, j] * gain
-                overlap += W[k, j] * rest
-                store(W, (k, v), rest)
-        # What is left is orthogonal to variable j. That gives a dominant source's row with no
-        # subtraction, however vague it was.
-        if chief >= 0:
-            store(W, (chief, v), overlap * share)
-        store(gains, (j, v), gain)
+        # A column that is nearly a multiple of column j keeps its digits if that goes first.
+        multiple, overlap = load(W, (chief, v)) / W[chief, j], full(W, 0.0)
+        for k in range(len(W)):
+            overlap += W[k, j] * (load(W, (k, v)) - W[k, j] * multiple)
+        gain = overlap * precision
+        shift = (
+            gain + (load(W, (chief, v)) - W[chief, j] * multiple - W[chief, j] * gain) * of_chief
+        )
+        for k in range(len(W)):
+            store(W, (k, v), load(W, (k, v)) - W[k, j] * multiple - W[k, j] * shift)
+        store(W, (chief, v), full(W, 0.0))
+        store(gains, (j, v), multiple + gain)
     return spread, precision
 
 
 @inlined
-def _net(left: float, right: float) -> float:
-    """A sum that is exactly zero where its terms cancel."""
-    return 0.0 if abs(left + right) < _CANCELLED * abs(left) else left + right
+def _size(vector: Any) -> Any:
+    return maximum(vector, -1.0 * vector)
 
 
 @inlined
-def _project_flat(W: Array, gains: Array, notes: Array, j: int, n: int) -> float:
+def _net(total: Any, terms: Any) -> Any:
+    """Sums, made exactly zero where their terms cancel."""
+    return where(_size(total) < _CANCELLED * _size(terms), 0.0, total)
+
+
+@inlined
+def _project_flat(W: Array, gains: Array, notes: Array, j: int, n: int, vectors: int) -> float:
     """`_project` if variable j rests on a flat source, which it then uses up. Otherwise 0."""
     chosen = -1
     for k in range(n):
@@ -123,39 +178,68 @@ def _project_flat(W: Array, gains: Array, notes: Array, j: int, n: int) -> float
             continue
         length = math.hypot(W[chosen, j], W[k, j])
         cos, sin = W[chosen, j] / length, W[k, j] / length
-        for i in range(j, W.shape[1]):
-            a, b = W[chosen, i], W[k, i]
-            W[chosen, i], W[k, i] = _net(cos * a, sin * b), _net(cos * b, -sin * a)
+        for v in range(j // LANES * LANES, vectors * LANES, LANES):
+            a, b = load(W, (chosen, v)), load(W, (k, v))
+            store(W, (chosen, v), _net(cos * a + sin * b, cos * a))
+            store(W, (k, v), _net(cos * b - sin * a, cos * b))
     if chosen < 0:
         return 0.0
     loading, notes[_FLAT, chosen] = W[chosen, j], 0.0
-    for i in range(j, W.shape[1]):
-        gains[j, i], W[chosen, i] = W[chosen, i] / loading, 0.0
-    for k in range(len(W)):
-        for i in range(j + 1, W.shape[1]):
-            W[k, i] -= W[k, j] * gains[j, i]
+    for back in range(vectors - j // LANES):
+        v = (vectors - 1 - back) * LANES
+        gain = load(W, (chosen, v)) / loading
+        for k in range(len(W)):
+            store(W, (k, v), load(W, (k, v)) - W[k, j] * gain)
+        store(W, (chosen, v), full(W, 0.0))
+        store(gains, (j, v), gain)
     return abs(loading)
 
 
 @inlined
-def _mark_rounding(W: Array, notes: Array, state: Array, moves: Array, size: int) -> None:
+def _is_vague(state: Array, moves: Array, noise: Array, j: int) -> bool:
+    """Whether the rounding of the state's finite loadings could hide output j's noise."""
+    n, terms, variance = state.shape[1], 0.0, 0.0
+    for k in range(n):
+        gross = 0.0
+        for i in range(n):
+            gross += abs(state[k, i] * moves[i, j])
+        terms += gross**2 * (1 - state[n + 1, k])
+    for k in range(len(noise)):
+        variance += noise[k, j] ** 2
+    return terms > _VAGUE * variance > 0
+
+
+@inlined
+def _mark_rounding(W: Array, scratch: Any, state: Array, moves: Array, size: int) -> None:
     """Clear the flat loadings that are only rounding, and set each variance's floor."""
-    n = state.shape[1]
-    for j in range(size):
-        terms = 0.0
+    _, _, notes, _, grosses = scratch
+    n, zero = state.shape[1], full(W, 0.0)
+    for v in range(0, size, LANES):
+        terms = zero
         for k in range(n, len(W)):
-            terms += W[k, j] ** 2
+            terms += load(W, (k, v)) * load(W, (k, v))
         for k in range(n):
-            gross = 0.0
+            gross = zero
             for i in range(n):
-                gross += abs(state[k, i] * moves[i, j])
-            if state[n + 1, k] == 0:
-                terms += gross**2
-            elif abs(W[k, j]) < _CANCELLED * gross:
-                W[k, j] = 0.0
-        notes[_FLOOR, j] = _KNOWN * terms + _SMALLEST
+                gross += _size(state[k, i] * load(moves, (i, v)))
+            if state[n + 1, k]:
+                store(W, (k, v), _net(load(W, (k, v)), gross))
+                gross = zero
+            terms += gross * gross
+            store(grosses, (k, v), gross)
+        store(notes, (_FLOOR, v), _KNOWN * terms + _SMALLEST)
     for k in range(n):
         notes[_FLAT, k] = state[n + 1, k]
+
+
+@inlined
+def _is_blurred(W: Array, grosses: Array, j: int, n: int) -> bool:
+    """Whether what is left of variable j is lost in the rounding of sources not yet used up."""
+    terms, variance = 0.0, 0.0
+    for k in range(len(W)):
+        variance += W[k, j] ** 2
+        terms += min(grosses[k, j], abs(W[k, j]) / _EPSILON) ** 2 if k < n else 0.0
+    return terms > _VAGUE * variance
 
 
 @inlined
@@ -180,45 +264,54 @@ def _by_projection(
 ) -> None:
     """Condition on the outputs and then the state, with the accuracy that any model needs.
 
-    Where the mean would keep too few digits, it becomes NaN.
+    Where the mean or a variance would keep too few digits, the mean becomes NaN.
     """
     moves, noise, _, exact = system
-    W, gains, notes, square, _ = scratch
+    W, gains, notes, square, grosses = scratch
     n, p, depth = state.shape[1], len(y), state.shape[1] + noise.shape[1]
     W = W[:depth]
     for k in range(depth - n):
         for v in range(vectors):
             store(W, (n + k, v * LANES), load(noise, (entry, k, v * LANES)))
-    flat = state[n + 2, 0] > 0
-    if flat or exact:
-        _mark_rounding(W, notes, state, moves[entry], p + n)
+    flat, vague = state[n + 2, 0] > 0, False
+    for j in range(p):
+        vague |= not math.isnan(y[j]) and _is_vague(state, moves[entry], noise[entry], j)
+    if flat or exact or vague:
+        _mark_rounding(W, scratch, state, moves[entry], p + n)
     for j in range(p + n):
         if j < p and math.isnan(y[j]):
             continue
-        spread, precision = _project_flat(W, gains, notes, j, n) if flat else 0.0, 0.0
+        spread, precision = _project_flat(W, gains, notes, j, n, vectors) if flat else 0.0, 0.0
         if j >= p:
             state[n + 1, j - p] = spread > 0
         elif spread > 0:
             state[n + 2, 0] -= 1
         if spread == 0:
+            if vague and _is_blurred(W, grosses, j, n):
+                state[n, 0] = np.nan
             floor = notes[_FLOOR, j] if exact else _SMALLEST
-            spread, precision = _project(W, gains, j, depth, vectors, floor)
+            spread, precision = _project(W, gains, j, vectors, floor)
         notes[_SPREAD, j], notes[_PRECISION, j] = spread, precision
         if j < p and _is_drowned(y[j], state, moves[entry], noise[entry], j, precision):
             state[n, 0] = np.nan
     if len(square):
-        _cross(W, W, square, depth, n, p + n)
+        _square(W, W, square, depth, n, p + n)
 
 
 @inlined
-def _by_cholesky(y: Array, gram: Array, scratch: Any, n: int, p: int, vectors: int) -> bool:
+def _by_cholesky(
+    y: Array, gram: Array, scratch: Any, n: int, p: int, vectors: int, upper: bool
+) -> bool:
     """The same from the variables' covariance, far faster. It gives up where digits would go."""
     W, gains, notes, square, U = scratch
     for tile in range((p + n + TILE - 1) // TILE):
         top, stop = tile * TILE, min(tile * TILE + TILE, p + n)
         for vector in range(top // LANES, vectors):
-            v = vector * LANES
-            a, b, c, d = _tile(W, top, W, v, 0, n)
+            v, shallowest, depth = vector * LANES, 0, n
+            if upper:
+                shallowest, depth = max(v - p - n, 0), int(notes[_STOP, top // LANES])
+                depth = min(depth, max(int(notes[_STOP, vector]), v + LANES - p - n))
+            a, b, c, d = _tile(W, top, W, v, shallowest, depth)
             a, b = a + load(gram, (top, v)), b + load(gram, (top + 1, v))
             c, d = c + load(gram, (top + 2, v)), d + load(gram, (top + 3, v))
             _put(gains, top, v, (a, b, c, d))  # until they are known, the gross covariances
@@ -237,13 +330,34 @@ def _by_cholesky(y: Array, gram: Array, scratch: Any, n: int, p: int, vectors: i
                 for i in range(j + 1, stop):
                     store(U, (i, v), load(U, (i, v)) - U[j, i] * gain)
     if len(square):
-        _cross(U, gains, square, p + n, n, p + n)
-        for k in range(n):
-            for i in range(n):
-                square[k, i] = (k == i) - square[k, i]
+        _square(U, gains, square, p + n, n, p + n)
+        for k in range(np.uintp(n)):
+            for i in range(k):
+                square[k, i] = -square[k, i]
+            square[k, k] = 1 - square[k, k]
             if square[k, k] < _WELL_POSED:
                 return False
     return True
+
+
+@inlined
+def _has_settled(state: Array, gains: Array, notes: Array, n: int, p: int) -> bool:
+    for k in range(n):
+        for i in range(n):
+            value = gains[p + k, p + i] * notes[_SPREAD, p + k] if i >= k else 0.0
+            if not abs(value - state[k, i]) <= _SETTLED * notes[_SPREAD, p + i]:
+                return False
+    return True
+
+
+@inlined
+def _take_loadings(scratch: Any, target: Array, n: int, p: int, at: int, is_upper: bool) -> None:
+    """Those of the n variables from `at` on the new sources."""
+    _, gains, notes, _, _ = scratch
+    for k in range(np.uintp(n)):
+        spread, row = notes[_SPREAD, np.uintp(p) + k], gains[np.uintp(p) + k]
+        for i in range(np.uintp(n)):
+            target[k, i] = 0.0 if is_upper and i < k else row[np.uintp(at) + i] * spread
 
 
 @compiled
@@ -275,12 +389,11 @@ def forward(
     n, p = len(sizes[0]), len(sizes[1])
     y, inputs, bounds = data
     moves, _, grams, exact = system
-    W, gains, notes, square, _ = scratch
+    _, gains, notes, square, _ = scratch
     scores, means, slots, roots, flats, shifts, links, rests = records
     size, last_entry = p + n, len(moves) - 1
-    plain = (size + LANES - 1) // LANES
-    vectors = (size + n + LANES - 1) // LANES if len(links) else plain
-    s, slot, settled, total, constant = 0, first, False, 0.0, 0.0
+    vectors = (size + (n if len(links) else 0) + LANES - 1) // LANES
+    s, slot, spanned, settled, total, constant = 0, first, -1, False, 0.0, 0.0
 
     for t in range(first, stop):
         s += t == bounds[s + 1]
@@ -291,26 +404,18 @@ def forward(
                 repeats &= math.isnan(y[t, j]) == math.isnan(y[t - 1, j])
 
         if not (settled and repeats):
-            for v in range(vectors):
-                for tile in range((n + TILE - 1) // TILE):
-                    top, rows = tile * TILE, n * (v < plain)
-                    _put(
-                        W, top, v * LANES, _tile(states[s].T, top, moves[entry], v * LANES, 0, rows)
-                    )
-            if len(links):
-                for k in range(n):
-                    W[k, size + k] = 1.0
+            upper = n >= _WORTH_SKIPPING and t > max(first, bounds[s])  # once we have made it so
+            if upper and entry != spanned:
+                spanned = entry
+                _find_spans(moves[entry], notes, n, vectors)
+            _load_sources(states[s], moves[entry], scratch, n, p, upper)
             flat = states[s, n + 2, 0] > 0
-            plain_step = len(grams) > 0 and not (flat or exact)
-            if not (plain_step and _by_cholesky(y[t], grams[entry], scratch, n, p, vectors)):
+            plain = len(grams) > 0 and not (flat or exact)
+            if not (plain and _by_cholesky(y[t], grams[entry], scratch, n, p, vectors, upper)):
                 _by_projection(y[t], states[s], system, entry, scratch, vectors)
 
-            slot, settled = t, repeats and not flat
-            for k in range(n):
-                for i in range(n):
-                    value = gains[p + k, p + i] * notes[_SPREAD, p + k] if i >= k else 0.0
-                    settled &= abs(value - states[s, k, i]) <= _SETTLED * notes[_SPREAD, p + i]
-                    states[s, k, i] = value
+            slot, settled = t, repeats and not flat and _has_settled(states[s], gains, notes, n, p)
+            _take_loadings(scratch, states[s], n, p, p, True)
             constant, product = 0.0, 1.0
             for j in range(p):
                 if not math.isnan(y[t, j]) and notes[_SPREAD, j] > 0:
@@ -319,16 +424,12 @@ def forward(
                         constant, product = constant + math.log(product), 1.0
             constant += math.log(product)
             if len(roots):
-                for k in range(n):
-                    for i in range(n):
-                        roots[t, k, i] = states[s, k, i]
-                    if flat:
-                        flats[t, k] = states[s, n + 1, k] > 0
+                _copy(states[s], roots[t], n)
+                for k in range(n if flat else 0):
+                    flats[t, k] = states[s, n + 1, k] > 0
             if len(links):
-                for k in range(n):
-                    for i in range(n):
-                        links[t, k, i] = gains[p + k, size + i] * notes[_SPREAD, p + k]
-                        rests[t, k, i] = square[k, i]
+                _take_loadings(scratch, links[t], n, p, size, False)
+                _mirror(square, rests[t], n)
 
         for v in range(vectors):
             mean = load(moves, (entry, moves.shape[1] - 1, v * LANES))
@@ -365,12 +466,32 @@ def forward(
 
 
 @inlined
-def _copy_step(matrices: Array, source: int, target: int) -> None:
-    size = np.uintp(matrices.shape[1] * matrices.shape[2])
-    for cell in range(size):
-        matrices.flat[np.uintp(target) * size + cell] = matrices.flat[
-            np.uintp(source) * size + cell
-        ]
+def _note_blurs(L: Array, J: Array, P: Array, rest: Array, terms: Array, n: int) -> None:
+    """Carry the sources' variances back as if nothing cancelled, and compare P with the result."""
+    for v in range((n + LANES - 1) // LANES):
+        of_state = of_source = full(L, 0.0)
+        for k in range(n):
+            loading, link = load(L, (k, v * LANES)), load(J, (k, v * LANES))
+            of_state += terms[0, k] * loading * loading
+            of_source += terms[0, k] * link * link
+        store(terms, (1, v * LANES), of_state)
+        store(terms, (2, v * LANES), of_source)
+    for k in range(n):
+        terms[0, k] = terms[2, k] + rest[k, k]
+        if P[k, k] < _BLURRED * terms[1, k]:
+            P[k, k], terms[3, k] = max(P[k, k], 0.0), max(terms[3, k], terms[1, k])
+
+
+@inlined
+def _moves_little(V: Array, carried: Array, rest: Array, n: int) -> bool:
+    """Add `rest` to the lower triangle of `carried`, and say whether that is still V."""
+    settled = True
+    for k in range(np.uintp(n)):
+        for i in range(k + _ONE):
+            carried[k, i] += rest[k, i]
+        for i in range(k + _ONE if settled else np.uintp(0)):
+            settled &= (carried[k, i] - V[k, i]) ** 2 <= _SETTLED**2 * carried[k, k] * V[i, i]
+    return settled
 
 
 @compiled
@@ -388,11 +509,11 @@ def backward(
     The sources' posterior N(e, V) is carried back by their regression J on the next ones, so each
     covariance is a sum of positive terms. `means` become the smoothed ones, `roots` the
     covariances, and `rests` those with the step before. With no links, nothing is carried back,
-    and the results are the filter's.
+    and the results are the filter's. `terms[3]` keeps those of any variance that rounding blurs.
     """
     n = len(sizes[0])
     _, means, slots, roots, _, shifts, links, rests = records
-    L, J, V, VL, P, D, product, e = scratch
+    L, J, V, VL, P, D, product, e, terms = scratch
     slot, settled, repeats = -1, False, False
     for back in range(stop - first):
         t = stop - 1 - back
@@ -400,45 +521,37 @@ def backward(
         is_last = t == bounds[s + 1] - 1
         if is_last:
             for k in range(n):
-                e[0, k] = 0.0
+                e[0, k], terms[0, k] = 0.0, 1.0
                 for i in range(n):
                     V[k, i] = k == i
         if slots[t] != slot:
             slot, settled = slots[t], False
-            for k in range(n):
-                for i in range(n):
-                    L[k, i] = roots[slot, k, i]
-                    if len(links):
-                        J[k, i] = links[slot, k, i]
+            _copy(roots[slot], L, n)
+            if len(links):
+                _copy(links[slot], J, n)
         if settled and repeats and not is_last:
-            _copy_step(rests, t + 2, t + 1)
+            _copy(rests[t + 2], rests[t + 1], n)
         elif len(links) and not is_last:
-            _cross(D, L, product, n, n, 0)
-            for k in range(n):
-                for i in range(n):
-                    rests[t + 1, k, i] = product[k, i]
+            _cross(D, L, product, n, True)
+            _copy(product, rests[t + 1], n)
 
         repeats = settled and len(links) > 0
         if settled:
-            _copy_step(roots, t + 1, t)
-        else:
-            _cross(V, L, VL, n, n, 0)
-            _cross(L, VL, P, n, n, 0)
-            for k in range(n):
-                for i in range(n):
-                    roots[t, k, i] = 0.5 * (P[k, i] + P[i, k])
-                roots[t, k, k] = max(P[k, k], 0.0)
+            _copy(roots[t + 1], roots[t], n)
+        elif not len(links):
+            _square(L, L, P, n, n, 0)
+            _mirror(P, roots[t], n)
             settled = True
-            if len(links):
-                _cross(J, VL, D, n, n, 0)
-                _cross(V, J, VL, n, n, 0)
-                _cross(J, VL, product, n, n, 0)
-                for k in range(n):
-                    scale = _SETTLED**2 * (product[k, k] + rests[slot, k, k])
-                    for i in range(n):
-                        value = product[k, i] + rests[slot, k, i]
-                        settled &= (value - V[k, i]) ** 2 <= scale * V[i, i]
-                        V[k, i] = value
+        else:
+            _cross(V, L, VL, n, True)
+            _square(VL, L, P, n, n, 0)
+            _note_blurs(L, J, P, rests[slot], terms, n)
+            _mirror(P, roots[t], n)
+            _cross(J, VL, D, n, False)
+            _cross(V, J, VL, n, False)
+            _square(J, VL, product, n, n, 0)
+            settled = _moves_little(V, product, rests[slot], n)
+            _mirror(product, V, n)
 
         if len(links):
             for v in range((n + LANES - 1) // LANES):
@@ -453,12 +566,80 @@ def backward(
                 e[0, i] = e[2, i] + shifts[t, i]
 
 
+@inlined
+def _factor(cov: Array, left: Array, R: Array, n: int) -> int:
+    """Rows R with R.T @ R = cov, as many as its rank, by Cholesky's method with pivots."""
+    _copy(cov, left, n)
+    for rank in range(n):
+        pivot, share = -1, _DEPENDENT
+        for k in range(n):
+            if left[k, k] > share * cov[k, k] + _SMALLEST:
+                pivot, share = k, left[k, k] / cov[k, k]
+        if pivot < 0:
+            return rank
+        scale = 1 / math.sqrt(left[pivot, pivot])
+        for v in range(0, n, LANES):
+            store(R, (rank, v), load(left, (pivot, v)) * scale)
+        for v in range(0, n, LANES):
+            for k in range(n):
+                store(left, (k, v), load(left, (k, v)) - R[rank, k] * load(R, (rank, v)))
+    return n
+
+
+@inlined
+def _mix(weights: Array, rows: Array, count: int, v: int) -> Any:
+    mixed = full(rows, 0.0)
+    for k in range(np.uintp(count)):
+        mixed += weights[k] * load(rows, (k, v))
+    return mixed
+
+
 @compiled
-def accumulate(matrices: Array, entries: Array, paths: Array, first: int, stop: int) -> None:
-    """paths[t] += matrices[entries[t]] @ paths[t - 1], for paths of shape (T, n, draws)."""
+def draw(
+    bounds: Array,
+    scratch: tuple[Array, ...],
+    records: tuple[Array, ...],
+    paths: Array,
+    s: int,
+    first: int,
+    stop: int,
+) -> None:
+    """Turn standard normals (T, draws, n) into paths, over the steps that `backward` would take.
+
+    Each draw's sources are carried back as the smoother's are, with the noise drawn in.
+    """
+    _, means, slots, roots, _, shifts, links, rests = records
+    L, J, R, left, e, sources = scratch
+    n, slot, later, rank = paths.shape[2], -1, -1, 0
+    for t in range(stop - 1, first - 1, -1):
+        s -= t < bounds[s]
+        is_last = t == bounds[s + 1] - 1
+        if slots[t] != slot:
+            slot = slots[t]
+            _copy(roots[slot], L, n)
+        if not is_last and slots[t + 1] != later:
+            later = slots[t + 1]
+            _copy(links[later], J, n)
+            rank = _factor(rests[later], left, R, n)
+        for d in range(len(sources)):
+            path, own = paths[t, d], sources[d]
+            for v in range(0, 0 if is_last else n, LANES):
+                store(e, (0, v), _mix(own, J, n, v) + _mix(path, R, rank, v))
+            for i in range(n):
+                own[i] = path[i] if is_last else e[0, i] + shifts[t + 1, i]
+            for v in range(0, n, LANES):
+                store(e, (0, v), _mix(own, L, n, v))
+            for i in range(n):
+                path[i] = means[t, i] + e[0, i]
+
+
+@compiled
+def accumulate(matrices: Array, paths: Array, first: int, stop: int) -> None:
+    """paths[t] += matrices[t] @ paths[t - 1]. The last matrix serves all later steps."""
     for t in range(first, stop):
-        for i in range(paths.shape[1]):
-            for k in range(paths.shape[1]):
-                weight = matrices[entries[t], i, k]
-                for draw in range(paths.shape[2]):
-                    paths[t, i, draw] += weight * paths[t - 1, k, draw]
+        matrix = matrices[min(t, len(matrices) - 1)]
+        for i in range(len(matrix)):
+            moved = 0.0
+            for k in range(len(matrix)):
+                moved += matrix[i, k] * paths[t - 1, k]
+            paths[t, i] += moved

@@ -1,6 +1,7 @@
 """The filter, the smoother and path sampling over sequences, in pieces short enough to stop."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,7 +14,7 @@ from latently._core.simd import padded
 from latently._core.workers import Workers
 from latently.inference.kalman import loops
 from latently.inference.kalman.stretches import filter_in_stretches
-from latently.inference.kalman.system import System, aligned, root, row_width
+from latently.inference.kalman.system import System, aligned, row_width
 
 Result = TypeVar("Result")
 
@@ -23,6 +24,7 @@ _PIECE_WORK = 2**28  # multiplications between chances to feel Ctrl-C
 _THREAD_WORK = 2**31  # the most that a thread, which cannot feel it, may take on at once
 _SHARE_WORK = 2**23  # multiplications that are worth handing to a thread
 _LEAST_STRETCH = 1024
+_VAST = 1e6  # times a state's usual variance
 _MOST_PIECE_STEPS = 2**14
 # Compiling for one size takes seconds, and only small models on long data gain by it.
 _LARGEST_UNROLLED, _WORTH_UNROLLING = 12, 100_000
@@ -75,6 +77,15 @@ class Records(NamedTuple):
     @classmethod
     def empty(cls, n_steps: int, n: int, level: int) -> "Records":
         """Room for a pass of this level."""
+        return cls._of(n_steps, n, level) if level else cls._nothing(n)
+
+    @classmethod
+    @cache
+    def _nothing(cls, n: int) -> "Records":
+        return cls._of(0, n, 0)
+
+    @classmethod
+    def _of(cls, n_steps: int, n: int, level: int) -> "Records":
         a, b, c = (n_steps * (level >= least) for least in (SCORES, FILTERED, SMOOTHED))
         if b:
             what = f"The covariances of {n} states at {n_steps:,} steps"
@@ -83,7 +94,7 @@ class Records(NamedTuple):
         return cls(np.empty(a), *own, np.empty((c, n)), np.empty((c, n, n)), np.empty((c, n, n)))
 
 
-class Moments(NamedTuple):
+class StateMoments(NamedTuple):
     """The state's distribution at each step."""
 
     mean: Array  # (T, n)
@@ -108,7 +119,7 @@ class Pass:
         credit: float = 0.0,
     ) -> None:
         self.system, self.series, self._level, self._n_jobs = system, series, level, n_jobs
-        self._credit = credit
+        self._credit, self._blurred = credit, np.empty(0)
         self.n, self.p = n, p = states.shape[-1], series.y.shape[1]
         self.states = np.empty((len(series.bounds) - 1, n + 3, n))
         self.states[:] = states
@@ -140,32 +151,44 @@ class Pass:
             return filter_in_stretches(self._forward, self.states, n_steps, count, self._n_jobs)
         return sum(self._share_out(lambda share: self._forward(self.states, *self._span(share))))
 
-    def moments(self) -> Moments:
+    def moments(self) -> StateMoments:
         """The smoothed states if links were recorded, or else the filtered ones."""
         records = self.records
-        steps = np.flatnonzero(records.flats[: 0 if len(records.links) else None]) // self.n
-        flat_roots = records.roots[steps] * records.flats[steps, :, None]
-        self._share_out(self._backward)
         if len(records.links):
+            self._blurred = np.max(self._share_out(self._backward), axis=0)
             records.rests[self.series.bounds[:-1]] = 0.0
-        elif len(steps):
-            records.roots[steps] = with_infinities(records.roots[steps], flat_roots)
-        return Moments(records.means, records.roots, records.rests)
+        else:
+            steps = np.unique(np.flatnonzero(records.flats) // self.n)
+            flat_roots = records.roots[steps] * records.flats[steps, :, None]
+            self._share_out(self._backward)
+            if len(steps):
+                records.roots[steps] = with_infinities(records.roots[steps], flat_roots)
+        return StateMoments(records.means, records.roots, records.rests)
+
+    @property
+    def is_blurred(self) -> bool:
+        """Whether `moments` lost a variance in the rounding of a vast one that it narrowed.
+
+        Where a state is all but fixed, such rounding is harmless beside the state's usual spread.
+        """
+        if self.system.exact or not self._blurred.any():
+            return False
+        state = slice(self.p, self.p + self.n)
+        shocks, usual = self.system.noise[-1, :, state], np.zeros(self.n)
+        for _ in range(self.n):
+            usual += (shocks**2).sum(axis=0)
+            shocks = shocks @ self.system.moves[-1, : self.n, state]
+        usual = np.where(usual > 0, usual, self.records.roots[-1].diagonal())
+        return bool((self._blurred > _VAST * usual).any())
 
     def draw_paths(self, n_draws: int, rng: np.random.Generator) -> Array:
-        """Draws (T, n, n_draws) of the states given all outputs, from the last step back."""
-        records, n, bounds = self.records, self.n, self.series.bounds
-        held, entries = np.unique(records.slots, return_inverse=True)
-        # A step's sources follow from the next step's record, and a last step's from none.
-        following = np.roll(entries, -1)
-        following[bounds[1:] - 1] = len(held)
-        spreads = np.concatenate([root(records.rests[held]), np.eye(n)[None]])
-        links = np.concatenate([records.links[held], np.zeros((1, n, n))])
-        shifts = np.roll(records.shifts, -1, axis=0)
-        shifts[bounds[1:] - 1] = 0.0
-        shocks = spreads.mT[following] @ rng.standard_normal((len(shifts), n, n_draws))
-        sources = propagate(links.mT, following[::-1], (shocks + shifts[..., None])[::-1])[::-1]
-        return records.means[..., None] + records.roots[records.slots].mT @ sources
+        """Draws (T, n_draws, n) of the states given all outputs, from the last step back."""
+        paths = rng.standard_normal((len(self.series.y), n_draws, self.n))
+        scratch = *self._squares(5), np.empty((n_draws, self.n))
+        arguments = self.series.bounds, scratch, tuple(self.records), paths
+        for first, stop in reversed(list(self._pieces(0, len(paths), n_draws * self.n**2))):
+            loops.draw(*arguments, self._sequence_at(stop - 1), first, stop)
+        return paths
 
     def _share_out(self, work: Callable[[range], Result]) -> list[Result]:
         shares = self.series.shares(self.n)
@@ -174,8 +197,8 @@ class Pass:
         with Workers(self._n_jobs) as workers:
             return workers.map(work, shares)
 
-    def _pieces(self, first: int, stop: int) -> Iterator[tuple[int, int]]:
-        length = min(max(_PIECE_WORK // self._work, 1), _MOST_PIECE_STEPS)
+    def _pieces(self, first: int, stop: int, more_work: int = 0) -> Iterator[tuple[int, int]]:
+        length = min(max(_PIECE_WORK // (self._work + more_work), 1), _MOST_PIECE_STEPS)
         return pairwise([*range(first, stop, length), stop])
 
     def _span(self, sequences: range) -> tuple[int, int]:
@@ -194,17 +217,23 @@ class Pass:
             own = slice(self._sequence_at(start), self._sequence_at(end - 1) + 1)
             edges = bounds[own.start : own.stop + 1] - start
             data = as_input(y[start:end]), as_input(inputs[start:end]), edges
-            records = tuple(record[start:end] for record in kept)
+            records = tuple([record[start:end] for record in kept] if level else kept)
             arguments = data, tuple(self.system), states[own], scratch, records
             total += loops.forward(self._sizes, *arguments, 0, end - start)
-            kept.slots[start:end] += start
+            if start and level >= FILTERED:
+                kept.slots[start:end] += start
         return total
 
-    def _backward(self, sequences: range) -> None:
-        scratch = tuple(aligned(8, padded(self.n, loops.TILE), padded(self.n)))
+    def _squares(self, count: int) -> tuple[Array, ...]:
+        return tuple(aligned(count, padded(self.n, loops.TILE), padded(self.n)))
+
+    def _backward(self, sequences: range) -> Array:
+        """Returns, by state, the largest terms behind a variance that rounding has blurred."""
+        scratch = self._squares(9)
         arguments = self._sizes[:1], self.series.bounds, scratch, tuple(self.records)
         for first, stop in reversed(list(self._pieces(*self._span(sequences)))):
             loops.backward(*arguments, self._sequence_at(stop - 1), first, stop)
+        return scratch[-1][3, : self.n]
 
 
 def sizes_of(n: int, p: int, n_steps: int = 1) -> tuple[Any, Any]:
@@ -217,7 +246,9 @@ def sizes_of(n: int, p: int, n_steps: int = 1) -> tuple[Any, Any]:
 def forward_scratch(system: System, n: int, p: int, level: int = 0) -> tuple[Array, ...]:
     """The filter's work space."""
     variables, sources = padded(p + n, loops.TILE), n + max(system.noise.shape[1], loops.TILE)
-    cuts = list(accumulate([0, sources, variables, 5, padded(n, loops.TILE), variables]))
+    cuts = list(
+        accumulate([0, sources, variables, len(loops.NOTES), padded(n, loops.TILE), variables])
+    )
     rows = aligned(cuts[-1], row_width(n, p))
     W, gains, notes, square, U = (rows[start:stop] for start, stop in pairwise(cuts))
     return W, gains, notes, square if level == SMOOTHED else square[:0], U
@@ -235,13 +266,12 @@ def with_infinities(cov: Array, flat_loadings: Array) -> Array:
     return np.where(abs(shared) > 1e-11 * gross, np.copysign(np.inf, shared), cov)
 
 
-def propagate(matrices: Array, entries: Array, shocks: Array) -> Array:
-    """The paths x[t] = matrices[entries[t]] @ x[t - 1] + shocks[t], of shape (T, n, draws)."""
-    paths, matrices, entries = (np.array(a, order="C") for a in (shocks, matrices, entries))
-    length = max(_PIECE_WORK // (paths.shape[1] * paths[0].size), 1)
-    for first, stop in pairwise([*range(1, len(paths), length), len(paths)]):
-        loops.accumulate(matrices, entries, paths, first, stop)
-    return paths
+def propagate(matrices: Array, shocks: Array) -> Array:
+    """The path x[t] = A x[t - 1] + shocks[t], for one matrix A or for one a step."""
+    path, n = np.array(shocks, order="C"), shocks.shape[1]
+    for first, stop in pairwise([*range(1, len(path), max(_PIECE_WORK // n**2, 1)), len(path)]):
+        loops.accumulate(as_input(matrices.reshape(-1, n, n)), path, first, stop)
+    return path
 
 
 def _step_work(n: int, p: int) -> int:

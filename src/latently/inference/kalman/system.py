@@ -64,18 +64,18 @@ def linear_system(
 def initial_state(mean: Array, cov: Array) -> Array:
     """The state before any observation. An infinite variance makes that state diffuse."""
     n, flat = len(mean), np.isinf(cov.diagonal())
-    state, known = np.zeros((n + 3, n)), np.flatnonzero(~flat)
+    state, known = np.zeros((n + 3, n)), (~flat).nonzero()[0]
     if len(known):
         state[known[:, None], known] = root(cov[known[:, None], known])
-    state[:n] += np.diag(flat)
-    state[n], state[n + 1], state[n + 2, 0] = mean, flat, flat.sum()
+    state[:n].flat[:: n + 1] += flat
+    state[n], state[n + 1], state[n + 2, 0] = mean, flat, n - len(known)
     return state
 
 
 def root(cov: Array) -> Array:
     """L with L.T @ L = cov, on the last two axes. A singular matrix gives rows of exact zeros."""
     n = cov.shape[-1]
-    spread = np.sqrt(np.maximum(np.diagonal(cov, axis1=-2, axis2=-1), 0.0))[..., None, :]
+    spread = np.sqrt(np.maximum(cov.diagonal(0, -2, -1), 0.0))[..., None, :]
     if np.count_nonzero(cov) == np.count_nonzero(spread):
         return spread * np.eye(n)
     values, vectors = np.linalg.eigh(correlations(cov))
@@ -92,11 +92,14 @@ def correlations(cov: Array) -> Array:
 def pseudo_inverse(cov: Array) -> Array:
     """A generalised inverse of covariances, whose rank does not depend on the units."""
     units = _units(cov)
-    return np.linalg.pinv(correlations(cov), 1e-13, hermitian=True) / units / units.mT
+    values, vectors = np.linalg.eigh(cov / units / units.mT)
+    vectors = vectors / units
+    kept = np.where(values > 1e-13 * values[..., -1:], values, np.inf)
+    return vectors / kept[..., None, :] @ vectors.mT
 
 
 def _units(cov: Array) -> Array:
-    variances = np.diagonal(cov, axis1=-2, axis2=-1)
+    variances = cov.diagonal(0, -2, -1)
     return np.sqrt(np.where(variances > 0, variances, 1.0))[..., None]
 
 

@@ -184,7 +184,7 @@ class _Seasons(Structure):
         model._n_states = model._current().n_states
 
     def _structure(self, model: Any) -> Any:
-        from latently.statespace.structural import Structure
+        from latently.statespace.structure import Structure
 
         return Structure.of(model.trend, model.seasonal, model.harmonics)
 

@@ -1,0 +1,115 @@
+"""The matrices of a level, a slope and seasons."""
+
+import math
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from latently._core.arrays import Array
+from latently._core.checks import fits_in_memory, one_of, whole_number
+from latently.inference.kalman.passes import Pass, Series
+from latently.statespace.parameters import Parameters
+
+_LONGEST_FULL_SEASON = 60  # a longer one would cost more states than its shape is worth
+_USUAL_HARMONICS = 10
+
+
+class Structure(NamedTuple):
+    """The parts' states side by side. Each part has a name, which is also its variance's."""
+
+    transition: Array
+    readouts: dict[str, Array]  # (n,): the part's value, from the state
+    shocked: dict[str, Array]  # (n,): 1 for the states that its noise moves
+
+    @classmethod
+    def of(cls, trend: str, seasonal: Any, harmonics: int | None) -> "Structure":
+        """The structure for these settings."""
+        is_linear = one_of("trend", trend, ("level", "linear")) == "linear"
+        blocks, unit = [np.triu(np.ones((1 + is_linear,) * 2))], np.eye(1 + is_linear)
+        readouts: dict[str, Array] = dict(zip(("level", "slope"), unit, strict=False))
+        shocked = dict(readouts)
+        periods = [] if seasonal is None else list(np.ravel(np.array(seasonal, dtype=object)))
+        taken: list[float] = []
+        for period in periods:
+            if not isinstance(period, Real) or not 2 <= float(period) < math.inf:
+                raise ValueError(f"seasonal must be a period of 2 steps or more; got {period!r}.")
+            block, readout, moved = _season(float(period), harmonics, taken, len(periods) == 1)
+            name = "seasonal" if len(periods) == 1 else f"seasonal_{period:g}"
+            before = (sum(map(len, blocks)), 0)
+            readouts[name], shocked[name] = np.pad(readout, before), np.pad(moved, before)
+            blocks.append(block)
+        n = sum(map(len, blocks))
+        for rows in (readouts, shocked):
+            rows.update({name: np.pad(row, (0, n - len(row))) for name, row in rows.items()})
+        return cls(block_diag(*blocks), readouts, shocked)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of the variances."""
+        return ("observation", *self.readouts)
+
+    def parameters(self, variances: Mapping[str, float]) -> Parameters:
+        """The model's matrices, with a diffuse start."""
+        n = len(self.transition)
+        observation = np.sum([row for name, row in self.readouts.items() if name != "slope"], 0)
+        noise = np.sum([variances[name] * row for name, row in self.shocked.items()], 0)
+        return Parameters(
+            self.transition,
+            observation[None],
+            np.diag(noise),
+            np.full((1, 1), variances["observation"]),
+            np.zeros(n),
+            np.diag(np.full(n, np.inf)),
+        )
+
+    def likelihood(
+        self, series: Series, n_jobs: int | None
+    ) -> Callable[[Mapping[str, float]], float]:
+        """The log-likelihood as a function of the variances, with all else laid out once."""
+        unit = self.parameters(dict.fromkeys(self.names, 1.0))
+        system, (start, credit) = unit.system(), unit.opening(series)
+        sources = [name for name, row in self.shocked.items() for _ in range(int(row.sum()))]
+
+        def at(variances: Mapping[str, float]) -> float:
+            spreads = np.sqrt([variances[name] for name in (*sources, "observation")])
+            return Pass(
+                system.with_spreads(spreads, not spreads[-1]), start, series, 0, n_jobs, credit
+            ).run()
+
+        return at
+
+
+def _season(
+    period: float, harmonics: int | None, taken: list[float], alone: bool
+) -> tuple[Array, Array, Array]:
+    """A season's transition, readout and shocked states. It adds its frequencies to `taken`."""
+    is_short = period <= _LONGEST_FULL_SEASON
+    if harmonics is None and alone and is_short and period % 1 == 0:
+        # The effects of the last period - 1 steps. With the next, they sum to noise.
+        block = np.eye(int(period) - 1, k=-1)
+        block[0] = -1.0
+        first = np.eye(len(block))[0]
+        return block, first, first
+    usual = period if is_short and period % 1 == 0 else _USUAL_HARMONICS
+    count = int(
+        min(usual if harmonics is None else whole_number("harmonics", harmonics), period / 2)
+    )
+    fits_in_memory(400 * count**2, f"A season of {count:,} harmonics", "Use fewer harmonics.")
+    waves = []
+    for frequency in np.arange(1, count + 1) / period:
+        if not any(math.isclose(frequency, other) for other in taken):
+            cos, sin = math.cos(2 * math.pi * frequency), math.sin(2 * math.pi * frequency)
+            waves.append(np.array([[-1.0]] if frequency == 0.5 else [[cos, sin], [-sin, cos]]))
+            taken.append(frequency)
+    if not waves:
+        raise ValueError(f"The period {period:g} adds nothing to those before it. List it first.")
+    readout = np.concatenate([np.eye(len(wave))[0] for wave in waves])
+    return block_diag(*waves), readout, np.ones(len(readout))
+
+
+def least_noise(change: float, y: Array) -> float:
+    """The floor of the observation variance, for a series that typically changes by this much."""
+    return float(max(1e-7 * change, 1e-14 * np.nanmax(abs(y))) ** 2)
