@@ -4,7 +4,8 @@ import array_api_strict as strict
 import numpy as np
 import pytest
 
-from latently._core.scatter import block_moments, table_moments
+from latently._core.moments import Moments
+from latently._core.scatter import block_moments, class_moments, table_moments
 from latently._core.schema import Schema
 from latently._core.table import Table
 from latently._core.workers import Workers
@@ -35,6 +36,22 @@ def test_every_layout_and_size(shape, layout):
     X.flags.writeable = False
     assert_right(block_moments(X), X)
     assert_right(block_moments(X, weights, y), np.hstack([X, y]), weights)
+
+
+@pytest.mark.parametrize("shape", [(30, 3), (1000, 21), (60, 330)])
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_each_class_has_the_moments_of_its_rows(shape, layout, is_weighted):
+    rng = np.random.default_rng(0)
+    X, codes = rng.normal(size=shape), rng.choice([0, 1, 3], shape[0])
+    X[:, 0] += 1e8 * codes
+    X[:, 1], X[-1, 2] = 0.1 * codes, 1e9
+    weights = np.arange(shape[0]) % 4 * 0.7 if is_weighted else None
+    found = class_moments(layout(X), codes, weights, 4)
+    assert found.weight[2] == found.scatter[2].max() == found.scatter[:, 1].max() == 0
+    for k in (0, 1, 3):
+        own = Moments(found.weight[[k]], found.mean[[k]], found.scatter[[k]])
+        assert_right(own, X[codes == k], weights[codes == k] if is_weighted else None, 1e-12)
 
 
 @pytest.mark.parametrize("n_rows", [50, 10_000])

@@ -14,14 +14,15 @@ from latently._core.cells import NO_WEIGHTS, Cells, read_only
 from latently._core.devices import as_float64, is_on_device, namespace, to_host
 from latently._core.jit import compiled, inlined
 from latently._core.moments import Moments
-from latently._core.simd import LANES, VECTOR_BYTES, padded
+from latently._core.simd import LANES, VECTOR_BYTES, lanes_last, padded
 from latently._core.table import Table
 from latently._core.workers import Workers
 
 _WORTH_COMPILING = 2**14  # cells
 _WIDEST_COMPILED = 320  # columns, beyond which BLAS is quicker
 _TILE_ROWS = 64
-_CANCELLATION = 8.0  # the most that a sum of squares may exceed its centred value
+# The most that a sum of squares may exceed its centred value.
+_CANCELLATION, _CANCELLATION_ABOUT_A_ROW = 8.0, 1e3
 
 
 def table_moments(table: Table, workers: Workers) -> Moments:
@@ -56,6 +57,43 @@ def block_moments(X: Any, weights: Any = None, y: Any = None) -> Moments:
             mean, rows = centred_rows(X, weights, y)
             scatter = to_host(rows.T @ rows)
     return Moments(np.array([total]), mean[None], scatter[None])
+
+
+def class_moments(X: Array, codes: Array, weights: Array | None, count: int) -> Moments:
+    """`block_moments` of the rows of each of `count` classes."""
+    totals = np.bincount(codes, weights, count).astype(np.float64)
+    members = np.arange(len(X)) if weights is None else np.flatnonzero(weights)
+    chosen = np.zeros(count, np.intp)
+    chosen[codes if weights is None else codes[members]] = members
+    means = np.where(totals[:, None] > 0, X[chosen].astype(np.float64), 0.0)
+    divisors = np.where(totals > 0, totals, 1.0)[:, None]
+    with np.errstate(all="ignore"):
+        for _ in range(3):  # about one of the class's rows, and again if that was far out
+            sums, products = _class_sums(means, X, codes, weights)
+            means, excess = means + sums / divisors, sums / np.sqrt(divisors)
+            scatter = products - excess[:, :, None] * excess[:, None]
+            raw, centred = products.diagonal(0, 1, 2), scatter.diagonal(0, 1, 2)
+            if not np.any(raw > _CANCELLATION_ABOUT_A_ROW * centred):
+                break
+    return Moments(totals, means, scatter)
+
+
+def _class_sums(
+    centres: Array, X: Array, codes: Array, weights: Array | None
+) -> tuple[Array, Array]:
+    """`sums_about` for each class."""
+    (count, size), width = centres.shape, padded(centres.shape[1])
+    if size > _WIDEST_COMPILED:
+        found = [
+            sums_about(centre, X[codes == k], None if weights is None else weights[codes == k])
+            for k, centre in enumerate(centres)
+        ]
+        return np.array([sums for sums, _ in found]), np.array([products for _, products in found])
+    tiles, sums = (aligned_zeros(count, n, width | LANES) for n in (_TILE_ROWS, width + 1))
+    roots = np.ones(len(X)) if weights is None else np.sqrt(weights)
+    waiting = np.zeros(count, np.intp), np.empty((count, _TILE_ROWS))
+    _sum_classes(Cells.of(X), read_only(codes), roots, lanes_last(centres), *waiting, tiles, sums)
+    return sums[:, width, :size], sums[:, :size, :size]
 
 
 def centred_rows(X: Any, weights: Any = None, y: Any = None) -> tuple[Array, Any]:
@@ -123,7 +161,6 @@ def sums_about(
     tile, sums, centres = buffers[:_TILE_ROWS], buffers[_TILE_ROWS:-1], buffers[-1, :width]
     centres[:size] = centre
     _sum_tiles(Cells.of(X), read_only(y), roots, centres, tile, sums)
-    _mirror(sums, size)
     return sums[width, :size], sums[:size, :size]
 
 
@@ -135,7 +172,7 @@ def aligned_zeros(*shape: int) -> Array:
     return cells[start : start + size].reshape(shape)
 
 
-@compiled
+@inlined
 def _mirror(sums: Array, size: int) -> None:
     for i in range(size):
         for j in range(i):
@@ -145,6 +182,7 @@ def _mirror(sums: Array, size: int) -> None:
 @compiled
 def _sum_tiles(x: Cells, y: Array, roots: Array, centre: Array, tile: Array, sums: Array) -> None:
     cells, n_rows, n_columns, row_step, column_step = x
+    size = n_columns + y.shape[1]
     for start in range(0, n_rows, len(tile)):
         length = min(len(tile), n_rows - start)
         if column_step == 1:
@@ -157,15 +195,53 @@ def _sum_tiles(x: Cells, y: Array, roots: Array, centre: Array, tile: Array, sum
                 first = np.uintp(j * column_step + start)
                 for r in range(np.uintp(length)):
                     tile[r, j] = cells[first + r]
-        _add_tile(x, start, length, y, roots, centre, tile, sums)
+        for j in range(n_columns, size):
+            for r in range(length):
+                tile[r, j] = y[start + r, j - n_columns]
+        _add_tile(x, start + length, length, size, roots[start:], centre, tile, sums)
+    _mirror(sums, size)
+
+
+@compiled
+def _sum_classes(
+    x: Cells,
+    codes: Array,
+    roots: Array,
+    centres: Array,
+    lengths: Array,
+    tile_roots: Array,
+    tiles: Array,
+    sums: Array,
+) -> None:
+    """Each row waits in its class's tile until that is full, so that memory is read in order."""
+    cells, n_rows, size, row_step, column_step = x
+    ahead = 0
+    for r in range(n_rows + len(tiles)):
+        k = codes[r] if r < n_rows else r - n_rows  # past the rows, each tile is emptied
+        if r < n_rows:
+            first, out = np.uintp(r * row_step), tiles[k, lengths[k]]
+            if column_step == 1:
+                for j in range(np.uintp(size)):
+                    out[j] = cells[first + j]
+            else:
+                for j in range(np.uintp(size)):
+                    out[j] = cells[first + j * np.uintp(column_step)]
+            tile_roots[k, lengths[k]] = roots[r]
+            lengths[k] += 1
+        if lengths[k] == _TILE_ROWS or r >= n_rows:
+            ahead = max(ahead + _TILE_ROWS, r + 1)
+            _add_tile(x, ahead, lengths[k], size, tile_roots[k], centres[k], tiles[k], sums[k])
+            lengths[k] = 0
+    for k in range(len(tiles)):
+        _mirror(sums[k], size)
 
 
 @inlined
 def _add_tile(
     x: Cells,
-    start: int,
+    next_row: int,
     length: int,
-    y: Array,
+    size: int,
     roots: Array,
     centre: Array,
     tile: Array,
@@ -173,17 +249,13 @@ def _add_tile(
 ) -> None:
     """Add the lower triangle of the tile's products to `sums`, and its sums to the last row."""
     cells, _, n_columns, row_step, column_step = x
-    width, size = len(centre), n_columns + y.shape[1]
     # The next tile is fetched a little at a time, while this one is multiplied.
-    ahead, step = (start + length) * row_step, column_step if column_step > 1 else length
-    last = ahead + (n_columns - 1) * step
-    for j in range(n_columns, size):
-        for r in range(length):
-            tile[r, j] = y[start + r, j - n_columns]
+    ahead, step = next_row * row_step, column_step if column_step > 1 else length
+    last, width = ahead + (n_columns - 1) * step, len(centre)
     for j in range(0, width, LANES):
         middle, first = simd.load(centre, j), simd.load(sums, (width, j))
         for r in range(length):
-            root = roots[start + r] if len(roots) else 1.0
+            root = roots[r] if len(roots) else 1.0
             deviation = (simd.load(tile, (r, j)) - middle) * root
             simd.store(tile, (r, j), deviation)
             first += deviation * root

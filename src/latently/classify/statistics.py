@@ -12,7 +12,7 @@ from latently._core.design import Design
 from latently._core.jit import compiled
 from latently._core.moments import Moments
 from latently._core.roots import column_squares, is_usable, is_wide
-from latently._core.scatter import block_moments, scatter_cells
+from latently._core.scatter import block_moments, class_moments, scatter_cells
 from latently._core.schema import Schema
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
@@ -20,7 +20,7 @@ from latently._core.workers import Workers
 
 def table_class_moments(table: Table, workers: Workers, count: int, pooled: bool) -> Moments:
     """The moments of the table's features by class, in one pass. It need not have been scanned."""
-    design, of_rows = Design(table.schema), _pooled_moments if pooled else _class_moments
+    design, of_rows = Design(table.schema), _pooled_moments if pooled else class_moments
     size = design.width
     what = f"The covariances of {size:,} columns"
     fits_in_memory(8 * (1 if pooled else count) * size**2, what, "Use fewer columns.")
@@ -47,22 +47,6 @@ def wide_class_moments(table: Table, count: int) -> Moments | None:
         if weights is not None:
             rows *= np.sqrt(weights)[:, None]
         return Moments(totals, origins + shifts, rows[None])
-
-
-def _class_moments(X: Array, codes: Array, weights: Array | None, count: int) -> Moments:
-    """A block's moments, with a scatter matrix for each of `count` classes."""
-    order = np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
-    places = np.empty_like(order)
-    places[order] = np.arange(len(X))
-    totals, origins, shifts, rows = _about_members(X, codes, weights, count, places)
-    scatter, sizes = np.zeros((count, X.shape[1], X.shape[1])), np.bincount(codes)
-    for code, end in enumerate(np.cumsum(sizes)):
-        if sizes[code]:
-            members = slice(end - sizes[code], end)
-            own = block_moments(rows[members], None if weights is None else weights[order[members]])
-            shifts[code], scatter[code] = own.mean[0], own.scatter[0]
-    with np.errstate(all="ignore"):
-        return Moments(totals, origins + shifts, scatter)
 
 
 def _pooled_moments(X: Array, codes: Array, weights: Array | None, count: int) -> Moments:
@@ -114,17 +98,16 @@ def is_in_range(moments: Moments, schema: Schema) -> bool:
 
 
 def _about_members(
-    X: Array, codes: Array, weights: Array | None, count: int, places: Array | None = None
+    X: Array, codes: Array, weights: Array | None, count: int
 ) -> tuple[Array, Array, Array, Array]:
     """Each class's weight, one of its rows, and its mean less that row; and all rows less theirs.
 
     No offset then costs digits, and a column that is constant within classes becomes exactly 0.
-    Each row goes to its place in `places`, if they are given.
     """
     weights = np.ones(len(X)) if weights is None else weights
     totals, origins, sums = np.zeros(count), *np.zeros((2, count, X.shape[1]))
-    rows, places = np.empty(X.shape), np.arange(len(X)) if places is None else places
-    _subtract_members(read_only(X), codes, weights, places, totals, origins, sums, rows)
+    rows = np.empty(X.shape)
+    _subtract_members(read_only(X), codes, weights, totals, origins, sums, rows)
     with np.errstate(all="ignore"):
         return totals, origins, divide(sums, totals[:, None]), rows
 
@@ -134,7 +117,6 @@ def _subtract_members(
     x: Array,
     codes: Array,
     weights: Array,
-    places: Array,
     totals: Array,
     origins: Array,
     sums: Array,
@@ -149,7 +131,7 @@ def _subtract_members(
         totals[k] = 0.0
     for r in range(len(x)):
         k, weight = codes[r], weights[r]
-        row, origin, total, result = x[r], origins[k], sums[k], out[places[r]]
+        row, origin, total, result = x[r], origins[k], sums[k], out[r]
         totals[k] += weight
         for j in range(len(row)):
             result[j] = row[j] - origin[j]

@@ -113,8 +113,13 @@ class LogisticModel(Classifier, LinearModel):
                 "would grow without bound. Set a finite C."
             )
             warn(message, SeparationWarning)
-        elif not mode.converged:
+        elif not mode.converged and mode.n_iter >= self.max_iter:
             warn_unconverged("Logistic regression", self.max_iter)
+        elif not mode.converged:
+            warn(
+                "Logistic regression stalled short of its optimum. Rescale the columns.",
+                ConvergenceWarning,
+            )
 
     def _penalty(self) -> float:
         if isinstance(self.C, bool) or not isinstance(self.C, Real) or not float(self.C) > 1e-300:
