@@ -1,10 +1,11 @@
 """The linear and logistic regressions and the basis functions, beside scikit-learn's."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 import scipy.sparse
 import sklearn.linear_model as peers
 
@@ -71,6 +72,13 @@ class Supervised:
         return Corner(type(ours()).__name__, method, shape, self.X, setup, interfaces=AS_GIVEN)
 
 
+class TakesPolars(peers.BayesianRidge):
+    """The peer's spread fails on a Polars frame."""
+
+    def predict(self, X, return_std=False):
+        return super().predict(X.to_numpy() if isinstance(X, pl.DataFrame) else X, return_std)
+
+
 def same_coefficients(slack):
     def check(ours, theirs):
         assert np.abs(ours.coef_ - theirs.coef_).max() <= slack * np.abs(theirs.coef_).max()
@@ -105,8 +113,7 @@ def regressions(rows, y):
         yield use("predict")
         yield use("score", y)
         yield rows.without_rows(ours, y, "summary")
-    # The peer's spread fails on a Polars frame.
-    yield replace(use("predict", return_std=True), peers_take_frames=False)
+    yield rows.use(ours, {"": TakesPolars}, y, nearly_all_close, "predict", return_std=True)
     yield rows.use(lt.LinearRegression, {}, y, None, "predict", return_std=True)
     yield rows.use(lt.BayesianRidge, {}, y, None, "sample_posterior", y, n_draws=200)
 

@@ -20,6 +20,11 @@ def as_good(X, y, slack=0.05):
     return check
 
 
+def same_steps(ours, theirs):
+    """After one pass in another order, a score is a matter of luck."""
+    assert ours.t_ == theirs.t_
+
+
 def same_shape(ours, theirs):
     assert np.shape(ours) == np.shape(theirs)
 
@@ -31,7 +36,7 @@ def rivals(name, **given):
 
 
 def methods(rows, y, pair, names, **first):
-    yield rows.partial_fit(*pair, y, as_good(rows.X, y, 0.3), **first)
+    yield rows.partial_fit(*pair, y, same_steps, **first)
     for name in names:
         yield rows.use(*pair, y, same_shape, name)
     yield rows.use(*pair, y, same_shape, "score", y)
@@ -61,7 +66,10 @@ def small():
     rows = Supervised(X, ", 3 classes")
     yield from perceptron(rows, y)
     yield from networks(rows, y, 100)
-    for name, target in [("Perceptron", y), ("MLPClassifier", y), ("MLPRegressor", X[:, 0] ** 2)]:
+    ours, theirs = rivals("Perceptron")
+    yield rows.fit(ours, theirs, y, as_good(X, y), "fit, with 40 times the peer's patience")
+    yield rows.fit(ours, rivals("Perceptron", n_iter_no_change=200)[1], y, as_good(X, y, 0.1))
+    for name, target in [("MLPClassifier", y), ("MLPRegressor", X[:, 0] ** 2)]:
         yield rows.fit(*rivals(name), target, as_good(X, target))
     yield rows.fit(*rivals("MLPClassifier", solver="lbfgs"), y, as_good(X, y), "fit, L-BFGS")
     X, y = words(200, 1000)

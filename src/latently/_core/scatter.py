@@ -21,8 +21,8 @@ from latently._core.workers import Workers
 _WORTH_COMPILING = 2**14  # cells
 _WIDEST_COMPILED = 320  # columns, beyond which BLAS is quicker
 _TILE_ROWS = 64
-# The most that a sum of squares may exceed its centred value.
-_CANCELLATION, _CANCELLATION_ABOUT_A_ROW = 8.0, 1e3
+_CANCELLATION = 8.0  # the most that a sum of squares may exceed its centred value
+_GUESS_ROWS = 16
 
 
 def table_moments(table: Table, workers: Workers) -> Moments:
@@ -62,20 +62,32 @@ def block_moments(X: Any, weights: Any = None, y: Any = None) -> Moments:
 def class_moments(X: Array, codes: Array, weights: Array | None, count: int) -> Moments:
     """`block_moments` of the rows of each of `count` classes."""
     totals = np.bincount(codes, weights, count).astype(np.float64)
-    members = np.arange(len(X)) if weights is None else np.flatnonzero(weights)
-    chosen = np.zeros(count, np.intp)
-    chosen[codes if weights is None else codes[members]] = members
-    means = np.where(totals[:, None] > 0, X[chosen].astype(np.float64), 0.0)
     divisors = np.where(totals > 0, totals, 1.0)[:, None]
     with np.errstate(all="ignore"):
-        for _ in range(3):  # about one of the class's rows, and again if that was far out
+        means = _guessed_means(X, codes, weights, count) * (totals[:, None] > 0)
+        for _ in range(3):
             sums, products = _class_sums(means, X, codes, weights)
             means, excess = means + sums / divisors, sums / np.sqrt(divisors)
             scatter = products - excess[:, :, None] * excess[:, None]
             raw, centred = products.diagonal(0, 1, 2), scatter.diagonal(0, 1, 2)
-            if not np.any(raw > _CANCELLATION_ABOUT_A_ROW * centred):
+            if not np.any(raw > _CANCELLATION * centred):
                 break
     return Moments(totals, means, scatter)
+
+
+def _guessed_means(X: Array, codes: Array, weights: Array | None, count: int) -> Array:
+    """From a few rows of each class. A column that is constant there gets its exact value."""
+    members = np.arange(len(X)) if weights is None else np.flatnonzero(weights)
+    own, chosen = (
+        codes if weights is None else codes[members],
+        np.zeros((count, _GUESS_ROWS), np.intp),
+    )
+    chosen[:, 0][own] = members
+    chosen[:] = chosen[:, :1]  # for the places that a small class leaves empty
+    some = slice(None, None, len(own) // (8 * chosen.size) | 1)
+    chosen[own[some], members[some] % _GUESS_ROWS] = members[some]
+    rows = X[chosen].astype(np.float64)
+    return rows[:, 0] + (rows - rows[:, :1]).sum(axis=1) / _GUESS_ROWS
 
 
 def _class_sums(
