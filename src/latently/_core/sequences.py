@@ -45,6 +45,13 @@ class Arrangement:
         """Whether the caller gave one bare sequence, and so expects results without that axis."""
         return self.ids is None and self.pieces is None
 
+    @property
+    def opens(self) -> Array:
+        """Whether each step begins a sequence."""
+        opens = np.zeros(self.n_steps, bool)
+        opens[self.bounds[:-1]] = True
+        return opens
+
     def lay_out(self, by_row: Array, missing: Any = np.nan) -> Array:
         """A value a row as a value a step."""
         if self.steps is None:

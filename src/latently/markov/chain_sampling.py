@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from latently._core.arrays import Array, Seed
 from latently._core.checks import fits_in_memory
+from latently._core.sequences import Arrangement
 from latently.distributions.automatic import dirichlet_priors
 from latently.distributions.mixing_posterior import with_peaks
 from latently.inference.chains import N_CHAINS, N_DRAWS, Advance, Schedule
@@ -21,7 +22,7 @@ from latently.inference.posterior import Posterior
 from latently.inference.settings import held_values, named_values
 from latently.inference.variates import draw_probs
 from latently.markov.chain_em import ChainProblem
-from latently.markov.hidden_sampling import first_steps, in_rows_order
+from latently.markov.hidden_sampling import in_rows_order
 from latently.markov.structure import where_allowed
 from latently.markov.tallies import Tables, Tallies
 
@@ -98,7 +99,7 @@ class ChainSampler:
         size = 4 * int(tallies.unknown.sum()) * len(prior.start)
         fits_in_memory(size, "Drawing the gaps", "Use a lower order.")
         self._stretches = [
-            (group, first_steps(group.bounds), tallies.log_matching(group.members))
+            (group, Arrangement(group.bounds).opens, tallies.log_matching(group.members))
             for group in tallies.stretches
         ]
 

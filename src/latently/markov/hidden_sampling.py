@@ -82,6 +82,7 @@ class SampledHiddenModel:
         problem = HiddenMarkovProblem(
             chaining, table, arrangement, init, tuple(self._held()), known, with_peaks(alphas)
         )
+        problem.races = False  # a first call would take a second longer to compile
         sampler = HiddenSampler(problem, alphas)
         posterior = sample_components(sampler, schedule, names, self.n_init)
         if keep_latent:
@@ -96,7 +97,7 @@ class HiddenSampler(MixtureSampler):
 
     def __init__(self, problem: HiddenMarkovProblem, alphas: Mapping[str, Array]) -> None:
         super().__init__(problem, alphas)
-        self.arrangement, self.opens = problem.arrangement, first_steps(problem.arrangement.bounds)
+        self.arrangement, self.opens = problem.arrangement, problem.arrangement.opens
 
     def draw_labels(self, params: Any, rng: np.random.Generator) -> Array:
         return draw_path(params.chain, lambda: self.log_densities(params), self.opens, rng)
@@ -115,13 +116,6 @@ class HiddenSampler(MixtureSampler):
 
     def label_source(self) -> Callable[[Any, int | None, np.random.Generator], Array]:
         return functools.partial(_new_states, np.diff(self.arrangement.bounds))
-
-
-def first_steps(bounds: Array) -> Array:
-    """Whether each step begins a sequence."""
-    opens = np.zeros(bounds[-1], bool)
-    opens[bounds[:-1]] = True
-    return opens
 
 
 def in_rows_order(arrangement: Arrangement, steps: Array) -> Array:
