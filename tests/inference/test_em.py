@@ -135,3 +135,14 @@ def test_a_search_ends_early_only_when_most_starts_share_the_lead(heights, tried
     problem = Hills(heights)
     assert lt.em(problem).params[0] == max(heights)
     assert problem.tried == tried
+
+
+def test_a_long_bending_climb_ends_at_the_top_in_few_steps():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 5)) + 0.7 * rng.normal(size=(4, 5))[np.arange(2000) % 4]
+    model = lt.GaussianMixture(4, n_init=1, tol=1e-7, random_state=0).fit(X)
+    plain = lt.GaussianMixture(4, init=model.parameters_, tol=1e-10, accelerate=False).fit(X)
+    assert np.diff(model.history_).min() >= 0
+    assert plain.history_[-1] - model.history_[-1] < 3 * 1e-7 * len(X)
+    plain.set_params(init=None, n_init=1, tol=1e-7, random_state=0, max_iter=10_000)
+    assert model.n_iter_ < plain.fit(X).n_iter_ / 8

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from latently._core.arrays import Array, divide
 from latently._core.devices import beside, namespace
@@ -261,7 +261,7 @@ class MixtureProblem(EMProblem[Mixed]):
                 trial
             )
             fits[holders, own] = (memberships[:, holders] * np.maximum(joint, -1e100)).sum(axis=0)
-        return linear_sum_assignment(fits, maximize=True)[1][clusters]
+        return scipy.optimize.linear_sum_assignment(fits, maximize=True)[1][clusters]
 
     def _log_shares(self, params: Mixed) -> Array:
         """How much of the data each component is expected to hold."""
@@ -276,5 +276,5 @@ class MixtureProblem(EMProblem[Mixed]):
             clusters = squared_distances(features, centres).argmin(axis=1)
         else:
             overlap = self._memberships(clusters).T @ known
-            clusters = linear_sum_assignment(overlap, maximize=True)[1][clusters]
+            clusters = scipy.optimize.linear_sum_assignment(overlap, maximize=True)[1][clusters]
         return np.where(labels >= 0, labels, clusters)

@@ -7,7 +7,7 @@ serves every family.
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from latently._core.arrays import Array
 
@@ -25,7 +25,7 @@ class Alignment:
         """For each component of the reference, the one of this draw that stands for it."""
         shared = np.bincount(self._cells + components, minlength=self._count**2)
         overlaps = shared.reshape(self._bonus.shape) + self._bonus
-        return linear_sum_assignment(overlaps, maximize=True)[1]
+        return scipy.optimize.linear_sum_assignment(overlaps, maximize=True)[1]
 
 
 def kinds_of(count: int, marks: Iterable[tuple[Array, int]], named: Iterable[int]) -> Array:

@@ -10,7 +10,7 @@ from latently._core.arrays import Array
 from latently._core.errors import ImpossibleEvidenceError
 from latently._core.progress import Report
 from latently._core.workers import Workers
-from latently.inference.anderson import Extrapolator
+from latently.inference.extrapolation import Extrapolator
 from latently.inference.problem import EMProblem, Params
 
 _ROUNDING = 8 * math.ulp(1.0)
@@ -64,14 +64,16 @@ class Climb(Generic[Params]):
         while len(self.history) < min(max_iter, pause_after) and not self.has_converged(tol):
             following = self.problem.m_step(self.statistics, self.params)
             self._record(following)
-            # A small jump may only mean a short horizon, so a plain step must confirm it.
-            to_confirm = (
-                self._plain_gain is None and self._outlooks[-1] < tol * self.problem.total_weight
-            )
-            if to_confirm or not self._jump(following):
+            if self._must_confirm(tol) or not self._jump(following):
                 self._step(following, is_last=len(self.history) + 1 == max_iter)
             self.history.append(self.objective)
             self._report(self.objective)
+
+    def _must_confirm(self, tol: float) -> bool:
+        """A small jump may only mean a short horizon, so a plain step must follow it."""
+        is_coasting = self._extrapolator is not None and self._extrapolator.is_coasting
+        was_small = self._outlooks[-1] < tol * self.problem.total_weight
+        return was_small and self._plain_gain is None and not is_coasting
 
     def _evaluate(self, params: Params, is_last: bool = False) -> tuple[Any, float]:
         statistics, total = self.problem.measure(params, self._workers, not is_last)
@@ -113,18 +115,18 @@ class Climb(Generic[Params]):
 
     def _jump(self, following: Params) -> bool:
         """Try the extrapolated point instead of `following`. Returns whether it was kept."""
-        if self._extrapolator is None or (target := self._extrapolator.propose()) is None:
+        if self._extrapolator is None or (proposal := self._extrapolator.propose()) is None:
             return False
         try:
             with np.errstate(all="ignore"):
-                params = self.problem.from_coordinates(target, following)
+                params = self.problem.from_coordinates(proposal.target, following)
                 statistics, objective = self._evaluate(params)
         except (ImpossibleEvidenceError, FloatingPointError, np.linalg.LinAlgError):
             objective = -math.inf
         self._extrapolator.judge(self.objective <= objective < math.inf)
         if not self.objective <= objective < math.inf:
             return False
-        self._outlooks.append(objective - self.objective)
+        self._outlooks.append((objective - self.objective) * proposal.reach)
         self.params, self.statistics, self.objective = params, statistics, objective
         self._point, self._plain_gain, self.gathered_at = None, None, params
         return True
