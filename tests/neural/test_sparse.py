@@ -19,8 +19,13 @@ WEIGHTS = RNG.random(150) * (RNG.random(150) < 0.8)
 
 @pytest.mark.parametrize("weights", [None, WEIGHTS])
 def test_the_scaling_is_the_dense_one(weights):
-    found = Spread.of_sparse(scipy.sparse.csr_array(X), weights).scaling()
-    np.testing.assert_allclose(found, Spread.of(X, weights).scaling(), rtol=1e-12)
+    rows, expected = scipy.sparse.csr_array(X), Spread.of(X, weights).scaling()
+    np.testing.assert_allclose(Spread.of_sparse(rows, weights).scaling(), expected, rtol=1e-12)
+    first, rest = (
+        Spread.of_sparse(rows[part], None if weights is None else weights[part])
+        for part in (slice(3), slice(3, None))
+    )
+    np.testing.assert_allclose((first + rest).scaling(), expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize("y", [Y, Y > 0])

@@ -3,6 +3,7 @@
 Here `A` holds the features' rows and `Z` the targets', and the task is A b ≈ Z.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,7 +87,14 @@ def triangle(rows: Any) -> Array:
     if not 0 < rows.size < _SMALL_CELLS:
         return np.asarray(np.linalg.qr(rows, mode="r"))
     size = min(rows.shape)  # SciPy's call costs less, but lets no other thread run
-    return np.triu(lapack.dgeqrt(min(size, 16), rows)[0][:size])
+    packed = lapack.dgeqrt(min(size, 16), rows)[0][:size]
+    return np.where(_below_diagonal(*packed.shape), 0.0, packed)
+
+
+@functools.lru_cache(maxsize=32)
+def _below_diagonal(n_rows: int, n_columns: int) -> Array:
+    """`np.triu` makes this anew in each call, which costs more than a small factorisation."""
+    return np.tri(n_rows, n_columns, -1, dtype=bool)
 
 
 def rated_cholesky(matrix: Array, *, equilibrate: bool = True) -> tuple[Array, float]:

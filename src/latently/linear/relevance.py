@@ -154,12 +154,12 @@ def _best_odds(evidence: Evidence, with_it: Any, without: Any, explained: Any, p
 
     It takes the misfits with the feature and without, and what a free coefficient would explain.
     """
-    odds = evidence.noise_precision(with_it) * explained - 1
+    odds = np.fmax(evidence.noise_precision(with_it) * explained - 1, 0.0)
     if price:  # judged at each side's own best noise, which few rows let differ widely
-        left = np.maximum(without - explained, 0.0) + explained / (1 + odds)
+        left = abs(without - explained) + explained / (1 + odds)
         gain = evidence.at_best_noise(left, np.log1p(odds)) - evidence.at_best_noise(without, 0.0)
         odds = odds * (gain >= price)
-    return np.where(odds > 1 / _PRUNED, odds, 0.0)[()]
+    return odds * (odds > 1 / _PRUNED)
 
 
 def _readmit(

@@ -59,28 +59,39 @@ class Iterate:
     n_steps: int = 0
 
     def learn(
-        self, source: tuple[Array, Array, Array], classes: Array, row_weights: Array, rule: Rule
-    ) -> Array:
-        """Step through the rows of a `Features.source`, and give the mistakes and their weight.
+        self,
+        source: tuple[Array, Array, Array],
+        classes: Array,
+        row_weights: Array,
+        rule: Rule,
+        tally: Array,
+    ) -> None:
+        """Step through the rows of a `Features.source`.
 
-        The weight is NaN if a cell is not finite.
+        `tally` gains the number of mistakes, their weight, which is NaN if a cell is not finite,
+        and the weight of all the rows.
         """
-        x, scores, tally = np.empty(source[0].shape[1]), np.empty(len(self.weights)), np.zeros(2)
+        x, scores = np.empty(source[0].shape[1]), np.empty(len(self.weights))
         _learn(
             *source, classes, row_weights, self.weights, self.sums, x, scores, tally, tuple(rule)
         )
         self.n_steps += len(classes)
-        return tally
 
     def learn_sparse(
-        self, cells: StoredCells, rows: Array, classes: Array, row_weights: Array, rule: Rule
-    ) -> Array:
+        self,
+        cells: StoredCells,
+        rows: Array,
+        classes: Array,
+        row_weights: Array,
+        rule: Rule,
+        tally: Array,
+    ) -> None:
         """`learn` without a penalty, at the cost of the stored cells.
 
         A feature is factor * x − centre, where x is sparse. The loop takes the weights in x's own
         units, and what each step owes the centre is paid last.
         """
-        ledger, tally = np.zeros((4, len(self.weights))), np.zeros(2)
+        ledger = np.zeros((4, len(self.weights)))
         weights, sums = self.weights[:, :-1], self.sums[:, :-1]
         ledger[0] = weights @ cells.centre
         weights *= cells.factors
@@ -92,7 +103,6 @@ class Iterate:
             sums += ledger[2, :, None] * cells.centre
             self.sums += len(rows) * self.weights
         self.n_steps += len(rows)
-        return tally
 
     def coast(self, n_steps: int) -> None:
         """Take steps that are known to make no mistake."""
@@ -128,6 +138,7 @@ def _learn(
             scores[k] = _score(weights[k], x)
         rival, margin = _least_margin(scores, own, is_joint)
         tally[1] += 0.0 * scores[0]
+        tally[2] += row_weights[r]
         if averages and (margin <= 0 or is_penalised):
             _count(weights, n_uncounted, sums)
             n_uncounted = 0
@@ -179,6 +190,7 @@ def _learn_sparse(
             scores[k] = total + w[last] - at_centre[k] + owed[k] * (centre_square - shared)
         rival, margin = _least_margin(scores, own, is_joint)
         tally[1] += 0.0 * scores[0]
+        tally[2] += row_weights[r]
         if not margin <= 0:
             continue
         tally[0] += 1

@@ -1,5 +1,6 @@
 """The perceptron's passes over a table, and when they end."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -94,19 +95,19 @@ class Passes:
         self, iterate: Iterate, rows: Array, rule: Rule, rng: np.random.Generator | None
     ) -> tuple[int, float]:
         """The number of mistakes, and their share of the weight."""
-        tally, total = np.zeros(2), 0.0
+        tally = np.zeros(3)
         if rng is not None and len(rows) >= _MANY_ROWS:
             rows, rng = interleaved(rows, rng), None
         for chunk in minibatches(rows, self._chunk_rows, rng):
             classes, weights = self._classes.take(chunk), self._weights.take(chunk)
             if self._stored:
-                tally += iterate.learn_sparse(self._stored, chunk, classes, weights, rule)
+                iterate.learn_sparse(self._stored, chunk, classes, weights, rule, tally)
             else:
-                tally += iterate.learn(self._features.source(chunk), classes, weights, rule)
-            total += weights.sum()
-        if np.isnan(tally[1]):
+                iterate.learn(self._features.source(chunk), classes, weights, rule, tally)
+        count, wrong, total = tally.tolist()
+        if math.isnan(wrong):
             raise FloatingPointError
-        return int(tally[0]), tally[1] / total
+        return int(count), wrong / total
 
 
 def interleaved(rows: Array, rng: np.random.Generator) -> Array:

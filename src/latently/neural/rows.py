@@ -9,6 +9,7 @@ from latently._core.arrays import Array
 from latently._core.cells import read_only
 from latently._core.design import Design
 from latently._core.jit import compiled
+from latently._core.sparse import is_sparse, sparse_blocks
 from latently._core.table import Table, even_spans
 from latently._core.workers import Workers
 from latently.neural.prefetch import ROWS_AHEAD, prefetch
@@ -17,10 +18,11 @@ from latently.neural.scaling import Scaling, Spread
 
 def feature_spread(table: Table, usual: Array | None, n_jobs: int | None) -> Spread:
     """The statistics of the table's features."""
-    if issparse(table.values):
-        return Spread.of_sparse(table.values, table.weights)
     design = Design(table.schema)
     with Workers(n_jobs) as workers:
+        if is_sparse(table):
+            blocks = sparse_blocks(table, max(2**19, 32 * design.width))
+            return workers.fold(lambda block: Spread.of_sparse(block.X, block.weights), blocks)
         return workers.fold(
             lambda block: Spread.of(design.expand(block.X, usual), block.weights),
             table.views(design.width - len(table.schema.names), cells=2**16),
