@@ -21,8 +21,8 @@ Parents = list[tuple[int, ...]]
 
 _LARGEST_TABLE = 2**20  # cells that a search may give one table
 _LARGEST_SHAKEN_TABLE, _SHORT_WALK = 2**12, 3
-# Shaking may add this share to the first climb's work, or else an amount that suits small data.
-_SHAKING_SHARE, _AMPLE_WORK = 1.0, 6 * 10**7
+# Shaking may add this multiple of the first climb's work, or else an amount that suits small data.
+_SHAKING_TIMES, _AMPLE_WORK = 3.0, 6 * 10**7
 _TIE = 1e-11  # of the cases' total weight
 
 
@@ -115,7 +115,7 @@ class HillClimb:
         # An early edge that points the wrong way breeds others around it. No single move undoes
         # that, so each variable in turn is shaken up, and the climb resumes.
         shakes = list(itertools.product(_SHAKES, range(len(start) if self._tabu else 0)))
-        allowance = max(_SHAKING_SHARE * self._scorer.work, _AMPLE_WORK)
+        allowance = max(_SHAKING_TIMES * self._scorer.work, _AMPLE_WORK)
         most_work, unimproved = self._scorer.work + allowance, 0
         for shake, variable in itertools.cycle(shakes):
             unimproved += 1
