@@ -65,7 +65,7 @@ def rows(net, count, observed):
 
 
 def as_evidence(frame):
-    return [row.dropna().to_dict() for _, row in frame.iterrows()]
+    return [{k: v for k, v in row.items() if v == v} for row in frame.to_dict("records")]
 
 
 def peer_engines(net):
@@ -108,20 +108,29 @@ def single_cases(name, count, target=None):
     return Workload(title, each(net.marginals), peers, check, target)
 
 
-def frame(name, count, target=None):
+def scaled(peer_count, count):
+    """What a row's name says if the peer, whose time is linear in the cases, has only some."""
+    return f" (the peer's time scaled from {peer_count:,})" * (peer_count < count)
+
+
+def frame(name, count, peer_count, target=None):
     net = network(name)
     X = rows(net, count, OBSERVED)
-    cases = as_evidence(X)
+    cases = as_evidence(X[:peer_count])
 
     def each(answer):
         return lambda: [flat(answer(case)) for case in cases]
 
+    def check(ours, theirs):
+        close(1e-7, 1e-10)(np.hstack(list(ours.values()))[:peer_count], theirs)
+
     return Workload(
-        f"all marginals, {name}, a frame of {count:,} cases",
+        f"all marginals, {name}, a frame of {count:,} cases{scaled(peer_count, count)}",
         lambda: net.batch_marginals(X),
         {peer: each(answer) for peer, answer in peer_engines(net).items()},
-        lambda ours, theirs: close(1e-7, 1e-10)(np.hstack(list(ours.values())), theirs),
+        check,
         target,
+        peer_count / count,
     )
 
 
@@ -131,14 +140,14 @@ def as_csv(X, stem="rows"):
     return str(path)
 
 
-def em_steps(name, count, steps, target=None):
+def em_steps(name, count, peer_count, steps, target=None):
     net = network(name)
     X, start = rows(net, count, 0.8), net.parameters_
     start["tables"] = {k: 0.5 * t + 0.5 / t.shape[-1] for k, t in start["tables"].items()}
     settings = {"init": start, "max_iter": steps, "tol": 0, "accelerate": False}
-    peer_start, path = as_peer(lt.BayesianNetwork.from_params(**start)), as_csv(X)
+    peer_start, path = as_peer(lt.BayesianNetwork.from_params(**start)), as_csv(X[:peer_count])
 
-    def ours():
+    def ours(X=X):
         model = lt.BayesianNetwork(prior=lt.Dirichlet(2), **settings).fit(X)
         return np.concatenate([table.ravel() for table in model.tables_.values()])
 
@@ -150,8 +159,11 @@ def em_steps(name, count, steps, target=None):
         fitted = learner.learnParameters(peer_start)
         return np.concatenate([peer_table(fitted, net, name).ravel() for name in net.states_])
 
-    title = f"EM, {name}, {count:,} rows, 20% missing, {steps} steps"
-    return Workload(title, ours, {"pyAgrum": theirs}, close(1e-6, 1e-9), target)
+    def check(_, theirs):
+        close(1e-6, 1e-9)(ours(X[:peer_count]), theirs)
+
+    title = f"EM, {name}, {count:,} rows{scaled(peer_count, count)}, 20% missing, {steps} steps"
+    return Workload(title, ours, {"pyAgrum": theirs}, check, target, peer_count / count)
 
 
 def counting(name, count):
@@ -217,13 +229,13 @@ def loading(name):
 
 def workloads():
     yield from (single_cases(name, 50, 20) for name in ("alarm", "hepar2"))
-    yield from (frame(name, 10_000, 200) for name in ("alarm", "hepar2"))
+    yield from (frame(name, 10_000, peer_count=200, target=200) for name in ("alarm", "hepar2"))
     yield from (single_cases(name, 5, 3) for name in ("pigs", "munin2", "diabetes"))
-    yield em_steps("alarm", 5000, 3, 200)
+    yield em_steps("alarm", 5000, peer_count=200, steps=3, target=200)
     yield hill_climbing("alarm", 100_000, 5)
     yield from (single_cases(name, 10) for name in ("asia", "insurance", "andes", "pathfinder"))
-    yield frame("insurance", 1000)
-    yield em_steps("sachs", 2000, 3)
+    yield frame("insurance", 1000, peer_count=100)
+    yield em_steps("sachs", 2000, peer_count=200, steps=3)
     yield from itertools.starmap(hill_climbing, [("insurance", 20_000), ("hepar2", 5000)])
     yield hill_climbing("alarm", 200, n_samples=20)
     yield from (counting("alarm", count) for count in (200, 20_000))

@@ -20,6 +20,7 @@ from benchmarks.bayesnet import (
     peer_edges,
     peer_table,
     rows,
+    scaled,
     total_score,
 )
 from benchmarks.corners.corner import FRAMES, MOST_RUNS, Corner, fitting
@@ -54,6 +55,11 @@ def named(X, net):
     return pd.DataFrame(X, columns=list(net.states_)) if isinstance(X, np.ndarray) else X
 
 
+def interfaces_for(X):
+    """An array of labels holds an object a cell, so it is left out where that is too many."""
+    return TABLES if X.size < 10**6 else FRAMES
+
+
 def by_engine(net, ask, cases, prepare=lambda engine: None):
     """For each engine, the `Setup` of a loop that sets each case's evidence and asks."""
 
@@ -74,62 +80,64 @@ def tables_of(model):
     return np.concatenate([table.ravel() for table in model.tables_.values()])
 
 
-def learning(name, count, searches=True):
+def counting(name, count, peer_count):
     net = network(name)
-    X, peer, shape = net.sample(count, random_state=0), as_peer(net), f"{name}, {count:,} rows"
+    X, peer = net.sample(count, random_state=0), as_peer(net)
     start = {"states": net.states_, "parents": net.parents_}
     given = partial(lt.BayesianNetwork, prior=lt.Dirichlet(2), init=start)
-    table = partial(corner, shape=shape, X=X, interfaces=TABLES if count < 10**5 else FRAMES)
+    table = partial(corner, X=X, interfaces=interfaces_for(X), peer_share=peer_count / count)
+    shape, some = f"{name}, {count:,} rows", X[:peer_count]
+
+    def learner(X):
+        return gum.BNLearner(named(X if peer_count == count else some, net), peer)
 
     def count_cells(X):
-        learner = gum.BNLearner(named(X, net), peer)
-        learner.useSmoothingPrior(1)
-        return learner.learnParameters(peer.dag())
+        (counter := learner(X)).useSmoothingPrior(1)
+        return counter.learnParameters(peer.dag())
 
-    def same_tables(ours, theirs):
-        SAME(ours, np.concatenate([peer_table(theirs, net, n).ravel() for n in net.states_]))
+    def same_tables(_, theirs):
+        cells = np.concatenate([peer_table(theirs, net, name).ravel() for name in net.states_])
+        SAME(tables_of(given().fit(some)), cells)
 
     def score(X):
-        learner = gum.BNLearner(named(X, net), peer)
-        learner.useScoreBIC()
-        learner.useNoPrior()
-        return math.log(2) * sum(learner.score(*family) for family in net.parents_.items())
-
-    def no_worse(ours, theirs, slack=1e-12):
-        called = dict(enumerate(net.states_))
-        ours = [(called.get(a, a), called.get(b, b)) for a, b in ours]
-        at_least(slack)(total_score([ours], [X]), total_score([theirs], [X]))
-
-    def one_more_batch(X):
-        return partial(given().fit(X[:200]).partial_fit, X)
+        scorer = learner(X).useScoreBIC().useNoPrior()
+        return math.log(2) * sum(scorer.score(*family) for family in net.parents_.items())
 
     yield table(
         "fit, given edges",
-        ours=fitting(given, answer=tables_of),
+        shape + scaled(peer_count, count),
+        ours=fitting(given),
         peers={"pyAgrum": on_table(count_cells)},
         check=same_tables,
     )
-    yield table("partial_fit", ours=one_more_batch)
+    yield table("partial_fit", shape, ours=lambda X: partial(given().fit(X[:200]).partial_fit, X))
     yield table(
         "structure_score",
+        shape + scaled(peer_count, count),
         ours=on_table(net.structure_score),
         peers={"pyAgrum": on_table(score)},
-        check=SAME,
+        check=lambda _, theirs: SAME(net.structure_score(some), theirs),
     )
-    if searches:
-        yield table(
-            "fit, learning edges, to a higher score than the peer's",
-            ours=fitting(lt.BayesianNetwork, answer=lambda model: model.edges_),
-            peers={"pyAgrum": on_table(lambda X: peer_edges(named(X, net)))},
-            check=no_worse,
-        )
-        yield table(
-            "fit, learning edges, neither walking on from a peak",
-            ours=fitting(partial(lt.BayesianNetwork, tabu=0), answer=lambda model: model.edges_),
-            peers={"pyAgrum": on_table(lambda X: peer_edges(named(X, net)))},
-            check=partial(no_worse, slack=0.01),  # the two break ties differently
-        )
-        yield table("fit, Chow-Liu", ours=fitting(partial(lt.BayesianNetwork, search="chow-liu")))
+
+
+def searching(name, count, has_peer=True):
+    """pyAgrum stops at the first peak. Our default goes on, and ends higher."""
+    net = network(name)
+    X, called = net.sample(count, random_state=0), dict(enumerate(net.states_))
+    peers = {"pyAgrum": on_table(lambda X: peer_edges(named(X, net)))} if has_peer else {}
+
+    def search(method, peers, slack=1e-12, **settings):
+        def check(ours, theirs):
+            ours = [(called.get(a, a), called.get(b, b)) for a, b in ours.edges_]
+            at_least(slack)(total_score([ours], [X]), total_score([theirs], [X]))
+
+        ours, shape = fitting(partial(lt.BayesianNetwork, **settings)), f"{name}, {count:,} rows"
+        return corner(f"fit, {method}", shape, X, ours, peers, check, interfaces_for(X))
+
+    yield search("learning edges, past the first peak", peers)
+    if has_peer:  # ties send the two to different peaks
+        yield search("learning edges, to the first peak", peers, slack=0.01, tabu=0)
+    yield search("Chow-Liu", {}, search="chow-liu")
 
 
 def learning_with_gaps(name, count, searches=True):
@@ -143,20 +151,19 @@ def learning_with_gaps(name, count, searches=True):
 
 
 def frames(name, count, peer_count):
-    """On the larger frames the peer answers `peer_count` rows only, and we answer them all."""
     net = network(name)
     X, whole = rows(net, count, 0.8), net.sample(count, random_state=0)
     names, target = list(net.states_), list(net.states_)[len(net.states_) // 2]
     cases, labels = as_evidence(X[:peer_count]), np.array(net.states_[target])
     blind = [{n: label for n, label in case.items() if n != target} for case in cases]
-    share = f", the peer on {peer_count:,} of them" * (peer_count < count)
-    interfaces = TABLES if count < 10**5 else FRAMES
+    share = scaled(peer_count, count)
     table = partial(
         corner,
         shape=f"{name}, {count:,} rows, 20% missing{share}",
         X=X,
-        interfaces=interfaces,
+        interfaces=interfaces_for(X),
         peers_take_frames=False,
+        peer_share=peer_count / count,
     )
 
     def posteriors(engine, _):
@@ -435,9 +442,10 @@ def files(name):
 
 
 def small():
-    yield from learning("insurance", 200)
+    yield from counting("insurance", 200, peer_count=200)
+    yield from searching("insurance", 200)
     yield from learning_with_gaps("sachs", 200)
-    yield from frames("insurance", 200, 200)
+    yield from frames("insurance", 200, peer_count=200)
     yield from sampling("insurance", 200)
     yield from sampling("insurance", 1)
     for name in ("asia", "insurance", "hepar2"):
@@ -449,14 +457,15 @@ def small():
 
 
 def large():
-    yield from learning("insurance", 1_000_000)
-    yield from learning("andes", 20_000)
+    yield from counting("insurance", 1_000_000, peer_count=50_000)
+    yield from searching("insurance", 1_000_000, has_peer=False)
+    yield from searching("insurance", 20_000)
+    yield from searching("andes", 20_000, has_peer=False)
     yield from learning_with_gaps("insurance", 50_000, searches=False)
-    yield from frames("insurance", 100_000, 1000)
-    yield from sampling("insurance", 50_000)
-    for name in ("andes", "pathfinder", "pigs", "munin2", "diabetes"):
+    yield from frames("insurance", 100_000, peer_count=300)
+    yield from sampling("insurance", 30_000)
+    for name in ("andes", "pathfinder", "munin2", "diabetes"):
         yield from questions(name, 3)
         yield from first_questions(name)
     yield from graphs("munin2")
-    yield from files("pigs")
     yield from files("pathfinder")
