@@ -128,6 +128,15 @@ def line(n):
     process = partial(celerite2.GaussianProcess, term, t=t, diag=NOISE)
     ready = cache(process)
 
+    def both(X):
+        return lambda: model().fit(X, y).predict(X)
+
+    def smoothed(X):
+        """The first prediction smooths the states, which "fit and predict" counts."""
+        fitted = model().fit(X, y)
+        fitted.predict(X[:1])
+        return fitted
+
     def corner(method, ours, peer):
         shape, peers = f"{n:,} times, state space", {"celerite2": lambda _: peer}
         return Corner("GaussianProcessRegressor", method, shape, X, ours, peers, close(1e-6, 1e-4))
@@ -135,7 +144,8 @@ def line(n):
     yield corner(
         "fit, held", fitting(model, y, answer=evidence), lambda: process().log_likelihood(y)
     )
-    yield corner("predict", calling(once(model, n, y), "predict"), lambda: ready().predict(y, t))
+    yield corner("fit and predict", both, lambda: process().predict(y, t))
+    yield corner("predict", calling(smoothed, "predict"), lambda: ready().predict(y, t))
 
 
 def classification(n, d, n_classes, n_new, *, optimize):
@@ -203,7 +213,7 @@ def large():
     yield from regression(6000, 5, 6000, 500)
     yield from regression(1000, 12, 50_000, 1500)
     yield from inducing(2_000_000, 5, 100)
-    yield from line(5_000_000)
+    yield from line(2_000_000)
     yield from classification(1500, 5, 2, 10_000, optimize=False)
     yield from classification(700, 5, 4, 10_000, optimize=False)
     yield from kernels(3000, 10)

@@ -268,3 +268,15 @@ def test_a_mean_function_sees_floats_and_the_fitted_order_of_columns(table):
 def test_a_bad_switch_is_named(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         lt.GaussianProcessRegressor(**setting).fit([1, 2, 3], [1, 3, 2])
+
+
+@pytest.mark.parametrize("points", [None, 100])
+def test_copies_of_rows_do_not_pass_for_a_lack_of_noise(points):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 3))
+    y, copies = np.sin(2 * X).sum(axis=1) + 0.4 * rng.normal(size=60), rng.integers(1, 5, 60)
+    once = GP(inducing_points=points).fit(X, y)
+    repeated = GP(inducing_points=points).fit(X.repeat(copies, axis=0), y.repeat(copies))
+    assert once.noise_variance_ > 0.01
+    assert repeated.noise_variance_ == pytest.approx(once.noise_variance_, rel=0.05)
+    assert repeated.n_rows_ == copies.sum()

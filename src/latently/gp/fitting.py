@@ -1,6 +1,9 @@
 """From a regression's table to its fitted hyperparameters, and from those to its posterior."""
 
+import math
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +33,8 @@ from latently.gp.training import Training, all_rows, pool, refuse_device
 from latently.gp.wide import is_wide, validated
 
 Conditioned = DensePosterior | InducingPosterior | MarkovPosterior
+
+_LOG_NO_NOISE = math.log(1e-5)  # of the typical noise
 
 
 class Fitting:
@@ -71,6 +76,23 @@ class Fitting:
 
     def maximise(self, search: Search, points: Array | int | None) -> tuple[Summit, Array | None]:
         """The best hyperparameters, and any inducing points: those given, or that many chosen."""
+        summit, placed = self._maximise(search, points)
+        prospect, (X, residuals, fits_level) = self.prospect, self.pool
+        has_no_noise = (
+            prospect.space.frees_noise and (summit.theta - prospect.typical)[-1] < _LOG_NO_NOISE
+        )
+        if not has_no_noise or len(X) < len(self.training.table):
+            return summit, placed
+        # Copies of a row agree exactly, so the evidence grows without limit as the noise vanishes.
+        rows = np.sort(np.unique(np.hstack([X, residuals]), axis=0, return_index=True)[1])
+        if len(rows) == len(X):
+            return summit, placed
+        distinct = copy(self)
+        distinct.training = replace(self.training, table=self.training.table.take(rows))
+        distinct.pool, distinct._places = Rows(X[rows], residuals[rows], fits_level), rows
+        return distinct._maximise(search, points)
+
+    def _maximise(self, search: Search, points: Array | int | None) -> tuple[Summit, Array | None]:
         training, n_rows = self.training, len(self.training.table)
         if not len(theta := self.prospect.space.theta):
             return Summit(theta, np.nan, 0, True), self._placed(points, theta)
