@@ -183,6 +183,15 @@ def test_a_grid_is_swept_with_a_front_as_wide_as_its_side():
     assert grid(16)._current().inference.tree.work < 16**2 * 2**17
 
 
+def test_a_long_chain_under_two_hubs_is_planned_in_a_few_cells_a_variable():
+    links = range(2, 5000)
+    parents = {k: [0, 1, k - 1][: 2 + (k > 2)] for k in links}
+    tables = {k: np.broadcast_to(NOISY, [2] * (len(some) + 1)) for k, some in parents.items()}
+    net = binary(parents, {0: [0.5, 0.5], 1: [0.5, 0.5]} | tables)
+    assert net._current().inference.tree.work < 64 * len(links)
+    assert_allclose(net.marginals({4997: 1})[4999][1], 0.82)
+
+
 def test_a_hopeless_query_is_refused_and_easier_ones_are_not():
     net = grid(36)
     with pytest.raises(lt.TooLargeError, match=r"GB.*likelihood-weighting"):

@@ -132,6 +132,11 @@ def test_bif_defaults_comments_and_rounding(read):
         ("(a0) 0.9;\n(a1) 0.1, 1, 0;", "line 7: 'B' needs 2 numbers"),
         ("(a0) 0.9, 0.1;\n(a1) 1, O;", "line 8: 'O' is not a number"),
         ("(a0) 0.9, 0.1;\n(a2) 1, 0;", "line 8: 'A' has no state 'a2'"),
+        ("(a0) 0.9, 0.1;\n(a1 a0) 1, 0;", "line 8: A row needs a state for each of"),
+        ("(a0) 0.9, 0.1;\n(a1) 1_0, 0;", "line 8: '1_0' is not a number"),
+        ("(a0) 1 0;\nproperty p;\n(a1) 1 1;", "line 9: .* A=a1 sums to 2"),
+        ("(a1) 1 0;\ntable 1 1 0 0;", "line 8: .* A=a1 is given twice"),
+        ("(a0) 1 0;\nrows", "line 8: Did not expect 'rows'"),
         ("default nan 1;", "line 7: .* holds nan"),
     ],
 )

@@ -9,7 +9,9 @@ import numpy as np
 from latently._core.estimator import TableEstimator
 from latently._core.schema import Schema, label_array
 from latently._core.text import text_table
+from latently.bayesnet.graph import Graph
 from latently.bayesnet.network import Network
+from latently.bayesnet.pruning import are_separated
 from latently.bayesnet.settings import edge_list, parents_of
 
 _MOST_LABELS_SHOWN = 6
@@ -81,18 +83,27 @@ class NetworkStructure(TableEstimator):
 
     def d_separated(self, a: Any, b: Any, given: Any = ()) -> bool:
         """Whether the graph makes `a` independent of `b` given `given`: each a name or a list."""
-        return self.active_path(a, b, given) is None
+        return are_separated(*self._three_sets(a, b, given))
 
     def active_path(self, a: Any, b: Any, given: Any = ()) -> list[Hashable] | None:
         """A shortest path that makes `a` depend on `b` given `given`, or None if there is none."""
+        graph, sources, targets, observed = self._three_sets(a, b, given)
+        path = graph.active_path(sources, set(targets), set(observed))
+        return None if path is None else [graph.names[variable] for variable in path]
+
+    def _three_sets(
+        self, a: Any, b: Any, given: Any
+    ) -> tuple[Graph, list[int], list[int], list[int]]:
         network = self._outline()
-        variables = network.vocabulary.variables
-        sources, targets = variables(a), variables(b)
-        observed = set() if given is None else set(variables(given))
-        if shared := observed.intersection(sources + targets):
-            raise ValueError(f"{network.graph.names[min(shared)]!r} is both asked about and given.")
-        path = network.graph.active_path(sources, set(targets), observed)
-        return None if path is None else [network.graph.names[variable] for variable in path]
+        graph, variables = network.graph, network.vocabulary.variables
+        sources, targets, observed = (
+            variables(a),
+            variables(b),
+            variables([] if given is None else given),
+        )
+        if shared := set(observed).intersection(sources + targets):
+            raise ValueError(f"{graph.names[min(shared)]!r} is both asked about and given.")
+        return graph, sources, targets, observed
 
     def markov_blanket(self, name: Hashable) -> list[Hashable]:
         """A variable's parents, children, and children's other parents."""

@@ -18,7 +18,8 @@ from latently._core.columns import (
 from latently._core.errors import ColumnError, listing
 from latently._core.schema import Schema, label_array, sorted_labels
 from latently._core.table import Table
-from latently.bayesnet.network import Vocabulary, as_number, find, spelling
+from latently.bayesnet.labels import as_number, find, spelling
+from latently.bayesnet.network import Vocabulary
 
 _MOST_NUMBERS = 2**62
 

@@ -11,10 +11,11 @@ from latently._core.arrays import Array
 from latently.bayesnet.graph import Graph
 from latently.bayesnet.plan import Plan
 from latently.bayesnet.propagation import Beliefs, propagate, propagate_logs, root_logs
-from latently.bayesnet.pruning import ancestors, connected
+from latently.bayesnet.pruning import ancestors, connected, mask
 
 _TREE_USES = 20  # what the search for a good junction tree assumes
-_SMALL_TREE, _FEW_CELLS = 5000, 2500  # running such a tree beats planning anything else
+# Running such a tree beats planning anything else.
+_SMALL_TREE, _FEW_CELLS, _FEW_VARIABLES = 5000, 2500, 100
 _LARGE_TREE = 300_000_000  # multiplications; from here, planning around the evidence pays
 _SLICING_COST, _FEW_GAPS = 500, 12  # the first is in cells of a tree, for each table
 
@@ -32,8 +33,10 @@ class Evidence(NamedTuple):
 
     def codes(self, graph: Graph) -> Array:
         """Each variable's observed state, or -1."""
-        codes = np.full(len(graph), -1)
-        codes.put(list(self.states), list(self.states.values()))
+        codes = np.empty(len(graph), np.intp)
+        codes.fill(-1)
+        for variable, state in self.states.items():
+            codes[variable] = state
         return codes
 
     def indicators(self, graph: Graph) -> Array:
@@ -67,8 +70,10 @@ class Inference:
 
     @functools.cached_property
     def _small_tree(self) -> Plan | None:
-        rough = self._whole(Evidence({}, {}), 0) if self.graph.n_cells <= _FEW_CELLS else None
-        return rough if rough and rough.work <= _SMALL_TREE and _is_quick(rough) else None
+        if self.graph.n_cells > _FEW_CELLS or len(self.graph) > _FEW_VARIABLES:
+            return None
+        rough = self._whole(Evidence({}, {}), uses=0)
+        return rough if rough.work <= min(_SMALL_TREE, _LARGE_TREE) else None
 
     def _tree_for(self, evidence: Evidence) -> Plan | None:
         """The tree, unless so little is unobserved that a plan for just that is quicker."""
@@ -198,8 +203,8 @@ class Inference:
             return is_member, codes
         matters = np.minimum.reduceat(cells, graph.packed.starts) == 0
         vetoed = (v for v, weights in evidence.likelihoods.items() if not weights.all())
-        matters.put([*variables, *vetoed], True)
-        return connected(graph, is_member, codes, matters), codes
+        matters |= mask(graph, [*variables, *vetoed])
+        return connected(graph, is_member, codes >= 0, matters), codes
 
 
 def _is_quick(plan: Plan) -> bool:

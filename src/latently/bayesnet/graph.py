@@ -194,9 +194,7 @@ class Graph:
         self, sources: Collection[int], targets: Collection[int], given: Collection[int]
     ) -> list[int] | None:
         """A shortest path along which the Bayes ball gets from a source to a target, if any."""
-        # Only ancestors of the ends and of the given variables can lie on such a path.
         open_colliders = self.ancestors(given)
-        passable = open_colliders | self.ancestors([*sources, *targets])
         # The ball is at a variable, and either rising (it came from a child) or falling.
         queue = [(source, True) for source in sources]
         came_from: dict[tuple[int, bool], tuple[int, bool] | None] = dict.fromkeys(queue)
@@ -208,13 +206,11 @@ class Graph:
                     path.append(earlier)
                 return [visited for visited, _ in reversed(path)]
             passes = variable not in given
-            for child in self.children[variable] if passes else ():
-                if child in passable and (move := (child, False)) not in came_from:
-                    came_from[move] = ball
-                    queue.append(move)
-            bounces = passes if rising else variable in open_colliders
-            for parent in self.parents[variable] if bounces else ():
-                if (move := (parent, True)) not in came_from:
+            moves = [(child, False) for child in self.children[variable] if passes]
+            if passes if rising else variable in open_colliders:
+                moves += [(parent, True) for parent in self.parents[variable]]
+            for move in moves:
+                if move not in came_from:
                     came_from[move] = ball
                     queue.append(move)
         return None

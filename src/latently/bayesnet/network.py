@@ -1,25 +1,20 @@
 """A checked network: its variables' names and labels, its graph, and its tables."""
 
-import contextlib
 import functools
 import math
-import unicodedata
-from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.columns import is_boolean
 from latently._core.errors import ImpossibleEvidenceError, listing
 from latently.bayesnet.exact import Evidence, Inference
 from latently.bayesnet.graph import Graph
+from latently.bayesnet.labels import SETS, checked_labels, find, is_missing, is_several, repeats
 
 ROUNDING = 2e-3  # how far from 1 a row may sum; published tables often have three digits
-_SEQUENCES, _SETS = (list, tuple), (set, frozenset)
 
 
 class RowError(ValueError):
@@ -57,12 +52,12 @@ class Vocabulary:
     def variables(self, names: Any) -> list[int]:
         """The numbers of one variable, or of several different ones."""
         is_list = isinstance(names, list)
-        if not is_list and (not _is_several(names) or find(names, self._variables) is not None):
+        if not is_list and (not is_several(names) or find(names, self._variables) is not None):
             return [self.variable(names)]
         found = list(map(self.variable, names))
-        if repeated := _repeated(found):
+        if repeated := repeats(found):
             raise ValueError(f"{self.names[repeated[0]]!r} is named more than once.")
-        return sorted(found) if isinstance(names, _SETS) else found
+        return sorted(found) if isinstance(names, SETS) else found
 
     def state(self, variable: int, label: Any) -> int:
         """The number of one of a variable's states."""
@@ -85,12 +80,12 @@ class Vocabulary:
                 raise ValueError(f"{self.names[variable]!r} is named more than once.")
             if (state := find(value, self._states[variable])) is not None:
                 states[variable] = state
-            elif _is_several(value):
+            elif is_several(value):
                 weights = self._likelihood(variable, value)
                 peak = weights.max()
                 likelihoods[variable] = weights / peak if peak else weights
                 log_scale += math.log(peak) if peak else 0.0
-            elif not _is_missing(value):
+            elif not is_missing(value):
                 self.state(variable, value)
         return Evidence(states, likelihoods, log_scale)
 
@@ -116,7 +111,7 @@ class Vocabulary:
     def graph(self, parents: Mapping[Hashable, Any]) -> Graph:
         """The graph in which these variables have these parents, and the others none."""
         for name, some in parents.items():
-            if isinstance(some, _SETS) and len(some) > 1:
+            if isinstance(some, SETS) and len(some) > 1:
                 raise ValueError(
                     f"The parents of {name!r} must be a list, in the order of its table's axes."
                 )
@@ -271,85 +266,8 @@ def by_name(what: str, value: Any) -> Mapping[Any, Any]:
     return value or {}
 
 
-def checked_labels(name: Hashable, labels: Any) -> tuple[Any, ...]:
-    """A variable's labels, which must differ. A number n stands for 0 to n - 1."""
-    if isinstance(labels, _SEQUENCES) and set(map(type, labels)) in ({str}, {int}):
-        if len(set(labels)) == len(labels):  # the usual case, with nothing more to check
-            return tuple(labels)
-    elif isinstance(labels, Integral) and not is_boolean(labels) and int(labels) <= 2**24:
-        labels = range(int(labels))
-    if not _is_several(labels) or isinstance(labels, _SETS):
-        raise ValueError(f"The states of {name!r} must be a list of labels; got {labels!r}.")
-    labels = tuple(map(plain, labels))
-    if not labels:
-        raise ValueError(f"{name!r} has no states.")
-    for label in labels:
-        if not isinstance(label, str) and (_is_missing(label) or not isinstance(label, Hashable)):
-            raise ValueError(f"{name!r} cannot have {label!r} as a state.")
-    if repeated := _repeated(labels):
-        raise ValueError(f"{name!r} has the state {repeated[0]!r} more than once.")
-    return labels
-
-
-def plain(value: Any) -> Any:
-    """A name or a label, as Python's own type if it was one of NumPy's."""
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def find(key: Any, known: Mapping[Any, int]) -> int | None:
-    """The number of a name or a label, or else of one that is spelled like it."""
-    try:
-        return known[key]
-    except TypeError:
-        return None
-    except KeyError:
-        alike = [] if _is_missing(key) else [other for other in known if _spells(key, other)]
-        return known[min(alike, key=lambda other: str(other) != str(key))] if alike else None
-
-
-def spelling(value: Any) -> str:
-    """A name or a label as text, with its accents composed."""
-    return unicodedata.normalize("NFC", str(value))
-
-
-def as_number(label: Any) -> Any:
-    """The number that a label spells just as Python would, or else the label."""
-    for kind in (int, float):
-        with contextlib.suppress(TypeError, ValueError, OverflowError):
-            if str(kind(label)) == label:
-                return kind(label)
-    return label
-
-
-def _spells(left: Any, right: Any) -> bool:
-    """Whether one is text that spells the other."""
-    text, value = (left, right) if isinstance(left, str) else (right, left)
-    if not isinstance(text, str):
-        return False
-    if is_boolean(value):
-        return text.lower() == str(value).lower()
-    is_equal_number = isinstance(value, Real) and as_number(text) == value
-    return is_equal_number or spelling(text) == spelling(value)
-
-
 def _numbered(items: Sequence[Any]) -> dict[Any, int]:
     return {item: place for place, item in enumerate(items)}
-
-
-def _is_several(value: Any) -> bool:
-    return not isinstance(value, (str, bytes)) and isinstance(value, Iterable)
-
-
-def _is_missing(value: Any) -> bool:
-    import pandas as pd
-
-    return pd.isna(value) is True
-
-
-def _repeated(items: Sequence[Any]) -> list[Any]:
-    if len(set(items)) == len(items):
-        return []
-    return [item for item, count in Counter(items).items() if count > 1]
 
 
 def _numbers(value: Any) -> Array | None:

@@ -20,6 +20,7 @@ from latently.bayesnet import layout, products
 from latently.bayesnet.graph import Graph
 from latently.bayesnet.ordering import HOPELESS, KEPT, MAXIMISED, SUMMED, find_order
 from latently.bayesnet.products import FIRST, START
+from latently.bayesnet.pruning import mask
 
 _MOST_FLOATS = 2**30  # 8.6 GB
 _MOST_WORK = 2**38  # multiplications; some minutes
@@ -73,11 +74,11 @@ class Plan:
         self.cells, self.states = places[: self.indicators.start], is_open.repeat(sizes)
         self.constants = places[len(places) - n_constants :]
 
-        stages = np.full(len(graph), SUMMED)
-        for stage, variables in (MAXIMISED, maximised), (KEPT, kept):
-            if variables:
-                stages[list(variables)] = stage
-        stages[~is_open | (sizes == 1)] = KEPT
+        stages = np.where(is_open & (sizes > 1), SUMMED, KEPT)
+        if maximised:
+            stages[mask(graph, maximised) & (stages == SUMMED)] = MAXIMISED
+        for variable in kept:
+            stages[variable] = KEPT
         scopes = factors[: n_tables + 1, FIRST].copy()
         order = find_order(scopes, axes[: scopes[-1]], sizes, depths, stages, uses)
         self.size = self.work = order.cells

@@ -9,19 +9,35 @@ from latently._core.jit import compiled, inlined
 from latently.bayesnet.graph import Graph
 
 
+def mask(graph: Graph, variables: Iterable[int]) -> Array:
+    """Whether each variable is one of these."""
+    is_member = np.zeros(len(graph.sizes), bool)
+    for variable in variables:
+        is_member[variable] = True
+    return is_member
+
+
 def ancestors(graph: Graph, variables: Iterable[int]) -> Array:
     """The variables and all their ancestors."""
-    is_member, packed = np.zeros(len(graph), bool), graph.packed
-    is_member.put(list(variables), True)
+    is_member, packed = mask(graph, variables), graph.packed
     _add_ancestors(packed.families, packed.firsts, packed.order, is_member)
     return is_member
 
 
-def connected(graph: Graph, is_member: Array, states: Array, is_seed: Array) -> Array:
-    """The members whose tables are linked to a seed's by unobserved variables, at `states` -1."""
+def connected(graph: Graph, is_member: Array, is_observed: Array, is_seed: Array) -> Array:
+    """The members whose tables are linked to a seed's through unobserved variables."""
     is_kept, packed = is_seed & is_member, graph.packed
-    _spread(packed.families, packed.firsts, is_member, states, np.arange(len(graph)), is_kept)
+    _spread(
+        packed.families, packed.firsts, is_member, is_observed, np.arange(len(is_kept)), is_kept
+    )
     return is_kept
+
+
+def are_separated(graph: Graph, left: list[int], right: list[int], given: list[int]) -> bool:
+    """Whether the graph makes two sets of variables independent, given a third."""
+    is_member = ancestors(graph, left + right + given)
+    is_linked = connected(graph, is_member, mask(graph, given), mask(graph, left))
+    return not any(map(is_linked.item, right))
 
 
 @compiled
@@ -43,13 +59,20 @@ def _leader(leaders: Array, variable: int) -> int:
 
 @compiled
 def _spread(
-    families: Array, firsts: Array, is_member: Array, states: Array, leaders: Array, is_kept: Array
+    families: Array,
+    firsts: Array,
+    is_member: Array,
+    is_observed: Array,
+    leaders: Array,
+    is_kept: Array,
 ) -> None:
-    for child in range(len(states)):
+    for child in range(len(leaders)):
+        if not is_member[child]:
+            continue
         for place in range(firsts[child], firsts[child + 1]):
-            if is_member[child] and states[families[place]] < 0:
+            if not is_observed[families[place]]:
                 leader, other = _leader(leaders, families[place]), _leader(leaders, child)
                 leaders[other] = leader
                 is_kept[leader] |= is_kept[other]
-    for variable in range(len(states)):
+    for variable in range(len(leaders)):
         is_kept[variable] = is_kept[_leader(leaders, variable)]

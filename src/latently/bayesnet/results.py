@@ -9,7 +9,8 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.text import text_table
-from latently.bayesnet.network import Vocabulary, find
+from latently.bayesnet.labels import find
+from latently.bayesnet.network import Vocabulary
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")

@@ -77,31 +77,29 @@ class Scorer:
         In the child's own place is the score as it stands. The other places mean nothing.
         """
         self.work += self._n_rare + len(self._cases) + _CALL_WORK
-        family = np.array([*parents, child])
+        family, width, sizes = np.array([*parents, child]), self._sizes[child], self.sizes
         counts, places, n_used = self._count(family)
-        if n_used * counts.shape[1] * self._n_states > _LARGEST_TALLY:
+        if n_used * width * self._n_states > _LARGEST_TALLY:
             scores = np.zeros(len(wanted))
             for other in {child, *np.flatnonzero(wanted).tolist()}:
                 changed = parents if other == child else toggle(parents, other)
-                scores[other] = self.criterion.score(self._count(np.array([*changed, child]))[0])
+                counts, _, _ = self._count(np.array([*changed, child]))
+                scores[other] = self.criterion.score(counts.reshape(-1, width))
             return scores
-        tally = np.zeros((n_used * counts.shape[1], self._n_states))
-        n_rows = self.sizes * float(len(counts))
-        _split_cells(
-            *(self._where, self._cases.weights, *self._rare_states, self._chosen),
-            *(counts.ravel(), places, self._totals, self.sizes, self._modes, tally),
-        )
-        _merge_rows(counts.ravel(), places, family, self.sizes, self._firsts, tally, n_rows)
-        return self.criterion.scores(tally.reshape(n_used, -1, self._n_states), self.sizes, n_rows)
+        tally, n_rows = np.zeros((n_used * width, self._n_states)), sizes * (len(counts) / width)
+        cases = self._where, self._cases.weights, *self._rare_states, self._chosen
+        _split_cells(*cases, counts, places, self._totals, sizes, self._modes, tally)
+        _merge_rows(counts, places, family, sizes, self._firsts, tally, n_rows)
+        return self.criterion.scores(tally.reshape(n_used, width, -1), sizes, n_rows)
 
     def _count(self, family: Array) -> tuple[Array, Array, int]:
-        """The counts (rows, states); each cell's place among the rows in use, and their number."""
+        """Each cell's count, and its place among the rows in use; and the number of those."""
         counts = np.zeros(self.n_cells(family.tolist()))
         places, cases = np.empty(len(counts), np.intp), self._cases
         n_used = _count_cells(
             cases.codes, family, self.sizes, cases.weights, self._where, counts, places
         )
-        return counts.reshape(-1, self._sizes[family[-1]]), places, n_used
+        return counts, places, n_used
 
     @functools.cached_property
     def _rare_states(self) -> tuple[Array, Array]:

@@ -95,6 +95,7 @@ class HillClimb:
         self._scorer, self._constraints = scorer, constraints
         self._tabu, self._report = tabu, report
         self._tie, count = _TIE * scorer.criterion.total_weight, len(scorer.sizes)
+        self._most_states = int(scorer.sizes.max())
         varies = ~scorer.is_constant  # an edge of a constant would cost nothing, and mean nothing
         self._may_join = ~constraints.forbidden.T & varies & varies[:, None]
         np.fill_diagonal(self._may_join, False)
@@ -111,18 +112,18 @@ class HillClimb:
         """The best graph found from this start."""
         for child, parents in enumerate(start):
             self._set_parents(child, parents)
-        best = self._climb(self._tabu)
+        best = self._climb(self._tabu, set())
         # An early edge that points the wrong way breeds others around it. No single move undoes
         # that, so each variable in turn is shaken up, and the climb resumes.
         shakes = list(itertools.product(_SHAKES, range(len(start) if self._tabu else 0)))
         allowance = max(_SHAKING_TIMES * self._scorer.work, _AMPLE_WORK)
-        most_work, unimproved = self._scorer.work + allowance, 0
+        most_work, unimproved, visited = self._scorer.work + allowance, 0, set[bytes]()
         for shake, variable in itertools.cycle(shakes):
             unimproved += 1
             shaken = shake(best.parents, variable)
             if shaken != best.parents and self._admits(shaken, best.parents):
                 self._go_to(shaken)
-                found = self._climb(min(self._tabu, _SHORT_WALK))
+                found = self._climb(min(self._tabu, _SHORT_WALK), visited)
                 if found.score > best.score + self._tie:
                     best, unimproved = found, 0
             self._report(best.score)
@@ -130,15 +131,19 @@ class HillClimb:
                 break
         return self._without_idle_edges(best.parents)
 
-    def _climb(self, patience: int) -> Peak:
+    def _climb(self, patience: int, visited: set[bytes]) -> Peak:
+        """Climb, but not on from a graph that was `visited`: that would end as it did before."""
         best = Peak(list(self._parents), sum(self._scores))
-        score, n_walked, tie = best.score, 0, self._tie
+        score, n_walked, tie, rows, walks = best.score, 0, self._tie, self._rows, self._walks
         while True:
-            self._n_walks += not n_walked
+            if not n_walked:
+                if (graph := rows.tobytes()) in visited:
+                    return best
+                visited.add(graph)
+                self._n_walks += 1
             least = -np.inf if n_walked < patience else best.score - score + tie
             parent, child, reverses = _best_move(
-                *(self._gains, self._lists, self._rows, self._walks, self._n_walks),
-                *(least, tie, self._scratch),
+                self._gains, self._lists, rows, walks, self._n_walks, least, tie, self._scratch
             )
             if parent < 0:
                 return best
@@ -195,7 +200,9 @@ class HillClimb:
         """The variables that may join these parents, or leave them."""
         has_room = len(parents) < self._constraints.max_parents
         most_states = has_room * _LARGEST_TABLE // self._scorer.n_cells([child, *parents])
-        allowed = self._may_join[child] & (self._scorer.sizes <= most_states)
+        allowed = self._may_join[child].copy()
+        if most_states < self._most_states:
+            allowed &= self._scorer.sizes <= most_states
         for parent in parents:
             allowed[parent] = not self._constraints.required[parent, child]
         return allowed

@@ -11,7 +11,8 @@ from latently._core.checks import whole_number
 from latently._core.columns import Columns
 from latently.bayesnet.cases import discrete_labels, refuse_misspelling
 from latently.bayesnet.graph import MOST_PARENTS, Graph
-from latently.bayesnet.network import Vocabulary, by_name, plain
+from latently.bayesnet.labels import plain
+from latently.bayesnet.network import Vocabulary, by_name
 from latently.bayesnet.search import Constraints
 from latently.inference.settings import named_values
 

@@ -8,7 +8,8 @@ from latently._core.arrays import Array
 from latently._core.errors import listing
 from latently.bayesnet import BayesianNetwork
 from latently.bayesnet.graph import CycleError, check_table_size
-from latently.bayesnet.network import RowError, checked_labels
+from latently.bayesnet.labels import checked_labels
+from latently.bayesnet.network import RowError
 from latently.io.text import FormatError, Passage, at_line
 
 
