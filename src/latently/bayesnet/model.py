@@ -288,7 +288,7 @@ class BayesianNetwork(NetworkRows):
         network = self._current()
         graph = network.graph
         cases = self._cases(network, X, sample_weight).counted()
-        chosen = self._criterion(self.criterion if criterion is None else criterion, cases)
+        chosen = self._graph_criterion(self.criterion if criterion is None else criterion, cases)
         if not cases.is_gappy.any():
             asked = range(len(graph)) if name is None else [network.vocabulary.variable(name)]
             return score_counts(
@@ -300,13 +300,13 @@ class BayesianNetwork(NetworkRows):
             problem = TableProblem(network.inference, cases, None, {})
             return score_graph(problem, graph, network.cells, chosen, workers)
 
-    def _criterion(self, name: str, cases: Cases) -> Criterion:
+    def _graph_criterion(self, name: str, cases: Cases) -> Criterion:
         prior_weight = positive("equivalent_sample_size", self.equivalent_sample_size)
         return Criterion(one_of("criterion", name, CRITERIA), cases.weights.sum(), prior_weight)
 
     def _graph(self, vocabulary: Vocabulary, start: settings.Start, cases: Cases) -> Graph:
         method, tabu = one_of("search", self.search, SEARCHES), whole_number("tabu", self.tabu, 0)
-        criterion = self._criterion(self.criterion, cases)
+        criterion = self._graph_criterion(self.criterion, cases)
         graph = settings.given_graph(vocabulary, self.edges, start)
         limits = self.required_edges, self.forbidden_edges, self.max_parents
         if graph is not None:
