@@ -23,9 +23,9 @@ from latently.gp.transitions import PIECE_STEPS, Transitions, observation_of
 from latently.inference.kalman import loops
 from latently.inference.kalman.passes import (
     SMOOTHED,
-    Moments,
     Pass,
     Series,
+    StateMoments,
     as_input,
     forward_scratch,
     sizes_of,
@@ -117,7 +117,7 @@ class MarkovPosterior:
         return line.unsorted(y - (y - mean) / rest[:, None]), line.unsorted(noise / rest)
 
     @cached_property
-    def _states(self) -> Moments:
+    def _states(self) -> StateMoments:
         """Smoothed, at the rows. The means are (n, states, outputs)."""
         means = []
         for y in self._line.outputs:
