@@ -17,7 +17,7 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.softmax import normalised
 from latently._core.workers import Workers
-from latently.inference.forward_backward import ENDS_HERE, Chain, Filtered, backward, forward
+from latently.inference.forward_backward import ENDS_HERE, Chain, Messages
 
 _PIECE_CELLS, _LEAST_STEPS = 2**17, 2048
 _FIRST_MARGIN, _MARGIN_GROWTH = 96, 4
@@ -37,7 +37,7 @@ class Visit(NamedTuple):
     """A piece's messages. They cover its margins too, and count its own steps."""
 
     piece: Piece
-    messages: Filtered
+    messages: Messages
     context: Any  # whatever came with the emissions
     counts: Any = None  # if they were asked for: `Counts`, which are zero in the margins
 
@@ -84,8 +84,8 @@ class Sweep:
     """The pieces of some sequences. `width` is the cells a step that a piece works on."""
 
     def __init__(self, bounds: Array, width: int, can_cut: bool = True) -> None:
-        n_steps = int(bounds[-1])
-        length = max(min(_PIECE_CELLS // width, n_steps // 2 + 1), _LEAST_STEPS)
+        length = max(min(_PIECE_CELLS // width, bounds.item(-1) // 2 + 1), _LEAST_STEPS)
+        self._room: Messages | None = None  # for an only piece, whose every pass is on one thread
         self.pieces = _plan(bounds, length, can_cut)
         self._margin, self._widest_margin = _FIRST_MARGIN, length // 2
 
@@ -101,11 +101,17 @@ class Sweep:
 
         `emit` gives some steps' log-likelihoods (n, K), and a context for the visit.
         """
-        job = _Job(chain, emit, visit, depth)
         if len(self.pieces) == 1:
-            return job.whole(self.pieces[0])
+            self._room = self._room or Messages(self.pieces[0].bounds, len(chain.start))
+            return visit(_whole(self.pieces[0], self._room, chain, emit, depth))
         if all(piece.steps.start == piece.first for piece in self.pieces):
-            return workers.fold(job.whole, self.pieces)
+            return workers.fold(
+                lambda p: visit(
+                    _whole(p, Messages(p.bounds, len(chain.start)), chain, emit, depth)
+                ),
+                self.pieces,
+            )
+        job = _Job(chain, emit, visit, depth)
         # A state that is never left is never forgotten.
         forgets = len(chain.start) == 1 or chain.matrices[0].diagonal().max() < 1
         if forgets and self._margin <= self._widest_margin:
@@ -146,21 +152,21 @@ def _plan(bounds: Array, length: int, can_cut: bool) -> list[Piece]:
     return pieces
 
 
+def _whole(piece: Piece, messages: Messages, chain: Chain, emit: Emit, depth: Depth) -> Visit:
+    """The messages of whole sequences, which need no margins."""
+    log_emissions, context = emit(piece.steps)
+    messages.forward(chain, log_emissions)
+    counts = None if depth == "filter" else messages.backward(depth == "count")
+    return Visit(piece, messages, context, counts)
+
+
 class _Job(NamedTuple):
-    """What is to be done with each piece."""
+    """What is to be done with each piece, where sequences are cut."""
 
     chain: Chain
     emit: Emit
     visit: Callable[[Visit], Any]
     depth: Depth
-
-    def whole(self, piece: Piece) -> Any:
-        """Visit whole sequences, which need no margins."""
-        chain, emit, visit, depth = self
-        log_emissions, context = emit(piece.steps)
-        messages = forward(chain, log_emissions, piece.bounds)
-        counts = None if depth == "filter" else backward(messages, depth == "count")
-        return visit(Visit(piece, messages, context, counts))
 
     def in_turn(self, pieces: list[Piece]) -> Any:
         """Visit one sequence's pieces: forward to find each one's entry, and then back."""
@@ -197,13 +203,15 @@ class _Job(NamedTuple):
 
         log_emissions, context = self.emit(slice(first, stop))
         bounds = np.append(piece.bounds[:-1], stop - first)
-        messages = forward(chain, log_emissions, bounds, within, log_entry)
+        messages = Messages(bounds, len(chain.start), within).forward(
+            chain, log_emissions, log_entry
+        )
         ends = (within.start, own.start > piece.first), (within.stop, own.stop < piece.stop)
         predictions = {at: messages.log_predicted(at) for at, is_cut in ends if is_cut}
         counts, laws = None, {}
         if looks_back:
             last = ENDS_HERE if onward is None or onward.posterior is None else onward.posterior
-            counts = backward(messages, self.depth == "count", last)
+            counts = messages.backward(self.depth == "count", last)
             laws = {at: normalised(messages.posteriors(at)) for at in predictions}
         if counts is not None:
             counts.by_step[: within.start] = counts.by_step[within.stop :] = 0.0

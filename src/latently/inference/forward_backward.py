@@ -10,7 +10,7 @@ first of a vector of states. Sequence `s` has the steps from `bounds[s]` up to `
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from latently._core.cached import cached_property
 from latently._core.errors import ImpossibleEvidenceError
 from latently._core.jit import compiled, inlined
 from latently._core.quadratic import rows_innermost
+from latently._core.scatter import aligned_zeros
 from latently._core.simd import LANES, lanes_last
 from latently.inference.log_messages import FLUSHED, backward_in_logs, forward_in_logs
 
@@ -48,118 +49,117 @@ class Chain:
         return logs, np.column_stack([np.argsort(~reaches, kind="stable"), reaches.sum(axis=1)])
 
 
-class Filtered(NamedTuple):
-    """The forward messages of some steps, of which the `counted` ones go into any sum."""
-
-    chain: Chain
-    bounds: Array
-    counted: slice
-    in_logs: bool
-    # (3, n, padded): the states given the earlier steps, given this step too, and room for more
-    work: Array
-    totals: Array  # whose first row has each step's log-likelihood given the earlier ones
-    log_likelihood: float
-    tables: Array  # (3, padded, padded): in scaled form the matrix, and room for more
-
-    def require_possible(self) -> None:
-        """Raise if a step has probability zero, as none that was taken in scaled form can."""
-        if self.in_logs and self.totals[0, : self.work.shape[1]].min() == -np.inf:
-            raise ImpossibleEvidenceError("A sequence has probability zero.")
-
-    @property
-    def log_likelihoods(self) -> Array:
-        """Of each counted step."""
-        return self.totals[0, self.counted]
-
-    def log_predicted(self, step: int) -> Array:
-        """One step's, (padded,)."""
-        return self.work[0, step].copy() if self.in_logs else log(self.work[0, step])
-
-    def probs(self, steps: int | slice | Array) -> Array:
-        """The filtered probabilities of some steps, (n, K)."""
-        values = self.work[1, steps, : len(self.chain.start)]
-        return np.exp(values) if self.in_logs else values
-
-    def posteriors(self, steps: int | slice) -> Array:
-        """After `backward`, the probabilities given all the steps, (n, K)."""
-        return self.work[2, steps, : len(self.chain.start)]
-
-    def log_probs(self, steps: slice | Array) -> Array:
-        """The logarithms of `probs`, which keep what those would lose."""
-        values = self.work[1, steps, : len(self.chain.start)]
-        return values if self.in_logs else log(values)
-
-
 class Counts(NamedTuple):
     """What the posterior expects of the counted steps."""
 
     moves: Array  # (M, K, K): out of them
-    openings: Array  # (K,): at each first step of the messages' sequences
+    openings: Array  # (K,): at the first step of each of the messages' sequences
     occupancy: Array  # (K,)
     by_step: Array  # (n, K) in Fortran order, and unset in the other steps
 
 
-def forward(
-    chain: Chain,
-    log_emissions: Array,
-    bounds: Array,
-    counted: slice | None = None,
-    entry: Array | None = None,
-) -> Filtered:
-    """Filter. `entry` is the first step's log prediction, if its sequence began earlier.
+class Messages:
+    """Room for the messages of `count` states along some steps. Each `forward` fills it anew.
 
-    From an impossible step to the end of its sequence, the log-likelihoods are minus infinity.
+    Only the `counted` steps, by default all, go into `log_likelihood` and the counts.
     """
-    n_steps, count = log_emissions.shape
-    counted, width = counted or slice(0, n_steps), simd.padded(count)
-    # One allocation, which the allocator keeps for the next piece instead of returning its pages.
-    work, totals = np.empty((3, n_steps, width)), np.empty((2, n_steps + LANES))
-    tables = np.empty((3, width, width))
-    if len(chain.matrices) == 1:
-        opening = chain.start if entry is None else np.exp(entry)
-        steps = rows_innermost(log_emissions), bounds, counted.start, counted.stop
-        total = _forward(chain.matrices, chain.start, opening, *steps, tables, work, totals)
-        if not math.isnan(total):
-            return Filtered(chain, bounds, counted, False, work, totals, total, tables)
-    work[2], work[2, :, :count] = -np.inf, log_emissions
-    starts = np.array([chain.log_start if entry is None else entry, chain.log_start])
-    forward_in_logs(*chain.logs, starts, work[2], bounds, work[0], work[1], totals[0])
-    total = float(totals[0, counted].sum())
-    return Filtered(chain, bounds, counted, True, work, totals, total, tables)
 
+    chain: Chain
+    log_likelihood: float
 
-def backward(messages: Filtered, is_counting: bool, last: Array = ENDS_HERE) -> Counts | None:
-    """Turn the messages' predictions into posteriors, and count if asked to.
+    def __init__(self, bounds: Array, count: int, counted: slice | None = None) -> None:
+        n_steps, width = bounds.item(-1), simd.padded(count)
+        self.counted, self._count, self._in_logs = counted or slice(0, n_steps), count, False
+        self._steps = bounds, self.counted.start, self.counted.stop
+        # The states given the earlier steps, given this step too, and given all. As one block, the
+        # allocator keeps it for the next piece instead of returning its pages.
+        self._work = np.empty((3, n_steps, width))
+        self._totals = np.empty((2, n_steps + LANES))  # each step's log-likelihood, and room
+        shape = 3, width, width  # the matrix, and room
+        self._tables = aligned_zeros(*shape) if width > LANES else np.empty(shape)
 
-    `last` is the final step's posterior, if its sequence goes on.
-    """
-    chain, bounds, counted, in_logs, work, _, _, tables = messages
-    count, first = len(chain.start), counted.start
-    stop = counted.stop if is_counting else first
-    # The moves, and below them the openings and the occupancy.
-    sums, by_state = np.zeros((count + 2, count)), np.empty((count, work.shape[1] * is_counting))
-    if in_logs:
-        messages.require_possible()
-        moves = _smooth_in_logs(messages, first, stop, last)
-        _count_states(work[2], bounds, first, stop, by_state, sums)
-    else:
-        _backward(bounds, first, stop, last, tables, work, by_state, sums)
-        moves = sums[None, :count]
-    return Counts(moves, sums[-2], sums[-1], by_state.T) if is_counting else None
+    def forward(self, chain: Chain, log_emissions: Array, entry: Array | None = None) -> Self:
+        """Filter. `entry` is the first step's log prediction, if its sequence began earlier.
 
+        From an impossible step to the end of its sequence, the log-likelihoods are minus infinity.
+        """
+        self.chain, total = chain, math.nan
+        if len(chain.matrices) == 1:
+            total = _forward(
+                chain.matrices, chain.start, chain.start if entry is None else np.exp(entry),
+                rows_innermost(log_emissions), *self._steps, self._tables, self._work, self._totals,
+            )  # fmt: skip
+        self._in_logs = math.isnan(total)
+        self.log_likelihood = (
+            self._forward_in_logs(log_emissions, entry) if self._in_logs else total
+        )
+        return self
 
-def _smooth_in_logs(messages: Filtered, first: int, stop: int, last: Array) -> Array:
-    chain, bounds, (predicted, filtered, posteriors) = (
-        messages.chain,
-        messages.bounds,
-        messages.work,
-    )
-    posteriors[bounds[1:] - 1] = np.exp(filtered[bounds[1:] - 1])
-    if len(last):
+    def backward(self, is_counting: bool, last: Array = ENDS_HERE) -> Counts | None:
+        """Use up the predictions to find the posteriors, and count if asked to.
+
+        `last` is the final step's posterior, if its sequence goes on.
+        """
+        count, work = self._count, self._work
+        steps = self._steps if is_counting else (self._steps[0], 0, 0)
+        by_state = np.empty((count, work.shape[1] if is_counting else 0))
+        sums = np.zeros((count + 2, count))  # the moves, the openings and the occupancy
+        if self._in_logs:
+            moves = self._backward_in_logs(steps, last)
+            _count_states(work[2], *steps, by_state, sums)
+        else:
+            _backward(*steps, last, self._tables, work, by_state, sums)
+            moves = sums[None, :count]
+        return Counts(moves, sums[-2], sums[-1], by_state.T) if is_counting else None
+
+    def _forward_in_logs(self, log_emissions: Array, entry: Array | None) -> float:
+        chain, (predicted, filtered, emissions) = self.chain, self._work
+        emissions[:], emissions[:, : self._count] = -np.inf, log_emissions
+        starts = np.array([chain.log_start if entry is None else entry, chain.log_start])
+        bounds, totals = self._steps[0], self._totals[0]
+        forward_in_logs(*chain.logs, starts, emissions, bounds, predicted, filtered, totals)
+        return float(self.log_likelihoods.sum())
+
+    def _backward_in_logs(self, steps: tuple[Array, int, int], last: Array) -> Array:
+        self.require_possible()
+        logs, (predicted, filtered, posteriors), ends = (
+            self.chain.logs,
+            self._work,
+            steps[0][1:] - 1,
+        )
+        posteriors[ends] = np.exp(filtered[ends])
         posteriors[-1, : len(last)] = last
-    moves, sums = np.zeros_like(chain.logs[0]), np.empty((len(chain.start), LANES))
-    backward_in_logs(*chain.logs, predicted, filtered, bounds, first, stop, sums, posteriors, moves)
-    return moves[:, :, : len(chain.start)]
+        moves, sums = np.zeros_like(logs[0]), np.empty((self._count, LANES))
+        backward_in_logs(*logs, predicted, filtered, *steps, sums, posteriors, moves)
+        return moves[:, :, : self._count]
+
+    def require_possible(self) -> None:
+        """Raise if a step has probability zero, as none that was taken in scaled form can."""
+        if self._in_logs and self._totals[0, : self._work.shape[1]].min() == -np.inf:
+            raise ImpossibleEvidenceError("A sequence has probability zero.")
+
+    @property
+    def log_likelihoods(self) -> Array:
+        """Of each counted step, given the earlier ones."""
+        return self._totals[0, self.counted]
+
+    def log_predicted(self, step: int) -> Array:
+        """One step's, (padded,)."""
+        return self._work[0, step].copy() if self._in_logs else log(self._work[0, step])
+
+    def probs(self, steps: int | slice | Array) -> Array:
+        """The filtered probabilities of some steps, (n, K)."""
+        values = self._work[1, steps, : self._count]
+        return np.exp(values) if self._in_logs else values
+
+    def log_probs(self, steps: slice | Array) -> Array:
+        """Their logarithms, which keep what the probabilities would lose."""
+        values = self._work[1, steps, : self._count]
+        return values if self._in_logs else log(values)
+
+    def posteriors(self, steps: int | slice) -> Array:
+        """After `backward`, the probabilities given all the steps, (n, K)."""
+        return self._work[2, steps, : self._count]
 
 
 @inlined

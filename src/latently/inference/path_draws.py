@@ -14,7 +14,7 @@ from latently._core.arrays import Array
 from latently._core.jit import compiled
 from latently._core.quadratic import rows_innermost
 from latently._core.simd import LANES
-from latently.inference.forward_backward import SAFE, Chain, forward
+from latently.inference.forward_backward import SAFE, Chain, Messages
 from latently.inference.paths import draw_paths
 
 
@@ -39,7 +39,7 @@ def draw_path(
         _draw_back(filtered, into, opens, rng.random(len(path)), path)
         return path
     bounds = np.append(np.flatnonzero(opens), len(opens))
-    messages = forward(chain, np.vstack([values for values, _ in emit()]), bounds)
+    messages = Messages(bounds, count).forward(chain, np.vstack([values for values, _ in emit()]))
     return draw_paths(chain, messages.log_probs(slice(None)), bounds, 1, rng)[0]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from latently._core.workers import Workers
 from latently.distributions.mixing import Mixed
 from latently.distributions.priors import Dirichlet, likeliest_probs
 from latently.inference.chain_sweep import Sweep, Visit
+from latently.inference.forward_backward import Chain
 from latently.markov.hidden_chain import Chained, Chaining, Passes
 from latently.markov.hidden_starts import HiddenStarts
 
@@ -57,23 +59,26 @@ class HiddenMarkovProblem(HiddenStarts):
 
     @property
     def is_symmetric(self) -> bool:
+        if self.init or self.labels is not None:
+            return False
         order = np.arange(self.n_components) - 1
         alphas = [prior.concentration for prior in self.priors.values()]
-        even = all(np.array_equal(a, a[np.ix_(*[order] * a.ndim)]) for a in alphas)
-        return even and not self.init and self.labels is None
+        return all(np.array_equal(a, a[np.ix_(*[order] * a.ndim)]) for a in alphas)
 
     def sweep(self, params: Any, workers: Workers, with_statistics: bool) -> tuple[Any, float]:
-        def emit(steps: slice) -> tuple[Array, Any]:
-            X = self.table.read(steps) if self._only_piece is None else self._only_piece
-            log_densities, gather = self.family.evaluate(params.components, X)
-            self._apply_labels(log_densities, steps)
-            return log_densities, (X, gather)
-
-        passes = Passes(params.chain, emit, self._sweep, self.table, self.arrangement, workers)
+        chain, emit = Chain(params.startprob, params.transmat[None]), partial(self._emit, params)
+        passes = Passes(chain, emit, self._sweep, self.table, self.arrangement, workers)
         if not with_statistics:
             return None, passes.run(_log_likelihood, "filter")
         statistics = passes.run(self._collect, "count")
         return statistics, statistics.log_likelihood
+
+    def _emit(self, params: Chained, steps: slice) -> tuple[Array, Any]:
+        X = self.table.read(steps) if self._only_piece is None else self._only_piece
+        log_densities, gather = self.family.evaluate(params.components, X)
+        if self.labels is not None:
+            self._apply_labels(log_densities, steps)
+        return log_densities, (X, gather)
 
     def _collect(self, visit: Visit) -> _Statistics:
         (X, gather), (moves, openings, occupancy, weights) = visit.context, visit.counts

@@ -15,7 +15,7 @@ from latently._core.table import Table
 from latently._core.text import text_table
 from latently._core.workers import Workers
 from latently.distributions.categorical import Categorical, CategoricalParameters
-from latently.inference.forward_backward import backward, forward
+from latently.inference.forward_backward import Messages
 from latently.inference.paths import draw_walk
 from latently.markov.analysis import matrix_power
 from latently.markov.forecast import StateForecast
@@ -112,8 +112,8 @@ class ChainQueries(SequenceScores, LongRun):
             labels[step] = label
         tallies = self._conditioned_on(self._read_steps(label_array(labels)), tables)
         states = np.arange(tallies.order - 1, len(tallies.codes))
-        messages = forward(tables.chain, tallies.log_matching(states), np.array([0, len(states)]))
-        backward(messages, is_counting=False)
+        messages = Messages(np.array([0, len(states)]), len(tables.start))
+        messages.forward(tables.chain, tallies.log_matching(states)).backward(is_counting=False)
         return messages.log_probs(slice(None)), messages.posteriors(slice(None))
 
     def marginals(self, length: int, evidence: Mapping[int, Any] | None = None) -> Array:

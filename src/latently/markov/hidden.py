@@ -178,6 +178,8 @@ class HiddenMarkovModel(SampledHiddenModel, HiddenQueries):
             raise ValueError(f"n_components={count} is past the limit of {_MOST_STATES} states.")
         if steps.given.has_moved_rows:
             family.check(steps.table)  # skipped steps are gaps, which a user's family may not take
+        if self.prior is None:
+            return family, {}
         return split_prior(self.prior, family, Chaining(family, count).own_domains)
 
     def _solve_steps(self, problem: HiddenMarkovProblem) -> None:

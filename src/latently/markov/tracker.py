@@ -10,7 +10,7 @@ from latently._core.arrays import Array, log
 from latently._core.columns import Columns
 from latently._core.errors import ImpossibleEvidenceError
 from latently._core.timing import cells_by_name
-from latently.inference.forward_backward import forward
+from latently.inference.forward_backward import Messages
 
 
 class Tracker:
@@ -47,7 +47,8 @@ class Tracker:
         if observation is not None:
             emissions[-2] = self._emit(observation)
         own = slice(n_steps - 1, n_steps)
-        messages = forward(chain, emissions, np.array([0, n_steps + 1]), own, self._entry)
+        messages = Messages(np.array([0, n_steps + 1]), len(chain.start), own)
+        messages.forward(chain, emissions, self._entry)
         if messages.log_likelihood == -np.inf:
             raise ImpossibleEvidenceError(
                 f"The model gives step {self.n_steps + own.start}, {observation!r}, "
