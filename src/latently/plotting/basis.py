@@ -8,15 +8,8 @@ from matplotlib.axes import Axes
 
 from latently._core import containers
 from latently._core.columns import Columns, find_columns
-from latently.plotting.rows import (
-    needed,
-    typical_row,
-)
-from latently.plotting.style import (
-    colour,
-    finish,
-    title_of,
-)
+from latently.plotting.rows import needed, typical_row
+from latently.plotting.style import colour, finish, title_of
 
 
 def plot_basis(model: Any, X: Any, ax: Axes, column: Hashable | None = None) -> None:

@@ -22,22 +22,8 @@ from latently.plotting.components import (
     shares_by_column,
 )
 from latently.plotting.pairs import most_telling_pair
-from latently.plotting.rows import (
-    jittered,
-    needed,
-    number_places,
-    some_rows,
-)
-from latently.plotting.style import (
-    Entries,
-    colour,
-    dot_size,
-    finish,
-    marker,
-    note,
-    short,
-    title_of,
-)
+from latently.plotting.rows import jittered, needed, number_places, some_rows
+from latently.plotting.style import Entries, colour, dot_size, finish, marker, note, short, title_of
 
 _MOST_NUMBERED = 50
 _MOST_JITTERED = 20  # the span of whole numbers that would hide one another

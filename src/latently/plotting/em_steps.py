@@ -15,11 +15,7 @@ from latently._core.workers import Workers
 from latently.distributions.mixing_em import MixtureProblem
 from latently.mixture.mixture import Mixture
 from latently.plotting.clusters import plot_clusters
-from latently.plotting.style import (
-    colour,
-    finish,
-    panels,
-)
+from latently.plotting.style import colour, finish, panels
 
 _ROUGH_START = 5  # the attempt that takes random rows as its centres
 _MOST_PANELS, _MOST_STEPS = 11, 10_000

@@ -13,20 +13,8 @@ from latently._core.devices import to_host
 from latently._core.schema import sorted_labels
 from latently.decomposition import PCA, FactorAnalysis
 from latently.decomposition.reducer import Reducer
-from latently.plotting.rows import (
-    needed,
-    some_rows,
-)
-from latently.plotting.style import (
-    Entries,
-    colour,
-    dot_size,
-    finish,
-    marker,
-    note,
-    short,
-    title_of,
-)
+from latently.plotting.rows import needed, some_rows
+from latently.plotting.style import Entries, colour, dot_size, finish, marker, note, short, title_of
 
 _MOST_COLUMNS, _MOST_COMPONENTS, _MOST_BARS = 30, 12, 60
 _MOST_ARROWS, _MOST_GROUPS = 8, 16

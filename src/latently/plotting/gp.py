@@ -18,20 +18,8 @@ from latently.gp import GaussianProcessClassifier, GaussianProcessRegressor
 from latently.gp.base import GaussianProcess
 from latently.gp.inputs import as_dates
 from latently.plotting.regions import KINDS, plot_regions
-from latently.plotting.rows import (
-    needed,
-    number_places,
-    some_rows,
-    typical_row,
-)
-from latently.plotting.style import (
-    Entries,
-    colour,
-    finish,
-    note,
-    short,
-    title_of,
-)
+from latently.plotting.rows import needed, number_places, some_rows, typical_row
+from latently.plotting.style import Entries, colour, finish, note, short, title_of
 
 _GRID, _MOST_BARS = 500, 25
 _MARGIN = 0.06

@@ -12,13 +12,7 @@ from latently._core.columns import find_columns
 from latently.distributions.summary import moments_by_column
 from latently.markov.chain import MarkovChain
 from latently.markov.hidden import HiddenMarkovModel
-from latently.plotting.rows import (
-    MOST_POINTS,
-    choose_sequence,
-    jittered,
-    needed,
-    times_of,
-)
+from latently.plotting.rows import MOST_POINTS, choose_sequence, jittered, needed, times_of
 from latently.plotting.style import (
     Entries,
     colour,

@@ -12,13 +12,8 @@ from latently._core.table import Table
 from latently.classify.base import ClassDensity
 from latently.classify.linear_discriminant import LinearDiscriminantAnalysis
 from latently.plotting.pairs import most_telling_pair
-from latently.plotting.rows import (
-    number_places,
-    typical_row,
-)
-from latently.plotting.style import (
-    title_of,
-)
+from latently.plotting.rows import number_places, typical_row
+from latently.plotting.style import title_of
 
 
 @dataclass(frozen=True)

@@ -21,11 +21,7 @@ from latently._core.table import Table
 from latently.classify.base import ClassDensity
 from latently.classify.decisions import decide
 from latently.plotting.region_views import choose_view
-from latently.plotting.rows import (
-    needed,
-    number_places,
-    some_rows,
-)
+from latently.plotting.rows import needed, number_places, some_rows
 from latently.plotting.style import (
     Entries,
     colour,

@@ -17,22 +17,8 @@ from latently._core.column_types import as_numbers
 from latently._core.columns import Columns, Labelled, find_columns
 from latently._core.containers import new_rows
 from latently._core.schema import Schema
-from latently.plotting.rows import (
-    jittered,
-    needed,
-    number_places,
-    some_rows,
-    typical_row,
-)
-from latently.plotting.style import (
-    Entries,
-    colour,
-    finish,
-    label_ticks,
-    note,
-    short,
-    title_of,
-)
+from latently.plotting.rows import jittered, needed, number_places, some_rows, typical_row
+from latently.plotting.style import Entries, colour, finish, label_ticks, note, short, title_of
 
 _MOST_TERMS, _MOST_CANDIDATES = 30, 50
 _CURVE_POINTS = 200

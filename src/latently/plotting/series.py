@@ -12,20 +12,8 @@ from scipy.special import ndtri
 from latently._core.arrays import Array
 from latently._core.checks import whole_number
 from latently._core.columns import find_columns
-from latently.plotting.rows import (
-    choose_sequence,
-    needed,
-    times_of,
-)
-from latently.plotting.style import (
-    LETTERS_DOWN,
-    Entries,
-    colour,
-    finish,
-    panels,
-    short,
-    title_of,
-)
+from latently.plotting.rows import choose_sequence, needed, times_of
+from latently.plotting.style import LETTERS_DOWN, Entries, colour, finish, panels, short, title_of
 from latently.statespace.estimator import StateEstimator
 from latently.statespace.results import spreads
 from latently.statespace.structural import StructuralTimeSeries
