@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import fft
+import scipy
 from scipy.special import ndtri
 
 from latently._core.arrays import Array, divide
@@ -124,10 +124,10 @@ def _autocorrelations(cells: Array) -> Array:
     """By lag, with the spread between chains counted as correlation that never dies."""
     n_draws = cells.shape[2]
     means = cells.mean(axis=2, keepdims=True)
-    padded = fft.next_fast_len(2 * n_draws, real=True)
-    spectrum = fft.rfft(cells - means, padded)
+    padded = scipy.fft.next_fast_len(2 * n_draws, real=True)
+    spectrum = scipy.fft.rfft(cells - means, padded)
     power = (spectrum.real**2 + spectrum.imag**2).mean(axis=1)
-    covariances = fft.irfft(power, padded)[:, :n_draws] / n_draws
+    covariances = scipy.fft.irfft(power, padded)[:, :n_draws] / n_draws
     variance = covariances[:, :1]
     shortfall = variance * n_draws / (n_draws - 1) - covariances
     correlations = 1 - shortfall / (variance + means.var(axis=1, ddof=1))
