@@ -29,7 +29,7 @@ def drawing(fitted, n_samples, answer=lambda drawn: drawn):
 
 
 def spread(drawn):
-    return np.asarray(drawn[0])[:HEAD * 50, 0].std()
+    return np.asarray(drawn[0])[: HEAD * 50, 0].std()
 
 
 def final_score(model):
@@ -69,7 +69,10 @@ def gaussian_mixture(X, count, form, steps):
     for method in ("predict", "predict_proba", "score_samples", "score", "bic"):
         yield corner(method, lambda make, m=method: calling(fitted(make), m), close(1e-6, 1e-7))
     yield corner(
-        "sample", lambda make: drawing(fitted(make), len(X), lambda drawn: drawn[0].shape), close(0), interfaces=AS_GIVEN
+        "sample",
+        lambda make: drawing(fitted(make), len(X), lambda drawn: drawn[0].shape),
+        close(0),
+        interfaces=AS_GIVEN,
     )
 
 
@@ -101,7 +104,9 @@ def other_mixture(X, count, family, peer_of, steps):
         ("score_samples", calling(at_start, "score_samples"), theirs("log_probability")),
     ]:
         peers = {"pomegranate": other}
-        yield Corner("Mixture", method, shape, X, own, peers, close(1e-3, 1e-4), peers_take_frames=False)
+        yield Corner(
+            "Mixture", method, shape, X, own, peers, close(1e-3, 1e-4), peers_take_frames=False
+        )
 
 
 def other_mixtures(n_rows, n_columns, count, steps):
@@ -111,7 +116,11 @@ def other_mixtures(n_rows, n_columns, count, steps):
     for rows, family, peer_of in [
         (counts, lt.Poisson(), lambda m, k: their.Poisson(torch.tensor(m.rates_[k]))),
         (1 * (X > 0), lt.Bernoulli(), lambda m, k: their.Bernoulli(torch.tensor(m.probs_[k]))),
-        (np.exp(X), lt.Exponential(), lambda m, k: their.Exponential(torch.tensor(1 / m.rates_[k]))),
+        (
+            np.exp(X),
+            lt.Exponential(),
+            lambda m, k: their.Exponential(torch.tensor(1 / m.rates_[k])),
+        ),
         (
             labels,
             lt.Categorical(),
@@ -145,7 +154,16 @@ def mixed_table(n_rows, count, **options):
 
 def families(X):
     def corner(family, method, rows, ours, peers=None, check=close(1e-6, 1e-9)):
-        return Corner(type(family).__name__, method, size(rows), rows, ours, peers or {}, check, peers_take_frames=False)
+        return Corner(
+            type(family).__name__,
+            method,
+            size(rows),
+            rows,
+            ours,
+            peers or {},
+            check,
+            peers_take_frames=False,
+        )
 
     def fitted(family):
         return lambda X: family.fit(X[:HEAD])
@@ -181,12 +199,16 @@ def samplers(X, count, n_draws):
     for method in ("predict", "score_samples", "impute", "co_clustering"):
         rows = X[:HEAD] if method == "co_clustering" else with_gaps(X, 0.1 * (method == "impute"))
         setup = calling(lambda X: fitted, method)
-        yield Corner("DirichletProcessMixture", method, size(rows), rows, setup, interfaces=AS_GIVEN)
+        yield Corner(
+            "DirichletProcessMixture", method, size(rows), rows, setup, interfaces=AS_GIVEN
+        )
 
 
 def selection(X, counts):
     def ours(X):
-        return lambda: lt.select_components(lt.GaussianMixture(random_state=0), X, counts).n_components
+        return lambda: (
+            lt.select_components(lt.GaussianMixture(random_state=0), X, counts).n_components
+        )
 
     def peer(X):
         def bic(count):
@@ -195,7 +217,9 @@ def selection(X, counts):
         return lambda: min(counts, key=bic)
 
     shape = f"{size(X)}, K={counts[0]} to {counts[-1]}"
-    return Corner("select_components", "bic", shape, X, ours, {"scikit-learn": peer}, close(0), AS_GIVEN)
+    return Corner(
+        "select_components", "bic", shape, X, ours, {"scikit-learn": peer}, close(0), AS_GIVEN
+    )
 
 
 def small():
@@ -215,4 +239,10 @@ def small():
 
 
 def large():
-    yield from ()
+    yield from gaussian_mixture(blobs(2_000_000, 12, 6), 6, "full", 1)
+    yield from gaussian_mixture(blobs(200_000, 200, 8), 8, "diag", 2)
+    yield default_fit(blobs(2_000_000, 5, 4, spread=4), 4, "diag")
+    yield from other_mixtures(500_000, 12, 5, 2)
+    yield from mixed_table(2_000_000, 4)
+    yield from families(blobs(2_000_000, 12, 1))
+    yield from samplers(blobs(100_000, 2, 3, spread=6), 3, 10)

@@ -122,3 +122,26 @@ def test_certain_and_impossible_cells_give_no_nan():
     assert_allclose(
         lt.Poisson.from_params(rates=[0, 2]).score_samples([[0, 0], [1, 0]]), [-2, -np.inf]
     )
+
+
+@pytest.mark.parametrize("family", [lt.Gaussian(), lt.Gamma(prior="weak"), lt.Poisson()])
+def test_the_closed_form_is_where_em_ends(family):
+    X = 1 + np.random.default_rng(0).poisson(9, (3000, 40))
+    weights = np.arange(3000) % 3
+    alone = lt.Mixture(1, family).fit(X, sample_weight=weights)
+    start = lt.Mixture(1, family).fit(X[:200]).parameters_
+    climbed = lt.Mixture(1, family, init=start).fit(X, sample_weight=weights)
+    assert alone.n_iter_ == 1 < climbed.n_iter_
+    assert_allclose(alone.history_, climbed.history_[-1])
+    for name, value in alone.parameters_.items():
+        assert_allclose(value, climbed.parameters_[name], rtol=1e-6, atol=1e-9)
+
+
+def test_a_large_sample_is_the_same_on_any_threads_and_repeats_no_row():
+    given = {"weights": [0.5, 0.5], "means": [0, 9], "covariances": [1, 4], "random_state": 0}
+    (one, labels), (two, _) = (
+        lt.Mixture.from_params(**given, n_jobs=n_jobs).sample(300_000) for n_jobs in (1, 2)
+    )
+    assert np.array_equal(one, two)
+    assert len(np.unique(one)) == len(one)
+    assert_allclose([one[labels == 1].mean(), one[labels == 1].var()], [9, 4], rtol=0.02)

@@ -61,6 +61,9 @@ class ConjugateFamily(Family):
         """The default is right where the columns are independent given the component."""
         return np.where(np.isnan(X), self.draw(params, components, rng), X)
 
+    def _has_closed_form(self) -> bool:
+        return True
+
     def _gaps_drop_out(self) -> bool:
         return True
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from latently._core.arrays import Array, draw_categories
 from latently._core.checks import fits_in_memory, whole_number
 from latently._core.columns import Columns
 from latently._core.row_scores import RowScores
-from latently._core.table import Block, Table
+from latently._core.table import Block, Table, even_spans
 from latently._core.workers import Workers
 from latently.distributions.components import ComponentModel, check_family
 from latently.distributions.mixing import Mixing
@@ -20,6 +21,8 @@ from latently.distributions.mixing_em import MixtureProblem
 from latently.distributions.priors import Dirichlet
 from latently.distributions.summary import describe_components
 from latently.inference.domains import off_edges
+
+_DRAWN_CELLS = 2**16  # at a time, each from a generator of its own, so that threads can share them
 
 
 class DensityModel(ComponentModel, RowScores):
@@ -114,7 +117,21 @@ class DensityModel(ComponentModel, RowScores):
         size = whole_number("n_samples", n_samples) * (2 * mixing.family.n_columns + 2)
         fits_in_memory(size, f"A sample of {n_samples:,} rows", "Draw it in parts.")
         components = draw_categories(mixed.weights[None], np.zeros(n_samples, np.intp), rng)
-        return mixing.family.draw(mixed.components, components, rng), components
+        draw = functools.partial(mixing.family.draw, mixed.components)
+        first, *later = even_spans(n_samples, _DRAWN_CELLS // mixing.family.n_columns + 1)
+        head = draw(components[first], rng)
+        if not later:
+            return head, components
+        rows, seed = np.empty((n_samples, head.shape[1]), head.dtype), int(rng.integers(2**63))
+        rows[first] = head
+
+        def fill(span: slice) -> None:
+            quickest = np.random.SFC64([seed, span.start])
+            rows[span] = draw(components[span], np.random.Generator(quickest))
+
+        with Workers(getattr(self, "n_jobs", None)) as workers:
+            workers.map(fill, later)
+        return rows, components
 
     def _read_new(self, X: Any, sample_weight: Any = None, *, scan: bool = True) -> Table:
         table = super()._read_new(X, sample_weight, scan=scan)

@@ -87,6 +87,10 @@ class Family(DensityModel):
         """Whether a component owes its likelihood to a singularity. `sizes` (K,) are in rows."""
         return False
 
+    def _has_closed_form(self) -> bool:
+        """Whether one `estimate` from complete rows is the best fit of one component."""
+        return False
+
     def _overfit(self, size: float) -> float:
         """What a component of so few rows gains in log-likelihood by chance, beyond a large one."""
         return 0.0

@@ -272,6 +272,9 @@ class Independent(ConjugateFamily):
             for part in self.parts
         )
 
+    def _has_closed_form(self) -> bool:
+        return all(part.family._has_closed_form() for part in self.parts)
+
     def _overfit(self, size: float) -> float:
         return sum(part.family._overfit(size) for part in self.parts)
 

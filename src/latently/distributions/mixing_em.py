@@ -11,8 +11,10 @@ import scipy
 
 from latently._core.arrays import Array, divide
 from latently._core.devices import beside, namespace
+from latently._core.quadratic import has_gaps
 from latently._core.softmax import Posterior, softmax
 from latently._core.table import Block, Table
+from latently._core.workers import Workers, add_pairs
 from latently.distributions.mixing import Mixed, MixedStatistics, Mixing, refuse_impossible
 from latently.distributions.mixing_field import MixtureField, with_one_moved
 from latently.distributions.priors import Dirichlet, likeliest_probs
@@ -127,6 +129,21 @@ class MixtureProblem(EMProblem[Mixed]):
                 spread = np.sqrt(np.diagonal(values[name], axis1=-2, axis2=-1))[..., None]
                 worst = max(worst, np.linalg.cond(values[name] / spread / spread.mT).max())
         return 4 * np.finfo(np.float64).eps * worst
+
+    def closed_form(self, workers: Workers) -> tuple[Mixed, MixedStatistics] | None:
+        family, is_alone = self.family, self.n_components == 1 and type(self.mixing) is Mixing
+        if not (is_alone and self.is_symmetric and family._has_closed_form()):
+            return None
+
+        def gather(block: Block) -> tuple[Any, bool]:
+            is_latent = not family._gaps_drop_out() and has_gaps(block.X)
+            return family.statistics(block.X, block.row_weights[:, None], None), is_latent
+
+        statistics, is_latent = workers.fold(gather, self.blocks, add_pairs)
+        if is_latent:
+            return None
+        params = Mixed(np.ones(1), family.estimate(statistics, None, ()))
+        return params, MixedStatistics(np.full(1, self.total_weight), statistics)
 
     def subsample(self, rng: np.random.Generator) -> Self:
         favoured = None if self.labels is None else self.labels >= 0

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latently._core.arrays import Array, divide
+from latently._core.arrays import Array, divide, everywhere
 from latently._core.errors import ColumnError
+from latently._core.jit import compiled
 from latently._core.moments import Moments, column_moments
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
@@ -36,52 +37,62 @@ def sample_rows(table: Table) -> Array:
 
 def measure_scales(table: Table, sample: Array) -> Scales:
     """The floor follows the resolution and not the spread, which distant clusters would inflate."""
-    figures = np.empty((4, sample.shape[1]))
-    for place, ordered in enumerate(np.sort(sample.T)):
-        values = _distinct(ordered)
-        if len(values) < 2 and len(table) > len(sample):
-            values = table.distinct(place)
-        if len(values) < 2 and table.earlier_range is not None:
-            earlier = table.earlier_range[:, place if table.places is None else table.places[place]]
-            values = np.union1d(values, earlier[~np.isnan(earlier)])
-        figures[:, place] = *_measure(values), len(values) < 2
-    scales = Scales(figures[0], figures[1], figures[2], figures[3] > 0)
-    if scales.floor.min() < 1e-290:
-        name = table.schema.names[np.argmin(scales.floor)]
+    figures = _measured(sample)
+    is_partial = len(table) > len(sample) or table.earlier_range is not None
+    for place in np.flatnonzero(figures[:, 3]).tolist() if is_partial else ():
+        values = table.distinct(place)  # the sample may have missed the others
+        if table.earlier_range is not None and _measured(values[:, None])[0, 3]:
+            own = place if table.places is None else table.places[place]
+            values = np.append(values, table.earlier_range[:, own])
+        figures[place] = _measured(values[:, None])
+    centre, spread, floor, constant = figures.T.copy()
+    if not everywhere(floor >= 1e-290):
+        name = table.schema.names[np.argmin(floor)]
         raise ColumnError(name, "varies by less than 1e-140, which is past the limit. Rescale it")
-    return scales
+    return Scales(centre, spread, floor, constant > 0)
 
 
-def _distinct(ordered: Array) -> Array:
-    ordered = ordered[: ordered.searchsorted(np.inf)]
-    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+def _measured(rows: Array) -> Array:
+    """Each column's centre, spread and floor, and 1 if it is constant, (d, 4)."""
+    ordered, figures = np.array(rows.T, np.float64, order="C"), np.empty((rows.shape[1], 4))
+    ordered.sort()
+    _measure(ordered, _FLOOR, figures)
+    return figures
 
 
-def _measure(values: Array) -> tuple[float, float, float]:
-    """Centre, spread and floor from a column's distinct values, in order."""
-    count = len(values)
-    if count == 0:
-        return 0.0, 1.0, _CONSTANT_FLOOR
-    centre = values[count // 2]
-    if count == 1:
-        return centre, 1.0, max(_CONSTANT_FLOOR, (4 * _EPSILON * centre) ** 2)
-    spread = values[-1 - count // 6] / 2 - values[count // 6] / 2
-    # The resolution is the mean gap where values lie closest: the grid step of rounded data.
-    run = min(max(count // 8, 1), 8)
-    widths = values[run:] - values[:-run]
-    closest = widths.argmin()
-    resolution = widths[closest] / run
-    share = _FLOOR if count > 16 else _FLOOR**2  # a rare flag has a small variance, yet a sound one
-    return centre, spread, max(share * resolution**2, (4 * _EPSILON * values[closest]) ** 2)
+@compiled
+def _measure(ordered: Array, share: float, figures: Array) -> None:
+    for j in range(len(ordered)):
+        values, count = ordered[j], 0  # the distinct ones move to the front
+        for value in values:
+            if value == value and (count == 0 or value != values[count - 1]):
+                values[count] = value
+                count += 1
+        centre = values[count // 2] if count else 0.0
+        spread, floor, densest = 1.0, _CONSTANT_FLOOR, centre
+        if count > 1:
+            spread = values[count - 1 - count // 6] / 2 - values[count // 6] / 2
+            # The resolution is the mean gap where values lie closest: the step of rounded data.
+            run, width = min(max(count // 8, 1), 8), np.inf
+            for i in range(count - run):
+                if values[i + run] - values[i] < width:
+                    width, densest = values[i + run] - values[i], values[i]
+            # A rare flag has a small variance, yet a sound one.
+            floor = (share if count > 16 else share * share) * (width / run) * (width / run)
+        rounding = 4 * _EPSILON * densest
+        figures[j, 0], figures[j, 1] = centre, spread
+        figures[j, 2], figures[j, 3] = max(floor, rounding * rounding), count < 2
 
 
 def local_variances(sample: Array, scales: Scales) -> Array:
     """A small part of each column's variance within a cluster, however far apart clusters lie."""
     variances = scales.floor.copy()
-    for place, values in enumerate(map(_distinct, np.sort(sample.T))):
-        if len(values) > 1:
+    for place, column in enumerate(sample.T):
+        if len(values := np.unique(column[~np.isnan(column)])) > 1:
             run = -(-len(values) // 20)  # the narrowest twentieth of the values
-            variances[place] += (2 * np.quantile(values[run:] - values[:-run], 0.1)) ** 2
+            widths = np.sort(values[run:] - values[:-run])
+            tenth = np.interp((len(widths) - 1) / 10, np.arange(len(widths)), widths)
+            variances[place] += (2 * tenth) ** 2
     return variances
 
 

@@ -121,6 +121,13 @@ def em(
         def begin(where: EMProblem[Params], params: Params) -> Climb[Params]:
             return Climb(where, params, workers, accelerate, report)
 
+        if init is None and (solved := problem.closed_form(workers)):
+            params, statistics = solved
+            history = np.array([problem.measure(params, workers, False)[1]])
+            history += problem.log_prior(params)
+            return EMResult(
+                params, history, True, problem.is_degenerate(params), statistics, params
+            )
         climbs: Iterable[Climb[Params]]
         if init is not None:
             climbs = [begin(problem, init)]

@@ -116,6 +116,10 @@ class EMProblem(ABC, Generic[Params]):
         """The rounding error of a row's log-likelihood, where that can be large."""
         return 0.0
 
+    def closed_form(self, workers: Workers) -> tuple[Params, Any] | None:
+        """The best parameters and their statistics, where nothing is latent."""
+        return None
+
     def subsample(self, rng: np.random.Generator) -> Self:
         """A smaller problem on which to compare starts."""
         return self
