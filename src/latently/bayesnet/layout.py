@@ -3,36 +3,39 @@
 A *map* lists the offset, in some factor, of each combination of the states of some axes.
 """
 
+import numpy as np
+
 from latently._core.arrays import Array
 from latently._core.jit import compiled, inlined
 from latently.bayesnet.ordering import MAXIMISED
 from latently.bayesnet.products import FIRST, FIRST_FREE, OTHER, SCANNED, STAGE, START
 
-STEP_WIDTH = 13
+# The columns of a step, as `messages` reads them: the starts of the factors a, b and c; the maps of
+# the outer loop into b and c, and its length; the same of the inner loop; the map of the blocks,
+# their number and their length; and whether it maximises.
+_A, _B, _C, _OUTER_B, _OUTER_C, _N_OUTER, _INNER_B, _INNER_C, _N_INNER = range(9)
+_BLOCKS, _N_BLOCKS, _RUN, _MAXIMISES, STEP_WIDTH = range(9, 14)
 
-Run = tuple[int, int]  # where some axes start and stop in `axes`
-
-
-@inlined
-def _count(axes: Array, sizes: Array, run: Run) -> int:
-    cells, place = 1, run[0]
-    while place < run[1]:
-        cells, place = cells * sizes[axes[place]], place + 1
-    return cells
+Span = tuple[int, int]  # where some axes start and stop
 
 
 @inlined
-def _write_map(axes: Array, sizes: Array, run: Run, factor: Run, maps: Array, start: int) -> int:
-    """Go on with a map whose first offset is at `start`. Returns its length."""
-    length = 1
-    for place in range(run[1] - 1, run[0] - 1, -1):
-        own, stride, size = factor[1] - 1, 1, sizes[axes[place]]
-        while own >= factor[0] and axes[own] != axes[place]:
-            own, stride = own - 1, stride * sizes[axes[own]]
-        stride *= own >= factor[0]
-        for cell in range(start + length, start + length * size):
-            maps[cell] = maps[cell - length] + stride
-        length *= size
+def _write_map(
+    axes: Array, mapped: Span, held: Array, factor: Span, sizes: Array, maps: Array, start: int
+) -> int:
+    """Go on with a map, whose first offset is at `start`, into a factor over some of `held`.
+
+    Returns its length.
+    """
+    length, place = 1, mapped[1]
+    while place > mapped[0]:
+        own, stride, place = factor[1] - 1, 1, place - 1
+        while own >= factor[0] and held[own] != axes[place]:
+            own, stride = own - 1, stride * sizes[held[own]]
+        stride, cell, before = stride * (own >= factor[0]), start + length, length
+        length *= sizes[axes[place]]
+        while cell < start + length:
+            maps[cell], cell = maps[cell - before] + stride, cell + 1
     return length
 
 
@@ -57,10 +60,9 @@ def cut_tables(
     for member in range(len(sizes)):
         if not is_member[member]:
             continue
-        # The whole family is listed too, out of the way, for its strides.
-        first, offset, is_constant, whole = end, 0, True, len(axes) - firsts[member + 1]
-        for place in range(firsts[member], firsts[member + 1]):
-            variable = axes[end] = axes[whole + place] = families[place]
+        first, offset, is_constant, family = end, 0, True, (firsts[member], firsts[member + 1])
+        for place in range(family[0], family[1]):
+            variable = axes[end] = families[place]
             offset = offset * sizes[variable] + max(states[variable], 0)
             is_constant &= states[variable] >= 0
             end += states[variable] < 0 and sizes[variable] > 1
@@ -68,8 +70,7 @@ def cut_tables(
         places[len(places) - n_constants if is_constant else n_cells] = starts[member] + offset
         if not is_constant:
             factors[count, FIRST], factors[count, START], count = first, n_cells, count + 1
-            family = whole + firsts[member], len(axes)
-            n_cells += _write_map(axes, sizes, (first, end), family, places, n_cells)
+            n_cells += _write_map(axes, (first, end), families, family, sizes, places, n_cells)
     n_tables = count
     for variable in range(len(sizes) + 2):  # the last two are the number 1, and where that ends
         factors[count, FIRST], factors[count, START], axes[end] = end, n_cells, variable
@@ -84,7 +85,7 @@ def _keep_map(maps: Array, length: int, recent: Array) -> int:
     """Where the map is kept that was just written from `recent[-1]`. An equal one may serve."""
     end, key, same = recent[-1], 0, 0
     for cell in range(length):
-        key += (maps[end + cell] + 1) * (cell + 1)
+        key = key * 33 + maps[end + cell] + 1
     slot = key % (len(recent) - 1)
     while same < length and maps[recent[slot] + same] == maps[end + same]:
         same += 1
@@ -105,53 +106,57 @@ def write_steps(
     maps: Array,
     recent: Array,
     steps: Array,
-    cuts: Array,
-) -> tuple[int, int]:
-    """Write the products as steps for `messages`, and cut those into pieces of bounded work.
-
-    Returns the numbers of steps and of cuts.
-    """
-    n_steps = n_cuts = work = 0
-    for product in range(n_leaves, len(factors) - 1):
-        a, b = factors[product, SCANNED], factors[product, OTHER]
-        first, stop, free = factors[a, FIRST], factors[a + 1, FIRST], factors[product, FIRST_FREE]
+) -> None:
+    """Write a step for each product. One turn of its outer loop does `most_work` at most."""
+    for step in range(len(steps)):
+        c = n_leaves + step
+        a, b, free = factors[c, SCANNED], factors[c, OTHER], factors[c, FIRST_FREE]
+        first, stop = factors[a, FIRST], factors[a + 1, FIRST]
         other = factors[b, FIRST], factors[b + 1, FIRST]
-        result = factors[product, FIRST], factors[product + 1, FIRST]
+        result = factors[c, FIRST], factors[c + 1, FIRST]
 
+        # Free axes that end `other` too make a run, if that fills a vector.
+        place, blocked, n_free, run, is_run = result[1], result[1], 1, 1, True
+        while place > free:
+            place, n_free = place - 1, n_free * sizes[axes[place - 1]]
+            is_run &= axes[place] == axes[place + other[1] - result[1]]
+            if is_run and n_free >= least_run:
+                blocked, run = place, n_free
         # The inner loop takes as many of the scanned axes as a short map allows.
-        n_free, split, n_inner = _count(axes, sizes, (free, result[1])), stop, 1
-        longest = min(longest_map, most_work // n_free)
+        split, n_inner, longest = stop, 1, min(longest_map, most_work // n_free)
         while split > first and n_inner * sizes[axes[split - 1]] <= longest:
             split, n_inner = split - 1, n_inner * sizes[axes[split - 1]]
-        # Free axes that end `other` too make a run, if that fills a vector.
-        blocked, run = result[1], 1
-        while blocked > free and axes[blocked - 1] == axes[blocked - 1 + other[1] - result[1]]:
-            blocked, run = blocked - 1, run * sizes[axes[blocked - 1]]
-        if run < least_run:
-            blocked, run = result[1], 1
 
-        outer, inner, step = (first, split), (split, stop), steps[n_steps]
         for column, mapped, factor in (
-            (3, outer, other),
-            (4, outer, result),
-            (6, inner, other),
-            (7, inner, result),
-            (9, (free, blocked), other),
+            (_OUTER_B, (first, split), other),
+            (_OUTER_C, (first, split), result),
+            (_INNER_B, (split, stop), other),
+            (_INNER_C, (split, stop), result),
+            (_BLOCKS, (free, blocked), other),
         ):
             maps[recent[-1]] = 0
-            length = _write_map(axes, sizes, mapped, factor, maps, recent[-1])
-            step[column] = _keep_map(maps, length, recent)
-        step[0], step[1], step[2] = factors[a, START], factors[b, START], factors[product, START]
-        step[8], step[10], step[11] = n_inner, n_free // run, run
-        step[12] = factors[product, STAGE] == MAXIMISED
+            length = _write_map(axes, mapped, axes, factor, sizes, maps, recent[-1])
+            steps[step, column] = _keep_map(maps, length, recent)
+        steps[step, _A], steps[step, _B] = factors[a, START], factors[b, START]
+        steps[step, _C], steps[step, _MAXIMISES] = factors[c, START], factors[c, STAGE] == MAXIMISED
+        steps[step, _N_OUTER] = (factors[a + 1, START] - factors[a, START]) // n_inner
+        steps[step, _N_INNER], steps[step, _N_BLOCKS], steps[step, _RUN] = (
+            n_inner,
+            n_free // run,
+            run,
+        )
 
-        n_outer, stride = _count(axes, sizes, outer), max(most_work // (n_inner * n_free), 1)
-        for done in range(0, n_outer, stride):
-            for column in range(STEP_WIDTH):
-                moved = n_inner if column == 0 else int(3 <= column <= 4)
-                steps[n_steps, column] = step[column] + done * moved
-            steps[n_steps, 5] = count = min(stride, n_outer - done)
-            n_steps, work = n_steps + 1, work + count * n_inner * n_free
-            if work >= most_work:
-                cuts[n_cuts], n_cuts, work = n_steps, n_cuts + 1, 0
-    return n_steps, n_cuts
+
+def in_pieces(steps: Array, most_work: int) -> list[Array]:
+    """The steps in runs of bounded work. A longer step is cut along its outer loop."""
+    steps = steps.view(np.intp)
+    turn_work = steps[:, _N_INNER] * steps[:, _N_BLOCKS] * steps[:, _RUN]
+    strides = np.maximum(most_work // turn_work, 1)
+    counts = -(-steps[:, _N_OUTER] // strides)
+    cut, strides, turn_work = (each.repeat(counts, axis=0) for each in (steps, strides, turn_work))
+    done = strides * (np.arange(len(cut)) - (counts.cumsum() - counts).repeat(counts))
+    cut[:, _A] += done * cut[:, _N_INNER]
+    cut[:, [_OUTER_B, _OUTER_C]] += done[:, None]
+    cut[:, _N_OUTER] = np.minimum(strides, cut[:, _N_OUTER] - done)
+    ends = np.flatnonzero(np.diff(np.cumsum(turn_work * cut[:, _N_OUTER]) // most_work)) + 1
+    return np.split(cut.view(np.uintp), ends)

@@ -6,7 +6,6 @@ indicators that carries its evidence. A plan depends on no number in either.
 """
 
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -66,8 +65,7 @@ class Plan:
         n_tables, n_leaves, n_constants = layout.cut_tables(
             families, firsts, starts, sizes, is_member, states, factors, axes, places
         )
-        self._sizes, self._axes, self._n_leaves = sizes, axes, n_leaves
-        self._factors = factors[: 2 * n_leaves]
+        self._factors, self._axes, self._n_leaves, self._sizes = factors, axes, n_leaves, sizes
         self.indicators = slice(factors.item(n_tables, START), factors.item(n_leaves - 1, START))
         # Which of the network's table cells and states are the plan's own, and which are constants.
         is_open = is_member & (states < 0)
@@ -87,7 +85,7 @@ class Plan:
             self.work = products.choose_products(
                 factors, axes, n_tables, n_leaves, sizes, stages, order.variables, scratch
             )
-            root, end = self._factors[-2:].tolist()
+            root, end = factors[2 * n_leaves - 2 : 2 * n_leaves].tolist()
             self.root, self.size = slice(root[START], end[START]), end[START]
             self.root_axes: list[int] = axes[root[FIRST] : end[FIRST]].tolist()
 
@@ -131,24 +129,12 @@ class Plan:
 
     def _write(self, least_run: int) -> Tape:
         self.check()
-        room = self._n_leaves + 2 * self.work // _PIECE_WORK
-        steps, cuts = np.empty((room, layout.STEP_WIDTH), np.intp), np.empty(room, np.intp)
+        # Unsigned, so that no index is tested for counting from the end.
+        steps = np.empty((self._n_leaves - 1, layout.STEP_WIDTH), np.uintp)
         # Most maps are short or shared, so most of this memory is never touched.
         maps = np.empty(2 * (self.size + self._n_leaves), np.uint32)
         recent = np.zeros(_RECENT_MAPS + 1, np.intp)
-        n_steps, n_cuts = layout.write_steps(
-            self._factors,
-            self._axes,
-            self._n_leaves,
-            self._sizes,
-            least_run,
-            _LONGEST_MAP,
-            _PIECE_WORK,
-            maps,
-            recent,
-            steps,
-            cuts,
-        )
-        ends = itertools.pairwise([0, *cuts[:n_cuts].tolist(), n_steps])
-        steps = steps[:n_steps].view(np.uintp)  # so that no index is tested for being negative
-        return Tape(steps, maps[: recent[-1]].copy(), [steps[a:b] for a, b in ends])
+        chosen = self._factors, self._axes, self._n_leaves, self._sizes
+        layout.write_steps(*chosen, least_run, _LONGEST_MAP, _PIECE_WORK, maps, recent, steps)
+        pieces = layout.in_pieces(steps, _PIECE_WORK) if self.work > _PIECE_WORK else [steps]
+        return Tape(steps, maps[: recent[-1]].copy(), pieces)

@@ -12,7 +12,6 @@ from latently._core.jit import compiled, inlined
 from latently.bayesnet.graph import Graph
 
 _CASES_AT_ONCE = 2048
-_CELLS_A_CALL = 2**24  # between two chances for Ctrl-C
 _UNIFORMS_AT_ONCE = 2**16
 
 
@@ -32,10 +31,9 @@ def complete_log_probabilities(graph: Graph, cells: Array, codes: Array) -> Arra
 
 def _in_calls(graph: Graph, codes: Array, by_cell: Array, by_case: Array, to_cells: bool) -> None:
     codes, where = np.ascontiguousarray(codes), np.empty(_CASES_AT_ONCE, np.uint32)
-    count, length = len(by_case), max(_CELLS_A_CALL // len(graph), _CASES_AT_ONCE)
-    for first in range(0, count, length):
-        stop = min(first + length, count)
-        _add(*graph.packed[:4], codes, first, stop, where, by_cell, by_case, to_cells)
+    for first in range(0, len(by_case), _CASES_AT_ONCE):
+        own = by_case[first : first + _CASES_AT_ONCE]
+        _add(*graph.packed[:4], codes, first, where[: len(own)], by_cell, own, to_cells)
 
 
 def draw_states(
@@ -51,15 +49,17 @@ def draw_states(
 
 
 @inlined
-def _locate(family: Array, sizes: Array, codes: Array, first: int, where: Array) -> None:
-    """Number the combination of states of each case from `first`. Gaps make it at least 2**31."""
+def _locate(
+    families: Array, start: int, stop: int, sizes: Array, codes: Array, first: int, where: Array
+) -> None:
+    """Number some variables' states together, for the cases from `first`. A gap adds 2**31."""
     for case in range(len(where)):
         where[case] = 0
-    for variable in family:
-        size, column = np.uint32(sizes[variable]), codes[variable, first:]
+    for place in range(start, stop):
+        size, column = np.uint32(sizes[families[place]]), codes[families[place]]
         for case in range(len(where)):
-            gaps = (where[case] | np.uint32(column[case])) & np.uint32(2**31)
-            where[case] = gaps | (where[case] * size + np.uint32(column[case]))
+            code = np.uint32(column[np.uintp(first + case)])
+            where[case] = (where[case] | code) & np.uint32(2**31) | (where[case] * size + code)
 
 
 @compiled
@@ -69,26 +69,23 @@ def _add(
     starts: Array,
     sizes: Array,
     codes: Array,
-    first_case: int,
-    stop_case: int,
-    room: Array,
+    first: int,
+    where: Array,
     by_cell: Array,
     by_case: Array,
     to_cells: bool,
 ) -> None:
     """Add each case's number to those of its cells, or the reverse. The last cell takes gaps."""
     last = np.uintp(len(by_cell) - 1)
-    for first in range(first_case, stop_case, len(room)):
-        where, own = room[: stop_case - first], by_case[first:]
-        for variable in range(len(sizes)):
-            _locate(families[firsts[variable] : firsts[variable + 1]], sizes, codes, first, where)
-            start = np.uintp(starts[variable])
-            for case in range(len(where)):
-                cell = min(start + where[case], last)
-                if to_cells:
-                    by_cell[cell] += own[case]
-                else:
-                    own[case] += by_cell[cell]
+    for variable in range(len(sizes)):
+        _locate(families, firsts[variable], firsts[variable + 1], sizes, codes, first, where)
+        start = np.uintp(starts[variable])
+        for case in range(len(where)):
+            cell = min(start + where[case], last)
+            if to_cells:
+                by_cell[cell] += by_case[case]
+            else:
+                by_case[case] += by_cell[cell]
 
 
 @compiled
@@ -111,8 +108,7 @@ def _draw(
             total = 0.0
             for cell in range(row, row + size):
                 totals[cell] = total = total + cells[cell]
-        parents = families[firsts[variable] : firsts[variable + 1] - 1]
-        _locate(parents, sizes, codes, 0, rows)
+        _locate(families, firsts[variable], firsts[variable + 1] - 1, sizes, codes, 0, rows)
         for case in range(len(rows)):
             row = start + size * np.intp(rows[case])
             aim, state, left = uniforms[turn, case] * totals[row + size - 1], 0, size

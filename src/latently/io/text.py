@@ -5,12 +5,14 @@ import io
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from latently._core.arrays import Array
-from latently.bayesnet.network import Network
+
+if TYPE_CHECKING:  # other models' files do not load the networks
+    from latently.bayesnet.network import Network
 
 Result = TypeVar("Result")
 
@@ -123,7 +125,7 @@ class Scanner:
         return Passage(found[group], self.line + lines_in)
 
 
-def number_rows(network: Network, separator: str = " ") -> Iterator[list[str]]:
+def number_rows(network: "Network", separator: str = " ") -> Iterator[list[str]]:
     """Each table's rows, with each number in the fewest digits that give it back exactly."""
     # Finding those digits is most of the cost of writing, and tables repeat their numbers.
     distinct, places = np.unique(network.cells, return_inverse=True)
