@@ -34,6 +34,8 @@ class Match:
     def complete(self) -> "Match":
         """The same without gaps in the modelled columns."""
         job = self.job.complete(list(self.sources.values()))
+        if job is self.job:
+            return self
         return replace(self, job=job, data=self.data.loc[job.frame.index])
 
 
@@ -191,6 +193,6 @@ def _matched(
     if absent := [name for name in absent if name not in unobserved]:
         note(f"there is no column for {listing(absent)}, which count(s) as unobserved")
     others = [*job.order().values(), *_controls(model)]
-    data = pd.DataFrame(columns | {name: frame[str(name)] for name in others})
+    data = pd.DataFrame(columns | {name: frame[str(name)] for name in others}, copy=False)
     model._schema = replace(model._schema, library="pandas")  # so that it goes by these names
     return Match(job, data, found, logged)

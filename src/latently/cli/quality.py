@@ -29,7 +29,8 @@ def measure(
     """The figures of each target, over the rows that have its true value."""
     scores = {}
     for name, truth in truths.items():
-        if (known := truth.notna().to_numpy()).any():
+        if n_known := int(truth.count()):
+            known = slice(None) if n_known == len(truth) else truth.notna().to_numpy()
             columns = {title: values[known] for title, values in added.items()}
             counts = None if weights is None else weights[known]
             predicted = columns[f"predicted_{name}"]
@@ -39,8 +40,8 @@ def measure(
                     numbers, predicted, columns.get(f"predicted_{name}_std"), counts
                 )
             else:
-                found = _of_labels(truth[known], predicted, columns, counts)
-            scores[name] = {"n_rows": int(known.sum())} | found
+                found = _of_labels(truth.iloc[known], predicted, columns, counts)
+            scores[name] = {"n_rows": n_known} | found
     return scores
 
 
@@ -65,15 +66,15 @@ def _of_numbers(truth: Array, mean: Array, std: Array | None, weights: Any) -> d
 def _of_labels(
     truth: pd.Series, predicted: Array, columns: Mapping[str, Array], weights: Any
 ) -> dict[str, Any]:
-    is_right = truth.to_numpy(object) == predicted.astype(object)
+    codes, labels = pd.factorize(truth)
+    is_right = labels.to_numpy(object)[codes] == predicted.astype(object, copy=False)
     found = {"accuracy": np.average(is_right, weights=weights), "n_errors": int((~is_right).sum())}
     if any(title.startswith("probability_") for title in columns):
-        codes, labels = pd.factorize(truth)
         given = np.zeros(len(truth))  # as it stays for a label that the model does not know
         for code, label in enumerate(labels.tolist()):
             label = int(label) if isinstance(label, float) and label % 1 == 0 else label
             if (probabilities := columns.get(f"probability_{label}")) is not None:
-                given[codes == code] = probabilities[codes == code]
+                np.copyto(given, probabilities, where=codes == code)
         counted = slice(None) if weights is None else weights > 0
         found["log_loss"] = -np.average(
             log(given[counted]), weights=weights if weights is None else weights[counted]

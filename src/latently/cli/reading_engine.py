@@ -32,7 +32,7 @@ def connect() -> Connection:
 
 
 def literal(text: str) -> str:
-    """Quote one of our own constants for SQL."""
+    """Quote one of our own constants, or a scratch file's path, for SQL."""
     return "'" + text.replace("'", "''") + "'"
 
 

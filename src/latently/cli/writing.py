@@ -74,7 +74,7 @@ def with_gaps_filled(source: Source, filled: Mapping[str, pd.Series]) -> Source:
 
     Every other cell stays as it was written.
     """
-    table, frame = source.cells.sql(f"FROM {source.table}"), source.frame.copy()
+    table, frame = _table(source), source.frame.copy(deep=False)
     extra: dict[str, np.ndarray] = {}
     cells = {column: column for column in table.columns}
     for name, column, dtype in zip(source.frame, table.columns, table.types, strict=True):
@@ -101,13 +101,17 @@ def _typed_like(fill: str, values: pd.Series, kind: str, decimal: str, is_empty:
     return f"{fill}::{kind}" if fits else fill
 
 
+def _table(source: Source) -> "duckdb.DuckDBPyRelation":
+    return source.cells.sql(f"FROM {source.table}")
+
+
 def _beside(source: Source, extra: Mapping[str, np.ndarray]) -> "duckdb.DuckDBPyRelation":
     """The source's cells with the ``extra`` columns, in which NaN and None become NULL."""
     if not extra:
-        return source.cells.sql(f"FROM {source.table}")
+        return _table(source)
     # DuckDB reads text from object columns under every version of pandas.
     columns = {
-        name: pd.Series(values, dtype=object if values.dtype.kind in "OUT" else None)
+        name: pd.Series(values, dtype=object if values.dtype.kind in "OUT" else None, copy=False)
         for name, values in extra.items()
     }
     source.cells.register(name := f"beside_{source.table}", pd.DataFrame(columns, copy=False))
@@ -119,19 +123,23 @@ def _beside(source: Source, extra: Mapping[str, np.ndarray]) -> "duckdb.DuckDBPy
 def _write_parquet(
     source: Source, extra: Mapping[str, np.ndarray], names: list[str], scratch: Path, file: BinaryIO
 ) -> None:
-    columns = source.cells.sql(f"FROM {source.table}").columns[: len(source.header)]
-    numbers = {}
-    if source.path.suffix.lower() not in PARQUET_SUFFIXES:
-        # Parquet has types, so numbers that came as text go out as numbers.
-        for i, (_, values) in enumerate(source.frame.items()):
-            if values.dtype.kind in "if":
-                columns[i] = f"number{i}"
-                numbers[columns[i]] = values.to_numpy()
+    table, is_typed = _table(source), source.path.suffix.lower() in PARQUET_SUFFIXES
+    columns, numbers = table.columns[: len(source.header)], {}
+    # Numbers that came as text go out as numbers. Doubles that are at hand are not read again.
+    for i, (_, values) in enumerate(source.frame.items()):
+        is_same = table.types[i].id == "double" and values.dtype.kind == "f" and not values.hasnans
+        if is_same if is_typed else values.dtype.kind in "if":
+            columns[i] = f"number{i}"
+            numbers[columns[i]] = values.to_numpy()
     renamed = [
         duckdb.ColumnExpression(column).alias(name)
         for column, name in zip([*columns, *extra], names, strict=True)
     ]
-    _beside(source, {**numbers, **extra}).select(*renamed).write_parquet(str(scratch))
+    _beside(source, {**numbers, **extra}).select(*renamed).create_view("written")
+    # By default, a dictionary is built for a column until it has 24,000 entries.
+    source.cells.execute(
+        f"COPY written TO {literal(str(scratch))} (FORMAT parquet, DICTIONARY_SIZE_LIMIT 2048)"
+    )
     _append(scratch, file)
 
 
