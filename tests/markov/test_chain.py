@@ -76,6 +76,18 @@ def test_an_edit_to_the_matrix_takes_effect():
     assert_allclose(model.stationary_distribution(), [2 / 3, 1 / 3])
 
 
+def test_a_fitted_chain_goes_on_from_a_label_that_began_no_sequence():
+    days = list("ssrssrrs")
+    model = lt.MarkovChain().fit(days)
+    assert_allclose(model.forecast(["r"]).state_probs[0], [1 / 3, 2 / 3])
+    assert_allclose(model.marginals(2, {0: "r"}), [[1, 0], [1 / 3, 2 / 3]])
+    assert model.impute(["r", None, "s"]).tolist() == ["r", "s", "s"]
+    assert model.log_likelihood(["r", "s"]) == -np.inf
+    assert_allclose(lt.MarkovChain(2).fit(days).forecast(["r", "r"]).state_probs[0], [0, 1])
+    with pytest.raises(lt.ImpossibleEvidenceError, match="as a first step"):
+        lt.MarkovChain(init={"startprob": [0, 1]}).fit(days).forecast(["r"])
+
+
 def test_a_given_chain_can_name_its_column():
     model = chain(transmat=[[0, 1], [1, 0]], states=["on", "off"], columns=["switch"])
     assert model.sample(4, random_state=0).columns.tolist() == ["switch"]

@@ -27,6 +27,7 @@ from latently.markov.structure import ahead, pairwise
 from latently.markov.tallies import Tables, Tallies
 
 _MOST_SHOWN = 20  # states in a summary
+_UNSEEN_START = 1e-100
 
 
 class ChainQueries(SequenceScores, LongRun):
@@ -57,23 +58,28 @@ class ChainQueries(SequenceScores, LongRun):
         with Workers(self.n_jobs) as workers:
             return self._layout.tallies(steps).log_likelihoods(self._tables(), workers)
 
-    def _conditioned_on(self, steps: Steps, tables: Tables) -> Tallies:
-        """The steps' tallies, unless the tables rule them out."""
-        tallies = self._layout.tallies(steps)
-        if not (tables.start.all() and tables.rows.all()):
-            with Workers(self.n_jobs) as workers:
+    def _conditioned_on(self, steps: Steps) -> tuple[Tallies, Tables]:
+        """The steps' tallies, and the tables. A start that the fit never saw is taken as given."""
+        tallies, tables = self._layout.tallies(steps), self._tables()
+        if tables.start.all() and tables.rows.all():
+            return tallies, tables
+        is_learned = hasattr(self, "statistics_") and "startprob" not in (self.init or ())
+        with Workers(self.n_jobs) as workers:
+            by_step = tallies.log_likelihoods(tables, workers)
+            if is_learned and by_step.min() == -np.inf:
+                tables = Tables(np.maximum(tables.start, _UNSEEN_START), tables.rows)
                 by_step = tallies.log_likelihoods(tables, workers)
-            refuse_impossible(by_step, steps.table, steps.arrangement)
-        return tallies
+        refuse_impossible(by_step, steps.table, steps.arrangement)
+        return tallies, tables
 
     def impute(
         self, X: Any, return_std: bool = False, *, sequence_ids: Any = None, times: Any = None
     ) -> Any:
         """Fill each gap with its likeliest label, given the rest of its sequence."""
-        steps, tables = self._read_steps(X, sequence_ids, times), self._tables()
-        values = steps.table.values.copy()
+        steps = self._read_steps(X, sequence_ids, times)
+        (tallies, tables), values = self._conditioned_on(steps), steps.table.values.copy()
         with Workers(self.n_jobs) as workers:
-            posteriors = self._conditioned_on(steps, tables).label_posteriors(tables, workers)
+            posteriors = tallies.label_posteriors(tables, workers)
         values[np.isnan(values)] = posteriors.argmax(axis=1)
         return self._imputed(steps, values, values * np.nan if return_std else None)
 
@@ -81,18 +87,17 @@ class ChainQueries(SequenceScores, LongRun):
         self, X: Any, steps: int = 1, *, sequence_ids: Any = None, times: Any = None
     ) -> StateForecast:
         """The distribution of each sequence's next labels, as the forecast's `state_probs`."""
-        given, tables = self._read_steps(X, sequence_ids, times), self._tables()
+        given = self._read_steps(X, sequence_ids, times)
         count, lengths = len(self.states_), np.diff(given.arrangement.bounds)
         if lengths.min() < self._layout.order:
             raise ValueError(f"A forecast needs at least {self._layout.order} steps to go on from.")
         self._layout.check_length(int(lengths.max()) + whole_number("steps", steps))
+        tallies, tables = self._conditioned_on(given)
         with Workers(self.n_jobs) as workers:
-            last = self._conditioned_on(given, tables).last_states(tables, workers)
+            last = tallies.last_states(tables, workers)
         laws = ahead(last, tables.chain, steps, given.arrangement)
-        family, labels = (
-            Categorical().prepare(Table.empty(self._schema)),
-            CategoricalParameters([np.eye(count)]),
-        )
+        family = Categorical().prepare(Table.empty(self._schema))
+        labels = CategoricalParameters([np.eye(count)])
         return StateForecast.of(
             self._last_label(laws), family, labels, self._schema, given.arrangement, self._timing
         )
@@ -110,7 +115,7 @@ class ChainQueries(SequenceScores, LongRun):
                     f"The evidence has step {step}, but steps run from 0 to {length - 1}."
                 )
             labels[step] = label
-        tallies = self._conditioned_on(self._read_steps(label_array(labels)), tables)
+        tallies, tables = self._conditioned_on(self._read_steps(label_array(labels)))
         states = np.arange(tallies.order - 1, len(tallies.codes))
         messages = Messages(np.array([0, len(states)]), len(tables.start))
         messages.forward(tables.chain, tallies.log_matching(states)).backward(is_counting=False)

@@ -19,6 +19,10 @@ from latently.inference.forward_backward import Chain
 from latently.inference.paths import viterbi
 
 _MOST_CELLS_SHOWN = 6
+_AS_A_FIRST_STEP = (
+    "as a first step, as a fit does unless a sequence began so. Continue from earlier data with "
+    'past=, set startprob_ to stationary_distribution(), or fit with prior="weak"'
+)
 
 
 @dataclass(frozen=True)
@@ -139,7 +143,7 @@ def refuse_impossible(by_step: Array, table: Table, arrangement: Arrangement) ->
     cells = f", where {' and '.join(shown)}," if shown else ""
     cause = "after the steps before it"
     if step in arrangement.bounds:
-        cause = 'as a first step. Continue from earlier data with past=, or fit with prior="weak"'
+        cause = _AS_A_FIRST_STEP
     where = arrangement.describe(step)
     raise ImpossibleEvidenceError(
         f"The model gives {where}{cells} probability zero {cause}."
