@@ -100,6 +100,7 @@ def test_ids_that_reach_fit_cannot_silently_miss_score():
 
 KEPT = [0, 1, 3, 4, 5]
 DAYS = pd.date_range("2024-03-28", periods=7)
+MONTHS = pd.date_range("2023-09-01", periods=7, freq="MS")
 CLOCKS = {
     "tens": np.arange(7) * 10,
     "fractions of a year": (1949 + np.arange(7) / 12).round(3),
@@ -127,6 +128,11 @@ CLOCKS = {
     "ISO text": DAYS.strftime("%Y-%m-%d"),
     "day first": DAYS.strftime("%d.%m.%Y"),
     "month first": DAYS.strftime("%m/%d/%Y"),
+    "dotted months": MONTHS.shift(4).strftime("%d.%m.%Y"),
+    "months, day first": MONTHS.strftime("%d/%m/%Y"),
+    "months, month first": MONTHS.strftime("%m/%d/%Y"),
+    "months and years": MONTHS.strftime("%m/%Y"),
+    "numbered months": MONTHS.strftime("%YM%m"),
 }
 
 
@@ -138,6 +144,8 @@ def test_a_skipped_step_is_a_gap_on_any_clock(name):
     following = MODEL.forecast(table, times="t").to_frame().time[0]
     if isinstance(times, pd.DatetimeIndex):
         assert following == times[6]
+    elif "months" in name and isinstance(times[0], str):
+        assert following in (MONTHS[6], MONTHS.shift(4)[6])
     elif isinstance(times, np.ndarray) and times.dtype.kind in "if":
         assert_allclose(following, times[6], atol=2e-3)
 

@@ -27,6 +27,9 @@ _DATE_FORMATS = [
     "%b %Y",
     "%B %Y",
     "%b-%y",
+    "%m/%Y",
+    "%m-%Y",
+    "%YM%m",
 ]
 
 Unit = Literal["number", "instant", "wall clock", "month"]
@@ -87,12 +90,20 @@ def _parse_dates(name: Any, index: Any) -> Any:
     if not readings:
         problem = f"must hold numbers, or dates all in one spelling; it starts with {texts[0]!r}"
         raise ColumnError(name, problem)
-    if not all(readings[0].equals(other) for other in readings[1:]):
+    if "." in texts[0] or all(readings[0].equals(other) for other in readings[1:]):
+        return readings[0]  # dates with dots have the day first
+    # Read the other way round, the months of several years would be twelve days of each.
+    monthly = [dates for dates in readings if _are_months_of_years(dates)]
+    if len(monthly) != 1:
         problem = (
             f"has dates such as {texts[0]!r}, which could be day or month first. Write 2024-01-31"
         )
         raise ColumnError(name, problem)
-    return readings[0]
+    return monthly[0]
+
+
+def _are_months_of_years(dates: Any) -> bool:
+    return bool(dates.day.nunique() == 1 and dates.month.nunique() > 1 and dates.year.nunique() > 1)
 
 
 @dataclass(frozen=True)
