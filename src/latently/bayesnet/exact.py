@@ -17,7 +17,7 @@ _TREE_USES = 20  # what the search for a good junction tree assumes
 # Running such a tree beats planning anything else.
 _SMALL_TREE, _FEW_CELLS, _FEW_VARIABLES = 5000, 2500, 100
 _LARGE_TREE = 300_000_000  # multiplications; from here, planning around the evidence pays
-_SLICING_COST, _FEW_GAPS = 500, 12  # the first is in cells of a tree, for each table
+_PLAN_COST, _TABLE_COST, _FEW_GAPS = 50_000, 500, 12  # the costs are in cells of a tree
 
 
 class Evidence(NamedTuple):
@@ -78,7 +78,7 @@ class Inference:
     def _tree_for(self, evidence: Evidence) -> Plan | None:
         """The tree, unless so little is unobserved that a plan for just that is quicker."""
         tree, count = self.tree, len(self.graph)
-        is_slow = tree is not None and tree.size > _SLICING_COST * max(count, 200)
+        is_slow = tree is not None and tree.size > _PLAN_COST + _TABLE_COST * count
         return None if is_slow and count - len(evidence.states) <= _FEW_GAPS else tree
 
     def _whole(self, evidence: Evidence, uses: int = 1) -> Plan:

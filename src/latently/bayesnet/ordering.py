@@ -7,7 +7,7 @@ next row, and row v starts the list of variable v.
 
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ _MOST_NEIGHBOURS = 44
 # Effort is counted in edges looked up, and not timed, so that the order is the same in every run.
 _CELLS_PER_EFFORT, _RANK_EFFORT, _TRY_EFFORT = 6, 20, 2000
 _AMPLE_EFFORT, _MOST_EFFORT = 2_200_000, 40_000_000
-_NOISE = 0.5
+_NOISE = 1.5
 _GOLDEN = 0x61C8864680B583EB  # multiplying by it scatters keys
 _BY_WEIGHT, _BY_DEPTH, _BY_COUNT = range(3)
 
@@ -38,35 +38,35 @@ def find_order(
 ) -> Ordering:
     """The best of several greedy orders for factors over `axes[firsts[f] : firsts[f + 1]]`.
 
-    Variables go stage by stage, and those that are `KEPT` or at a later stage stay. The search
-    goes on while it has cost less than running the result `uses` times would.
+    Variables go stage by stage, but those that are `KEPT` stay. The search goes on while it has
+    cost less than running the result `uses` times would.
     """
-    count, room = len(sizes), 1 << (8 * len(axes) + 8).bit_length()
     first_tries = [(_BY_WEIGHT, 0), (_BY_DEPTH, 0), (_BY_COUNT, 0)]
     noisy_tries = zip(itertools.cycle([_BY_WEIGHT, _BY_COUNT]), itertools.count(1))
-    best, effort = Ordering(axes, 2**62), 0
+    best, effort = Ordering(axes[:0], 2**62), 0
     for tried, (style, seed) in enumerate(itertools.chain(first_tries, noisy_tries), 1):
-        while True:
-            order, edges = np.empty(count, np.intp), np.zeros(room, np.intp)
-            links = np.empty((count + room, 2), np.intp)
-            scratch, ranks = (
-                np.empty((5, 2 * count + _MOST_NEIGHBOURS), np.intp),
-                np.empty(count + 1),
-            )
-            length, cells, spent = _eliminate(
-                *(firsts, axes, sizes, depths, stages, style, seed, best.cells),
-                *(edges, links, ranks, scratch, order),
-            )
-            if length >= 0:
-                break
-            room *= 4
-        best = Ordering(order[:length], cells) if cells < best.cells else best
+        task = firsts, axes, sizes, depths, stages, style, seed, best.cells
+        found, spent = _with_room(task, len(sizes), len(axes))
+        best = found if found.cells < best.cells else best
         effort += spent + _TRY_EFFORT
         one_use = min(best.cells, HOPELESS) / _CELLS_PER_EFFORT
         is_spent = effort > min(uses * one_use, _AMPLE_EFFORT + one_use, _MOST_EFFORT)
         if tried >= len(first_tries) if best.cells >= HOPELESS else is_spent:
             break
     return best
+
+
+def _with_room(task: tuple[Any, ...], count: int, n_axes: int) -> tuple[Ordering, int]:
+    """An elimination and its effort. How many edges it will add shows only on trying."""
+    order, ranks = np.empty(count, np.intp), np.empty(count + 1)
+    scratch = np.empty((5, 2 * count + _MOST_NEIGHBOURS), np.intp)
+    room, length = 1 << (2 * n_axes + 2).bit_length(), -1
+    while length < 0:
+        room *= 4
+        edges, links = np.zeros(room, np.intp), np.empty((count + room, 2), np.intp)
+        arguments: Any = *task, edges, links, ranks, scratch, order
+        length, cells, effort = _eliminate(*arguments)
+    return Ordering(order[:length], cells), effort
 
 
 @inlined
