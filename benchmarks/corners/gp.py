@@ -194,7 +194,7 @@ def kernels(n, d):
     ]:
         peers = {"scikit-learn": partial(partial, peer)}
         setup = partial(partial, ours)
-        yield Corner("kernels", name, size(rows), rows, setup, peers, SAME, peers_take_frames=False)
+        yield Corner("kernels", name, size(rows), rows, setup, peers, SAME)
 
 
 def small():
@@ -209,11 +209,11 @@ def small():
 
 
 def large():
-    yield regression_fit(1200, 3)
-    yield from regression(6000, 5, 6000, 500)
-    yield from regression(1000, 12, 50_000, 1500)
-    yield from inducing(2_000_000, 5, 100)
+    yield regression_fit(1000, 3)
+    yield from regression(5000, 5, 5000, 500)
+    yield from regression(1000, 12, 25_000, 1500)
+    yield from inducing(2_000_000, 5, 64)
     yield from line(2_000_000)
-    yield from classification(1500, 5, 2, 10_000, optimize=False)
-    yield from classification(700, 5, 4, 10_000, optimize=False)
+    yield from classification(1500, 5, 2, 5000, optimize=False)
+    yield from classification(700, 5, 4, 3000, optimize=False)
     yield from kernels(3000, 10)

@@ -41,8 +41,8 @@ def average_softmax(mean: Array, roots: Array, points: Array) -> tuple[Array, Ar
     `points` is (C, count), and holds whole vectors.
     """
     probs, log_totals = np.empty(mean.shape), np.empty(len(mean))
-    scratch = np.empty((2, mean.shape[1], LANES))
-    _average(np.ascontiguousarray(mean), roots, points, *scratch, probs, log_totals)
+    odds, sums = np.empty((2, mean.shape[1], LANES))
+    _average(np.ascontiguousarray(mean), roots, points, odds, sums, probs, log_totals)
     return probs, log_totals
 
 

@@ -29,6 +29,7 @@ from latently.gp.training import (
 )
 
 _HOST = np.empty(0)
+_FEW_ROWS = 2048
 
 
 class LeaveOneOut(NamedTuple):
@@ -171,7 +172,12 @@ class Predictor(GaussianProcess, Regressor):
                 else namespace(mean).concat([mean, variances[:, None]], axis=1)
             )
 
-        both = self._gather_rows(predict, table.views(known.width))
+        # A few rows beside a large factor would make too few blocks, so BLAS's threads take them.
+        is_few = spread != "none" and len(table) <= min(known.width, _FEW_ROWS)
+        if is_few and table.is_in_memory:
+            both = predict(table.as_block())
+        else:
+            both = self._gather_rows(predict, table.views(known.width))
         return (both, None) if spread == "none" else (both[:, :-1], both[:, -1])
 
     def _unfitted_draws(self, X: Any, count: int, rng: np.random.Generator, noisy: bool) -> Any:

@@ -166,6 +166,7 @@ def mean_function(setting: Any, X: Columns, schema: Schema, n_outputs: int) -> A
 def _as_fitted(X: Columns, schema: Schema) -> Any:
     """A frame with its columns in the fit's order, or a 2-D array, of float64 if it is numbers."""
     if X.frame is None:
+        assert X.array is not None
         is_numbers = X.is_on_device or X.array.dtype.kind in "fiub"
         return as_float64(X.array) if is_numbers else X.array
     known = (name for name in schema.input_names if schema.library and name in X.names)

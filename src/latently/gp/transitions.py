@@ -135,10 +135,15 @@ def unit_matern(order: int) -> tuple[Array, Array]:
 @compiled
 def _combine(factors: Array, patterns: Array, out: Array, count: int) -> None:
     """The first rows of factors.T @ patterns, for which BLAS is slow at so few patterns."""
-    for t in range(0, count, 4):
-        for v in range(0, out.shape[1], LANES):
+    for v in range(0, out.shape[1], LANES):
+        first, stop = len(patterns), 0  # of the patterns that show in this vector
+        for k in range(len(patterns)):
+            for j in range(v, v + LANES):
+                if patterns[k, j]:
+                    first, stop = min(first, k), k + 1
+        for t in range(0, count if stop else 0, 4):
             a = b = c = d = full(out, 0.0)
-            for k in range(len(patterns)):
+            for k in range(np.uintp(first), np.uintp(stop)):
                 pattern = load(patterns, (k, v))
                 a, b = a + factors[k, t] * pattern, b + factors[k, t + 1] * pattern
                 c, d = c + factors[k, t + 2] * pattern, d + factors[k, t + 3] * pattern

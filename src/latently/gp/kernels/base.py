@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, everywhere
 from latently._core.checks import fits_in_memory
 from latently._core.devices import beside, namespace, to_host
 from latently._core.errors import listing
@@ -267,11 +267,13 @@ class Elementary(Kernel):
         return self.replace(**checked, places=None if self.columns is None else places)
 
     def _checked(self, name: str, value: Any, width: int) -> float | Array:
+        if type(value) is float and 0 < value < math.inf:
+            return value
         values, is_hyper = np.array(value), name in self.hyperparameters
         shapes = [(), (width,)] if name in self.by_column else [()]
         if values.dtype.kind in "fiu" and values.shape in shapes:
             least = 0 if is_hyper else -math.inf
-            if np.all((values > least) & (values < math.inf)):
+            if everywhere((values > least) & (values < math.inf)):
                 return values.astype(np.float64) if values.ndim else float(values)
         need = "a positive number" if is_hyper else "a number"
         each = f", or one for each of its {width} column(s)" if name in self.by_column else ""

@@ -28,7 +28,7 @@ def pooled(setting: Any, derivatives: Iterable[Any]) -> Iterable[Any]:
 def spreads(X: Array) -> Array:
     """Each column's standard deviation. A constant column's is its size, or else 1."""
     centred, sizes = X - X[0], abs(X[0])
-    centred -= centred.mean(axis=0)
+    centred -= centred.sum(axis=0) / len(X)
     deviations = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(X))
     return np.where(deviations > 0, deviations, np.where(sizes > 0, sizes, 1.0))
 

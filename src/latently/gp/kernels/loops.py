@@ -7,6 +7,8 @@ Differences are taken before scaling, so an offset in the data costs no digits.
 
 from typing import Any
 
+import numpy as np
+
 from latently._core.arrays import Array
 from latently._core.jit import compiled, inlined
 from latently._core.simd import (
@@ -25,6 +27,7 @@ from latently._core.simd import (
 )
 
 GAUSSIAN, MATERN_1, MATERN_3, MATERN_5, RATIONAL = range(5)
+_MIRRORED_ROWS = 8
 FARTHEST = 1e280  # squared distance
 
 
@@ -78,6 +81,15 @@ def fill(
             store_clipped(
                 out, (i, j), variance * _profile(form, alpha, load_clipped(out, (i, j)))[0]
             )
+
+
+@compiled
+def mirror(matrix: Array) -> None:
+    """Copy the lower triangle to the upper, a few whole cache lines at a time."""
+    for first in range(0, len(matrix), _MIRRORED_ROWS):
+        for i in range(first + 1, len(matrix)):
+            for j in range(np.uintp(first), np.uintp(min(first + _MIRRORED_ROWS, i))):
+                matrix[j, np.uintp(i)] = matrix[np.uintp(i), j]
 
 
 @compiled

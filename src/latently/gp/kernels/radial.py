@@ -61,6 +61,14 @@ class Radial(Elementary):
         loops.fill(*self._for_loops(x[:, 0], z[0]), z.shape[1], self.variance, out)
         return out
 
+    def gram(self, rows: Any, others: Any) -> Any:
+        if not (rows is others and self._runs_loops(rows)):
+            return super().gram(rows, others)
+        matrix = np.empty((len(rows), len(rows)))
+        self.fill_strip(rows, slice(0, len(rows)), matrix)
+        loops.mirror(matrix)
+        return matrix
+
     def fill_strip(self, X: Any, rows: slice, matrix: Any) -> None:
         if not self._runs_loops(X):
             return super().fill_strip(X, rows, matrix)
@@ -124,10 +132,12 @@ class Radial(Elementary):
     def _runs_loops(self, points: Any) -> bool:
         return isinstance(points, np.ndarray) and self.is_fused
 
-    def _for_loops(self, rows: Array, others: Array) -> tuple[Any, ...]:
+    def _for_loops(self, rows: Array, others: Array) -> tuple[int, float, Array, Array, Array]:
         rates = np.empty(rows.shape[1])
         rates[:] = 1 / self.length_scale
-        return *(self._form() or ()), rows.copy(), lanes_last(others.T, "edge"), rates
+        form = self._form()
+        assert form is not None
+        return *form, rows.copy(), lanes_last(others.T, "edge"), rates
 
 
 class RBF(Radial):
