@@ -4,9 +4,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import torch
 from hmmlearn import hmm
-from pomegranate.markov_chain import MarkovChain
 
 import latently as lt
 from benchmarks.corners.corner import AS_GIVEN, FRAMES, Corner, as_pandas, calling, fitting
@@ -157,6 +155,9 @@ def hidden_alone(length, count, width, n_draws):
 
 
 def chains(length, count, order, is_whole=True):
+    import torch  # late, as it changes the OpenMP threads of the other peer's k-means
+    from pomegranate.markov_chain import MarkovChain
+
     rng = np.random.default_rng(0)
     transmat = rng.dirichlet(np.full(count, 4.0), (count,) * order)
     model = lt.MarkovChain.from_params(transmat=transmat, order=order)
