@@ -148,12 +148,27 @@ def others(n):
         yield corner(f"{type(own).__name__}.project", f"n={n:,}", partial(own.project, point), {})
 
 
+def checks(n):
+    programme = quadratic(n, np.random.default_rng(1))
+    given, shape = programme.arguments, programme.name
+    solved = lt.optimize.minimize_convex(**given)
+    problem, x, multipliers = solved.problem, solved.x, solved.multipliers
+    for method, call in {
+        "ConvexProblem.lagrangian": partial(problem.lagrangian, x, multipliers),
+        "ConvexProblem.dual": partial(problem.dual, multipliers),
+        "ConvexProblem.kkt": partial(problem.kkt, x),
+        "check_gradient": partial(lt.optimize.check_gradient, given["fun"], given["jac"], x),
+    }.items():
+        yield corner(method, shape, call, {})
+
+
 def small():
     yield from (convex(make, 15) for make in (linear, quadratic, svm_dual, entropy))
     yield from minima(200, 6)
     yield from roots(6)
     yield stochastic(200, 6, 20, 16)
     yield from others(200)
+    yield from checks(15)
 
 
 def large():
@@ -163,3 +178,4 @@ def large():
     yield from roots(600)
     yield stochastic(1_000_000, 40, 1, 128)
     yield from others(1_000_000)
+    yield from checks(150)
