@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, special, stats
+from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import latently as lt
@@ -103,7 +104,7 @@ def test_draws_match_the_sum_over_all_partitions(name):
 def test_splits_and_merges_alone_match_it_too(name):
     (family, rows, evidence), rng = CASES[name], np.random.default_rng(0)
     every, chances = exact(rows, evidence, lambda count: 1.5**count)
-    _, prepared, table = lt.DirichletProcessMixture(family)._prepare(rows, None)
+    _, prepared, table = lt.DirichletProcessMixture(family)._prepare(rows, None, None)
     chain, visited = PartitionChain(prepared, table.read(), table.read(), 1.5, rng), []
     for _ in range(800):
         chain.move()
@@ -116,7 +117,7 @@ def test_scans_alone_match_it_too(name):
     (family, rows, evidence), rng = CASES[name], np.random.default_rng(0)
     rows = np.nan_to_num(rows) if evidence is of_points else rows
     every, chances = exact(rows, evidence, lambda count: 1.5**count)
-    _, prepared, table = lt.DirichletProcessMixture(family)._prepare(rows, None)
+    _, prepared, table = lt.DirichletProcessMixture(family)._prepare(rows, None, None)
     X, visited = table.read(), []
     chain = PartitionChain(prepared, X, X, 1.5, rng, Scans.of(prepared, X))
     for _ in range(3000):
@@ -187,8 +188,7 @@ def test_a_wild_row_gets_a_cluster_of_its_own():
 def test_splits_and_scans_agree_where_the_rows_lie_in_a_plane(form):
     x, rng = np.array([0, 0.3, 1, 1.2, 2, 3.5]), np.random.default_rng(0)
     rows = np.column_stack([x, np.full(6, 7.0), 1 - 2 * x])
-    _, family, table = lt.DirichletProcessMixture(lt.Gaussian(form))._prepare(rows, None)
-    family._mute_thin_directions(table)
+    _, family, table = lt.DirichletProcessMixture(lt.Gaussian(form))._prepare(rows, None, None)
     X, every, logs, visited = table.read(), partitions(6), [], []
     chain = PartitionChain(family, X, X, 1.5, rng, Scans.of(family, X))
     for chain.labels in every.copy():
@@ -256,3 +256,12 @@ def test_bad_settings_are_named(settings, message):
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(("count", "n_noise"), [(3, 18), (3, 38), (1, 18)])
+def test_columns_of_noise_neither_join_clusters_nor_make_them(count, n_noise):
+    groups, rng = np.arange(240) % count, np.random.default_rng(0)
+    X = rng.normal(size=(240, 2 + n_noise))
+    X[:, :2] += 8 * np.eye(3, 2)[groups]
+    model = lt.DirichletProcessMixture(n_draws=8, n_warmup=4, n_chains=1, random_state=0)
+    assert adjusted_rand_score(groups, model.fit_predict(X)) == 1

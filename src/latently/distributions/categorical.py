@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from latently._core import simd
 from latently._core.arrays import Array, divide, draw_categories, log
+from latently._core.cached import cached_property
 from latently._core.column_types import ColumnType
 from latently._core.jit import compiled
 from latently._core.quadratic import rows_innermost

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from types import NoneType
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -302,6 +303,16 @@ class Family(DensityModel):
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Any:
         """Draw rows: a frame if the columns have names, and otherwise an array."""
         return self._sample(n_samples, generator(random_state))[0]
+
+    def __sklearn_clone__(self) -> Self:
+        """Every fit clones its family, and scikit-learn's way costs as much as half a step."""
+        settings = self.get_params(deep=False)
+        is_plain = all(
+            isinstance(value, (str, float, int, NoneType)) for value in settings.values()
+        )
+        if is_plain and len(settings) == len(vars(self)):
+            return type(self)(**settings)
+        return super().__sklearn_clone__()
 
     def _own(self, params: Any) -> tuple[Self, Any]:
         """This family and `params` or, without them, the prepared family and its fit."""

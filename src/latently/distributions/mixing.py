@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from latently._core.arrays import Array, log
+from latently._core.cached import cached_property
 from latently._core.devices import namespace
 from latently._core.errors import ImpossibleEvidenceError
 from latently._core.softmax import Posterior, softmax

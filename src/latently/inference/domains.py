@@ -50,9 +50,12 @@ class Domain:
                 raise ValueError(f"{name} must have shape {self.shape}; got {array.shape}.")
             array = array.reshape(self.shape)
         if not (everywhere(np.isfinite(array)) and self._holds(array)):
-            shown = " ".join(np.array2string(array, threshold=20, separator=", ").split())
-            raise ValueError(f"{name} must be {self.requirement}; got {shown}.")
+            raise self._refusal(name, array)
         return array
+
+    def _refusal(self, name: str, array: Array) -> ValueError:
+        shown = " ".join(np.array2string(array, threshold=20, separator=", ").split())
+        return ValueError(f"{name} must be {self.requirement}; got {shown}.")
 
     def _holds(self, array: Array) -> bool:
         return True
@@ -140,13 +143,10 @@ class Simplex(NonNegative):
 
     def check(self, name: str, value: Any) -> Any:
         array = super().check(name, value)
-        return array if self._sums_to_one(array, 1e-14) else normalised(array)
-
-    def _holds(self, array: Array) -> bool:
-        return super()._holds(array) and self._sums_to_one(array, _ROUNDING)
-
-    def _sums_to_one(self, array: Array, within: float) -> bool:
-        return everywhere(abs(np.add.reduce(array, -1) - 1) <= within)
+        worst = np.maximum.reduce(abs(np.add.reduce(array, -1) - 1), None, initial=0.0)
+        if worst > _ROUNDING:
+            raise self._refusal(name, array)
+        return array if worst <= 1e-14 else normalised(array)
 
     def encode(self, value: Any) -> Array:
         return np.sqrt(value).ravel()

@@ -23,10 +23,10 @@ from latently.distributions.priors import GammaPrior
 from latently.inference.chains import N_CHAINS, N_DRAWS, Schedule
 from latently.inference.posterior import Posterior
 from latently.mixture import partition_summary
+from latently.mixture.base_measure import base_measure
 from latently.mixture.mixture import Mixture
 from latently.mixture.partition_draws import (
     ADVICE,
-    as_base_measure,
     draw_partitions,
     is_precise,
     read_concentration,
@@ -127,13 +127,12 @@ class DirichletProcessMixture(TableEstimator):
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Sample the posterior, and summarise it. Weights must be whole numbers."""
         schedule = Schedule.of(self, self.n_draws, self.n_chains, self.n_warmup, self.thin, None)
-        family, prepared, table = self._prepare(X, sample_weight)
-        rows, concentration = counted_rows(table, None, True)[0], self.concentration
-        draws, mixtures = draw_partitions(prepared, rows, concentration, schedule, False)
+        family, prepared, rows = self._prepare(X, sample_weight, schedule.rng)
+        draws, mixtures = draw_partitions(prepared, rows, self.concentration, schedule, False)
         converged = is_precise(draws) or Posterior(draws).checked(ADVICE).converged
         mixing = Mixing(prepared, 1)
         values = mixing.export(partition_summary.summarise(prepared, mixtures, rows, schedule.rng))
-        summary, counts = self._mixture(family, table.schema, values), draws["n_clusters"].ravel()
+        summary, counts = self._mixture(family, rows.schema, values), draws["n_clusters"].ravel()
         fitted = {f"{name}_": value for name, value in values.items()} | {
             "labels_": summary.predict(X),
             "n_clusters_": len(values["weights"]),
@@ -144,7 +143,7 @@ class DirichletProcessMixture(TableEstimator):
             "family_": family,
         }
         self.__dict__.pop("_predictive", None)
-        self._publish(table.schema, fitted)
+        self._publish(rows.schema, fitted)
         return self
 
     def sample_posterior(
@@ -169,16 +168,15 @@ class DirichletProcessMixture(TableEstimator):
         schedule = Schedule.of(self, **sizes, random_state=random_state)
         if keep_latent and sample_weight is not None:
             raise ValueError("keep_latent needs rows without weights. Repeat the rows instead.")
-        family, prepared, table = self._prepare(X, sample_weight)
-        rows = counted_rows(table, None, True)[0]
+        family, prepared, rows = self._prepare(X, sample_weight, schedule.rng)
         draws, mixtures = draw_partitions(prepared, rows, self.concentration, schedule, keep_latent)
         models = [Mixing(prepared, 1).export(mixed) for mixed in mixtures]
-        simulate = functools.partial(
-            _new_rows, clone(self), family, table.schema, models, len(rows)
-        )
+        simulate = functools.partial(_new_rows, clone(self), family, rows.schema, models, len(rows))
         return Posterior(draws, latent=("labels",), simulate=simulate).checked(ADVICE)
 
-    def _prepare(self, X: Any, sample_weight: Any) -> tuple[Family, ConjugateFamily, Table]:
+    def _prepare(
+        self, X: Any, sample_weight: Any, rng: np.random.Generator
+    ) -> tuple[Family, ConjugateFamily, Table]:
         """The family as chosen, the same under its prior and prepared, and the rows."""
         read_concentration(self.concentration)
         reader, columns = self._blank_mixture(), Columns(X)
@@ -188,8 +186,8 @@ class DirichletProcessMixture(TableEstimator):
         with_prior = family if self.prior is None else family.with_prior(self.prior)
         if with_prior is None:
             raise ValueError(f"prior must be one that {family} takes; got {self.prior!r}.")
-        prepared = with_prior._with_some_prior().prepare(table)
-        return family, as_base_measure(prepared), table
+        rows = counted_rows(table, None, True)[0]
+        return family, base_measure(with_prior._with_some_prior().prepare(rows), rows, rng), rows
 
     def _blank_mixture(self) -> Mixture:
         shared = "family", "categorical", "numeric", "ignore", "handle_unknown", "n_jobs"

@@ -1,8 +1,7 @@
 """Running the chains of a Dirichlet process mixture, and choosing what to keep of them."""
 
 import math
-from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +9,6 @@ from latently._core.arrays import Array
 from latently._core.checks import positive
 from latently._core.table import Table
 from latently.distributions.conjugate import ConjugateFamily
-from latently.distributions.family import Family
-from latently.distributions.gaussian.family import Gaussian
-from latently.distributions.independent import placed_families
 from latently.distributions.mixing import Mixed
 from latently.distributions.priors import GammaPrior
 from latently.inference.chains import Advance, Schedule
@@ -37,26 +33,10 @@ def read_concentration(setting: Any) -> float | GammaPrior:
     return positive("concentration", setting)
 
 
-def as_base_measure(family: Family) -> ConjugateFamily:
-    """The prepared family, checked, and with its weak priors made fit for counting clusters."""
-    family._check_sampling()
-    for group, _ in placed_families(family):
-        if not isinstance(group, ConjugateFamily):
-            raise ValueError("A Dirichlet process mixture needs the library's conjugate families.")
-        if isinstance(group, Gaussian) and group.form.dense and group.prior == "weak":
-            # The weak scale is far below a cluster's own. That charges each new cluster in
-            # proportion to d², and with many columns none could pay.
-            size, weak = group.n_columns, group._prior
-            factor = np.clip(size**2 / 4, 1, 4 * (size + 2))
-            group._prior = replace(weak, scale=factor * weak.scale)
-    return cast(ConjugateFamily, family)
-
-
 def draw_partitions(
     family: ConjugateFamily, table: Table, setting: Any, schedule: Schedule, keep_labels: bool
 ) -> tuple[dict[str, Array], list[Mixed]]:
     """A few figures of every draw, and the whole mixture of evenly spaced ones."""
-    family._mute_thin_directions(table)
     X = table.read()
     features = family.features(X, np.ones(len(X)))
     concentration, scans = read_concentration(setting), Scans.of(family, X)

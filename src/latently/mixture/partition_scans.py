@@ -22,7 +22,7 @@ from latently.distributions.family import Family
 from latently.distributions.gaussian.family import Gaussian
 from latently.distributions.independent import placed_families
 
-_WORK, _MOST_SCANS = 300_000, 40  # a sweep's; the work is counted in multiplications a cluster
+_WORK, _MOST_SCANS = 120_000, 40  # a sweep's; the work is counted in multiplications a cluster
 _LOGARITHM = 16  # multiplications
 _NEAR_UNDERFLOW, _NEGLIGIBLE = 1e-200, 50.0
 

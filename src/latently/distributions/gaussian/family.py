@@ -143,12 +143,12 @@ class Gaussian(ConjugateFamily):
         means, scatter = moments.mean, moments.scatter
         if hold_means and current is not None:
             means, scatter = current.means, form.scatter_about(moments, current.means)
-        scatter, counts = form.pool(scatter), form.align(counts)
-        if prior is None:
-            counts = form.pool(counts)
-        else:
+        counts = form.align(counts if prior is None else counts + 1)
+        if form.tied or form.spherical:
+            scatter, counts = form.pool(scatter), form.pool(counts)
+        if prior is not None:
             order = self.n_columns if form.dense else 1
-            scatter, counts = scatter + prior.scale, form.pool(counts + 1) + prior.dof + order + 1
+            scatter, counts = scatter + prior.scale, counts + prior.dof + order + 1
         if np.count_nonzero(counts) == counts.size:
             covariances = scatter / counts
         else:  # a component, or one of its columns, that no row speaks for keeps what it had
@@ -156,7 +156,10 @@ class Gaussian(ConjugateFamily):
             covariances = divide(scatter, counts, kept)
         if self.reg_covar:
             covariances += self.reg_covar * (np.eye(self.n_columns) if form.dense else 1.0)
-        return self._floor.apply(GaussianParameters(means, form.compact(covariances), form))
+        if form.dense:
+            return self._floor.apply(GaussianParameters(means, form.compact(covariances), form))
+        least = self._floor.variances[: covariances.shape[1]]
+        return GaussianParameters(means, form.compact(np.maximum(covariances, least)), form)
 
     def _broad(self, count: int) -> Array:
         """Covariances as wide as the data, in the form's layout."""

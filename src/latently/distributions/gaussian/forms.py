@@ -1,11 +1,11 @@
 """The five forms of covariance, and the parameters of K Gaussians in one of them."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.checks import one_of
 from latently._core.moments import Moments
 from latently.distributions.gaussian.ellipsoids import Dense, Diagonal
