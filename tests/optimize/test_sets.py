@@ -131,3 +131,11 @@ def test_a_set_of_ones_own_combines_with_the_others():
 def test_bad_input(action, message):
     with pytest.raises(ValueError, match=message):
         action()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_sets_part_of_a_ball_is_projected_on_as_by_iteration(seed):
+    rng = np.random.default_rng(seed)
+    ball, box, x = Ball(0.3 * rng.normal(size=5), 1.2), Box(0, 1), 2 * rng.normal(size=5)
+    iterated = (ball & box & Box()).project(x)
+    np.testing.assert_allclose((box & ball).project(x), iterated, atol=1e-9)

@@ -1,7 +1,8 @@
 """The function between two neighbouring rows of a line, which depends on their states alone.
 
-In the coordinates z of `transitions`' B.T @ z, a step of length τ multiplies by exp(-τ) times
-Pascal's triangle in τ, and adds noise of covariance H(τ). The function is z's last cell, scaled.
+With B and H as in `transitions`, write a state as B.T @ z. A step of length τ multiplies z by
+exp(-τ) times Pascal's triangle in τ, and adds noise of covariance H(τ). The function is a multiple
+of z's last cell.
 """
 
 import math

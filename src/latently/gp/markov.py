@@ -100,13 +100,9 @@ class MarkovPosterior:
         mean += np.einsum("km,mko->mo", right, means.take(j, 0))
         if spread != "variance":
             return mean, self._covariance(times) if spread == "covariance" else None
-        for a, middle, b in (
-            (left, cov[i], left),
-            (2 * right, lag_cov[j], left),
-            (right, cov[j], right),
-        ):
-            variance += np.einsum("km,mkl,lm->m", a, middle, b)
-        return mean, variance
+        form = partial(np.einsum, "km,mkl,lm->m")
+        variance += form(left, cov[i], left) + form(right, cov[j], right)
+        return mean, variance + 2 * form(right, lag_cov[j], left)
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """Each residual's mean and variance given the other rows."""

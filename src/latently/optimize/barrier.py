@@ -81,9 +81,8 @@ class InteriorPoint:
         """The largest KKT residual, each as a share of its own scale, with room for rounding."""
         (size, worth), slack, sizes = self._scales(state), _ROUNDING / tol, state.survey.sizes
         primal = loops.violation(state.iterate, state.survey.steepness, size, slack)
-        dual = np.float64(sizes.imbalance) / (
-            sizes.force + worth / size + slack * state.bend.largest * size
-        )
+        force = sizes.force + worth / size + slack * state.bend.largest * size
+        dual = np.float64(sizes.imbalance) / force  # Python's floats would raise on a zero
         gap = np.float64(sizes.gap) / (worth + slack * sizes.force * size)
         return math.nan if math.isnan(primal + dual + gap) else float(max(primal, dual, gap))
 

@@ -1,4 +1,4 @@
-"""The arithmetic of an interior-point step, compiled: as NumPy calls it would cost five times more.
+"""The arithmetic of an interior-point step, compiled, as it would be hundreds of NumPy calls.
 
 `normals` is (J, the bounds' places, their signs, A), where J has the general inequalities' rows.
 `iterate` is (g(x), s, λ, A x − b, v), and a `move` is the changes in (x, s, λ, v).

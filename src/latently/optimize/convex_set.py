@@ -179,7 +179,7 @@ class MinkowskiSum(_Combination):
 
 
 class Intersection(_Combination):
-    """The points in every set. Projection is by Dykstra's method, accelerated, but for a ball.
+    """The points in every set. Unless one of two is a ball, projection is by Dykstra's method.
 
     Projecting raises `ValueError` where the sets have no point in common.
     """
@@ -189,8 +189,8 @@ class Intersection(_Combination):
 
     def nearest(self, x: Array) -> Array:
         last, *others = sorted(self.sets, key=lambda one: one._as_ball() is None)
-        if others and (ball := last._as_ball()):
-            return _nearest_within(Intersection(*others), x, *ball)
+        if len(others) == 1 and (ball := last._as_ball()):
+            return _nearest_within(others[0], x, *ball)
         if not others:
             return last.nearest(x)
         size = max(largest(x), *(largest(one.nearest(x)) for one in self.sets))

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.checks import not_negative
+from latently._core.checks import fraction, positive
 from latently._core.jit import compiled
 
 
@@ -16,20 +15,6 @@ def minibatches(rows: Array, size: int, rng: np.random.Generator | None) -> Iter
     """One pass over the row numbers: shuffled, or in order without a generator."""
     order = rows if rng is None else rng.permutation(rows)
     return (order[start : start + size] for start in range(0, len(order), size))
-
-
-def positive(name: str, value: Any) -> float:
-    """The setting, which must be a finite number above zero."""
-    if not_negative(name, value) == 0:
-        raise ValueError(f"{name} must be above 0; got {value!r}.")
-    return float(value)
-
-
-def fraction(name: str, value: Any) -> float:
-    """The setting, which must be at least 0 and below 1."""
-    if not_negative(name, value) >= 1:
-        raise ValueError(f"{name} must be below 1; got {value!r}.")
-    return float(value)
 
 
 @dataclass
