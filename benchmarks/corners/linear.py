@@ -15,6 +15,7 @@ from benchmarks.data import size
 from benchmarks.linear import problem
 
 FITTED_ROWS, JUDGED_ROWS = 20_000, 2000
+AVERAGED_ROWS = 100_000  # for predictions that average over a posterior, which no peer makes
 
 
 @dataclass
@@ -93,8 +94,9 @@ def nearly_all_close(ours, theirs):
 
 def regression_fits(rows, y, *, with_evidence=True):
     exact = same_coefficients(1e-5)
-    yield rows.fit(lt.LinearRegression, {"": partial(peers.LinearRegression, tol=1e-10)}, y, exact)
-    yield rows.fit(lt.Ridge, {"": partial(peers.Ridge, tol=1e-10)}, y, exact)
+    # These tolerances give the peer's sparse solvers our eleven digits.
+    yield rows.fit(lt.LinearRegression, {"": partial(peers.LinearRegression, tol=1e-12)}, y, exact)
+    yield rows.fit(lt.Ridge, {"": partial(peers.Ridge, tol=1e-11)}, y, exact)
     if with_evidence:
         yield rows.fit(lt.BayesianRidge, {"": peers.BayesianRidge}, y, same_coefficients(1e-2))
 
@@ -127,10 +129,15 @@ def logistic(rows, labels, solvers=("lbfgs", "newton-cholesky")):
     theirs = logistic_peers(solvers)
     yield rows.fit(lt.LogisticRegression, theirs, labels, same_coefficients(1e-3))
     yield rows.fit(lt.BayesianLogisticRegression, {}, labels, None)
-    for ours, rivals in [(lt.LogisticRegression, theirs), (lt.BayesianLogisticRegression, {})]:
-        use = partial(rows.use, ours, rivals, labels, nearly_all_close)
-        yield from map(use, ["predict", "predict_proba", "predict_log_proba", "decision_function"])
-        yield use("score", labels)
+    yield from predictions(rows, lt.LogisticRegression, theirs, labels)
+    some = Supervised(rows.X[:AVERAGED_ROWS], rows.note)
+    yield from predictions(some, lt.BayesianLogisticRegression, {}, labels[:AVERAGED_ROWS])
+
+
+def predictions(rows, ours, theirs, labels):
+    use = partial(rows.use, ours, theirs, labels, nearly_all_close)
+    yield from map(use, ["predict", "predict_proba", "predict_log_proba", "decision_function"])
+    yield use("score", labels)
 
 
 def bases(rows):
@@ -168,7 +175,7 @@ def large():
     rows = Supervised(X)
     yield from regressions(rows, y)
     yield from logistic(rows, labels, ["lbfgs"])
-    yield from bases(Supervised(X[:, :2].copy()))
+    yield from bases(Supervised(X[:, :1].copy()))
     X, y, labels = problem(500_000, 40, 4)
     yield from logistic(Supervised(X, ", 4 classes"), labels, ["lbfgs"])
     X[:, -1] = X[:, 0] - X[:, 1]

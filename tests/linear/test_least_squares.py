@@ -5,11 +5,14 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import scipy.stats
 from numpy.testing import assert_allclose
 
 import latently as lt
 from latently.linear import root
+from latently.linear.features import sparse_cells
+from latently.linear.sparse import _image
 from tests.linear.oracles import exact_ridge, houses, line, terms
 
 NIST_DIGITS = {"Pontius": 11, "Filip": 6, "Wampler5": 5, "Longley": 11, "Norris": 11, "NoInt1": 14}
@@ -133,6 +136,15 @@ def test_wide_data(repeats):
     assert_allclose(model.coef_, np.linalg.pinv(centred, 1e-9) @ y)
     assert model.rank_ == 7
     assert_allclose(terms(lt.Ridge(0.3).fit(X, y)), exact_ridge(X, y, 0.3))
+
+
+def test_the_sparse_product_of_very_many_columns():
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.random_array((30, 40_000), density=1e-3, format="csr", rng=rng)
+    vector, weights = rng.normal(size=40_000), rng.random(30)
+    image, total = _image(vector, 2.0, sparse_cells(X, weights))
+    assert_allclose(image, X.T @ (weights * (X @ vector + 2)), atol=1e-12)
+    assert total == pytest.approx(weights @ (X @ vector + 2))
 
 
 def test_no_spread_without_spare_rows():

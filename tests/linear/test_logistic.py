@@ -176,7 +176,7 @@ def test_text_columns(C):
 
 
 @pytest.mark.parametrize("mean", [0, 0.3, -4, 12, -29, -50, -700])
-@pytest.mark.parametrize("variance", [1e-9, 0.5, 9, 400])
+@pytest.mark.parametrize("variance", [1e-9, 0.1, 0.5, 9, 400])
 def test_the_averaged_sigmoid(mean, variance):
     z = np.linspace(-40, 40, 40_001)
     log_p, log_q = (

@@ -71,5 +71,6 @@ def _image(
     vector: Array, level: float, cells: tuple[Array, Array, Array, Array]
 ) -> tuple[Array, float]:
     """The rows' weighted scores, summed with the rows as factors, and alone."""
-    image = np.zeros(len(vector))
-    return image, add_image(*cells, vector, level, image)
+    pairs = np.zeros((len(vector), 2))
+    pairs[:, 0] = vector
+    return pairs[:, 1], add_image(*cells, level, pairs.ravel())

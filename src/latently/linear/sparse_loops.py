@@ -2,8 +2,11 @@
 
 import numpy as np
 
+from latently._core import simd
 from latently._core.arrays import Array
 from latently._core.jit import compiled
+
+_CACHED_CELLS, _CELLS_AHEAD = 2**16, 32
 
 
 @compiled
@@ -19,24 +22,25 @@ def add_products(starts: Array, columns: Array, cells: Array, weights: Array, ou
 
 @compiled
 def add_image(
-    starts: Array,
-    columns: Array,
-    cells: Array,
-    weights: Array,
-    vector: Array,
-    level: float,
-    out: Array,
+    starts: Array, columns: Array, cells: Array, weights: Array, level: float, pairs: Array
 ) -> float:
-    """Add Σ weight * (row @ vector + level) * row to `out`, and return the sum of those factors."""
-    total = 0.0
+    """Add Σ weight * (row @ vector + level) * row to an image, and return the sum of those factors.
+
+    `pairs` has each cell of the vector and then the image's, so that one fetch brings both.
+    """
+    total, end = 0.0, np.uintp(len(columns) - 1)
+    is_wide, one, two = len(pairs) > _CACHED_CELLS, np.uintp(1), np.uintp(2)
     for r in range(len(weights)):
         first, last, factor = np.uintp(starts[r]), np.uintp(starts[r + 1]), level
         for cell in range(first, last):
-            factor += cells[cell] * vector[np.uintp(columns[cell])]
+            factor += cells[cell] * pairs[two * np.uintp(columns[cell])]
         factor *= weights[r]
         total += factor
         for cell in range(first, last):
-            out[np.uintp(columns[cell])] += factor * cells[cell]
+            if is_wide:
+                ahead = min(cell + np.uintp(_CELLS_AHEAD), end)
+                simd.prefetch(pairs, two * np.uintp(columns[ahead]))
+            pairs[two * np.uintp(columns[cell]) + one] += factor * cells[cell]
     return total
 
 
