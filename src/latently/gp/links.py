@@ -32,15 +32,17 @@ def mean_logistic(mean: Array, variance: Array) -> Array:
 def mean_softmax(mean: Array, cov: Array) -> Array:
     """The probabilities (m, C), over one fixed set of quasi-random points."""
     points = normal_points(mean.shape[1], _LOG2_POINTS)
-    return average_softmax(mean, contrast_roots(cov), points)[0]
+    return average_softmax(mean, contrast_roots(cov), points, logs=False)[0]
 
 
-def average_softmax(mean: Array, roots: Array, points: Array) -> tuple[Array, Array]:
+def average_softmax(
+    mean: Array, roots: Array, points: Array, *, logs: bool = True
+) -> tuple[Array, Array]:
     """The softmax (m, C) and the log of its denominator (m,), averaged over mean + root @ point.
 
-    `points` is (C, count), and holds whole vectors.
+    `points` is (C, count), and holds whole vectors. Without `logs`, the second result is empty.
     """
-    probs, log_totals = np.empty(mean.shape), np.empty(len(mean))
+    probs, log_totals = np.empty(mean.shape), np.empty(len(mean) * logs)
     odds, sums = np.empty((2, mean.shape[1], LANES))
     _average(np.ascontiguousarray(mean), roots, points, odds, sums, probs, log_totals)
     return probs, log_totals
@@ -66,11 +68,13 @@ def _average(
             for c in range(n_classes):
                 store(odds, (c, 0), exp(load(odds, (c, 0)) - top))
                 denominator += load(odds, (c, 0))
-            log_sum += top + log(denominator)
+            if len(logs):
+                log_sum += top + log(denominator)
             share = 1.0 / denominator
             for c in range(n_classes):
                 store(sums, (c, 0), load(sums, (c, 0)) + share * load(odds, (c, 0)))
-        logs[i] = total(log_sum) / count
+        if len(logs):
+            logs[i] = total(log_sum) / count
         for c in range(n_classes):
             probs[i, c] = total(load(sums, (c, 0))) / count
 
