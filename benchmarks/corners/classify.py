@@ -91,4 +91,4 @@ def small():
 
 
 def large():
-    yield from corners(*classes(5_000_000, 12, 3), 500_000)
+    yield from corners(*classes(5_000_000, 8, 3), 200_000)

@@ -78,13 +78,11 @@ def class_moments(X: Array, codes: Array, weights: Array | None, count: int) -> 
 def _guessed_means(X: Array, codes: Array, weights: Array | None, count: int) -> Array:
     """From a few rows of each class. A column that is constant there gets its exact value."""
     members = np.arange(len(X)) if weights is None else np.flatnonzero(weights)
-    own, chosen = (
-        codes if weights is None else codes[members],
-        np.zeros((count, _GUESS_ROWS), np.intp),
-    )
+    own = codes if weights is None else codes[members]
+    chosen = np.zeros((count, _GUESS_ROWS), np.intp)
     chosen[:, 0][own] = members
     chosen[:] = chosen[:, :1]  # for the places that a small class leaves empty
-    some = slice(None, None, len(own) // (8 * chosen.size) | 1)
+    some = slice(None, None, len(own) // (8 * chosen.size) | 1)  # odd, to reach every place
     chosen[own[some], members[some] % _GUESS_ROWS] = members[some]
     rows = X[chosen].astype(np.float64)
     return rows[:, 0] + (rows - rows[:, :1]).sum(axis=1) / _GUESS_ROWS

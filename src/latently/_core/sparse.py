@@ -37,24 +37,25 @@ def sparse_blocks(table: Table, cells: int) -> list[Block]:
     """Blocks of about this many stored cells, which are not copied."""
     rows: Any = table.values
     count = 2 * (rows.nnz // (2 * cells)) or 1
-    blocks = []
-    for span in even_spans(len(table), -(-len(table) // count)):
-        weights, y = (
-            None if part is None else part[span] for part in (table.weights, table.targets)
-        )
-        blocks.append(Block(_sparse_view(rows, span) if count > 1 else rows, weights, span, y))
-    return blocks
+    spans, parts = even_spans(len(table), -(-len(table) // count)), (table.weights, table.targets)
+
+    def block(span: slice) -> Block:
+        weights, y = (None if part is None else part[span] for part in parts)
+        return Block(_sparse_view(rows, span) if count > 1 else rows, weights, span, y)
+
+    return [block(span) for span in spans]
 
 
 def _sparse_view(rows: Any, span: slice) -> Any:
     """SciPy's slices are copies, and its constructor copies a short view too."""
     starts = rows.indptr[span.start : span.stop + 1]
     view = scipy.sparse.csr_array((len(starts) - 1, rows.shape[1]), dtype=rows.dtype)
-    view.data, view.indices = (
-        rows.data[starts[0] : starts[-1]],
-        rows.indices[starts[0] : starts[-1]],
+    stored = slice(starts[0], starts[-1])
+    view.data, view.indices, view.indptr = (
+        rows.data[stored],
+        rows.indices[stored],
+        starts - starts[0],
     )
-    view.indptr = starts - starts[0]
     return view
 
 

@@ -268,7 +268,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         codes, found, weights = self._scored(X, y, sample_weight)
         is_right = to_host(self.predict(X)) == found["classes_"].take(codes)
         if weights is None:
-            return np.count_nonzero(is_right) / len(codes)
+            return float(np.count_nonzero(is_right) / len(codes))
         return float(np.average(is_right, weights=weights))
 
     def _read_target(

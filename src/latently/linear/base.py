@@ -79,7 +79,8 @@ class LinearModel(SupervisedEstimator):
     def _scores(self, X: Any, finish: Callable[[Any], Any] | None = None) -> Any:
         """`finish` of the scores (n, outputs)."""
         self._require_fit()
-        coef, intercept = np.atleast_2d(self.coef_).T, np.atleast_1d(self.intercept_)
+        coef = np.ascontiguousarray(np.atleast_2d(self.coef_).T)
+        intercept = np.atleast_1d(self.intercept_)
 
         def of_features(features: Any) -> Any:
             if scipy.sparse.issparse(features):
@@ -111,13 +112,9 @@ class LinearModel(SupervisedEstimator):
         """A readable table of the coefficients, with 95% intervals where the model has them."""
         frame = self.coefficients()
         rows = [[*frame.index.names, *frame.columns]]
-        n_terms = self.has_intercept_ + self.coef_.shape[-1]
+        n_terms, has_outputs = self.has_intercept_ + self.coef_.shape[-1], frame.index.nlevels > 1
         for row, (label, cells) in enumerate(zip(frame.index, frame.to_numpy(), strict=True)):
-            labels = (
-                [label]
-                if frame.index.nlevels == 1
-                else ["" if row % n_terms else str(label[0]), label[1]]
-            )
+            labels = ["" if row % n_terms else str(label[0]), label[1]] if has_outputs else [label]
             rows.append([*labels, *map(_shown, frame.columns, cells)])
         return "\n".join([text_table(rows, left=frame.index.nlevels), "", *self._remarks()])
 

@@ -215,12 +215,11 @@ class MLP(MLPSettings, Learner):
         self._require_fit()
         sizes = self._fitted_sizes()
         ending = "converged" if self.converged_ else "not converged"
-        target = (
-            f"classes {listing(self.classes_.tolist())}" if hasattr(self, "classes_") else "numbers"
-        )
+        classes = getattr(self, "classes_", None)
+        target = "numbers" if classes is None else f"classes {listing(classes.tolist())}"
         named = f" in {listing(self.target_names_)}" if self.target_names_ else ""
         lines = [
-            f"Predicts the {target}{named}",
+            f"Predicts {target}{named}",
             f"Layers of {', '.join(map(str, sizes))} units; {self.activation_} activation; "
             f"{count_parameters(sizes):,} parameters",
             f"Loss {self.loss_:.6g} after {len(self.loss_curve_)} iterations, {ending}",

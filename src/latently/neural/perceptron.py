@@ -147,10 +147,8 @@ class Perceptron(Learner, Classifier):
             shape = len(classes) if len(classes) > 2 else 1, len(scaling.mean) + 1
             iterate = Iterate(np.zeros(shape), np.zeros(shape))
         try:
-            with (
-                Workers(1),
-                np.errstate(all="ignore"),
-            ):  # BLAS's threads would only have to be woken
+            # BLAS's threads would cost more to wake than its few products do.
+            with Workers(1), np.errstate(all="ignore"):
                 passes = Passes(table, scaling, rule)
                 mistakes, converged = self._run(table, passes, iterate, is_partial)
         except FloatingPointError:
@@ -219,7 +217,7 @@ class Perceptron(Learner, Classifier):
 
     def _scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
         table = self._read_new(X, scan=False)
-        design, coef = Design(table.schema), self.coef_.T
+        design, coef = Design(table.schema), np.ascontiguousarray(self.coef_.T)
         if is_sparse(table):
             blocks: Sequence[Block] = sparse_blocks(table, 2**18)
         else:
