@@ -250,7 +250,6 @@ def test_bad_settings_are_named(settings, message):
     [lt.DirichletProcessMixture(lt.Gaussian("diag"), n_draws=3, n_chains=1, n_warmup=0)],
     expected_failed_checks=lambda _: {
         "check_fit1d": "A 1-D array is one column, as a series is.",
-        "check_sample_weight_equivalence_on_dense_data": "Shuffled rows take other random draws.",
     },
     xfail_strict=True,
 )

@@ -9,18 +9,20 @@ from latently._core.arrays import Array, divide
 from latently.mixture.partition_gibbs import PartitionChain
 
 _ROUNDS, _SWEEPS, _SPLITS, _FORCED_LEVELS = 20, 3, 4, 2
+_PATIENCE = 2  # rounds without a new cluster; one alone misses a split in twenty
 _JUDGED_ROWS = 1000
 
 
 def search(chain: PartitionChain, rng: np.random.Generator) -> None:
     """Divide the chain's one cluster until the count stops rising."""
+    most, n_idle = 1, 0
     for _ in range(_ROUNDS):
-        count = chain.n_clusters
         _split_each(chain, rng)
         _merge_neighbours(chain)
-        if chain.n_clusters <= count:
+        if chain.n_clusters <= most:
             _overshoot(chain, rng)
-        if chain.n_clusters <= count:
+        most, n_idle = max(chain.n_clusters, most), (n_idle + 1) * (chain.n_clusters <= most)
+        if n_idle == _PATIENCE:
             break
     _split_each(chain, rng)  # greed joins clusters that overlap
 
