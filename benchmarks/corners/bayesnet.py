@@ -100,7 +100,7 @@ def counting(name, count, peer_count):
         SAME(tables_of(given().fit(some)), cells)
 
     def score(X):
-        scorer = learner(X).useScoreBIC().useNoPrior()
+        (scorer := learner(X)).useScoreBIC().useNoPrior()
         return math.log(2) * sum(scorer.score(*family) for family in net.parents_.items())
 
     yield table(
@@ -461,7 +461,7 @@ def large():
     yield from searching("insurance", 1_000_000, has_peer=False)
     yield from searching("insurance", 20_000)
     yield from searching("andes", 20_000, has_peer=False)
-    yield from learning_with_gaps("insurance", 50_000, searches=False)
+    yield from learning_with_gaps("alarm", 50_000, searches=False)
     yield from frames("insurance", 100_000, peer_count=300)
     yield from sampling("insurance", 30_000)
     for name in ("andes", "pathfinder", "munin2", "diabetes"):
