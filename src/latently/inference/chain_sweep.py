@@ -20,7 +20,8 @@ from latently._core.workers import Workers
 from latently.inference.forward_backward import ENDS_HERE, Chain, Messages
 
 _PIECE_CELLS, _LEAST_STEPS = 2**17, 2048
-_FIRST_MARGIN, _MARGIN_GROWTH = 96, 4
+_LEAST_MARGIN, _MARGIN_GROWTH = 96, 4
+_MARGINS_A_PIECE = 48  # at first: a failed guess costs a whole pass
 _AGREEMENT = 1e-12
 
 
@@ -87,7 +88,8 @@ class Sweep:
         length = max(min(_PIECE_CELLS // width, bounds.item(-1) // 2 + 1), _LEAST_STEPS)
         self._room: Messages | None = None  # for an only piece, whose every pass is on one thread
         self.pieces = _plan(bounds, length, can_cut)
-        self._margin, self._widest_margin = _FIRST_MARGIN, length // 2
+        self._margin = max(length // _MARGINS_A_PIECE, _LEAST_MARGIN)
+        self._widest_margin = length // 2
 
     def run(
         self,

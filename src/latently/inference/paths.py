@@ -26,7 +26,8 @@ def viterbi(chain: Chain, sweep: Sweep, emit: Emit, workers: Workers) -> tuple[A
         sources, scores = np.empty((stop - first, count), np.uint16), np.empty((3, len(log_start)))
         results = sources, gains[first:stop], path[first:stop]
         for steps, bounds, *_ in pieces:
-            emissions = lanes_last(emit(steps)[0], -np.inf)
+            emissions = np.empty((steps.stop - steps.start, len(log_start)))
+            _pad(np.asarray(emit(steps)[0], np.float64), emissions)
             _advance(matrix, log_start, emissions, bounds, steps.start - first, scores, *results)
         whole = bounds if len(pieces) == 1 else np.array([0, stop - first])
         _trace_back(sources, whole, path[first:stop])
@@ -34,6 +35,15 @@ def viterbi(chain: Chain, sweep: Sweep, emit: Emit, workers: Workers) -> tuple[A
 
     workers.fold(decode, sweep.strings)
     return path, gains
+
+
+@compiled
+def _pad(log_emissions: Array, padded: Array) -> None:
+    """`lanes_last`, which NumPy takes longer over than the recursion does if states are few."""
+    for t in range(len(padded)):
+        simd.store(padded, (t, padded.shape[1] - LANES), simd.full(padded, -np.inf))
+        for j in range(log_emissions.shape[1]):
+            padded[t, j] = log_emissions[t, j]
 
 
 @compiled

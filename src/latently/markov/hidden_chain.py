@@ -112,9 +112,10 @@ class Passes(NamedTuple):
         self, read: Callable[[Visit], Array], shape: tuple[int, ...], depth: Depth
     ) -> Array:
         out = np.empty((len(self.table), *shape))
+        whole_row = f"V{out[0].nbytes}"  # as which NumPy copies a few cells thrice as fast
 
         def keep(visit: Visit) -> int:
-            out[visit.piece.steps] = read(visit)
+            out[visit.piece.steps].view(whole_row)[...] = read(visit).view(whole_row)
             return 0
 
         self.run(keep, depth)
