@@ -26,6 +26,7 @@ from latently.inference.log_messages import FLUSHED, backward_in_logs, forward_i
 
 # `exp` flushes below 1e-260, so dividing by this leaves errors far below it still.
 SAFE = 1e-120
+_LOW = 1e-15  # the total at which messages are scaled up again
 _STRIP = 32  # steps that stay in cache while they are counted
 ENDS_HERE = np.empty(0)
 
@@ -74,7 +75,7 @@ class Messages:
         # The states given the earlier steps, given this step too, and given all. As one block, the
         # allocator keeps it for the next piece instead of returning its pages.
         self._work = np.empty((3, n_steps, width))
-        self._totals = np.empty((2, n_steps + LANES))  # each step's log-likelihood, and room
+        self._totals = np.empty((3, n_steps + LANES))  # each step's log-likelihood, and room
         shape = 3, width, width  # the matrix, and room
         self._tables = aligned_zeros(*shape) if width > LANES else np.empty(shape)
 
@@ -215,28 +216,35 @@ def _forward(
             row = simd.load_clipped(matrices, (0, i, j)) if i < count else simd.full(matrix, 0.0)
             simd.store(matrix, (i, j), simd.where(row > FLUSHED, row, 0.0))
     _exponentiate(log_emissions, filtered, totals)
+    least = simd.full(matrix, 1.0)
     for s in range(len(bounds) - 1):
-        first, stop = np.uintp(bounds[s]), np.uintp(bounds[s + 1])
-        for j in range(0, width, LANES):
-            simd.store(predicted, (first, j), simd.load_clipped(start if s else opening, j))
-        for t in range(first, stop):
+        first, scale = np.uintp(bounds[s]), 1.0
+        for t in range(first, np.uintp(bounds[s + 1])):
             mass = simd.full(matrix, 0.0)
             for j in range(0, width, LANES):
-                joint = simd.load(predicted, (t, j)) * simd.load(filtered, (t, j))
+                if t > first:
+                    ahead = _product(filtered, t - np.uintp(1), matrix, count, j)
+                    least = simd.minimum(simd.first(ahead * scale, count - j, 1.0), least)
+                else:
+                    ahead = simd.load_clipped(start if s else opening, j)
+                joint = ahead * simd.load(filtered, (t, j))
+                simd.store(predicted, (t, j), ahead * scale)
                 simd.store(filtered, (t, j), joint)
                 mass += joint
-            totals[1, t] = total = simd.total(mass)
-            if not total > SAFE:
-                return math.nan
-            # The product takes the unscaled values, so that it need not wait for the division.
-            scale, following = 1.0 / total, t + np.uintp(1)
-            for j in range(0, width if following < stop else 0, LANES):
-                prediction = _product(filtered, t, matrix, count, j) * scale
-                simd.store(predicted, (following, j), prediction)
-                if simd.anywhere(simd.first(prediction, count - j, 1.0) < SAFE):
+            total = simd.total(mass)
+            totals[1, t], scale = total * scale, 1.0 / total
+            if not total > _LOW:  # until then, no step waits for the last one's division
+                if not totals[1, t] > SAFE or simd.anywhere(least < SAFE):
                     return math.nan
-            for j in range(0, width, LANES):
-                simd.store(filtered, (t, j), simd.load(filtered, (t, j)) * scale)
+                for j in range(0, width, LANES):
+                    simd.store(filtered, (t, j), simd.load(filtered, (t, j)) * scale)
+                scale = 1.0
+            totals[2, t] = scale
+    if simd.anywhere(least < SAFE):
+        return math.nan
+    for t in range(n_steps):
+        for j in range(0, width, LANES):
+            simd.store(filtered, (t, j), simd.load(filtered, (t, j)) * totals[2, t])
     for t in range(0, n_steps, LANES):
         masses = simd.first(simd.load(totals, (1, t)), n_steps - t, 1.0)
         simd.store(totals, (0, t), simd.load(totals, (0, t)) + simd.log(masses))
