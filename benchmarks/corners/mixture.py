@@ -28,10 +28,6 @@ def drawing(fitted, n_samples, answer=lambda drawn: drawn):
     return setup
 
 
-def spread(drawn):
-    return np.asarray(drawn[0])[: HEAD * 50, 0].std()
-
-
 def final_score(model):
     return model.lower_bound_
 

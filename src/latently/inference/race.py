@@ -19,8 +19,9 @@ _PLACES = (16, 16, 12, 8, 6, 4, 4, 3)  # the most that go on after each lap
 _MOMENTUM = 0.8
 _MET = 0.5  # a divergence: such fits lie within a standard error of one another
 _LAPS_TO_CATCH_UP, _SLACK = 3, 1.0
-_LAPS_AT_REST = 10  # a start that would need more to catch up has found a rival optimum
+_LAPS_OF_A_RIVAL = 10  # a start that would need more to catch up has found a rival optimum
 _CLEAR_LEAD = 20.0
+_AT_REST = 0.005  # a lap's gain
 
 
 @dataclass
@@ -57,7 +58,8 @@ def race(
         first = attempts.stop
         if may_end_early and standings.is_decided(first):
             break
-    return [(runner.params, runner.head_start) for runner in standings.runners]
+    # Momentum may have driven a probability to the edge, which EM is very slow to leave.
+    return [(problem.adopt(runner.params), runner.head_start) for runner in standings.runners]
 
 
 class _Standings(Generic[Params]):
@@ -71,7 +73,10 @@ class _Standings(Generic[Params]):
         """Whether enough starts have met the leader. Where a rival lies near, so may a better."""
         leader = self.runners[0]
         is_clear = len(self.runners) == 1 and leader.objective - self._best_rival > _CLEAR_LEAD
-        return leader.votes >= (max(4, 0.4 * n_starts) if is_clear else max(6, 0.6 * n_starts))
+        quorum = max(3, 0.4 * n_starts) if is_clear else max(6, 0.6 * n_starts)
+        # Where the first few starts climb slowly, they may all have missed a narrow optimum.
+        is_hasty = n_starts <= _FIRST_FIELD and _AT_REST < leader.gain < math.inf
+        return leader.votes >= quorum and not is_hasty
 
     def run(self, starts: Field[Params], running: list[_Runner]) -> None:
         self.runners += running
@@ -116,7 +121,7 @@ class _Standings(Generic[Params]):
                 ranked[twins[0]].votes += runner.votes
             elif behind < _LAPS_TO_CATCH_UP * runner.gain + _SLACK and len(kept) < n_places:
                 kept.append(rank)
-            elif behind > _LAPS_AT_REST * runner.gain:
+            elif behind > _LAPS_OF_A_RIVAL * runner.gain:
                 self._best_rival = max(self._best_rival, runner.objective)
         return [ranked[rank] for rank in kept]
 
