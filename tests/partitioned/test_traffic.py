@@ -9,7 +9,7 @@ import pytest
 
 import latently as lt
 from latently._core.partitioned.on_dask import DaskPartitions
-from tests.partitioned.cases import clusters, fit
+from tests.partitioned.cases import as_dask, clusters, fit
 
 PLAIN = {"max_iter": 1, "tol": 0, "random_state": 0, "n_init": 1}
 BY_ID = {"sequence_ids": "who"}
@@ -73,3 +73,24 @@ def test_predictions_leave_the_labels_of_the_fit_behind(largest):
     model = lt.KMeans(3, random_state=0).fit(X)
     assert largest(lambda: model.predict(dd.from_pandas(X, npartitions=2)))[0] < 10_000
     assert len(model.labels_) == len(X)
+
+
+def test_the_callers_tasks_reach_the_scheduler_as_they_are():
+    """A key that stands for one task in one pass, and another in the next, can deadlock it."""
+    frame, graphs = rows(2, ["x", "y"]), []
+
+    def get(graph, keys, **options):
+        graphs.append(dict(graph.__dask_graph__()))
+        return dask.get(graphs[-1], keys, **options)
+
+    with dask.config.set(scheduler=get):
+        lt.Gaussian().fit(frame)
+    theirs = frame.to_delayed()[0].dask
+    assert {key: type(graphs[0][key]) for key in theirs} == {k: type(t) for k, t in theirs.items()}
+
+
+def test_a_lazy_result_can_be_fitted_in_turn():
+    X = clusters()
+    reducer = lt.PCA(2).fit(X)
+    found = lt.Gaussian().fit(2 * reducer.transform(as_dask(X))).covariances_[0]
+    np.testing.assert_allclose(found, np.cov(2 * reducer.transform(X).T, ddof=0), atol=1e-9)

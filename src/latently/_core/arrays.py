@@ -9,6 +9,7 @@ Array: TypeAlias = NDArray[Any]
 Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
 _FEW_CATEGORIES = 32
+_FEW_CELLS = 4096
 
 
 def generator(random_state: Seed) -> np.random.Generator:
@@ -31,8 +32,9 @@ def everywhere(condition: Any) -> bool:
 
 def identical(left: Any, right: Any) -> bool:
     """Whether a value is as it was: `np.array_equal`, and quick on small arrays."""
-    if type(left) is type(right) is np.ndarray and left.dtype == right.dtype == np.float64:
-        return left.shape == right.shape and everywhere(left == right)
+    are_floats = type(left) is type(right) is np.ndarray and left.dtype == right.dtype == np.float64
+    if are_floats and left.size < _FEW_CELLS:
+        return left.shape == right.shape and left.tobytes() == right.tobytes()
     return np.array_equal(left, right)
 
 

@@ -10,6 +10,8 @@ import dask
 import dask.array as da
 import dask.threaded
 import numpy as np
+from dask.core import flatten
+from dask.optimization import cull
 from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from latently._core.checks import memory_size
@@ -136,9 +138,20 @@ class DaskPartitions(Partitions[Item]):
         graph = {key: task for own in (self, *others) for key, task in own._graph.items()}
         return DaskPartitions(graph | {t.key: t for t in tasks}, [t.key for t in tasks])
 
-    # Dask's protocol for collections. The optimiser joins each partition's chain into one task.
+    # Dask's protocol for collections
 
-    __dask_optimize__ = staticmethod(da.optimize)
+    @staticmethod
+    def __dask_optimize__(graph: Any, keys: list[Hashable], **_: Any) -> dict[Hashable, Any]:
+        """Join each chain of our own tasks into one.
+
+        The caller's stay as they are: the scheduler must get the same task for a key on each pass.
+        """
+        needed, inputs = cull(dict(graph), keys)
+        ours = {key: t for key, t in needed.items() if isinstance(t, Task) and t.func is _call}
+        theirs = {key: task for key, task in needed.items() if key not in ours}
+        wanted = {*flatten(keys), *(own for key in theirs for own in inputs[key])}
+        return theirs | dict(da.optimize(ours, [key for key in ours if key in wanted]))
+
     __dask_scheduler__ = staticmethod(dask.threaded.get)
 
     def __dask_graph__(self) -> Mapping[Hashable, Any]:
