@@ -149,38 +149,32 @@ def mixed_table(n_rows, count, **options):
 
 
 def families(X):
-    def corner(family, method, rows, ours, peers=None, check=close(1e-6, 1e-9)):
-        return Corner(
-            type(family).__name__,
-            method,
-            size(rows),
-            rows,
-            ours,
-            peers or {},
-            check,
-            peers_take_frames=False,
-        )
+    def corner(family, method, rows, ours, **peers):
+        name, check = type(family).__name__, close(1e-6, 1e-9)
+        return Corner(name, method, size(rows), rows, ours, peers, check, peers_take_frames=False)
 
-    def fitted(family):
-        return lambda X: family.fit(X[:HEAD])
+    def fitted(X):
+        return lt.Gaussian().fit(X[:HEAD])
+
+    def scipy_scores(X):
+        frozen = scipy.stats.multivariate_normal(X[:HEAD].mean(axis=0), np.cov(X[:HEAD].T, ddof=0))
+        return partial(frozen.logpdf, X)
+
+    def scipy_shapes(X):
+        return lambda: [scipy.stats.gamma.fit(column, floc=0)[0] for column in X.T]
 
     normal, positive = lt.Gaussian(), np.exp(X / 3)
-    yield corner(
-        normal, "fit", X, fitting(lt.Gaussian, answer=lambda model: model.covariances_[0]),
-        {"scikit-learn": fitting(sklearn.covariance.EmpiricalCovariance, answer=lambda m: m.covariance_)},
-    )  # fmt: skip
-    frozen = scipy.stats.multivariate_normal(X[:HEAD].mean(axis=0), np.cov(X[:HEAD].T, ddof=0))
-    scipy_scores = {"SciPy": lambda X: partial(frozen.logpdf, X)}
-    yield corner(normal, "score_samples", X, calling(fitted(normal), "score_samples"), scipy_scores)
-    yield corner(normal, "impute", with_gaps(X, 0.1), calling(fitted(normal), "impute"))
+    covariance = fitting(lt.Gaussian, answer=lambda model: model.covariances_[0])
+    theirs = fitting(sklearn.covariance.EmpiricalCovariance, answer=lambda model: model.covariance_)
+    yield corner(normal, "fit", X, covariance, **{"scikit-learn": theirs})
+    yield corner(normal, "score_samples", X, calling(fitted, "score_samples"), SciPy=scipy_scores)
+    yield corner(normal, "impute", with_gaps(X, 0.1), calling(fitted, "impute"))
     for method in ("posterior", "posterior_predictive", "log_marginal_likelihood"):
         yield corner(normal, method, X, calling(lambda X: normal, method))
-    scipy_fit = {"SciPy": lambda X: lambda: [scipy.stats.gamma.fit(x, floc=0)[0] for x in X.T]}
-    yield corner(
-        lt.Gamma(), "fit", positive, fitting(lt.Gamma, answer=lambda m: m.shapes_[0]), scipy_fit
-    )
-    yield corner(lt.StudentT(), "fit", X, fitting(lt.StudentT))
+    shapes = fitting(lt.Gamma, answer=lambda model: model.shapes_[0])
+    yield corner(lt.Gamma(), "fit", positive, shapes, SciPy=scipy_shapes)
     yield corner(lt.Multinomial(), "fit", np.round(positive), fitting(lt.Multinomial))
+    yield corner(lt.StudentT(), "fit", X[:500_000], fitting(lt.StudentT))
 
 
 def samplers(X, count, n_draws):
@@ -231,14 +225,15 @@ def small():
     yield from other_mixtures(200, 8, 3, 5)
     yield from mixed_table(200, 3)
     yield from families(apart)
-    yield from samplers(apart[:, :2], 3, 100)
+    yield from samplers(apart[:, :2], 3, 50)
 
 
 def large():
-    yield from gaussian_mixture(blobs(2_000_000, 12, 6), 6, "full", 1)
-    yield from gaussian_mixture(blobs(200_000, 200, 8), 8, "diag", 2)
+    yield from gaussian_mixture(blobs(2_000_000, 10, 4), 4, "full", 1)
+    yield from gaussian_mixture(blobs(200_000, 100, 8), 8, "diag", 2)
     yield default_fit(blobs(2_000_000, 5, 4, spread=4), 4, "diag")
-    yield from other_mixtures(500_000, 12, 5, 2)
-    yield from mixed_table(2_000_000, 4)
-    yield from families(blobs(2_000_000, 12, 1))
-    yield from samplers(blobs(100_000, 2, 3, spread=6), 3, 10)
+    yield default_fit(blobs(60_000, 6, 3), 6, "full", ", 3 clusters")
+    yield from other_mixtures(200_000, 12, 5, 2)
+    yield from mixed_table(1_000_000, 4)
+    yield from families(blobs(2_000_000, 8, 1))
+    yield from samplers(blobs(50_000, 2, 3, spread=6), 3, 10)

@@ -64,9 +64,9 @@ def _measured(rows: Array) -> Array:
 def _measure(ordered: Array, share: float, figures: Array) -> None:
     for j in range(len(ordered)):
         values, count = ordered[j], 0  # the distinct ones move to the front
-        for value in values:
-            if value == value and (count == 0 or value != values[count - 1]):
-                values[count] = value
+        for i in range(len(values)):
+            if values[i] == values[i] and (count == 0 or values[i] != values[count - 1]):
+                values[count] = values[i]
                 count += 1
         centre = values[count // 2] if count else 0.0
         spread, floor, densest = 1.0, _CONSTANT_FLOOR, centre

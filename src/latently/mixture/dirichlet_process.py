@@ -41,7 +41,7 @@ class DirichletProcessMixture(TableEstimator):
         G ~ DP(concentration, prior),    θ[i] ~ G,    x[i] ~ p(x | θ[i])
 
     Scores, `impute` and `sample` average over the posterior. `predict` uses one summary
-    clustering. A sweep costs about a step of EM with a few more components than there are clusters.
+    clustering. On many rows, a sweep costs a few steps of EM with as many components as clusters.
 
     Parameters
     ----------
