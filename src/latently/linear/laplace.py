@@ -94,8 +94,10 @@ def _by_hermite(means: Array, variances: Array) -> Array:
 
 def _by_mixture(means: Array, variances: Array) -> Array:
     """The same for any variance."""
-    terms = zip(_SCALES, _SHARES, strict=True)
-    return sum(share * ndtr(means / np.sqrt(variances + 4 * scale**2)) for scale, share in terms)
+    total = np.zeros_like(means)
+    for scale, share in zip(_SCALES, _SHARES, strict=True):
+        total += share * ndtr(means / np.sqrt(variances + 4 * scale**2))
+    return total
 
 
 def expected_log_proba(scores: Array, variances: Array) -> Array:
