@@ -30,7 +30,7 @@ def hidden(kind, length, count, width):
     return model, peer_model(kind, values), X, truth(kind, count, width, stay=0.8, seed=3)[1]
 
 
-def hidden_beside_peer(kind, length, count, width, steps):
+def hidden_beside_peer(kind, length, count, width, steps, is_whole=False):
     model, peer, X, start = hidden(kind, length, count, width)
 
     def corner(method, ours, theirs, check=SAME, **options):
@@ -56,7 +56,7 @@ def hidden_beside_peer(kind, length, count, width, steps):
     yield query("predict", check=lambda ours, theirs: SAME(np.mean(ours != theirs) > 1e-4, False))
     yield query("predict_proba")
     yield query("log_likelihood", "score")
-    if kind != "diag":
+    if not is_whole:
         return
     yield query("decode", check=lambda ours, theirs: SAME(ours[0], theirs[0]))
     yield query("aic")
@@ -202,7 +202,7 @@ def chains(length, count, order, is_whole=True):
 
 
 def small():
-    yield from hidden_beside_peer("diag", 200, 4, 2, steps=10)
+    yield from hidden_beside_peer("diag", 200, 4, 2, steps=10, is_whole=True)
     yield from hidden_beside_peer("full", 200, 2, 5, steps=10)
     yield from hidden_beside_peer("categorical", 200, 3, 6, steps=10)
     yield from hidden_beside_peer("Poisson", 200, 5, 1, steps=10)
@@ -216,9 +216,10 @@ def small():
 def large():
     yield from hidden_beside_peer("diag", 5_000_000, 6, 3, steps=2)
     yield from hidden_beside_peer("categorical", 5_000_000, 3, 12, steps=2)
-    yield from hidden_beside_peer("Poisson", 500_000, 48, 2, steps=1)
+    yield from hidden_beside_peer("Poisson", 100_000, 48, 2, steps=1)
+    yield from hidden_beside_peer("full", 500_000, 4, 6, steps=1, is_whole=True)
     yield from default_fits(1_000_000, 4, 2, peer_starts=0)
-    yield from panel(40_000, 50, 5, 3)
-    yield from hidden_alone(5_000_000, 6, 3, n_draws=0)
+    yield from panel(20_000, 50, 5, 3)
+    yield from hidden_alone(2_000_000, 6, 3, n_draws=0)
     yield from chains(5_000_000, 12, 1)
     yield from chains(2_000_000, 4, 3, is_whole=False)
