@@ -65,6 +65,13 @@ def analysis_fit(X, count, note=""):
     return factor_fit("FactorAnalysis", X, count, makers, note)
 
 
+def too_many_factors(X, count, true_count):
+    """The peer's default stops short of an optimum. Only its exact solver can be made to go on."""
+    yield analysis_fit(X, count, f" of {true_count}, peer's default stop")
+    tight = {"lapack": partial(peer.FactorAnalysis, svd_method="lapack", tol=1e-4)}
+    yield factor_fit("FactorAnalysis", X, count, tight, f" of {true_count}, peer to 1e-4")
+
+
 def ppca_fit(X, count, solver):
     makers = {f"PCA, {solver}": partial(peer.PCA, svd_solver=solver)}
     return factor_fit("ProbabilisticPCA", X, count, makers)
@@ -124,9 +131,9 @@ def small():
     yield ppca_fit(wide, 4, "arpack")
     yield analysis_fit(narrow, 3)
     yield analysis_fit(wide, 4)
-    yield analysis_fit(narrow, 6, ", of 3")
-    yield analysis_fit(factors(200, 40, 3), 8, ", of 3")
-    yield analysis_fit(factors(200, 300, 3), 8, ", of 3")
+    yield from too_many_factors(narrow, 6, 3)
+    yield from too_many_factors(factors(200, 40, 3), 8, 3)
+    yield from too_many_factors(factors(200, 300, 3), 8, 3)
     for name in ("PCA", *FACTOR_MODELS):
         yield from uses(name, narrow, 3, ROW_WISE + TOTALS + WITHOUT_DATA)
     yield from uses("PCA", wide, 4, ROW_WISE)
@@ -142,7 +149,7 @@ def large():
     yield from uses("FactorAnalysis", tall[:1_000_000], 8, ["transform", "score_samples"])
     yield from pca_fits(tall[:200_000], 8, [], ["partial_fit"])
     yield analysis_fit(tall[:100_000], 8)
-    yield analysis_fit(tall[:20_000], 14, ", of 8")
+    yield analysis_fit(tall[:20_000], 14, " of 8, peer's default stop")
     yield from without_peers("FactorAnalysis", tall[:100_000, :32], 8)
     tall = tall.astype(np.float32)
     yield from pca_fits(tall, 8, ["covariance_eigh"])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from latently._core import simd
-from latently._core.arrays import Array
+from latently._core.arrays import Array, everywhere
 from latently._core.cells import read_only
 from latently._core.devices import beside, namespace
 from latently._core.jit import compiled
@@ -44,42 +44,69 @@ class Projection:
 
 
 def product(rows: Any, matrix: Array) -> Any:
-    """rows @ matrix, on any device. For a few results a row, BLAS would mostly be copying."""
-    size, count = matrix.shape
-    is_large = isinstance(rows, np.ndarray) and rows.size >= _WORTH_COMPILING
-    if not (is_large and rows.flags.c_contiguous and 1 < count <= min(16, size // 4)):
+    """rows @ matrix, on any device. For a few results a row, BLAS would mostly be copying.
+
+    On the host, the result has the row innermost.
+    """
+    if not isinstance(rows, np.ndarray):
         return rows @ beside(rows, matrix)
-    out = np.empty((count, len(rows)), rows.dtype)
-    _multiply(read_only(rows), np.array(matrix.T, rows.dtype, order="C"), out)
+    size, count = matrix.shape
+    is_worth = rows.size >= _WORTH_COMPILING and 1 < count <= min(16, size // 4)
+    if not (is_worth and rows.flags.forc):
+        return (matrix.T @ rows.T).T
+    weights = np.array(matrix.T, rows.dtype, order="C")
+    out = np.zeros((count, len(rows)), rows.dtype)
+    if rows.flags.c_contiguous:
+        _dot_rows(read_only(rows), weights, out)
+    else:
+        _add_columns(read_only(rows.T), weights, out)
     return out.T
 
 
 @compiled
-def _multiply(x: Array, weights: Array, out: Array) -> None:
-    """Four rows `r` by two results `k` at a time, with the columns `j` along the vectors."""
+def _dot_rows(x: Array, weights: Array, out: Array) -> None:
+    """Three rows `r` by two results `k` at a time, with the columns `j` along the vectors."""
     last_row, last_result, lanes = len(x) - 1, len(weights) - 1, simd.lanes(x)
     whole = (x.shape[1] - 1) // lanes * lanes
-    for r0 in range(0, last_row + 1, 4):
-        r1, r2, r3 = min(r0 + 1, last_row), min(r0 + 2, last_row), min(r0 + 3, last_row)
+    for r0 in range(0, last_row + 1, 3):
+        r1, r2 = min(r0 + 1, last_row), min(r0 + 2, last_row)
         for k0 in range(0, last_result + 1, 2):
             k1 = min(k0 + 1, last_result)
             u, v = simd.load_clipped(weights, (k0, whole)), simd.load_clipped(weights, (k1, whole))
             a, b = simd.load_clipped(x, (r0, whole)), simd.load_clipped(x, (r1, whole))
-            c, d = simd.load_clipped(x, (r2, whole)), simd.load_clipped(x, (r3, whole))
-            au, bu, cu, du, av, bv, cv, dv = a * u, b * u, c * u, d * u, a * v, b * v, c * v, d * v
+            c = simd.load_clipped(x, (r2, whole))
+            au, bu, cu, av, bv, cv = a * u, b * u, c * u, a * v, b * v, c * v
             for j in range(0, whole, lanes):
                 u, v = simd.load(weights, (k0, j)), simd.load(weights, (k1, j))
-                a, b = simd.load(x, (r0, j)), simd.load(x, (r1, j))
-                c, d = simd.load(x, (r2, j)), simd.load(x, (r3, j))
-                au, bu, cu, du = au + a * u, bu + b * u, cu + c * u, du + d * u
-                av, bv, cv, dv = av + a * v, bv + b * v, cv + c * v, dv + d * v
-            out[k0, r0], out[k0, r1] = simd.total(au), simd.total(bu)
-            out[k0, r2], out[k0, r3] = simd.total(cu), simd.total(du)
-            out[k1, r0], out[k1, r1] = simd.total(av), simd.total(bv)
-            out[k1, r2], out[k1, r3] = simd.total(cv), simd.total(dv)
+                a, b, c = simd.load(x, (r0, j)), simd.load(x, (r1, j)), simd.load(x, (r2, j))
+                au, bu, cu = au + a * u, bu + b * u, cu + c * u
+                av, bv, cv = av + a * v, bv + b * v, cv + c * v
+            out[k0, r0], out[k0, r1], out[k0, r2] = simd.total(au), simd.total(bu), simd.total(cu)
+            out[k1, r0], out[k1, r1], out[k1, r2] = simd.total(av), simd.total(bv), simd.total(cv)
+
+
+@compiled
+def _add_columns(columns: Array, weights: Array, out: Array) -> None:
+    """Four columns `j` at a time into every result `k`, with the rows `r` along the vectors."""
+    size, n_rows, lanes = len(columns), columns.shape[1], simd.lanes(columns)
+    for j in range(0, size - 3, 4):
+        j0, j1, j2, j3 = np.uintp(j), np.uintp(j + 1), np.uintp(j + 2), np.uintp(j + 3)
+        for r in range(0, n_rows - lanes + 1, lanes):
+            a, b = simd.load(columns, (j, r)), simd.load(columns, (j + 1, r))
+            c, d = simd.load(columns, (j + 2, r)), simd.load(columns, (j + 3, r))
+            for k in range(np.uintp(len(out))):
+                w, so_far = weights[k], simd.load(out, (k, r))
+                simd.store(out, (k, r), so_far + a * w[j0] + b * w[j1] + c * w[j2] + d * w[j3])
+    for j in range(size):  # the edges that those leave
+        first = n_rows - n_rows % lanes if j < size - size % 4 else 0
+        for k in range(len(out)):
+            for r in range(np.uintp(first), np.uintp(n_rows)):
+                out[k, r] += columns[j, r] * weights[k, j]
 
 
 def is_finite(values: Any) -> bool:
     """Whether every cell is finite, on any device."""
+    if isinstance(values, np.ndarray):
+        return everywhere(np.isfinite(values))
     xp = namespace(values)
     return bool(xp.all(xp.isfinite(values)))

@@ -6,11 +6,12 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from latently._core.arrays import Array, divide
+from latently._core.axes import principal_axes
 from latently._core.checks import not_negative
 from latently._core.design import Design
 from latently._core.moments import Moments
 from latently._core.projection import Projection
-from latently._core.roots import column_squares, is_constant, principal_axes, root_of
+from latently._core.roots import column_squares, is_constant, root_of
 from latently._core.supervised import Classifier
 from latently._core.table import Table
 from latently._core.targets import best_classes

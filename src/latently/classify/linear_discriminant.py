@@ -9,10 +9,11 @@ from scipy.linalg.lapack import dposv
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from latently._core.arrays import Array, divide, log
+from latently._core.axes import leading_vectors
 from latently._core.checks import fits_in_memory, whole_number
 from latently._core.partitioned.methods import TransformerMixin
 from latently._core.projection import Projection
-from latently._core.roots import column_squares, leading_vectors
+from latently._core.roots import column_squares
 from latently._core.schema import Schema
 from latently._core.softmax import every_class
 from latently._core.table import Block

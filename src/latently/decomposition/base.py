@@ -11,12 +11,13 @@ import numpy as np
 from latently._core.arrays import Seed
 from latently._core.checks import one_of, whole_number
 from latently._core.coverage import too_few_rows
-from latently._core.errors import CollapseWarning, ConvergenceWarning
+from latently._core.errors import CollapseWarning, ConvergenceWarning, warn
 from latently._core.moments import Moments
 from latently._core.row_scores import weighted_total
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.decomposition.density import FactorDensity
+from latently.decomposition.exact import solve_exactly
 from latently.decomposition.factors import Factors
 from latently.decomposition.gaps import expected_moments, pose
 from latently.decomposition.learning import FactorProblem, Form, Rows
@@ -33,7 +34,6 @@ _PATIENCE = 3  # further factors that must all fail to improve BIC
 class FactorModel(FactorDensity):
     """Fitted to the rows' moments: as they are if no cell is missing, and else by EM."""
 
-    moments_: Moments | None
     n_samples_: int
 
     def __init__(
@@ -92,10 +92,6 @@ class FactorModel(FactorDensity):
         self._fit_rows(rows, self._start(), keeps_moments=True)
         return self
 
-    @property
-    def _is_warm(self) -> bool:
-        return self.warm_start and self.__sklearn_is_fitted__()
-
     def _read_first(self, X: Any, sample_weight: Any) -> Table:
         return (self._read_new if self._is_warm else self._read_training)(X, sample_weight)
 
@@ -113,11 +109,7 @@ class FactorModel(FactorDensity):
             return Rows.measure(table, workers)
 
     def _with_earlier_rows(self, table: Table, workers: Workers) -> Rows:
-        if (earlier := getattr(self, "moments_", None)) is None:
-            raise ValueError(
-                "This model keeps no moments to add to, since it was built from parameters or "
-                "fitted to very many columns. Use partial_fit from the first rows on."
-            )
+        earlier = self._earlier_moments()
         own = complete = usable_moments(table, workers)
         if complete is None:
             self._scan(table)
@@ -132,12 +124,11 @@ class FactorModel(FactorDensity):
         problem, result = self._solve(rows, count, init, held)
         collapsed = _has_collapsed(problem, result.params)
         if collapsed:
-            warnings.warn(
+            warn(
                 "The factors fit some columns exactly, so the likelihood means little. Use fewer "
                 'components or prior="weak", or leave out far outliers and columns that follow '
                 "from others.",
                 CollapseWarning,
-                stacklevel=3,
             )
         moments = result.statistics if isinstance(result.statistics, Moments) else rows.moments
         if moments is None and keeps_moments:
@@ -174,6 +165,8 @@ class FactorModel(FactorDensity):
         is_plain = by_em or not self.accelerate
         form = Form(count, self._shares_noise, start, fixed, is_plain, by_em, self.prior)
         problem = pose(rows, form)
+        if not problem.needs_em:
+            return problem, solve_exactly(problem, self)
         whole = Factors(**start) if len(start) == 3 else None
         return problem, em(problem, init=whole, **em_settings(self))
 

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,13 +9,14 @@ import numpy as np
 from latently._core import containers
 from latently._core.arrays import Array, Seed
 from latently._core.checks import fits_in_memory, whole_number
-from latently._core.projection import is_finite
 from latently._core.schema import Schema, given_schema
-from latently._core.table import Block, Table
+from latently._core.table import Block
 from latently._core.workers import Workers
 from latently.decomposition.factors import Factors
 from latently.decomposition.parameters import Parameters, count_parameters
 from latently.decomposition.reducer import Reducer
+
+_EDITABLE = ("components_", "mean_", "noise_variance_", "factor_correlation_")
 
 
 class FactorDensity(Reducer):
@@ -65,12 +65,13 @@ class FactorDensity(Reducer):
 
     def _factors(self) -> Factors:
         """The density in terms of uncorrelated factors. `_turn` leads to the reported ones."""
-        values, cache = self.parameters_, self.__dict__.setdefault("_cache", {})
-        key = [np.asarray(value).tobytes() for value in values.values()]
+        self._require_fit()
+        own, cache = vars(self), vars(self).setdefault("_cache", {})
+        key = [np.asarray(own[name]).tobytes() for name in _EDITABLE if name in own]
         last = cache.get("factors")
         if last is None or last[0] != key:
             shape = len(self.components_), len(self._schema.names)
-            fields = Parameters(*shape, self._shares_noise).as_fields(values, "The model")
+            fields = Parameters(*shape, self._shares_noise).as_fields(self.parameters_, "The model")
             last = cache["factors"] = key, Factors(**fields)
         return last[1]
 
@@ -103,25 +104,6 @@ class FactorDensity(Reducer):
         """The mean of the modelled columns given the factors in X (n, q), as an array (n, d)."""
         self._require_fit()
         return self._restore(X, self.components_)
-
-    def _weighed_rows(self, X: Any, sample_weight: Any) -> tuple[Array, Array | None]:
-        table = self._read_new(X, sample_weight)
-        return self._score_rows(table), table.weights
-
-    def _score_rows(self, table: Table) -> Array:
-        factors = self._factors()
-        scores = self._gather_rows(lambda b: factors.score_complete(b.X), table.views(cells=2**16))
-        return self._mend(scores, table, lambda X: factors.infer(X).log_likelihoods)
-
-    def _mend(self, results: Array, table: Table, of_gaps: Any) -> Array:
-        """Results for complete rows, with those of the other rows worked out afresh."""
-        if not is_finite(results):
-            self._scan(table)
-            rows = np.flatnonzero(np.isnan(results.reshape(len(results), -1)[:, 0]))
-            blocks = replace(table, weights=None).take(rows).blocks(3 * len(self.components_) ** 2)
-            if len(rows):
-                results[rows] = self._gather_rows(lambda block: of_gaps(block.X), blocks)
-        return results
 
     def impute(self, X: Any, return_std: bool = False) -> Any:
         """Fill each missing cell with its mean given the rest of its row.

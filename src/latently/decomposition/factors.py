@@ -6,14 +6,15 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dgeqrf, dorgqr, dtrtri
+from scipy.linalg.lapack import dgeqrf, dorgqr, dtrtrs
 
 from latently._core.arrays import Array
 from latently._core.devices import as_float64, beside, namespace
 from latently._core.projection import Projection, product
 from latently._core.roots import column_squares
 
-_LOG_2_PI = math.log(2 * math.pi)
+LOG_2_PI = math.log(2 * math.pi)
+LEAST_UNIQUENESS, LEAST_SHARED_NOISE = 1e-8, 1e-10  # of a column's variance
 
 
 class Latent(NamedTuple):
@@ -60,11 +61,12 @@ class Factors:
         """The posterior that all complete rows share. QR keeps it exact as noise vanishes."""
         count, size = self.components.shape
         deviations = np.sqrt(self.noise)
-        packed, scales, _, _ = dgeqrf(np.hstack([self.components / deviations, np.eye(count)]).T)
-        inverse = np.triu(dtrtri(packed[:count])[0])
+        stacked = np.concatenate([self.components / deviations, np.eye(count)], axis=1)
+        packed, scales, _, _ = dgeqrf(stacked.T, overwrite_a=True)
+        inverse = dtrtrs(packed[:count], np.eye(count))[0]
         gain = dorgqr(packed, scales)[0][:size] @ inverse.T / deviations[:, None]
-        log_volume = np.log(deviations).sum() + np.log(abs(packed.diagonal())).sum()
-        return _Complete(gain, inverse @ inverse.T, -log_volume - size * _LOG_2_PI / 2)
+        log_volume = np.log(np.concatenate([deviations, abs(packed.diagonal())])).sum()
+        return _Complete(gain, inverse @ inverse.T, -log_volume - size * LOG_2_PI / 2)
 
     def projection(self, turn: Array) -> Projection:
         """From complete rows to their factors' means, times `turn`."""
@@ -102,7 +104,7 @@ class Factors:
         correction = np.matvec(covariances, errors @ pull - means)
         means += correction
         errors -= correction @ self.components * shares
-        log_volumes = np.linalg.slogdet(precisions)[1] + shares @ (np.log(self.noise) + _LOG_2_PI)
+        log_volumes = np.linalg.slogdet(precisions)[1] + shares @ (np.log(self.noise) + LOG_2_PI)
         distances = errors**2 @ (1 / self.noise) + np.vecdot(means, means)
         return Latent(means, covariances, -(log_volumes + distances) / 2)
 

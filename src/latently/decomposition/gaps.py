@@ -13,6 +13,7 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.moments import Moments
 from latently._core.roots import is_wide
+from latently._core.sums import Sums
 from latently._core.table import Block
 from latently._core.workers import Workers, add_pairs
 from latently.decomposition.factors import Factors
@@ -55,17 +56,13 @@ def expected_moments(
 
 
 @dataclass(frozen=True)
-class _Regressions:
+class _Regressions(Sums):
     """Sums over each column's observed rows, of u = (factors, 1) and of the cell's error."""
 
     products: Array  # (d, q + 1, q + 1): of u u'
     crosses: Array  # (d, q + 1): of u times the error
     squares: Array  # (d,): of the squared error
     overall: Array  # (q + 1, q + 1): of u u' over every row
-
-    def __add__(self, other: "_Regressions") -> "_Regressions":
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return _Regressions(*(ours + theirs for ours, theirs in pairs))
 
 
 class WideGapProblem(FactorProblem):

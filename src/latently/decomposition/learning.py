@@ -9,19 +9,19 @@ import numpy as np
 
 from latently._core.arrays import Array, divide
 from latently._core.moments import Moments, column_moments
-from latently._core.roots import is_constant, is_wide, root_of
+from latently._core.roots import column_squares, is_constant, is_wide, root_of
 from latently._core.table import Table
 from latently._core.workers import Workers
-from latently.decomposition.factors import Factors
+from latently.decomposition.factors import LEAST_SHARED_NOISE, LEAST_UNIQUENESS, Factors
 from latently.decomposition.noise_prior import NoisePrior
 from latently.decomposition.profile import Profile, improved, spherical_optimum
 from latently.decomposition.spread import Spread, usable_moments, wide_spread
 from latently.inference.problem import EMProblem
 
-_LEAST_UNIQUENESS, _LEAST_SHARED_NOISE = 1e-8, 1e-10  # of a column's variance
 _ROUNDING = 1e-24  # of the largest variance
 _CONSTANT_NOISE = 1e-6  # a constant column has no scale, so any number would do
 _START_ROWS, _DOUBTFUL_STARTS = 2048, 12
+_ROUGH = 1e-5  # the fall of a row's loss at which a start has gone far enough
 
 
 @dataclass(frozen=True)
@@ -95,12 +95,17 @@ class FactorProblem(EMProblem[Factors]):
             # The factors may take up the largest columns whole, and leave the noise to the next.
             ordered = np.sort(variances[varies])[::-1]
             typical = np.full(len(variances), ordered[min(form.count, len(ordered) - 1)])
-            self.floor = np.maximum(_LEAST_SHARED_NOISE * typical, _ROUNDING * ordered[0])
+            self.floor = np.maximum(LEAST_SHARED_NOISE * typical, _ROUNDING * ordered[0])
         else:
             typical = np.where(varies, variances, _CONSTANT_NOISE)
-            self.floor = np.where(varies, _LEAST_UNIQUENESS * variances, _CONSTANT_NOISE)
+            self.floor = np.where(varies, LEAST_UNIQUENESS * variances, _CONSTANT_NOISE)
         self.prior = NoisePrior.of(form.prior, typical, form.shared_noise)
-        self._row_prior = self.prior.per_row(self.total_weight)
+        self.row_prior = self.prior.per_row(self.total_weight)
+
+    @property
+    def needs_em(self) -> bool:
+        """Whether anything stands in the way of `solve_exactly`."""
+        return self.rows.gaps_a_row is not None or self.form.is_plain or bool(self.form.init)
 
     @property
     def total_weight(self) -> float:
@@ -124,16 +129,13 @@ class FactorProblem(EMProblem[Factors]):
         return Factors(left @ right @ components, mean, noise)
 
     def _exact_step(self, root: Array, noise: Array) -> tuple[Array, Array]:
-        count, prior = self.form.count, self._row_prior
+        count, prior = self.form.count, self.row_prior
         if "noise" in self._held:
             return Profile(root, count, noise).components, noise
         if self.form.shared_noise:
-            components, variance = spherical_optimum(root, count, self.floor[0], prior)
-            return components, np.full(len(noise), variance)
+            return spherical_optimum(root, count, self.floor[0], prior)[:2]
         noise = np.maximum(noise, self.floor)
-        is_like_first = root is self.rows.spread.root and not self.form.init
-        start = self._first.at(noise) if is_like_first else Profile(root, count, noise, prior)
-        best = improved(start, self.floor)
+        best = improved(Profile(root, count, noise, prior), self.floor)
         return best.components, best.noise
 
     def _plain_step(self, root: Array, mean: Array, params: Factors) -> Factors:
@@ -165,29 +167,57 @@ class FactorProblem(EMProblem[Factors]):
         elif "noise" in form.init:
             noise = form.init["noise"]
             components = Profile(spread.root, form.count, noise).components
-        elif attempt == 0 and not form.shared_noise:
-            components, noise = self._first.components, self._first.noise
+        elif form.shared_noise:
+            components, noise = self._exact_step(spread.root, variances)
         else:
-            shares = rng.uniform(0.05, 1, size) ** 2
-            components, noise = self._exact_step(spread.root, shares * variances)
+            profile = self.rival(rng, attempt) if attempt else self.first
+            components, noise = profile.components, profile.noise
         return replace(Factors(components, spread.mean, noise), **form.init)
 
     @cached_property
-    def _first(self) -> Profile:
-        """The optimum nearest to the principal components of the standardised columns."""
+    def first(self) -> Profile:
+        """About the optimum nearest to the principal components of the standardised columns."""
         root, count = self.rows.spread.root, self.form.count
-        components, shared = spherical_optimum(root / self._scale, count, _LEAST_UNIQUENESS)
-        shares = np.maximum(1 - (components**2).sum(axis=0), shared / 10)
-        noise = np.maximum(shares * self.rows.variances, self.floor)
-        return improved(Profile(root, count, noise, self._row_prior), self.floor)
+        components, shared, _ = spherical_optimum(root / self._scale, count, LEAST_UNIQUENESS)
+        shares = np.maximum(1 - column_squares(components), shared / 10)
+        return self._downhill_from(shares * self.rows.variances)
+
+    def rival(self, rng: np.random.Generator, attempt: int) -> Profile:
+        """About an optimum from another start. Most rivals spend factors on single columns."""
+        size = len(self.floor)
+        if self._unexplained is None:
+            return self._downhill_from(rng.uniform(0.05, 1, size) ** 2 * self.rows.variances)
+        noise, order = self._unexplained
+        spent = order[attempt // 2 % size]
+        if attempt % 2 == 0:
+            spent = rng.choice(size, rng.integers(self.form.count) + 1, replace=False)
+        shares = np.full(size, 0.8)
+        shares[spent] = 0.02
+        return self._downhill_from(shares * noise)
+
+    @cached_property
+    def _unexplained(self) -> tuple[Array, Array] | None:
+        """Each column's variance given the others, and the columns by falling ties to those."""
+        root = self.rows.spread.root / self._scale
+        if len(root) != len(self.floor) or self.n_rows <= len(root):
+            return None
+        inverse = np.linalg.pinv(root)
+        precision = inverse @ inverse.T
+        own = precision.diagonal()
+        return self.rows.variances / own, np.argsort(-(precision**2 @ (1 / own)) / own)
+
+    def _downhill_from(self, noise: Array) -> Profile:
+        root, noise = self.rows.spread.root, np.maximum(noise, self.floor)
+        profile = Profile(root, self.form.count, noise, self.row_prior)
+        return improved(profile, self.floor, _ROUGH)
 
     def usual_starts(self) -> int:
         """Rival optima arise where a factor is weak, or is spent on a single column."""
         form = self.form
         if form.shared_noise or form.starts_at_random or form.init.keys() - {"mean"}:
             return 1
-        is_sound = self._first.is_clear_cut and not self.on_floor(self._first.noise).any()
-        affordable = max(2e6 // self._first.root.size**1.5, 2)
+        is_sound = self.first.is_clear_cut and not self.on_floor(self.first.noise).any()
+        affordable = max(2e6 // self.first.root.size**1.5, 2)
         if self.rows.gaps_a_row is not None:  # each start then costs passes over the rows
             affordable = min(affordable, 1e6 // (self.n_rows * len(self.floor)))
         return 1 if is_sound else int(np.clip(affordable, 1, _DOUBTFUL_STARTS))

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.errors import listing
 from latently.inference.domains import Domain, Positive, PositiveDefinite, Real
+from latently.inference.settings import named_values
 
 _FIELDS = {"components": "components", "mean": "mean", "noise_variance": "noise"}
 
@@ -32,11 +32,7 @@ class Parameters:
             domains["factor_correlation"] = PositiveDefinite((self.count, self.count))
             if np.ndim(values.get("noise_variance", [])) == 0:
                 values = {**values, "noise_variance": [values["noise_variance"]] * self.size}
-        if unknown := [name for name in values if name not in domains]:
-            raise ValueError(
-                f"{source} names the unknown parameter {listing(unknown)}. "
-                f"The parameters are {listing(domains)}."
-            )
+        values = named_values(values, source, domains)
         return {name: domains[name].check(name, value)[()] for name, value in values.items()}
 
     def as_fields(self, values: Mapping[str, Any], source: str) -> dict[str, Array]:

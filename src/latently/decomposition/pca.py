@@ -8,26 +8,20 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from latently._core.arrays import Array, Seed, divide
+from latently._core.axes import Axes, principal_axes, suits_krylov, with_fixed_signs
 from latently._core.checks import fits_in_memory, one_of
-from latently._core.devices import namespace, to_host
+from latently._core.devices import namespace
 from latently._core.linalg import threads_for
 from latently._core.moments import Moments
 from latently._core.partitioned.table import PartitionedTable
 from latently._core.projection import Projection, is_finite
-from latently._core.roots import (
-    Axes,
-    is_wide,
-    principal_axes,
-    root_of,
-    suits_krylov,
-    with_fixed_signs,
-)
+from latently._core.roots import is_wide, root_of
 from latently._core.scatter import block_moments
 from latently._core.schema import given_schema
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.decomposition.dimension import likeliest_dimension
-from latently.decomposition.factors import Factors
+from latently.decomposition.factors import LEAST_SHARED_NOISE, Factors
 from latently.decomposition.parameters import count_parameters
 from latently.decomposition.reducer import Reducer
 from latently.decomposition.spread import Spread, usable_moments, wide_spread
@@ -37,7 +31,6 @@ from latently.inference import domains
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 _BROAD = 600  # columns
 _DOUBTFUL = 1e-8  # of the first variance; a scatter matrix holds few digits of smaller ones
-_LEAST_NOISE = 1e-10  # of the last variance that is not zero
 
 
 class PCA(Reducer):
@@ -85,7 +78,6 @@ class PCA(Reducer):
     noise_variance_: float
     var_: Array
     n_samples_: int
-    moments_: Moments | None
 
     def __init__(
         self,
@@ -125,14 +117,9 @@ class PCA(Reducer):
         if not self.__sklearn_is_fitted__():
             table, n_rows = self._read_training(X, sample_weight), 0
             moments = self._moments(table)
-        elif self.moments_ is None:
-            raise ValueError(
-                "This PCA keeps no moments to add to, since it was built from parameters or "
-                "fitted to very many columns. Use partial_fit from the first rows on."
-            )
         else:
             table, n_rows = self._read_new(X, sample_weight), self.n_samples_
-            moments = self.moments_ + self._moments(table)
+            moments = self._earlier_moments() + self._moments(table)
         n_rows, size = n_rows + len(table), len(table.schema.names)
         with threads_for(size):
             spread = Spread.of_moments(moments)
@@ -287,24 +274,16 @@ class PCA(Reducer):
         self._require_fit()
         variances, size = self.explained_variance_, len(self.mean_)
         noise = self.noise_variance_ if len(variances) < size else variances[-1]
-        noise = max(noise, _LEAST_NOISE * min(variances[self._deviations() > 0], default=1.0))
+        if not noise > LEAST_SHARED_NOISE * variances[0] > 0:
+            noise = max(
+                noise, LEAST_SHARED_NOISE * min(variances[self._deviations() > 0], default=1.0)
+            )
         lengths = np.sqrt(np.maximum(variances - noise, 0))
         return Factors(self.components_ * lengths[:, None], self.mean_, np.full(size, noise))
-
-    def _weighed_rows(self, X: Any, sample_weight: Any) -> tuple[Array, Array | None]:
-        table = self._read_new(X, sample_weight)
-        return to_host(self._score_rows(table)), table.weights
 
     def score_samples(self, X: Any) -> Any:
         """Each row's log-density under a Gaussian with the covariance of `get_covariance`, (n,)."""
         return self._score_rows(self._read_new(X))
-
-    def _score_rows(self, table: Table) -> Any:
-        factors = self._factors()
-        scores = self._gather_rows(lambda b: factors.score_complete(b.X), table.views(cells=2**16))
-        if not is_finite(scores):
-            self._scan(table)
-        return scores
 
     def summary(self) -> str:
         """A readable table of the components."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.roots import principal_axes, with_fixed_signs
+from latently._core.axes import principal_axes, with_fixed_signs
 from latently.decomposition.base import FactorModel
 from latently.decomposition.factors import Factors
 from latently.decomposition.learning import FactorProblem
@@ -67,7 +67,9 @@ class ProbabilisticPCA(SampledFactors, FactorModel):
 
     def _describe(self, factors: Factors, problem: FactorProblem) -> dict[str, Any]:
         components = factors.components
-        if "components" not in problem.form.init:
+        if not problem.needs_em:
+            components = with_fixed_signs(components)
+        elif "components" not in problem.form.init:
             variances, directions, _ = principal_axes(components, len(components))
             components = with_fixed_signs(directions) * np.sqrt(variances)[:, None]
         noise = float(factors.noise[0])

@@ -5,38 +5,55 @@ eigenvectors, and the likelihood depends on the noise alone. Steps are fractions
 variance, so they know no units, and they reach or leave a Heywood case's bound at once.
 """
 
+import math
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dposv
 
 from latently._core.arrays import Array
-from latently._core.roots import column_squares, leading_rows, principal_axes
+from latently._core.axes import krylov, leading_rows, principal_axes
+from latently._core.projection import product
+from latently._core.roots import column_squares
 from latently.decomposition.noise_prior import NoisePrior
+from latently.optimize.quasi_newton import bounded_step
 
 _LARGEST_BY_NEWTON = 160  # columns; with more, each one's noise hardly bears on another's
 _MOST_STEPS, _MOST_HALVINGS = 100, 12
+_SPARE, _PASSES, _CLOSE = 4, 3, 1e-7  # of each Krylov search, and the misfit that ends it early
+_CANCELLED = 1e-3  # of a column's squares
 _NEAR, _ARRIVED = 0.1, 1e-14  # gains a row
 _SHRINKAGE = 1e-2  # the least that a step leaves of a noise variance
 _RIDGE = 1e-7
 _FLAT = NoisePrior()
 
 
-def spherical_optimum(
-    root: Array, count: int, floor: float, prior: NoisePrior = _FLAT
-) -> tuple[Array, float]:
+class Optimum(NamedTuple):
+    """Components (q, d), noise (d,), and what `Profile.loss` would be."""
+
+    components: Array
+    noise: Array
+    loss: float
+
+
+def spherical_optimum(root: Array, count: int, floor: float, prior: NoisePrior = _FLAT) -> Optimum:
     """The likeliest components and noise variance, if all columns share that."""
     size = root.shape[1]
     variances, directions, rest = principal_axes(root, count)
-    squares, n_errors = rest + np.sum(prior.squares), size - count + np.sum(prior.rows)
-    for variance in variances[::-1]:  # a factor that is no stronger than the noise joins it
+    squares, n_errors = rest + np.asarray(prior.squares).sum(), size - count
+    n_errors += np.asarray(prior.rows).sum()
+    for variance in variances[::-1].tolist():  # a factor no stronger than the noise joins it
         if variance * n_errors <= squares:
             squares, n_errors = squares + variance, n_errors + 1
-    noise = max(squares / n_errors, floor)
-    return directions * np.sqrt(np.maximum(variances - noise, 0))[:, None], noise
+    shared = max(squares / n_errors, floor)
+    fitted, noise = np.maximum(variances, shared), np.full(size, shared)
+    loss = (np.log(fitted) + variances / fitted).sum() + prior.loss(noise)
+    loss += (size - count) * math.log(shared) + rest / shared
+    return Optimum(directions * np.sqrt(fitted - shared)[:, None], noise, loss)
 
 
 class _Spectrum(NamedTuple):
@@ -59,21 +76,45 @@ class Profile:
     @cached_property
     def _spectrum(self) -> _Spectrum:
         """Of many columns only the leading rows are turned, and the rest is what they leave."""
-        scaled = self.root / np.sqrt(self.noise)
-        left = leading_rows(scaled, len(scaled) if self._is_narrow else self.count, 1, self.guess)
-        turned = left @ scaled
-        if len(left) < len(scaled):
-            scaled -= left.T @ turned
-            turned = np.vstack([turned, np.sqrt(column_squares(scaled))])
-        values = np.einsum("ij,ij->i", turned, turned)
-        used = int(np.count_nonzero(values[: min(self.count, len(left))] > 1))
-        return _Spectrum(values, turned, used, left)
+        if self._is_narrow:
+            scaled = self.root / np.sqrt(self.noise)
+            left = leading_rows(scaled, len(scaled))
+            turned, count = left @ scaled, self.count
+        else:
+            left = self._leading_rows()
+            turned, count = product(self.root.T, left.T).T, min(self.count, len(left))
+            turned = np.vstack([turned, self._left_over(left, turned)]) / np.sqrt(self.noise)
+        values = np.vecdot(turned, turned)
+        return _Spectrum(values, turned, int(np.count_nonzero(values[:count] > 1)), left)
+
+    def _leading_rows(self) -> Array:
+        """A few passes better than the guess. So they converge along with the noise."""
+        count = self.count + _SPARE
+        if self.guess is None or 2 * _PASSES * count > min(self.root.shape):
+            return leading_rows(self.root / np.sqrt(self.noise), count)
+        passes = enumerate(krylov(self.root, self.guess, 1 / self.noise), 1)
+        return next(
+            left
+            for done, (left, misfits) in passes
+            if done == _PASSES or misfits[: self.count].max() < _CLOSE
+        )
+
+    def _left_over(self, left: Array, turned: Array) -> Array:
+        """Each column's length outside the leading rows."""
+        whole = column_squares(self.root)
+        rest = whole - column_squares(turned)
+        if len(close := np.flatnonzero(rest < _CANCELLED * whole)):
+            rest[close] = column_squares(self.root[:, close] - left.T @ turned[:, close])
+        return np.sqrt(rest)
 
     def at(self, noise: Array) -> "Profile":
         """The same at another noise."""
-        if np.array_equal(noise, self.noise):
-            return self
         return Profile(self.root, self.count, noise, self.prior, self._spectrum.left)
+
+    def sharpened(self) -> "Profile | None":
+        """The same with better leading rows, if those were still short of exact."""
+        again = self if self._is_narrow else self.at(self.noise)
+        return again if again.loss < self.loss - _ARRIVED * len(self.noise) else None
 
     @property
     def _is_narrow(self) -> bool:
@@ -130,14 +171,19 @@ class Profile:
         yield rest * rest + self.prior.rows * identity
 
 
-def improved(profile: Profile, floor: Array) -> Profile:
-    """The optimum that lies downhill, with no noise variance under its floor."""
-    for _ in range(_MOST_STEPS):
-        better = _descend(profile, floor)
-        if better is None:
-            break
+def descent(profile: Profile, floor: Array, least_fall: float = 0.0) -> Iterator[Profile]:
+    """This profile and each better one, to the optimum downhill. No noise goes under its floor."""
+    yield profile
+    while (better := _descend(profile, floor)) is not None:
+        yield better
+        if profile.loss - better.loss < least_fall:
+            return
         profile = better
-    return profile
+
+
+def improved(profile: Profile, floor: Array, least_fall: float = 0.0) -> Profile:
+    """The end of `descent`, or a point far along it."""
+    return deque(islice(descent(profile, floor, least_fall), _MOST_STEPS), maxlen=1)[0]
 
 
 def _descend(profile: Profile, floor: Array) -> Profile | None:
@@ -145,7 +191,7 @@ def _descend(profile: Profile, floor: Array) -> Profile | None:
         for halvings in range(_MOST_HALVINGS):
             length = 0.5**halvings
             if -slope * length < _ARRIVED * len(step):
-                return None
+                return profile.sharpened()
             trial = profile.at(np.maximum(profile.noise * (1 + length * step), floor))
             if trial.loss < profile.loss + 0.1 * length * slope:
                 return trial
@@ -156,15 +202,5 @@ def _bounded_step(curvature: Array, gradient: Array, scale: Array, least: Array)
     """Newton's step, with those that would pass `least` held there. None if not convex."""
     curvature = curvature / scale / scale[:, None]
     curvature.flat[:: len(scale) + 1] += _RIDGE
-    pull, bounds = -gradient / scale, least * scale
-    held = (least > -1e-9) & (gradient > 0)
-    while True:
-        free, step = np.flatnonzero(~held), np.where(held, bounds, 0.0)
-        if len(free):
-            rows = curvature[free]
-            _, step[free], failed = dposv(rows[:, free], pull[free] - rows @ step)
-            if failed:
-                return None
-        if not (beyond := step < bounds).any():
-            return step / scale
-        held |= beyond
+    step = bounded_step(-gradient / scale, curvature, least * scale, np.full(len(scale), np.inf))
+    return None if step is None else step / scale

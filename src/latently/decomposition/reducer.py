@@ -1,15 +1,20 @@
 """What PCA and the factor models share: rows of numbers, mapped to a few components and back."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
 from latently._core.column_types import refuse_named_ids
-from latently._core.devices import as_float64, beside, namespace
+from latently._core.devices import as_float64, beside, namespace, to_host
 from latently._core.estimator import TableEstimator
+from latently._core.moments import Moments
 from latently._core.partitioned.methods import TransformerMixin
+from latently._core.projection import is_finite
 from latently._core.row_scores import RowScores
 from latently._core.schema import Schema
 from latently._core.table import Table
@@ -22,6 +27,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowScores, Tabl
     _fits_partitions = True
     components_: Array
     mean_: Array
+    moments_: Moments | None
 
     def _factors(self) -> Factors:
         """The density, as the attributes now stand."""
@@ -49,9 +55,36 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowScores, Tabl
         schema = Schema.learn(columns, dict.fromkeys(names, "numeric"), {})
         return self._read(schema, columns, sample_weight, scan=False)
 
-    def _read_new(self, X: Any, sample_weight: Any = None) -> Table:
-        self._require_fit()
-        return self._read(self._schema, self._columns(X), sample_weight, scan=False)
+    def _read_new(self, X: Any, sample_weight: Any = None, *, scan: bool = False) -> Table:
+        return super()._read_new(X, sample_weight, scan=scan)
+
+    def _earlier_moments(self) -> Moments:
+        if (moments := vars(self).get("moments_")) is None:
+            raise ValueError(
+                "This model keeps no moments to add to, since it was built from parameters or "
+                "fitted to very many columns. Use partial_fit from the first rows on."
+            )
+        return moments
+
+    def _weighed_rows(self, X: Any, sample_weight: Any) -> tuple[Array, Array | None]:
+        table = self._read_new(X, sample_weight)
+        return to_host(self._score_rows(table)), table.weights
+
+    def _score_rows(self, table: Table) -> Any:
+        factors = self._factors()
+        scores = self._gather_rows(lambda b: factors.score_complete(b.X), table.views(cells=2**16))
+        return self._mend(scores, table, lambda X: factors.infer(X).log_likelihoods)
+
+    def _mend(self, results: Any, table: Table, of_gaps: Callable[[Array], Array]) -> Any:
+        """Results for complete rows, with those of any others worked out afresh, or refused."""
+        if not is_finite(results):
+            self._scan(table)
+            rows = np.flatnonzero(np.isnan(to_host(results).reshape(len(table), -1)[:, 0]))
+            if len(rows):
+                gappy = replace(table, weights=None).take(rows)
+                blocks = gappy.blocks(3 * len(self.components_) ** 2)
+                results[rows] = self._gather_rows(lambda block: of_gaps(block.X), blocks)
+        return results
 
     def _restore(self, X: Any, matrix: Array) -> Any:
         """mean + X @ matrix, for scores in an array or a frame."""

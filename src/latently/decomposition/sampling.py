@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from latently._core.arrays import Array, Seed
 from latently._core.checks import fits_in_memory
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.decomposition.conditionals import Data, State, Sweep, draw_factors, draw_gaps
-from latently.decomposition.factors import Factors
+from latently.decomposition.factors import LEAST_SHARED_NOISE, LEAST_UNIQUENESS, Factors
 from latently.decomposition.learning import Rows
 from latently.decomposition.parameters import Parameters
 from latently.decomposition.rotation import rotation_matrix
@@ -25,7 +25,6 @@ from latently.inference.posterior import Posterior
 from latently.inference.settings import held_values, named_values
 
 _SHARP, _MOST_SHARP = 0.9, 12  # a share of noise, below which a column counts; and how many may
-_FLOOR, _SHARED_FLOOR = 1e-8, 1e-10  # of a column's variance
 
 
 class SampledFactors:
@@ -34,13 +33,13 @@ class SampledFactors:
     def sample_posterior(
         self,
         X: Any,
+        sample_weight: Any = None,
         *,
         n_draws: int = N_DRAWS,
         n_chains: int = N_CHAINS,
         n_warmup: int | None = None,
         thin: int = 1,
         keep_latent: bool = False,
-        sample_weight: Any = None,
         random_state: Seed = None,
     ) -> Posterior:
         """Draws of `components`, `mean` and `noise_variance`. It needs no fit.
@@ -53,12 +52,12 @@ class SampledFactors:
         ----------
         X : array or frame
             Any cell may be missing.
+        sample_weight : array of whole numbers, optional
+            How many times each row was seen.
         n_draws, n_chains, n_warmup, thin, random_state
             As in `gibbs`.
         keep_latent : bool
             Also draw each row's "factors", and the "missing" cells.
-        sample_weight : array of whole numbers, optional
-            How many times each row was seen.
 
         Examples
         --------
@@ -102,7 +101,8 @@ def _sample(fit: Any, table: Table, schedule: Schedule) -> dict[str, Array]:
     centre = Factors(best.components / units, np.zeros(size), best.noise / units**2)
     sharp = [] if shares_noise or "noise" in held else _sharp_columns(centre)
     data = _reduced(table, best.mean, units, count)
-    sweep = Sweep(data, shares_noise, held, sharp, _SHARED_FLOOR if shares_noise else _FLOOR)
+    floor = LEAST_SHARED_NOISE if shares_noise else LEAST_UNIQUENESS
+    sweep = Sweep(data, shares_noise, held, sharp, floor)
 
     def begin(index: int, rng: np.random.Generator) -> Sweeps:
         spread = 3 * np.sqrt(
@@ -167,7 +167,7 @@ def _to_promax(components: Array, noise: Array, reference: Array) -> Array:
         own = components[place]
         turn = rotation_matrix((own / np.sqrt((own**2).sum(axis=0) + noise[place])).T, "promax")
         likeness = reference @ own.T @ turn
-        pairs = linear_sum_assignment(abs(likeness), maximize=True)
+        pairs = scipy.optimize.linear_sum_assignment(abs(likeness), maximize=True)
         turn = turn[:, pairs[1]] * np.where(likeness[pairs] < 0, -1, 1)
         components[place], correlations[place] = turn.T @ own, np.linalg.inv(turn.T @ turn)
     return correlations

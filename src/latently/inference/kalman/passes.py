@@ -10,11 +10,12 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.cells import read_only
 from latently._core.checks import fits_in_memory
+from latently._core.scatter import aligned_zeros
 from latently._core.simd import padded
 from latently._core.workers import Workers
 from latently.inference.kalman import loops
 from latently.inference.kalman.stretches import filter_in_stretches
-from latently.inference.kalman.system import System, aligned, row_width
+from latently.inference.kalman.system import System, row_width
 
 Result = TypeVar("Result")
 
@@ -225,7 +226,7 @@ class Pass:
         return total
 
     def _squares(self, count: int) -> tuple[Array, ...]:
-        return tuple(aligned(count, padded(self.n, loops.TILE), padded(self.n)))
+        return tuple(aligned_zeros(count, padded(self.n, loops.TILE), padded(self.n)))
 
     def _backward(self, sequences: range) -> Array:
         """Returns, by state, the largest terms behind a variance that rounding has blurred."""
@@ -249,7 +250,7 @@ def forward_scratch(system: System, n: int, p: int, level: int = 0) -> tuple[Arr
     cuts = list(
         accumulate([0, sources, variables, len(loops.NOTES), padded(n, loops.TILE), variables])
     )
-    rows = aligned(cuts[-1], row_width(n, p))
+    rows = aligned_zeros(cuts[-1], row_width(n, p))
     W, gains, notes, square, U = (rows[start:stop] for start, stop in pairwise(cuts))
     return W, gains, notes, square if level == SMOOTHED else square[:0], U
 

@@ -1,12 +1,12 @@
 """A linear Gaussian model in the layout that the compiled recursions read."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.simd import LANES, VECTOR_BYTES, padded
+from latently._core.scatter import aligned_zeros
+from latently._core.simd import padded
 from latently.inference.kalman.loops import TILE
 
 _EPSILON = np.finfo(np.float64).eps
@@ -27,7 +27,7 @@ class System(NamedTuple):
     def blank(cls, n: int, p: int, n_inputs: int, n_sources: int, entries: int = 1) -> "System":
         """A system of zeros, to be filled in."""
         width = row_width(n, p)
-        moves, noise = (aligned(entries, rows, width) for rows in (n + n_inputs + 1, n_sources))
+        moves, noise = (aligned_zeros(entries, rows, width) for rows in (n + n_inputs + 1, n_sources))
         return cls(moves, noise, np.empty((0, 0, 0)), True)
 
     def with_spreads(self, spreads: Array, exact: bool) -> "System":
@@ -106,10 +106,3 @@ def _units(cov: Array) -> Array:
 def row_width(n: int, p: int) -> int:
     """Room for a step's variables, and for a vector that starts at any of them."""
     return padded(p + n) + padded(n)
-
-
-def aligned(*shape: int) -> Array:
-    """Zeros that start on a cache line."""
-    cells = np.zeros(math.prod(shape) + LANES)
-    start = -cells.ctypes.data % VECTOR_BYTES // 8
-    return cells[start : start + math.prod(shape)].reshape(shape)

@@ -1,0 +1,129 @@
+"""The leading eigenvectors of a covariance that is held as a root: Z (m, d) stands for Z'Z."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dgeqrf, dorgqr, dsyevd, dsyevr
+
+from latently._core.arrays import Array
+from latently._core.devices import beside, to_host
+from latently._core.projection import product
+from latently._core.roots import column_squares
+from latently._core.workers import Workers
+
+_RESOLVED = 1e-6  # of the largest eigenvalue; smaller ones lose too many digits in a Gram matrix
+_SPARE, _EXACT = 2, 1e-10  # vectors that speed a search up; the misfit at which it ends
+_MOST_PASSES = 24
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+class Axes(NamedTuple):
+    """The leading eigenpairs of Z'Z."""
+
+    variances: Array  # (k,), falling
+    directions: Array  # (k, d), orthonormal
+    rest: float  # the sum of the other eigenvalues
+
+
+def leading_vectors(gram: Array, count: int) -> Array:
+    """The first eigenvectors of a symmetric matrix, as rows. It may be overwritten."""
+    size = len(gram)
+    if 8 * count < size:
+        vectors = dsyevr(gram.T, range="I", il=size - count + 1, iu=size, overwrite_a=True)[1]
+    else:
+        vectors = dsyevd(gram.T, overwrite_a=True)[1]
+    return np.ascontiguousarray(vectors.T[::-1][:count])
+
+
+def suits_krylov(shape: tuple[int, ...], count: int) -> bool:
+    """Whether so few eigenvectors are wanted that a search for them may beat a Gram matrix."""
+    return min(shape) >= 20 * (max(count, 4) + _SPARE)
+
+
+def leading_rows(root: Any, count: int) -> Array:
+    """The first eigenvectors of Z Z', as rows."""
+    if suits_krylov(root.shape, count) and (found := _search(root, count)) is not None:
+        return found
+    count = min(count, *root.shape)
+    if root.shape[0] <= root.shape[1]:
+        return leading_vectors(to_host(root @ root.T), count)
+    right = leading_vectors(to_host(root.T @ root), count)
+    return _orthonormal(to_host(beside(root, right) @ root.T))
+
+
+def krylov(root: Any, start: Array, weights: Any = 1.0) -> Iterator[tuple[Array, Array]]:
+    """After each pass, rows nearer to the first eigenvectors of Z diag(weights) Z', and misfits.
+
+    It is the block Krylov method, for as many vectors as `start` has. A misfit is a share of its
+    eigenvalue.
+    """
+    basis = images = np.empty((0, root.shape[0]))
+    new = _orthonormal(start)
+    while True:
+        halfway = to_host(product(root.T, new.T)).T * weights
+        basis = np.concatenate([basis, new])
+        images = np.concatenate([images, to_host(product(root, halfway.T)).T])
+        mixes = leading_vectors(images @ basis.T, len(start))
+        vectors, errors = mixes @ basis, mixes @ images
+        values = np.vecdot(vectors, errors)
+        errors -= values[:, None] * vectors
+        errors /= np.maximum(values, _EPSILON * values[0])[:, None] + 1e-300
+        yield vectors, np.sqrt(np.vecdot(errors, errors))
+        new = _orthonormal(_without(_orthonormal(_without(errors, basis)), basis))
+
+
+def _search(root: Any, count: int) -> Array | None:
+    """It gives up once it falls behind the pace that would pay."""
+    start = np.random.default_rng(0).random((count + _SPARE, root.shape[0])) - 0.5
+    n_passes = min(min(root.shape) // (2 * len(start)), _MOST_PASSES)
+    with Workers(1):  # the products are bound by memory, and the rest is small
+        for done, (vectors, misfits) in enumerate(krylov(root, start), 1):
+            if (worst := misfits[:count].max()) <= _EXACT:
+                return vectors[:count]
+            if done == n_passes or worst > 1e3 * _EXACT ** (done / n_passes):
+                break
+    return None
+
+
+def principal_axes(root: Any, count: int) -> Axes:
+    """As accurate as an SVD of the root, for at most its Gram matrix's cost, on any device."""
+    total = float(column_squares(root).sum())
+    variances, directions = np.zeros(count), np.zeros((count, root.shape[1]))
+    found, noise = 0, total * (4 * _EPSILON) ** 2
+    while found < count and total > noise:
+        # What is too small to resolve beside the largest is the largest of the next round.
+        left = leading_rows(root, count - found)
+        scaled = to_host(product(root.T, left.T)).T
+        sizes = np.einsum("ij,ij->i", scaled, scaled)
+        kept = int(np.count_nonzero(sizes > _RESOLVED * sizes[0]))
+        new = slice(found, found + kept)
+        variances[new], directions[new] = sizes[:kept], scaled[:kept] / np.sqrt(sizes[:kept, None])
+        found, total = new.stop, total - sizes[:kept].sum()
+        if found < count or total < _RESOLVED * sizes[0]:
+            if len(left) == root.shape[0]:
+                root = scaled[kept:]
+            else:
+                root = root - beside(root, left[:kept].T) @ beside(root, scaled[:kept])
+            root = _without(root, beside(root, directions[:found]))
+            total = float(column_squares(root).sum())
+    if found < count:  # no variance is left, so any other directions will do
+        others = np.random.default_rng(0).standard_normal((count - found, root.shape[1]))
+        others = _without(_without(others, directions[:found]), directions[:found])
+        directions[found:] = _orthonormal(others)
+    order = np.argsort(-variances, kind="stable")
+    return Axes(variances[order], directions[order], total if total > noise else 0.0)
+
+
+def with_fixed_signs(directions: Array) -> Array:
+    """Rows turned so that the largest entry of each is positive."""
+    largest = directions[np.arange(len(directions)), abs(directions).argmax(axis=1)]
+    return np.where(largest[:, None] < 0, -directions, directions)
+
+
+def _without(rows: Any, directions: Any) -> Any:
+    return rows - (rows @ directions.T) @ directions
+
+
+def _orthonormal(rows: Array) -> Array:
+    return dorgqr(*dgeqrf(rows.T)[:2], overwrite_a=True)[0].T
