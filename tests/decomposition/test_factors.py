@@ -260,3 +260,30 @@ def test_chunks_give_the_fit_in_memory(kind, missing):
     X = rows(missing=missing)
     model = kind(2).fit(lt.Chunks(np.array_split(X, 3)))
     assert_allclose(model.transform(X), kind(2).fit(X).transform(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", [58, 76])
+def test_too_many_factors_reach_the_best_of_many_optima(seed):
+    rng = np.random.default_rng(seed)
+    size, n_rows = rng.choice([8, 12, 20, 40]), rng.choice([60, 200, 1000])
+    true_count = rng.integers(1, 4)
+    count = int(min(true_count + rng.integers(0, 5), size // 2))
+    X = rng.normal(size=(n_rows, size)) * rng.uniform(0.5, 1.5, size)
+    X += rng.normal(size=(n_rows, true_count)) @ rng.normal(size=(true_count, size))
+    best = max(
+        lt.FactorAnalysis(count, init={"noise_variance": noise}).fit(X).history_[-1]
+        for noise in rng.uniform(0.02, 1, (25, size)) ** 2 * X.var(axis=0)
+    )
+    model = lt.FactorAnalysis(count).fit(X)
+    assert_allclose(model.history_[-1], model.log_likelihood(X))
+    assert model.history_[-1] > best - 1e-6
+
+
+@pytest.mark.parametrize("prior", [None, "weak"])
+@pytest.mark.parametrize("kind", [lt.ProbabilisticPCA, lt.FactorAnalysis])
+def test_a_wide_fit_with_weak_factors_is_where_em_stays(kind, prior):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(130, 2)) @ rng.normal(size=(2, 200)) + rng.normal(size=(130, 200))
+    model = kind(4, prior=prior).fit(X)
+    again = kind(4, prior=prior, init=model.parameters_, accelerate=False).fit(X)
+    assert_allclose(again.history_[-1], model.history_[-1], rtol=0, atol=1e-6)

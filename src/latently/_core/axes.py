@@ -13,7 +13,7 @@ from latently._core.roots import column_squares
 from latently._core.workers import Workers
 
 _RESOLVED = 1e-6  # of the largest eigenvalue; smaller ones lose too many digits in a Gram matrix
-_SPARE, _EXACT = 2, 1e-10  # vectors that speed a search up; the misfit at which it ends
+_EXACT = 1e-10  # the misfit at which a search ends
 _MOST_PASSES = 24
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -38,7 +38,7 @@ def leading_vectors(gram: Array, count: int) -> Array:
 
 def suits_krylov(shape: tuple[int, ...], count: int) -> bool:
     """Whether so few eigenvectors are wanted that a search for them may beat a Gram matrix."""
-    return min(shape) >= 20 * (max(count, 4) + _SPARE)
+    return min(shape) >= 20 * max(count + 2, 6)
 
 
 def leading_rows(root: Any, count: int) -> Array:
@@ -73,15 +73,21 @@ def krylov(root: Any, start: Array, weights: Any = 1.0) -> Iterator[tuple[Array,
         new = _orthonormal(_without(_orthonormal(_without(errors, basis)), basis))
 
 
+def any_start(count: int, size: int) -> Array:
+    """Rows with some part along every eigenvector. They are in pairs, as the products take them."""
+    return np.random.default_rng(0).random((count + count % 2, size)) - 0.5
+
+
 def _search(root: Any, count: int) -> Array | None:
     """It gives up once it falls behind the pace that would pay."""
-    start = np.random.default_rng(0).random((count + _SPARE, root.shape[0])) - 0.5
+    start = any_start(count, root.shape[0])
     n_passes = min(min(root.shape) // (2 * len(start)), _MOST_PASSES)
+    slack = 4e3 / len(start) ** 2  # few vectors are slow to begin, but their passes are cheap
     with Workers(1):  # the products are bound by memory, and the rest is small
         for done, (vectors, misfits) in enumerate(krylov(root, start), 1):
             if (worst := misfits[:count].max()) <= _EXACT:
                 return vectors[:count]
-            if done == n_passes or worst > 1e3 * _EXACT ** (done / n_passes):
+            if done == n_passes or worst > slack * _EXACT ** (done / n_passes):
                 break
     return None
 

@@ -55,6 +55,6 @@ def root_of(covariance: Array) -> Array:
     inverse = 1 / np.where(spread > 0, spread, 1.0)
     correlation = covariance * inverse[:, None] * inverse
     factor, order, rank, _ = dpstrf(correlation.T, tol=16 * _EPSILON, overwrite_a=True)
-    root = np.zeros((max(rank, 1), len(spread)))
-    root[:rank, order - 1] = np.triu(factor[:rank])
+    root, places = np.zeros((max(rank, 1), len(spread))), np.arange(len(spread))
+    root[:rank, order - 1] = factor[:rank] * (places >= places[:rank, None])
     return root * spread

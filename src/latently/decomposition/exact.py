@@ -16,8 +16,9 @@ from latently.decomposition.learning import FactorProblem
 from latently.decomposition.profile import Optimum, Profile, descent, spherical_optimum
 from latently.inference.em import EMResult
 
-_TOGETHER = 1e-4  # of a row's loss
-_QUORUM = 6  # this many starts that lead together, if they are half of all, end a search
+_MOST_STARTS = 24
+_APART = 0.02  # the difference of loss between two optima that count as distinct
+_UNSEEN = 0.1  # the chance of a new optimum at which a search ends
 
 
 def solve_exactly(problem: FactorProblem, settings: Any) -> EMResult[Factors]:
@@ -49,16 +50,19 @@ def _steps(problem: FactorProblem, settings: Any, tol: float) -> Iterator[Optimu
 
 
 def _best_start(problem: FactorProblem, settings: Any) -> Profile:
-    is_auto, best, losses = settings.n_init == "auto", problem.first, [problem.first.loss]
-    count = problem.usual_starts() if is_auto else settings.n_init
+    is_auto, best = settings.n_init == "auto", problem.first
+    count = problem.usual_starts(_MOST_STARTS) if is_auto else settings.n_init
     if count == 1:
         return best
-    rng = generator(settings.random_state)
-    for attempt in range(1, count):
-        rival = problem.rival(rng, attempt)
+    rng, losses = generator(settings.random_state), [best.loss]
+    while len(losses) < count and not (is_auto and _has_seen_enough(losses, problem.n_rows)):
+        rival = problem.rival(rng, len(losses))
         best = min(best, rival, key=lambda profile: profile.loss)
         losses.append(rival.loss)
-        leaders = sum(loss < best.loss + _TOGETHER for loss in losses)
-        if is_auto and leaders >= max(_QUORUM, len(losses) / 2):
-            break
     return best
+
+
+def _has_seen_enough(losses: list[float], n_rows: int) -> bool:
+    """By Boender and Rinnooy Kan's estimate of the share of starts that lead to unseen optima."""
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(losses)) * n_rows > _APART)
+    return bool(distinct * (distinct + 1) < _UNSEEN * len(losses) * (len(losses) - 1))

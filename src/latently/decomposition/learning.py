@@ -14,14 +14,14 @@ from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.decomposition.factors import LEAST_SHARED_NOISE, LEAST_UNIQUENESS, Factors
 from latently.decomposition.noise_prior import NoisePrior
-from latently.decomposition.profile import Profile, improved, spherical_optimum
+from latently.decomposition.profile import LARGEST_BY_NEWTON, Profile, improved, spherical_optimum
 from latently.decomposition.spread import Spread, usable_moments, wide_spread
 from latently.inference.problem import EMProblem
 
 _ROUNDING = 1e-24  # of the largest variance
 _CONSTANT_NOISE = 1e-6  # a constant column has no scale, so any number would do
-_START_ROWS, _DOUBTFUL_STARTS = 2048, 12
-_ROUGH = 1e-5  # the fall of a row's loss at which a start has gone far enough
+_START_ROWS = 2048
+_ROUGH = 2e-3  # the fall of the loss at which a start has gone far enough
 
 
 @dataclass(frozen=True)
@@ -176,42 +176,43 @@ class FactorProblem(EMProblem[Factors]):
 
     @cached_property
     def first(self) -> Profile:
-        """About the optimum nearest to the principal components of the standardised columns."""
-        root, count = self.rows.spread.root, self.form.count
-        components, shared, _ = spherical_optimum(root / self._scale, count, LEAST_UNIQUENESS)
-        shares = np.maximum(1 - column_squares(components), shared / 10)
-        return self._downhill_from(shares * self.rows.variances)
+        """The optimum nearest to the principal components of the standardised columns."""
+        root, noise = self.rows.spread.root, self.rows.variances
+        if len(noise) <= LARGEST_BY_NEWTON:  # with more, the first step leads to much the same
+            best = spherical_optimum(root / self._scale, self.form.count, LEAST_UNIQUENESS)
+            noise = noise * np.maximum(1 - column_squares(best.components), best.noise / 10)
+        return self._downhill_from(noise, 0.0)
 
     def rival(self, rng: np.random.Generator, attempt: int) -> Profile:
         """About an optimum from another start. Most rivals spend factors on single columns."""
-        size = len(self.floor)
+        size, least_fall = len(self.floor), _ROUGH / max(self.n_rows, 200)
         if self._unexplained is None:
-            return self._downhill_from(rng.uniform(0.05, 1, size) ** 2 * self.rows.variances)
-        noise, order = self._unexplained
-        spent = order[attempt // 2 % size]
-        if attempt % 2 == 0:
-            spent = rng.choice(size, rng.integers(self.form.count) + 1, replace=False)
-        shares = np.full(size, 0.8)
-        shares[spent] = 0.02
-        return self._downhill_from(shares * noise)
+            shares = rng.uniform(0.05, 1, size) ** 2
+            return self._downhill_from(shares * self.rows.variances, least_fall)
+        (noise, order), shares = self._unexplained, np.full(size, 0.8)
+        if attempt % 2:
+            shares[order[attempt // 2 % size]] = 0.02
+        else:
+            shares[rng.choice(size, rng.integers(self.form.count) + 1, replace=False)] = 0.02
+        return self._downhill_from(shares * noise, least_fall)
 
     @cached_property
     def _unexplained(self) -> tuple[Array, Array] | None:
         """Each column's variance given the others, and the columns by falling ties to those."""
         root = self.rows.spread.root / self._scale
-        if len(root) != len(self.floor) or self.n_rows <= len(root):
+        if not len(root) == len(self.floor) <= min(self.n_rows - 1, LARGEST_BY_NEWTON):
             return None
         inverse = np.linalg.pinv(root)
         precision = inverse @ inverse.T
         own = precision.diagonal()
         return self.rows.variances / own, np.argsort(-(precision**2 @ (1 / own)) / own)
 
-    def _downhill_from(self, noise: Array) -> Profile:
+    def _downhill_from(self, noise: Array, least_fall: float) -> Profile:
         root, noise = self.rows.spread.root, np.maximum(noise, self.floor)
         profile = Profile(root, self.form.count, noise, self.row_prior)
-        return improved(profile, self.floor, _ROUGH)
+        return improved(profile, self.floor, least_fall)
 
-    def usual_starts(self) -> int:
+    def usual_starts(self, most: int = 12) -> int:
         """Rival optima arise where a factor is weak, or is spent on a single column."""
         form = self.form
         if form.shared_noise or form.starts_at_random or form.init.keys() - {"mean"}:
@@ -220,7 +221,7 @@ class FactorProblem(EMProblem[Factors]):
         affordable = max(2e6 // self.first.root.size**1.5, 2)
         if self.rows.gaps_a_row is not None:  # each start then costs passes over the rows
             affordable = min(affordable, 1e6 // (self.n_rows * len(self.floor)))
-        return 1 if is_sound else int(np.clip(affordable, 1, _DOUBTFUL_STARTS))
+        return 1 if is_sound else int(np.clip(affordable, 1, most))
 
     def on_floor(self, noise: Array) -> Array:
         """The columns that vary, yet are left with no noise."""

@@ -16,15 +16,15 @@ from typing import NamedTuple
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.axes import krylov, leading_rows, principal_axes
+from latently._core.axes import any_start, krylov, leading_rows, principal_axes
 from latently._core.projection import product
 from latently._core.roots import column_squares
 from latently.decomposition.noise_prior import NoisePrior
 from latently.optimize.quasi_newton import bounded_step
 
-_LARGEST_BY_NEWTON = 160  # columns; with more, each one's noise hardly bears on another's
+LARGEST_BY_NEWTON = 160  # columns; with more, each one's noise hardly bears on another's
 _MOST_STEPS, _MOST_HALVINGS = 100, 12
-_SPARE, _PASSES, _CLOSE = 4, 3, 1e-7  # of each Krylov search, and the misfit that ends it early
+_SPARE, _PASSES, _CLOSE = 2, 3, 1e-7  # of each Krylov search, and the misfit that ends it early
 _CANCELLED = 1e-3  # of a column's squares
 _NEAR, _ARRIVED = 0.1, 1e-14  # gains a row
 _SHRINKAGE = 1e-2  # the least that a step leaves of a noise variance
@@ -89,15 +89,17 @@ class Profile:
 
     def _leading_rows(self) -> Array:
         """A few passes better than the guess. So they converge along with the noise."""
-        count = self.count + _SPARE
-        if self.guess is None or 2 * _PASSES * count > min(self.root.shape):
+        count, guess = self.count + _SPARE, self.guess
+        if 2 * _PASSES * count > min(self.root.shape):
             return leading_rows(self.root / np.sqrt(self.noise), count)
-        passes = enumerate(krylov(self.root, self.guess, 1 / self.noise), 1)
-        return next(
-            left
-            for done, (left, misfits) in passes
-            if done == _PASSES or misfits[: self.count].max() < _CLOSE
-        )
+        guess = any_start(count, len(self.root)) if guess is None else guess
+        passes = krylov(self.root, guess, 1 / self.noise)
+        left, misfits = next(passes)
+        enough = max(misfits[: self.count].max() / 100, _CLOSE)
+        for _ in range(_PASSES - 1):
+            if misfits[: self.count].max() > enough:
+                left, misfits = next(passes)
+        return left
 
     def _left_over(self, left: Array, turned: Array) -> Array:
         """Each column's length outside the leading rows."""
@@ -118,7 +120,7 @@ class Profile:
 
     @property
     def _is_narrow(self) -> bool:
-        return len(self.noise) <= _LARGEST_BY_NEWTON
+        return len(self.noise) <= LARGEST_BY_NEWTON
 
     @cached_property
     def loss(self) -> float:

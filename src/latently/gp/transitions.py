@@ -15,6 +15,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.jit import compiled, inlined
+from latently._core.scatter import aligned_zeros
 from latently._core.simd import (
     LANES,
     exp,
@@ -30,7 +31,7 @@ from latently._core.simd import (
 )
 from latently.gp.kernels import Matern
 from latently.inference.kalman.loops import TILE
-from latently.inference.kalman.system import System, aligned
+from latently.inference.kalman.system import System
 
 PIECE_STEPS = 8192  # whose matrices stay in cache. Threads wait for each other between pieces
 _FORGOTTEN, _SIMULTANEOUS = 70.0, 1e-40  # scaled steps
@@ -52,7 +53,7 @@ class Transitions:
         patterns = self._lay_out(terms, fits_level)
         length = min(padded(n_steps, 16), PIECE_STEPS)
         self._factors = [np.ones((len(own), length)) for own in patterns]
-        rooms = [aligned(length, math.prod(shape)) for shape in self._shapes]
+        rooms = [aligned_zeros(length, math.prod(shape)) for shape in self._shapes]
         # Views are made here, once: Python's share of each piece is what threads cannot divide.
         self._products = list(zip(self._factors, patterns, rooms, strict=True))
         moves, sources, grams = (room.reshape(length, -1, width) for room in rooms)

@@ -9,7 +9,7 @@ import numpy as np
 from latently._core.arrays import Array
 from latently.distributions.gaussian.ellipsoids import heights, raised_to_floor
 from latently.inference.domains import Domain, Real
-from latently.inference.kalman.system import root
+from latently.inference.kalman.system import is_diagonal, root
 from latently.statespace.parameters import COVARIANCES, Parameters
 from latently.statespace.results import spreads
 
@@ -25,21 +25,24 @@ class Coefficients(Real):
 class Covariances(Domain):
     """Covariances above diag(`floor`), by symmetric square roots, which reach singular ones too."""
 
-    def __init__(self, scale: Array, is_diagonal: bool, floor: Any = 0.0) -> None:
+    def __init__(self, scale: Array, diagonal: bool, floor: Any = 0.0) -> None:
         super().__init__(scale.shape * 2, np.outer(scale, scale))
-        self._cells = (np.eye if is_diagonal else np.tri)(len(scale), dtype=bool)
+        self._cells = (np.eye if diagonal else np.tri)(len(scale), dtype=bool)
         self._floor = floor * np.eye(len(scale))
 
     @property
     def n_free(self) -> int:
-        return int(self._cells.sum())
+        return int(np.count_nonzero(self._cells))
 
     @property
     def n_coordinates(self) -> int:
         return self.n_free
 
     def encode(self, value: Any) -> Array:
-        values, vectors = np.linalg.eigh((value - self._floor) / self.scale)
+        above = (value - self._floor) / self.scale
+        if self.n_free == len(above):
+            return np.sqrt(np.maximum(above.diagonal(), 0.0))
+        values, vectors = np.linalg.eigh(above)
         return (vectors * np.sqrt(np.maximum(values, 0.0)) @ vectors.T)[self._cells]
 
     def _half(self, coordinates: Array) -> Array:
@@ -122,8 +125,8 @@ def semi_definite(cov: Array) -> Array:
 def with_floor(values: Mapping[str, Array], floor: Array) -> dict[str, Array]:
     """The parameters, with any observation noise among them no lower than the floor."""
     noise = values.get("observation_cov")
+    if noise is not None and is_diagonal(noise):
+        return {**values, "observation_cov": np.diag(np.maximum(noise.diagonal(), floor))}
     if noise is None or heights(noise[None], floor).min() >= 1:
         return dict(values)
-    if np.count_nonzero(noise) == np.count_nonzero(noise.diagonal()):
-        return {**values, "observation_cov": np.diag(np.maximum(noise.diagonal(), floor))}
     return {**values, "observation_cov": raised_to_floor(noise[None], floor)[0]}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from latently._core.arrays import Array
-from latently.inference.kalman.system import pseudo_inverse
+from latently.inference.kalman.system import is_diagonal, pseudo_inverse
 
 _BATCH_CELLS = 2**19
 
@@ -23,7 +23,7 @@ def noise_given_seen(cov: Array, seen: Array) -> tuple[Array, Array]:
     """
     p = seen.shape[1]
     regression = seen[:, :, None] * np.eye(p)
-    if np.count_nonzero(cov) > np.count_nonzero(np.diagonal(cov, axis1=-2, axis2=-1)):
+    if not is_diagonal(cov):
         patterns, rows = seen, np.arange(len(seen))
         if cov.ndim == 2:
             keys = np.packbits(seen, axis=1).copy(order="C").view(f"V{-(-p // 8)}").ravel()

@@ -9,7 +9,7 @@ from latently._core.arrays import Array, everywhere
 from latently._core.checks import one_of
 from latently._core.errors import listing
 from latently.inference import settings
-from latently.inference.kalman.system import correlations
+from latently.inference.kalman.system import correlations, is_diagonal
 from latently.statespace.parameters import COVARIANCES, OF_START, Parameters
 
 _NEEDED = ("transition", "observation", "transition_cov", "observation_cov")
@@ -170,7 +170,7 @@ def _check_covariance(name: str, cov: Array) -> None:
     variances, scaled = np.diagonal(cov, axis1=-2, axis2=-1), correlations(cov)
     if abs(scaled - scaled.mT).max() > 1e-5:
         raise ValueError(f"{name} must be symmetric.")
-    if np.count_nonzero(cov) == np.count_nonzero(variances) and variances.min() >= 0:
+    if is_diagonal(cov) and variances.min() >= 0:
         return
     stray = (cov != 0).any(axis=-1) & (variances <= 0)
     if stray.any() or np.linalg.eigvalsh(scaled).min() < -_SLACK:

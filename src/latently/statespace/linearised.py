@@ -14,7 +14,14 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently.inference.kalman import loops
-from latently.inference.kalman.passes import Pass, Series, StateMoments, as_input, forward_scratch
+from latently.inference.kalman.passes import (
+    Pass,
+    Series,
+    StateMoments,
+    as_input,
+    forward_scratch,
+    sizes_of,
+)
 from latently.inference.kalman.system import System, initial_state, root
 from latently.statespace.results import RunawayError
 
@@ -34,19 +41,24 @@ class Function:
         values = [call(x, inputs) for x in points] if len(inputs) else list(map(call, points))
         return self.checked(values, (len(points), self.size), self.name)
 
-    def slopes(self, point: Array, inputs: Array) -> Array:
-        """The caller's Jacobian, (size, n)."""
+    def tangent(self, point: Array, inputs: Array) -> tuple[Array, Array]:
+        """Its value (1, size) at one state, and the caller's Jacobian as one row."""
         assert self.jacobian is not None
-        values = self.jacobian(point.copy(), *[inputs] * bool(len(inputs)))
-        return self.checked([values], (1, self.size * len(point)), f"{self.name}_jacobian")
+        others = (inputs,) if len(inputs) else ()
+        value, slopes = self.call(point.copy(), *others), self.jacobian(point.copy(), *others)
+        return (
+            self.checked(value, (1, self.size), self.name),
+            self.checked(slopes, (1, self.size * len(point)), self.name + "_jacobian"),
+        )
 
     @staticmethod
     def checked(values: Any, shape: tuple[int, int], name: str) -> Array:
         """Results as an array of this shape."""
         array = np.array(values, dtype=np.float64)
         if array.size != shape[0] * shape[1]:
-            raise ValueError(f"{name} must return {shape[1]} number(s); got {array[0].size}.")
-        if not np.isfinite(array).all():
+            found = array.size // shape[0]
+            raise ValueError(f"{name} must return {shape[1]} number(s); got {found}.")
+        if not (math.isfinite(np.vdot(array, array)) or np.isfinite(array).all()):
             raise ValueError(
                 f"{name} returned NaN or infinity for a state that the filter reached."
             )
@@ -80,8 +92,8 @@ class Extended:
     def __call__(self, function: Function, mean: Array, L: Array, inputs: Array) -> Array:
         n = len(mean)
         if function.jacobian is not None:
-            slopes = function.slopes(mean, inputs).reshape(-1, n).T
-            return np.concatenate([function.at(mean[None].copy(), inputs), L @ slopes])
+            value, slopes = function.tangent(mean, inputs)
+            return np.concatenate((value, L.dot(slopes.reshape(-1, n).T)))
         # Small beside the state's spread, unless that is vague, and large beside rounding.
         size, spread = abs(mean), np.sqrt((L * L).sum(axis=0))
         steps = np.maximum(1e-4 * np.minimum(spread, np.maximum(size, 1.0)), 1e-7 * size) + 1e-300
@@ -139,36 +151,36 @@ def run_linearised(
     standard = initial_state(np.zeros(n), np.eye(n))
     run = Pass(moving, standard, halves, level)
     states, scratch = run.states[:1], forward_scratch(moving, n, p, level)
-    L, mean, exact = states[0, :n], states[0, n], not errors.any(axis=1).all()
-    sizes, records = (np.empty(n), np.empty(p)), tuple(run.records)
+    exact, sizes, records = not errors.any(axis=1).all(), sizes_of(n, p), tuple(run.records)
     data = halves.y, halves.inputs, np.array([0, len(y)])
+    state, carried = states[0], seeing.moves[0, :, p : p + n]
+    L, mean, both = state[:n], state[n], state[: n + 1]
 
-    def advance(system: System, half: int) -> None:
-        states[0] = standard
-        loops.forward(
-            sizes,
-            data,
-            (system.moves, system.noise, system.grams, exact),
-            states,
-            scratch,
-            records,
-            half,
-            half + 1,
-        )
+    def stepper(system: System, columns: slice) -> Callable[[Array | None, int], None]:
+        """A function that takes one half step, with a rule's rows in these columns."""
+        centre, loadings = system.moves[0, n, columns], system.moves[0, :n, columns]
+        curvature, layout = system.noise[0, :bends, columns], (*system[:3], exact)
 
-    def place(rows: Array, system: System, columns: slice) -> None:
-        system.moves[0, n, columns], system.moves[0, :n, columns] = rows[0], rows[1 : n + 1]
-        system.noise[0, :bends, columns] = rows[n + 1 :]
+        def advance(rows: Array | None, half: int) -> None:
+            if rows is not None:
+                centre[:], loadings[:] = rows[0], rows[1 : n + 1]
+                if bends:
+                    curvature[:] = rows[n + 1 :]
+            state[:] = standard
+            loops.forward(sizes, data, layout, states, scratch, records, half, half + 1)
 
-    firsts, counts = set(series.bounds.tolist()), (~np.isnan(series.y)).sum(axis=1).tolist()
+        return advance
+
+    begin, see = stepper(opening, slice(0)), stepper(seeing, slice(p))
+    move = stepper(moving, slice(p, p + n))
+    firsts, is_seen = set(series.bounds.tolist()), (~np.isnan(series.y)).any(axis=1).tolist()
     for t, inputs in enumerate(series.inputs):
-        if t not in firsts:
-            place(rule(f, mean, L, inputs), moving, slice(p, p + n))
-        advance(opening if t in firsts else moving, 2 * t)
-        if counts[t]:
-            place(rule(g, mean, L, inputs), seeing, slice(p))
-        seeing.moves[0, :, p : p + n] = states[0, : n + 1]
-        advance(seeing, 2 * t + 1)
+        if t in firsts:
+            begin(None, 2 * t)
+        else:
+            move(rule(f, mean, L, inputs), 2 * t)
+        carried[:] = both
+        see(rule(g, mean, L, inputs) if is_seen[t] else None, 2 * t + 1)
         if math.isnan(mean[0]):
             raise RunawayError
     return run

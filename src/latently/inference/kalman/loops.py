@@ -1,8 +1,9 @@
 """The compiled recursions.
 
 Every variable is held as its loadings on independent standard normal *sources*. To condition on a
-variable is to project its loadings out of the others', so no covariance is subtracted from unless
-that is seen to be harmless. A diffuse start is made of *flat* sources, whose variance is infinite.
+variable is to turn the sources until it rests on one, and to take that out. So no covariance is
+subtracted from unless that is seen to be harmless. A diffuse start is made of *flat* sources, whose
+variance is infinite.
 
 With n states and p outputs, a step works on the array W. It has a row a source: the n that the
 last state rests on, then the step's noise. It has a column a variable: the outputs, the state and,
@@ -35,6 +36,7 @@ _AGREES = 1e-8  # how near an output with no variance must lie to its prediction
 _DWARFS = 1e11  # a prediction this far above its output leaves that under five digits
 _SETTLED = 1e-14  # a relative change under which the covariances are no longer recomputed
 _WELL_POSED = 1e-3  # the share of its variance that each variable must keep for `_by_cholesky`
+_PATIENCE, _RETRY = 3, 16  # after so many failures running, it is tried every so many steps
 _DEPENDENT = 1e-11  # a source that keeps less of its variance follows from the others
 _BLURRED = 1e-13  # a smoothed variance this far below its terms keeps under three digits
 _WORTH_SKIPPING = 12  # states, from which the products leave out the zeros of their factors
@@ -109,7 +111,7 @@ def _find_spans(moves: Array, notes: Array, n: int, vectors: int) -> None:
 @inlined
 def _load_sources(state: Array, moves: Array, scratch: Any, n: int, p: int, upper: bool) -> None:
     """Fill in W's rows for the last state's sources. Its loadings may be known to be triangular."""
-    W, _, notes, square, _ = scratch
+    W, _, notes, square, _ = scratch[:5]
     for v in range((p + n + (n if len(square) else 0) + LANES - 1) // LANES):
         for tile in range((n + TILE - 1) // TILE):
             top, first, stop = tile * TILE, 0, n * (v * LANES < p + n)
@@ -122,34 +124,36 @@ def _load_sources(state: Array, moves: Array, scratch: Any, n: int, p: int, uppe
 
 
 @inlined
-def _project(W: Array, gains: Array, j: int, vectors: int, floor: float) -> tuple[float, float]:
+def _project(W: Array, scratch: Any, j: int, vectors: int, floor: float) -> tuple[float, float]:
     """Condition the later variables on variable j. Returns its spread and its precision.
 
     A reflection puts the variable on its largest source alone, which is then used up. However
     vague that source was, none of its rounding is left among the others.
     """
-    variance, chief = 0.0, 0
+    gains, column, rows = scratch[1], scratch[5], scratch[6]
+    variance, chief, count = 0.0, 0, 0
     for k in range(len(W)):
         variance += W[k, j] * W[k, j]
         chief = k if abs(W[k, j]) > abs(W[chief, j]) else chief
+        column[count], rows[count] = W[k, j], k  # only the sources that it rests on will change
+        count += W[k, j] != 0
     if variance <= floor:
         for v in range(j // LANES, vectors):
             store(gains, (j, v * LANES), full(W, 0.0))
         return 0.0, 0.0
-    spread, precision = math.sqrt(variance), 1 / variance
-    of_chief = math.copysign(1 / (spread + abs(W[chief, j])), W[chief, j])
-    for back in range(vectors - j // LANES):
-        v = (vectors - 1 - back) * LANES  # column j itself must change last
+    spread, precision, largest = math.sqrt(variance), 1 / variance, W[chief, j]
+    of_chief = math.copysign(1 / (spread + abs(largest)), largest)
+    for vector in range(j // LANES, vectors):
         # A column that is nearly a multiple of column j keeps its digits if that goes first.
-        multiple, overlap = load(W, (chief, v)) / W[chief, j], full(W, 0.0)
-        for k in range(len(W)):
-            overlap += W[k, j] * (load(W, (k, v)) - W[k, j] * multiple)
+        v, overlap = vector * LANES, full(W, 0.0)
+        multiple = load(W, (chief, v)) / largest
+        for at in range(np.uintp(count)):
+            overlap += column[at] * (load(W, (rows[at], v)) - column[at] * multiple)
         gain = overlap * precision
-        shift = (
-            gain + (load(W, (chief, v)) - W[chief, j] * multiple - W[chief, j] * gain) * of_chief
-        )
-        for k in range(len(W)):
-            store(W, (k, v), load(W, (k, v)) - W[k, j] * multiple - W[k, j] * shift)
+        shift = gain + (load(W, (chief, v)) - largest * multiple - largest * gain) * of_chief
+        for at in range(np.uintp(count)):
+            k, loading = rows[at], column[at]
+            store(W, (k, v), load(W, (k, v)) - loading * multiple - loading * shift)
         store(W, (chief, v), full(W, 0.0))
         store(gains, (j, v), multiple + gain)
     return spread, precision
@@ -212,7 +216,7 @@ def _is_vague(state: Array, moves: Array, noise: Array, j: int) -> bool:
 @inlined
 def _mark_rounding(W: Array, scratch: Any, state: Array, moves: Array, size: int) -> None:
     """Clear the flat loadings that are only rounding, and set each variance's floor."""
-    _, _, notes, _, grosses = scratch
+    _, _, notes, _, grosses = scratch[:5]
     n, zero = state.shape[1], full(W, 0.0)
     for v in range(0, size, LANES):
         terms = zero
@@ -267,7 +271,7 @@ def _by_projection(
     Where the mean or a variance would keep too few digits, the mean becomes NaN.
     """
     moves, noise, _, exact = system
-    W, gains, notes, square, grosses = scratch
+    W, gains, notes, square, grosses = scratch[:5]
     n, p, depth = state.shape[1], len(y), state.shape[1] + noise.shape[1]
     W = W[:depth]
     for k in range(depth - n):
@@ -290,7 +294,7 @@ def _by_projection(
             if vague and _is_blurred(W, grosses, j, n):
                 state[n, 0] = np.nan
             floor = notes[_FLOOR, j] if exact else _SMALLEST
-            spread, precision = _project(W, gains, j, vectors, floor)
+            spread, precision = _project(W, scratch, j, vectors, floor)
         notes[_SPREAD, j], notes[_PRECISION, j] = spread, precision
         if j < p and _is_drowned(y[j], state, moves[entry], noise[entry], j, precision):
             state[n, 0] = np.nan
@@ -303,7 +307,7 @@ def _by_cholesky(
     y: Array, gram: Array, scratch: Any, n: int, p: int, vectors: int, upper: bool
 ) -> bool:
     """The same from the variables' covariance, far faster. It gives up where digits would go."""
-    W, gains, notes, square, U = scratch
+    W, gains, notes, square, U = scratch[:5]
     for tile in range((p + n + TILE - 1) // TILE):
         top, stop = tile * TILE, min(tile * TILE + TILE, p + n)
         for vector in range(top // LANES, vectors):
@@ -353,7 +357,7 @@ def _has_settled(state: Array, gains: Array, notes: Array, n: int, p: int) -> bo
 @inlined
 def _take_loadings(scratch: Any, target: Array, n: int, p: int, at: int, is_upper: bool) -> None:
     """Those of the n variables from `at` on the new sources."""
-    _, gains, notes, _, _ = scratch
+    _, gains, notes, _, _ = scratch[:5]
     for k in range(np.uintp(n)):
         spread, row = notes[_SPREAD, np.uintp(p) + k], gains[np.uintp(p) + k]
         for i in range(np.uintp(n)):
@@ -389,11 +393,11 @@ def forward(
     n, p = len(sizes[0]), len(sizes[1])
     y, inputs, bounds = data
     moves, _, grams, exact = system
-    _, gains, notes, square, _ = scratch
+    _, gains, notes, square, _ = scratch[:5]
     scores, means, slots, roots, flats, shifts, links, rests = records
     size, last_entry = p + n, len(moves) - 1
     vectors = (size + (n if len(links) else 0) + LANES - 1) // LANES
-    s, slot, spanned, settled, total, constant = 0, first, -1, False, 0.0, 0.0
+    s, slot, spanned, failures, settled, total, constant = 0, first, -1, 0, False, 0.0, 0.0
 
     for t in range(first, stop):
         s += t == bounds[s + 1]
@@ -411,7 +415,11 @@ def forward(
             _load_sources(states[s], moves[entry], scratch, n, p, upper)
             flat = states[s, n + 2, 0] > 0
             plain = len(grams) > 0 and not (flat or exact)
-            if not (plain and _by_cholesky(y[t], grams[entry], scratch, n, p, vectors, upper)):
+            plain &= failures < _PATIENCE or (t - bounds[s]) % _RETRY == 0
+            if plain and _by_cholesky(y[t], grams[entry], scratch, n, p, vectors, upper):
+                failures = 0
+            else:
+                failures += plain
                 _by_projection(y[t], states[s], system, entry, scratch, vectors)
 
             slot, settled = t, repeats and not flat and _has_settled(states[s], gains, notes, n, p)

@@ -252,7 +252,8 @@ def forward_scratch(system: System, n: int, p: int, level: int = 0) -> tuple[Arr
     )
     rows = aligned_zeros(cuts[-1], row_width(n, p))
     W, gains, notes, square, U = (rows[start:stop] for start, stop in pairwise(cuts))
-    return W, gains, notes, square if level == SMOOTHED else square[:0], U
+    square = square if level == SMOOTHED else square[:0]
+    return W, gains, notes, square, U, np.empty(sources), np.empty(sources, np.intp)
 
 
 def as_input(values: Array) -> Array:

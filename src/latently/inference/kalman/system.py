@@ -27,7 +27,9 @@ class System(NamedTuple):
     def blank(cls, n: int, p: int, n_inputs: int, n_sources: int, entries: int = 1) -> "System":
         """A system of zeros, to be filled in."""
         width = row_width(n, p)
-        moves, noise = (aligned_zeros(entries, rows, width) for rows in (n + n_inputs + 1, n_sources))
+        moves, noise = (
+            aligned_zeros(entries, rows, width) for rows in (n + n_inputs + 1, n_sources)
+        )
         return cls(moves, noise, np.empty((0, 0, 0)), True)
 
     def with_spreads(self, spreads: Array, exact: bool) -> "System":
@@ -76,7 +78,7 @@ def root(cov: Array) -> Array:
     """L with L.T @ L = cov, on the last two axes. A singular matrix gives rows of exact zeros."""
     n = cov.shape[-1]
     spread = np.sqrt(np.maximum(cov.diagonal(0, -2, -1), 0.0))[..., None, :]
-    if np.count_nonzero(cov) == np.count_nonzero(spread):
+    if is_diagonal(cov):
         return spread * np.eye(n)
     values, vectors = np.linalg.eigh(correlations(cov))
     values[values < 8 * n * _EPSILON] = 0.0
@@ -92,10 +94,17 @@ def correlations(cov: Array) -> Array:
 def pseudo_inverse(cov: Array) -> Array:
     """A generalised inverse of covariances, whose rank does not depend on the units."""
     units = _units(cov)
+    if is_diagonal(cov):
+        return (cov > 0) / units**2
     values, vectors = np.linalg.eigh(cov / units / units.mT)
     vectors = vectors / units
     kept = np.where(values > 1e-13 * values[..., -1:], values, np.inf)
     return vectors / kept[..., None, :] @ vectors.mT
+
+
+def is_diagonal(cov: Array) -> bool:
+    """Whether every matrix on the last two axes is."""
+    return np.count_nonzero(cov) == np.count_nonzero(cov.diagonal(0, -2, -1))
 
 
 def _units(cov: Array) -> Array:
