@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import latently as lt
+from latently._core import column_values, frames
 from latently._core.column_values import as_labelled
 from latently._core.columns import Columns
 from latently._core.schema import Schema
@@ -321,3 +322,20 @@ def test_text_columns_read_together_equal_those_read_alone():
         assert column.recode(np.array(column.labels, object), None).tolist() == own
         assert set(column.labels) == set(own) - {None}
     assert np.isnan(columns["blank"]).all()
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_impute_leaves_alone_the_array_that_a_frame_views(make):
+    x = np.array([1.0, np.nan, 4.0])
+    frame = make({"x": x}, **({"copy": False} if make is pd.DataFrame else {}))
+    assert cells_of(lt.Gaussian().fit(frame).impute(frame), "x") == [1, pytest.approx(2.5), 4]
+    assert np.isnan([x[1], cells_of(frame, "x")[1]]).all()
+
+
+@pytest.mark.parametrize("make", FRAMES.values(), ids=FRAMES)
+def test_long_frames_are_read_as_short_ones_are(make, monkeypatch):
+    schema = lt.Mixture().fit(make())._schema
+    expected = schema.encode(Columns(make()), "the model")
+    monkeypatch.setattr(frames, "_FEW_ROWS", 0)
+    monkeypatch.setattr(column_values, "_MANY_ROWS", 0)
+    assert_array_equal(schema.encode(Columns(make()), "the model"), expected)

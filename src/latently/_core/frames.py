@@ -71,6 +71,10 @@ class Frame(ABC):
         return self.to_native().to_numpy() if self.float_type else None
 
 
+def _float_type(kinds: set[Any], double: Any, single: Any) -> type | None:
+    return np.float64 if kinds == {double} else np.float32 if kinds == {single} else None
+
+
 class _PandasFrame(Frame):
     implementation = nw.Implementation.PANDAS
 
@@ -110,7 +114,7 @@ class _PandasFrame(Frame):
 
     @property
     def float_type(self) -> type | None:
-        return next((t for t in (np.float64, np.float32) if self._dtypes == {np.dtype(t)}), None)
+        return _float_type(self._dtypes, np.dtype(np.float64), np.dtype(np.float32))
 
     def numbers(self) -> Array | None:
         if not all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in self._dtypes):
@@ -153,10 +157,8 @@ class _PolarsFrame(Frame):
 
     @functools.cached_property
     def float_type(self) -> type | None:
-        kinds, pl = set(map(type, self._native.dtypes)), sys.modules["polars"]
-        return {pl.Float64: np.float64, pl.Float32: np.float32}.get(
-            kinds.pop() if len(kinds) == 1 else None
-        )
+        pl = sys.modules["polars"]
+        return _float_type(set(map(type, self._native.dtypes)), pl.Float64, pl.Float32)
 
 
 def _read_polars_text(series: Any, declared: bool) -> Labelled:
@@ -186,11 +188,8 @@ class _ArrowFrame(Frame):
 
     @functools.cached_property
     def float_type(self) -> type | None:
-        kinds = {kind.id for kind in self._native.schema.types}
-        pa = sys.modules["pyarrow"]
-        return {pa.float64().id: np.float64, pa.float32().id: np.float32}.get(
-            kinds.pop() if len(kinds) == 1 else None
-        )
+        pa, kinds = sys.modules["pyarrow"], {kind.id for kind in self._native.schema.types}
+        return _float_type(kinds, pa.float64().id, pa.float32().id)
 
     def numbers(self) -> None:
         return None
@@ -236,7 +235,7 @@ def _read_texts(columns: Mapping[Hashable, Any]) -> dict[Hashable, Labelled]:
 def _read_dictionary(cells: Any, declared: bool) -> Labelled:
     cells = cells.combine_chunks() if hasattr(cells, "chunks") else cells
     codes = _as_numpy(cells.indices)
-    if codes.dtype.kind != "i":  # gaps have come as NaN
+    if codes.dtype.kind != "i":  # unsigned, or with NaN for the gaps
         codes = np.fmax(codes, -1.0).astype(np.int32)
     return Labelled(codes, cells.dictionary.to_pylist(), declared)
 
@@ -278,4 +277,6 @@ def as_frame(data: Any) -> Frame | None:
         raise TypeError(
             "X is a lazy frame. Collect it first, or stream it: lt.Chunks(X.collect_batches)."
         )
-    return as_frame(other.to_pandas()) if isinstance(other, nw.DataFrame | nw.Series) else None
+    if not isinstance(other, nw.DataFrame | nw.Series):
+        return None
+    return as_frame(other.to_native() if other is data else other.to_pandas())

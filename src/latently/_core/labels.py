@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.columns import Columns, Labelled, as_labelled, is_boolean
+from latently._core.column_values import Labelled, is_boolean
+from latently._core.columns import Columns
 from latently._core.devices import beside, is_on_device, namespace, to_host
 from latently._core.errors import listing
 from latently._core.schema import label_array, sorted_labels
@@ -17,7 +18,7 @@ def _read(labels: Any) -> tuple[Labelled, list[Any]]:
     columns = Columns(to_host(labels) if is_on_device(labels) else labels)
     if len(columns.names) != 1:
         raise ValueError(f"labels must be one column; got {len(columns.names)}.")
-    column = as_labelled(columns[columns.names[0]])
+    column = columns.labelled(columns.names[0])
     return column, [label for label in sorted_labels(column) if label != -1]
 
 
