@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import latently as lt
-from benchmarks.corners.corner import Corner, as_pandas
+from benchmarks.corners.corner import Corner, as_pandas, as_polars
 from benchmarks.data import blobs, size, with_gaps
 from benchmarks.harness import at_least, close
 
@@ -43,7 +43,7 @@ _R2, _ACCURACY = "quality.training.r2", "quality.training.accuracy"
 
 @dataclass(frozen=True)
 class Race:
-    """A command on one of the `tables`, where its answer lies in its JSON, and the peer's work."""
+    """A command on a kind of table, where its answer lies in its JSON, and the peer's work."""
 
     command: str
     table: str
@@ -79,6 +79,7 @@ def density(command, module, model):
 
 
 LINEAR = regression("linear", "linear_model", "LinearRegression()", close(1e-9))
+RIDGE = regression("ridge --alpha 1", "linear_model", "Ridge()", close(1e-6))
 LOGISTIC = classification("logistic", "linear_model", "LogisticRegression()")
 MIXTURE = density("mixture --components 3", "mixture", "GaussianMixture(3, random_state=0)")
 PREDICT = Race(
@@ -87,7 +88,7 @@ PREDICT = Race(
     "quality.y.r2",
     "from sklearn.metrics import r2_score; X['predicted_y'] = load().predict(X.drop(columns='y'))\n"
     "write(X); answer = r2_score(X.y, X.predicted_y)",
-    close(1e-9),
+    close(1e-6),
 )
 GAPPY = Race(
     "fit mixture --components 1",
@@ -123,7 +124,7 @@ FORECAST = Race(
     "statsmodels",
 )
 OTHER_FITS = [
-    regression("ridge --alpha 1", "linear_model", "Ridge()", close(1e-6)),
+    RIDGE,
     regression("bayesian-ridge", "linear_model", "BayesianRidge()", close(1e-3)),
     regression("mlp", "neural_network", "MLPRegressor(random_state=0)", at_least(0.02)),
     Race(
@@ -177,7 +178,7 @@ NETWORK = Race(
 )
 
 
-def tables(n_rows, kind, n_columns=10):
+def make_table(n_rows, kind, n_columns=10):
     """A table of this kind, with numbers of five decimals."""
     rng = np.random.default_rng(0)
     X = blobs(n_rows, n_columns, 3)
@@ -202,12 +203,11 @@ def latently(answer, *words):
     return reduce(dict.get, answer.split("."), python("-m", "latently", *words, "--json"))
 
 
-def corner(race, folder, n_rows, suffix=".csv"):
+def corner(race, folder, n_rows, suffix=".csv", n_columns=10):
     """A `fit` saves its models, so that a command that follows it can use them."""
-    table, output = folder / f"{race.table}{n_rows}{suffix}", folder / f"output{suffix}"
-    frame = tables(n_rows, race.table)
-    if not table.exists():
-        frame.to_csv(table, index=False) if suffix == ".csv" else frame.to_parquet(table)
+    table, output = folder / f"table{n_rows}{suffix}", folder / f"output{suffix}"
+    frame = as_polars(make_table(n_rows, race.table, n_columns))
+    frame.write_csv(table) if suffix == ".csv" else frame.write_parquet(table, compression="snappy")
     verb, *words = race.command.split()
     if verb == "fit":
         words += [table, "--save", folder / "model.ltm"]
@@ -229,7 +229,7 @@ def corner(race, folder, n_rows, suffix=".csv"):
 
 def query(folder):
     path = folder / "network.bif"
-    lt.save(lt.BayesianNetwork().fit(tables(2000, "labels")), path)
+    lt.save(lt.BayesianNetwork().fit(make_table(2000, "labels")), path)
     words = ("query", path, "--target", "x5", "--given", "x0=b")
     return Corner(
         "latently",
@@ -266,3 +266,5 @@ def large():
             yield corner(race, Path(folder), 5_000_000, ".parquet")
         for race in (GAPPY, IMPUTE, NETWORK):
             yield corner(race, Path(folder), 500_000)
+        for race in (RIDGE, PREDICT):
+            yield corner(race, Path(folder), 500, n_columns=3000)

@@ -146,3 +146,9 @@ def test_unsafe_destinations(tmp_path, name, message):
     check_destination(tmp_path / "figure.png", source)
     with pytest.raises(ValueError, match=message):
         check_destination(tmp_path / name, source)
+
+
+def test_parquet_takes_any_name(rewrite):
+    names = ['a"; DROP TABLE cells; --', "b.c", "$1", "x, y"]
+    path = rewrite("n\n1\n", dict.fromkeys(names, (1.5,)), "out.parquet")
+    assert pq.read_schema(path).names == ["n", *names]

@@ -15,7 +15,7 @@ def family_from_options(job: Job) -> Any:
     """The family that `--family` names, for those columns that `--categorical` leaves it."""
     from latently.distributions.automatic import choose_family
 
-    name, covariance, data = job.options["family"], job.options["covariance"], job.data()
+    name, covariance, data = job.options["family"], job.options["covariance"], job.data
     as_labels, as_numbers = job.types().values()
     if name not in ("auto", "gaussian", "student-t") and covariance != "full":
         raise ValueError(f"--covariance does not apply to --family {name}.")

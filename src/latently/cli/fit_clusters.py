@@ -52,8 +52,8 @@ def kmeans(
     from latently.cli.fitting import begin, configured, finish
 
     job = begin(given)
-    job = job.complete(list(job.data()))
-    data, model = job.data(), configured(lt.KMeans(components), given)
+    job = job.complete(list(job.data))
+    data, model = job.data, configured(lt.KMeans(components), given)
     with job.locating_errors():
         model.fit(data, sample_weight=job.weights())
     figures = {
@@ -84,7 +84,7 @@ def dirichlet_process(
     from latently.cli.job import Job
 
     job = Job.open(given)  # not `begin`, as it samples with or without --posterior
-    data, weights, family = job.data(), job.weights(), family_from_options(job)
+    data, weights, family = job.data, job.weights(), family_from_options(job)
     model = lt.DirichletProcessMixture(family, concentration=concentration, **chain_sizes(given))
     configured(model, given).fit(data, sample_weight=weights)
     figures = {

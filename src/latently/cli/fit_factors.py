@@ -73,8 +73,8 @@ def _run(given: Given, title: str, model: Any, attributes: tuple[str, ...]) -> N
     from latently.cli.fitting import begin, configured, finish, parameters_of
 
     job = begin(given)
-    job = job.complete(list(job.data()))
-    data, weights = job.data(), job.weights()
+    job = job.complete(list(job.data))
+    data, weights = job.data, job.weights()
     with job.locating_errors():
         configured(model, given).fit(data, sample_weight=weights)
     figures = {"model": title, "n_components": model.n_components_}

@@ -58,7 +58,7 @@ def markov_chain(
     from latently.cli.fitting import begin, configured, finish
 
     job = begin(given)
-    if (names := list(job.data()))[1:]:
+    if (names := list(job.data))[1:]:
         raise ValueError(f"A Markov chain takes one column. Choose among {names} with --columns.")
     data = job.sequences()
     model = configured(lt.MarkovChain(order, prior=prior), given).fit(data, **job.order())

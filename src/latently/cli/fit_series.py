@@ -75,14 +75,14 @@ def _run(given: Given, model: Any, heading: dict[str, Any]) -> None:
     from latently.cli.series import forecast_table, forecast_text, logarithm, table_cells
 
     job = begin(given)
-    _refuse_counters(job.data(), job.named("columns"))
-    if heading["model"] == "structural" and (names := list(job.data()))[1:]:
+    _refuse_counters(job.data, job.named("columns"))
+    if heading["model"] == "structural" and (names := list(job.data))[1:]:
         raise ValueError(
             f"A structural model is of one series. Choose among {listing(names)} with --columns"
             + ("." if given["time"] else ", and name any column of dates in --time.")
         )
     data, controls = job.sequences(), job.named("controls")
-    logged = list(job.data()) if given.get("log") else []
+    logged = list(job.data) if given.get("log") else []
     for name in logged:
         data = data.drop(columns=name).join(logarithm(data[name]))
     fit_args = job.order() | ({"controls": controls} if controls else {})

@@ -1,5 +1,6 @@
 """What every command does around its model: read the table, and pick columns and rows from it."""
 
+import functools
 import os
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -93,14 +94,14 @@ class Job:
 
     def _unchosen_whole_numbers(self) -> list[tuple[str, pd.Series]]:
         """Those of the columns to model that are there only by default, beside others."""
-        data = self.data()
+        data = self.data
         chosen = {n for option in ("columns", "numeric", "categorical") for n in self.named(option)}
         whole = data.select_dtypes("integer") if data.shape[1] > 1 else {}
         return [(name, whole[name]) for name in whole if name not in chosen]
 
     def named(self, option: str) -> list[str]:
         """The columns that an option names, which must exist. A name may itself hold a comma."""
-        present = list(self.frame.columns)
+        present = self.frame.columns
         names = [
             name
             for value in _values(self.options, option)
@@ -129,9 +130,10 @@ class Job:
         with self.locating_errors():
             return as_numbers(column.name, Columns(column)[column.name])
 
+    @functools.cached_property
     def data(self) -> pd.DataFrame:
         """The columns to model: those chosen, less those that are ignored or have a role."""
-        chosen = self.named("columns") or list(self.frame.columns)
+        chosen = self.named("columns") or self.frame.columns.tolist()
         left_out = {name for option in ("ignore", *ROLES) for name in self.named(option)}
         kept = [name for name in chosen if name not in left_out]
         if not kept:
@@ -140,7 +142,7 @@ class Job:
 
     def types(self) -> dict[str, list[str]]:
         """The settings `categorical` and `numeric`, for those columns that are modelled."""
-        data = self.data()
+        data = self.data
         return {o: [n for n in self.named(o) if n in data] for o in ("categorical", "numeric")}
 
     def order(self) -> dict[str, str]:
@@ -151,7 +153,7 @@ class Job:
     def sequences(self) -> pd.DataFrame:
         """`data`, with the columns that arrange and drive its sequences."""
         others = [*self.order().values(), *self.named("controls")]
-        return self.frame[[*self.data(), *dict.fromkeys(others)]]
+        return self.frame[[*self.data, *dict.fromkeys(others)]]
 
     def complete(self, names: list[str]) -> "Job":
         """The job without the rows that have gaps in these columns, if the user asked for that."""
@@ -199,7 +201,7 @@ class Job:
 
     def column_types(self, model: Any) -> dict[Hashable, str]:
         """How each of the file's columns was treated."""
-        types = dict.fromkeys(self.frame.columns, "ignored") | dict.fromkeys(self.data(), "numeric")
+        types = dict.fromkeys(self.frame.columns, "ignored") | dict.fromkeys(self.data, "numeric")
         types |= {name: kind for name, kind in model.column_types_.items() if name in types}
         return types | {name: role for role in ROLES for name in self.named(role)}
 
@@ -212,11 +214,12 @@ class Job:
     def describe_columns(self, model: Any) -> str:
         """That, and `column_types` as text, with each column's gaps and labels."""
         rows = [["column", "treated as", "missing", "labels"]]
+        gaps = self.source.frame.isna().sum().to_dict()
         for name, kind in self.column_types(model).items():
             known = getattr(model, "classes_", []) if kind == "target" else []
             labels = [str(label) for label in model.categories_.get(name, known)]
             more = [f"and {len(labels) - _MOST_LABELS} more"] * (len(labels) > _MOST_LABELS)
-            n_missing = "" if kind == "ignored" else str(self.source.frame[name].isna().sum())
+            n_missing = "" if kind == "ignored" else str(gaps[name])
             rows.append([str(name), kind, n_missing, ", ".join(labels[:_MOST_LABELS] + more)])
         return f"{self.describe_rows()}\n\n{text_table(rows, left=4)}"
 

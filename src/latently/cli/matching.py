@@ -171,17 +171,18 @@ def _sources(model: Any, options: Given, present: Sequence[str]) -> dict[Hashabl
 def _matched(
     model: Any, job: Job, sources: Mapping[Hashable, str], labels: Mapping[Hashable, Any]
 ) -> Match:
-    frame, columns, logged = job.frame, {}, []
+    frame, changed, logged = job.frame, {}, []
     found: dict[Hashable, str] = {}
+    dates = getattr(model, "date_columns_", ())
     for name, source in sources.items():
         if source in frame:
-            is_dates = name in getattr(model, "date_columns_", ())
-            column = as_dates(frame[source]) if is_dates else frame[source]
-            columns[name] = as_known(column, labels[name]) if name in labels else column
+            found[name] = source
+            if name in dates or name in labels:
+                column = as_dates(frame[source]) if name in dates else frame[source]
+                changed[name] = as_known(column, labels[name]) if name in labels else column
         elif source.startswith(LOG) and (source := source.removeprefix(LOG)) in frame:
-            columns[name] = logarithm(frame[source])
+            found[name], changed[name] = source, logarithm(frame[source])
             logged.append(source)
-        found |= {name: source} if name in columns else {}
     absent = [sources[name] for name in sources if name not in found]
     absent += [str(name) for name in _controls(model) if str(name) not in frame]
     if absent and (not found or not hasattr(model, "tables_")):
@@ -192,7 +193,10 @@ def _matched(
     unobserved = {*map(str, getattr(model, "hidden_", ())), job.options.get("target")}
     if absent := [name for name in absent if name not in unobserved]:
         note(f"there is no column for {listing(absent)}, which count(s) as unobserved")
-    others = [*job.order().values(), *_controls(model)]
-    data = pd.DataFrame(columns | {name: frame[str(name)] for name in others}, copy=False)
+    taken = found | {name: str(name) for name in (*job.order().values(), *_controls(model))}
+    names = pd.Index(list(taken), tupleize_cols=False)
+    data = frame[list(taken.values())].set_axis(names, axis="columns")
+    for name, column in changed.items():
+        data[name] = column
     model._schema = replace(model._schema, library="pandas")  # so that it goes by these names
     return Match(job, data, found, logged)

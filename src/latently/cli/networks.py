@@ -56,7 +56,7 @@ def fit_network(
     if edges and (require or forbid or max_parents is not None):
         raise ValueError("--require, --forbid and --max-parents steer a search; --edges has none.")
     job = begin(given)
-    data, weights = job.data(), job.weights()
+    data, weights = job.data, job.weights()
     counts: dict[Any, int] = {
         name: _count(name, text) for name, text in _pairs("--hidden", hidden, "=", ())
     }

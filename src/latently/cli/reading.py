@@ -279,7 +279,7 @@ def _counted(
         return as_labels(f"{column}::VARCHAR")
 
     columns = table.select(", ".join(f"{typed(c)} AS {c}" for c in types)).fetchnumpy().values()
-    frame = pd.DataFrame(dict(zip(names, map(_with_gaps, columns), strict=True)), copy=False)
+    frame = pd.DataFrame(dict(zip(names, map(_with_gaps, columns), strict=True)))
     notes = [
         f"{census.holds(Kind.PLACEHOLDER)}, which is read as missing"
         for census in censuses.values()

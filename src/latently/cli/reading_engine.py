@@ -1,4 +1,4 @@
-"""DuckDB, set up so that it never sees a user's text as SQL.
+"""DuckDB, set up so that it never takes a user's text for SQL.
 
 Columns inside it are called ``c0``, ``c1``, .... Paths reach it absolute and escaped, as it would
 take one for a glob, a URL or a Hive partition.
@@ -14,7 +14,7 @@ else:  # A fit to a plain table never needs it.
 
     duckdb, Connection = lazy_loader.load("duckdb"), Any
 
-__all__ = ["Connection", "connect", "duckdb", "literal", "matches", "trimmed"]
+__all__ = ["Connection", "connect", "duckdb", "identifier", "literal", "matches", "trimmed"]
 
 
 def connect() -> Connection:
@@ -34,6 +34,11 @@ def connect() -> Connection:
 def literal(text: str) -> str:
     """Quote one of our own constants, or a scratch file's path, for SQL."""
     return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    """Quote a column's name for SQL. Only Parquet's writer needs the user's own."""
+    return '"' + name.replace('"', '""').replace("\0", "") + '"'
 
 
 def matches(expression: str, pattern: str) -> str:

@@ -146,12 +146,13 @@ class _Parser:
             raise _DoubtError
         for place, (name, dtype) in enumerate(zip(self.names, frame.dtypes, strict=True)):
             if dtype not in _NUMBERS:
-                is_sure = (
-                    _is_trim if self.told.as_text(name) or self.told.unused(name) else _is_label
-                )
-                if not all(map(is_sure, frame[place].dropna().unique().tolist())):
-                    raise _DoubtError
-        return frame
+                self._check_labels(name, frame[place].dropna().unique().tolist())
+        return frame.copy()  # which joins the columns of each type, so that models need no copy
+
+    def _check_labels(self, name: str, labels: list[Any]) -> None:
+        is_any_text = self.told.as_text(name) or self.told.unused(name)
+        if not all(map(_is_trim if is_any_text else _is_label, labels)):
+            raise _DoubtError
 
     def _count_separators(self, rows: bytes) -> int:
         """Those outside quotes. What pandas would read too leniently is declined on the way."""

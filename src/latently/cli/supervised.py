@@ -38,8 +38,8 @@ def fit_to_target(options: Given, title: str, *models: Any, takes_dates: bool = 
         model.set_params(**job.types())
     elif labelled := job.types()["categorical"]:
         raise ValueError(f"{title} needs numbers, so {labelled[0]!r} cannot be --categorical.")
-    job = job.complete([name] if get_tags(model).input_tags.allow_nan else [*job.data(), name])
-    data, truths, weights = job.data(), {name: job.frame[name]}, job.weights()
+    job = job.complete([name] if get_tags(model).input_tags.allow_nan else [*job.data, name])
+    data, truths, weights = job.data, {name: job.frame[name]}, job.weights()
     fit_args = {"y": truths[name]} | ({} if weights is None else {"sample_weight": weights})
     with job.locating_errors():
         if takes_dates:

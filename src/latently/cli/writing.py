@@ -16,7 +16,7 @@ import pandas as pd
 
 from latently._core.files import check_destination, replacing
 from latently.cli.reading import BYTE_ORDER_MARK, PARQUET_SUFFIXES, Source, distinct_names
-from latently.cli.reading_engine import duckdb, literal, matches
+from latently.cli.reading_engine import duckdb, identifier, literal, matches
 
 # Cells that a spreadsheet would run, and those among them that it takes as they are.
 _FORMULA = r"(?s)\s*[-=+@].*"
@@ -126,16 +126,16 @@ def _write_parquet(
     table, is_typed = _table(source), source.path.suffix.lower() in PARQUET_SUFFIXES
     columns, numbers = table.columns[: len(source.header)], {}
     # Numbers that came as text go out as numbers. Doubles that are at hand are not read again.
-    for i, (_, values) in enumerate(source.frame.items()):
-        is_same = table.types[i].id == "double" and values.dtype.kind == "f" and not values.hasnans
+    for i, ((_, values), kind) in enumerate(zip(source.frame.items(), table.types, strict=False)):
+        is_same = kind.id == "double" and values.dtype.kind == "f" and not values.hasnans
         if is_same if is_typed else values.dtype.kind in "if":
             columns[i] = f"number{i}"
             numbers[columns[i]] = values.to_numpy()
-    renamed = [
-        duckdb.ColumnExpression(column).alias(name)
+    renamed = (
+        f"{column} AS {identifier(name)}"
         for column, name in zip([*columns, *extra], names, strict=True)
-    ]
-    _beside(source, {**numbers, **extra}).select(*renamed).create_view("written")
+    )
+    _beside(source, {**numbers, **extra}).select(", ".join(renamed)).create_view("written")
     # By default, a dictionary is built for a column until it has 24,000 entries.
     source.cells.execute(
         f"COPY written TO {literal(str(scratch))} (FORMAT parquet, DICTIONARY_SIZE_LIMIT 2048)"
