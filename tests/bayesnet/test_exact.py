@@ -249,6 +249,14 @@ def test_edited_tables_count_also_after_pickling():
     assert_allclose(net.marginals()["B"][1], 0.9)
 
 
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_edited_parents_count_in_questions_about_the_graph(kind):
+    net = binary({"D": ["A", "B"]}, dict.fromkeys("ABC", (0.5, 0.5)) | {"D": XOR})
+    net.parents_["D"] = kind(["A", "C"])
+    assert net.markov_blanket("A") == ["C", "D"]
+    assert net.d_separated("B", "D")
+
+
 def test_names_and_labels_are_matched_or_listed():
     net = lt.BayesianNetwork.from_params(
         states={"on": ["TRUE", "FALSE"], "n": ["0", "1"]},

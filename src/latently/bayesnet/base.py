@@ -62,8 +62,11 @@ class NetworkStructure(TableEstimator):
 
     def _outline(self) -> Network:
         """The network, for its graph alone. Before a fit, the given edges make one."""
-        if self.__sklearn_is_fitted__() and self.parents_ == self._shown[1]:
-            return self._network
+        try:
+            if self.__sklearn_is_fitted__() and self.parents_ == self._shown[1]:
+                return self._network
+        except ValueError:
+            pass  # edited into arrays, which `_current` will judge
         if self.__sklearn_is_fitted__() or self.edges is None:
             return self._current()
         parents = parents_of(edge_list("edges", self.edges))
