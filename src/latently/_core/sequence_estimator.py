@@ -14,14 +14,9 @@ from latently._core.columns import Columns
 from latently._core.estimator import TableEstimator
 from latently._core.partitioned.arranged import PartitionedSequences
 from latently._core.partitioned.partitions import Partitions, Result, is_partitioned
+from latently._core.row_keys import index_names, names_a_column
 from latently._core.sequence_lists import is_list_of_sequences
-from latently._core.sequences import (
-    Arrangement,
-    Sequences,
-    index_names,
-    names_a_column,
-    read_sequences,
-)
+from latently._core.sequences import Arrangement, Sequences, read_sequences
 from latently._core.table import Table
 from latently._core.timing import Timing
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 
 from latently._core.arrays import Array
@@ -15,10 +14,10 @@ from latently._core.column_types import with_time_advice
 from latently._core.columns import Columns
 from latently._core.errors import ColumnError
 from latently._core.labels import has_parts
+from latently._core.row_keys import index_names, named_cells, names_a_column, read_ids
 from latently._core.sequence_lists import end_to_end, is_list_of_sequences
 from latently._core.table import Table
 
-_TEXT = (nw.String, nw.Categorical, nw.Enum)
 _MOST_STEPS_A_ROW = 100  # a grid that is emptier than this is taken for irregular spacing
 _IRREGULAR = "Regular steps are needed; for irregular times, use a Gaussian process"
 
@@ -236,71 +235,6 @@ def read_sequences(
     else:
         arrangement = _on_grid(*named_cells(columns, times, "times"), owners, clock)
     return Sequences(columns, replace(arrangement, ids=ids, pieces=pieces), reserved, parts)
-
-
-def names_a_column(given: Any) -> bool:
-    """Whether `sequence_ids` or `times` is a column's name, as opposed to a value a row."""
-    return isinstance(given, str | int | np.integer)
-
-
-def index_names(data: Any) -> list[Hashable]:
-    """The names of a pandas index, which can hold ids and times as a column can."""
-    if not (nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_pandas_series(data)):
-        return []
-    return [name for name in data.index.names if name not in getattr(data, "columns", ())]
-
-
-def named_cells(columns: Columns, given: Any, setting: str) -> tuple[Hashable, Any]:
-    """What to call a column of ids or times, and its cells in a form that pandas takes."""
-    name, cells = _own_cells(columns, given, setting)
-    return name, _for_pandas(cells)
-
-
-def _own_cells(columns: Columns, given: Any, setting: str) -> tuple[Hashable, Any]:
-    if not names_a_column(given):
-        if not (_is_foreign_series(given) or np.ndim(given) == 1) or len(given) != columns.n_rows:
-            raise ValueError(
-                f"{setting} must be a column's name, or one value for each of "
-                f"{columns.n_rows} rows."
-            )
-        return setting, given
-    if given in index_names(columns.data):
-        return given, columns.data.index.get_level_values(given)
-    name: Any = columns.find(given, setting)[0]
-    if columns.frame is None:
-        return name, np.asarray(columns.array)[:, name]
-    return name, columns.frame.to_native()[name]
-
-
-def _is_foreign_series(cells: Any) -> bool:
-    """Whether these are a series of Polars or Arrow, which NumPy would have to copy."""
-    libraries = nw.dependencies
-    return libraries.is_polars_series(cells) or libraries.is_pyarrow_chunked_array(cells)
-
-
-def _for_pandas(cells: Any) -> Any:
-    if not _is_foreign_series(cells):
-        return cells
-    series = nw.from_native(cells, series_only=True)
-    return series.to_list() if getattr(series.dtype, "time_zone", None) else series.to_numpy()
-
-
-def read_ids(columns: Columns, given: Any) -> tuple[Array, list[Any]]:
-    """Each row's sequence, numbered in order of first appearance, and each sequence's id."""
-    import pandas as pd
-
-    name, cells = _own_cells(columns, given, "sequence_ids")
-    if _is_foreign_series(cells) and nw.from_native(cells, series_only=True).dtype in _TEXT:
-        column = Columns(cells)  # which does not make a Python string of every cell
-        labelled = column.labelled(column.names[0])
-        owners, codes = pd.factorize(labelled.codes)
-        is_missing, ids = labelled.codes < 0, [labelled.labels[c] for c in codes.tolist() if c >= 0]
-    else:
-        owners, distinct = pd.factorize(pd.Index(_for_pandas(cells), tupleize_cols=False))
-        is_missing, ids = owners < 0, distinct.tolist()
-    if is_missing.any():
-        raise ColumnError(name, "has no sequence id", row=int(np.argmax(is_missing)))
-    return owners, ids
 
 
 def _on_grid(name: Hashable, values: Any, owners: Array, clock: Clock | None) -> Arrangement:

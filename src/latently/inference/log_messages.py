@@ -1,6 +1,6 @@
 """The forward and backward recursions in logarithms, for chains that scaling would underflow.
 
-The layout and the letters are those of `forward_backward`. `matrices` and `sources` are a chain's
+The layout and the letters are those of `scaled_messages`. `matrices` and `sources` are a chain's
 `logs`, and `m` is the matrix of a step.
 """
 
@@ -13,7 +13,7 @@ from latently._core.arrays import Array
 from latently._core.jit import compiled, inlined
 from latently._core.simd import LANES
 
-FLUSHED = 1e-250  # smaller probabilities count as zero, and so never become subnormal
+_FLUSHED = 1e-250  # smaller probabilities count as zero, and so never become subnormal
 
 
 @inlined
@@ -100,7 +100,7 @@ def backward_in_logs(
                     pair = following * simd.exp(
                         simd.load(matrices, (m, i, j)) + filtered[t, i] - prediction
                     )
-                    pair = simd.where(pair > FLUSHED, pair, 0.0)
+                    pair = simd.where(pair > _FLUSHED, pair, 0.0)
                     simd.store(sums, (i, 0), simd.load(sums, (i, 0)) + pair)
                     if first_counted <= t < stop_counted:
                         simd.store(moves, (m, i, j), simd.load(moves, (m, i, j)) + pair)
@@ -109,4 +109,4 @@ def backward_in_logs(
                 posteriors[t, i] = simd.total(simd.load(sums, (i, 0))) if i < count else 0.0
                 total += posteriors[t, i]
             for j in range(0, width, LANES):  # large logarithms round, and that must not build up
-                simd.store(posteriors, (t, j), simd.load(posteriors, (t, j)) / max(total, FLUSHED))
+                simd.store(posteriors, (t, j), simd.load(posteriors, (t, j)) / max(total, _FLUSHED))

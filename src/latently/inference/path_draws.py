@@ -14,8 +14,9 @@ from latently._core.arrays import Array
 from latently._core.jit import compiled
 from latently._core.quadratic import rows_innermost
 from latently._core.simd import LANES
-from latently.inference.forward_backward import SAFE, Chain, Messages
+from latently.inference.forward_backward import Chain, Messages
 from latently.inference.paths import draw_paths
+from latently.inference.scaled_messages import SAFE
 
 
 def draw_path(

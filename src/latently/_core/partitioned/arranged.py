@@ -17,13 +17,8 @@ from latently._core.partitioned.sequences import Piece
 from latently._core.partitioned.survey import PartitionedColumns
 from latently._core.partitioned.table import PartitionedTable, counting_from
 from latently._core.partitioned.times import likely_clocks, own_clock
-from latently._core.sequences import (
-    Arrangement,
-    Sequences,
-    index_names,
-    names_a_column,
-    read_sequences,
-)
+from latently._core.row_keys import index_names, names_a_column
+from latently._core.sequences import Arrangement, Sequences, read_sequences
 from latently._core.table import Table
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from latently._core.columns import Columns
 from latently._core.partitioned.partitions import Partitions, starts_of
 from latently._core.partitioned.table import counting_from
-from latently._core.sequences import read_ids
+from latently._core.row_keys import read_ids
 
 Piece = dict[str, Any]  # "X", and the arguments that have a value for each of its rows
 

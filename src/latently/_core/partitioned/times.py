@@ -10,7 +10,7 @@ from latently._core.clock import Clock, read_times
 from latently._core.columns import Columns
 from latently._core.partitioned.partitions import Partitions
 from latently._core.partitioned.sequences import Piece
-from latently._core.sequences import index_names, named_cells, names_a_column, read_ids
+from latently._core.row_keys import index_names, named_cells, names_a_column, read_ids
 
 _DAY_AND_MONTH = re.compile(r"\s*(\d\d?)[/.-](\d\d?)[/.-]\d")
 
