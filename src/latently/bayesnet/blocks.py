@@ -20,6 +20,7 @@ _LOOSE, _TIGHT = math.log(0.02), math.log(1e-6)  # a table's least cell beside i
 _CELLS_A_VARIABLE = 32  # what any block may cost in a sweep
 _SPARE_CELLS = 2**12  # and what a tight one may cost beyond that
 _CLOSED_CELLS = 2**22  # for a block with no unobserved neighbour, which is worked out only once
+_CLOSED_BLOCKS = 4  # of that size, which bounds the memory of them all
 
 
 class Potential(NamedTuple):
@@ -79,8 +80,10 @@ class Blocking:
                 self._holders[variable].append(place)
 
     def __iter__(self) -> Iterator[Block]:
+        room = _CLOSED_BLOCKS * _CLOSED_CELLS
         for group in self._groups(self._holders, 0.0):
-            if (whole := self._block(group)).cells <= _CLOSED_CELLS:
+            if (whole := self._block(group)).cells <= min(_CLOSED_CELLS, room):
+                room -= whole.cells
                 yield whole
             else:
                 yield from self._split(group, (_LOOSE, _TIGHT, -math.inf))

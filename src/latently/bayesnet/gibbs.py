@@ -38,9 +38,8 @@ class Chains:
         graph, cells = network.graph, network.cells
         self._network, self._groups, self._evidence = network, groups, evidence
         asked = [variable for group in groups for variable in group]
-        members = set(
-            np.flatnonzero(network.inference.relevant(cells, asked, evidence)[0]).tolist()
-        )
+        is_member, _ = network.inference.relevant(cells, asked, evidence)
+        members = set(np.flatnonzero(is_member).tolist())
         informed = members & graph.ancestors(evidence.variables)
         factors = potentials(graph, cells, sorted(informed), evidence)
         if factors is None:
