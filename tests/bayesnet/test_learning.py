@@ -265,11 +265,10 @@ def test_a_constant_column_gets_no_edge(settings, declared):
     assert model.markov_blanket(0) == []
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [4, 11, 12])
 def test_every_learned_edge_earns_something(seed):
-    """Under K2, a parent's copy can join it at no cost."""
-    X = random_network(seed, count=7, zeros=0.4).sample(200, random_state=0)
-    X = X.join(X.add_prefix("copy of "))
+    """Under K2, a parent that the others determine can join them at no cost."""
+    X = random_network(seed, count=10, zeros=0.6).sample(30, random_state=0)
     model = lt.BayesianNetwork(criterion="k2").fit(X)
     for edge in model.edges_:
         fewer = lt.BayesianNetwork(set(model.edges_) - {edge}, criterion="k2").fit(X)
