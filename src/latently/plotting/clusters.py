@@ -122,8 +122,8 @@ def _best_places(points: _Points, places: list[int]) -> list[int]:
 
 def _draw_scatter(points: _Points, places: list[int], ax: Axes, extras: Entries) -> None:
     cells, filled_in = points.values[:, places], points.gaps[:, places].any(axis=1)
-    seen = cells[~filled_in].T
-    is_coarse = [len(own) and is_whole(own) and np.ptp(own) <= _MOST_JITTERED for own in seen]
+    known = cells[~filled_in].T
+    is_coarse = [len(own) and is_whole(own) and np.ptp(own) <= _MOST_JITTERED for own in known]
     if any(is_coarse):
         cells = np.where(is_coarse, jittered(cells), cells)
         note(ax, "whole numbers are shaken apart")
