@@ -1,5 +1,6 @@
 """What every public estimator promises, whether or not it is generative."""
 
+import copy
 import functools
 import inspect
 import pickle
@@ -64,8 +65,8 @@ def test_columns_are_matched_by_name_in_any_frame(name):
 @every
 def test_a_pickle_gives_the_same_answers(name):
     data, model = CASES[name].data, fitted(name)
-    copy = pickle.loads(pickle.dumps(model))
-    np.testing.assert_array_equal(answers(copy, data), answers(model, data))
+    twin = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(answers(twin, data), answers(model, data))
 
 
 @every
@@ -98,3 +99,21 @@ def test_it_draws_on_the_axes_that_it_is_given(name):
     ax = Figure().add_subplot()
     assert lt.plot(fitted(name), CASES[name].data, ax=ax) is ax
     assert ax.has_data() or ax.texts
+
+
+def _is_fitted_without_chance(model):
+    """Others draw rows, and so draw otherwise from repeated ones."""
+    by_chance = lt.KMeans | lt.DirichletProcessMixture
+    takes_weights = "sample_weight" in inspect.signature(model.fit).parameters
+    return takes_weights and not (isinstance(model, by_chance) or hasattr(model, "shuffle"))
+
+
+@pytest.mark.parametrize("name", [n for n in CASES if _is_fitted_without_chance(CASES[n].model())])
+def test_a_weight_counts_rows(name):
+    case, (weighted, repeated) = CASES[name], (copy.deepcopy(fitted(name)) for _ in range(2))
+    if isinstance(weighted, lt.Mixture):  # whose random starts may end at different optima
+        weighted.warm_start = repeated.warm_start = True
+    counts = np.random.default_rng(0).integers(0, 4, len(case.data))
+    weighted.fit(case.data, sample_weight=counts, **case.fit_args)
+    repeated.fit(case.data.iloc[case.data.index.repeat(counts)], **case.fit_args)
+    np.testing.assert_allclose(*(answers(m, case.data) for m in (weighted, repeated)), atol=5e-3)
