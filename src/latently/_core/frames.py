@@ -54,9 +54,6 @@ class Frame(ABC):
         """A column of `portable`."""
         return self.portable.get_column(name)
 
-    def __getitem__(self, cells: Any) -> Any:
-        return self.portable[cells]
-
     @abstractmethod
     def read(self, name: Hashable) -> Column:
         """A column as numbers or labels, without a copy where that is possible."""

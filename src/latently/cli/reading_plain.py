@@ -166,7 +166,7 @@ class _Parser:
                 raise _DoubtError
             if b'"' in rows:
                 is_separator &= ~_are_quoted(characters, is_bound)
-        return np.count_nonzero(is_separator)
+        return int(np.count_nonzero(is_separator))
 
 
 def _joined(pieces: list[pd.DataFrame], names: list[str]) -> pd.DataFrame:

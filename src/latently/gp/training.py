@@ -171,7 +171,9 @@ def _as_fitted(X: Columns, schema: Schema) -> Any:
         return as_float64(X.array) if is_numbers else X.array
     known = (name for name in schema.input_names if schema.library and name in X.names)
     order = tuple(dict.fromkeys([*known, *X.names]))
-    return X.data if order == X.names else X.frame[:, list(map(X.names.index, order))].to_native()
+    if order == X.names:
+        return X.data
+    return X.frame.portable[:, list(map(X.names.index, order))].to_native()
 
 
 def less_mean(table: Table, setting: Any, X: Columns) -> tuple[Table, Array | None]:
