@@ -13,6 +13,7 @@ from distributed import Client, LocalCluster, futures_of, wait
 import latently as lt
 from latently._core.partitioned.partitions import partitions_of
 from latently.inference.climb import Climb
+from latently.inference.lloyd_elsewhere import Elsewhere
 from tests.partitioned.cases import (
     as_dask,
     assert_same_parameters,
@@ -88,6 +89,24 @@ def test_a_worker_that_ends_in_mid_fit_changes_nothing(client, monkeypatch):
     assert len(ended) == 1
     assert ended[0][1], "the worker held no partition"
     assert ended[0][0] not in client.scheduler_info()["workers"]
+
+
+def test_k_means_makes_a_lost_worker_s_bounds_again(client, monkeypatch):
+    X, weights = 1e8 + np.random.default_rng(0).normal(size=(3000, 2)), np.arange(3000) % 3
+    model = lt.KMeans(6, init=np.vstack([X[:5], [0, 0]]), tol=1e-2)
+    move, moves = Elsewhere.move, []
+
+    def move_and_end_a_worker(self):
+        moves.append(move(self))
+        if len(moves) == 3:
+            holder, _ = max(client.has_what().items(), key=lambda item: len(item[1]))
+            client.restart_workers([holder])
+        return moves[-1]
+
+    monkeypatch.setattr(Elsewhere, "move", move_and_end_a_worker)
+    parted, whole = (fit(model, rows, sample_weight=weights) for rows in (as_dask(X), X))
+    assert parted.n_iter_ == whole.n_iter_ > 4
+    np.testing.assert_allclose(parted.cluster_centers_, whole.cluster_centers_, rtol=1e-14)
 
 
 def test_the_scheduler_knows_the_size_of_what_is_kept(client):

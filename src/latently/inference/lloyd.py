@@ -20,6 +20,7 @@ from latently._core.workers import Workers, add_pairs
 
 _TILE = 4  # centres whose distances stay in registers together
 _SPAN_WORK = 2**24  # multiply-adds that a thread takes at a time
+_MEAN_ROUNDING = 16 * np.finfo(np.float64).eps
 _FAR = 1e100  # a distance that calls for a look at the row's cells
 
 
@@ -97,7 +98,9 @@ def reseed(tallies: Array, centres: Array, candidates: Candidates) -> dict[int, 
     """Move a candidate to each empty cluster, in `tallies`. Returns their clusters by place."""
     empty, moved = np.flatnonzero(tallies[:, -1] == 0).tolist(), {}
     for place, (row, source, weight, cost) in enumerate(zip(*candidates, strict=True)):
-        if empty and cost > 0 and tallies[source, -1] > 1:
+        # A row that only rounding parts from its centre would go to and fro for ever.
+        is_apart = empty and (abs(row - centres[source]) > _MEAN_ROUNDING * abs(row)).any()
+        if is_apart and cost > 0 and tallies[source, -1] > 1:
             target = moved[place] = empty.pop(0)
             tallies[target] = 0
             for k, sign in ((source, -1), (target, 1)):
@@ -174,6 +177,7 @@ class Assignment:
 
     def follow(self, centres: Array) -> None:
         """Take centres that other rows have had a part in."""
+        self.tallies[self.tallies[:, -1] == 0] = 0  # all that is left there is rounding
         self.tallies[:, :-2] -= self.tallies[:, -2:-1] * (centres - self.centres)
         self._place(np.array(centres, order="C"))
 

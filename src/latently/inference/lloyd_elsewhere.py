@@ -37,6 +37,7 @@ class Elsewhere:
         parts = table.parts.map(_Part, [rows.start for rows in table.part_rows])
         self._parts = parts.keep(8 * len(table) * (len(table.schema.names) + 3))
         self._tally, self._gained = Tally(np.empty(0), 0.0, -1), 0.0
+        self._is_reseeded = False  # then the same labels as before are a change
 
     @property
     def tallies(self) -> Array:
@@ -46,7 +47,8 @@ class Elsewhere:
         """Returns whether any row changed cluster."""
         before, self._assigned_to, self._gained = self._tally.checksum, self.centres, 0.0
         self._count(with_inertia=False)
-        return self._tally.checksum != before
+        was_reseeded, self._is_reseeded = self._is_reseeded, False
+        return was_reseeded or self._tally.checksum != before
 
     def _count(self, with_inertia: bool) -> None:
         centres = self._assigned_to
@@ -59,18 +61,23 @@ class Elsewhere:
     def move(self) -> float:
         """Returns the sum of the squared moves."""
         centres, tallies = self.centres, self.tallies.copy()
-        if not tallies[:, -1].all():
-            reseed(tallies, centres, self._farthest_rows())
+        occupied, self._gained = tallies[:, -1] > 0, 0.0
+        if not occupied.all():
+            candidates = self._farthest_rows()
+            if moved := list(reseed(tallies, centres, candidates)):
+                self._gained = float(candidates.costs[moved].sum())
+                self._is_reseeded = True
         moves = divide(tallies[:, :-2], tallies[:, -2:-1] * (tallies[:, -1:] > 0))
         self.centres = centres + moves
-        self._gained = float(divide(self.tallies[:, :-2] ** 2, self.tallies[:, -2:-1]).sum())
+        self._gained += float((moves * tallies[:, :-2])[occupied].sum())
         return float((moves**2).sum())
 
     def inertia(self) -> float:
         """Of the last assignment, about the centres as they are now."""
         if math.isnan(self._tally.inertia):
             self._count(with_inertia=True)
-        return self._tally.inertia - self._gained
+        # After a long move the difference is mostly rounding, and `iterate` needs a bound above.
+        return self._tally.inertia - self._gained * (1 - 1e-12)
 
     def _farthest_rows(self) -> Candidates:
         centres, count = self.centres, 2 * len(self.centres)
@@ -113,7 +120,8 @@ class _Part:
             rows.workers = workers
             rows.follow(centres)
         rows.assign()
-        checksum = zlib.crc32(rows.labels.data, self._first_row % _PRIME)
+        labels = rows.labels if table.weights is None else rows.labels * (table.weights > 0)
+        checksum = zlib.crc32(labels.data, self._first_row % _PRIME)
         tally = Tally(rows.tallies.copy(), rows.inertia() if with_inertia else math.nan, checksum)
         self._rows = rows
         return tally
