@@ -225,3 +225,43 @@ def test_k_means_steps_as_in_memory_while_partitions_pass_over_settled_rows(sche
     assert spread.n_iter_ == whole.n_iter_ > 8
     assert spread.inertia_ == pytest.approx(whole.inertia_, rel=1e-12)
     np.testing.assert_allclose(spread.cluster_centers_, whole.cluster_centers_, atol=1e-12)
+
+
+@either
+@pytest.mark.parametrize("model", [lt.Mixture(), lt.KMeans(2), lt.Ridge()], ids=repr)
+def test_a_word_among_numbers_is_named_by_its_row(spread, model):
+    frame = mixed_frame(3000)[["b"]].astype(object)
+    frame.loc[2900, "b"] = "n/a"
+    with pytest.raises(lt.ColumnError, match="'b', row 2900, holds 'n/a'"):
+        model.fit(spread(frame), np.arange(3000.0))
+
+
+@pytest.mark.parametrize("name", ["n", "id"])
+@pytest.mark.parametrize("n_rows", [60, 6000])
+def test_whole_numbers_with_a_gap_are_typed_as_in_memory(name, n_rows):
+    frame = pd.DataFrame({name: np.append(np.arange(n_rows), np.nan)})
+    model = lt.Mixture() if name == "n" else lt.ProbabilisticPCA(1)
+    frame["b"] = np.random.default_rng(0).normal(size=len(frame))
+    assert fit(model, as_chunks(frame)).column_types_ == fit(model, frame).column_types_
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("spread", [np.asarray, as_chunks, as_dask])
+def test_k_means_finds_every_row_of_few_that_repeat_and_then_stops(spread, seed):
+    rng = np.random.default_rng(seed)
+    X = 1e8 * (seed % 2) + rng.normal(size=(5, 2))[rng.integers(5, size=90)]
+    model = lt.KMeans(7, init=X.mean(axis=0) + 3 * rng.normal(size=(7, 2)), tol=0, max_iter=20)
+    with dask.config.set(scheduler="sync"), pytest.warns(match="Only 5 of 7 clusters"):
+        model.fit(spread(X))
+    assert model.converged_
+    assert model.inertia_ < 1e-12
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_k_means_stops_as_in_memory_from_far_away_and_with_weightless_rows(seed):
+    rng = np.random.default_rng(seed)
+    X, weights = rng.normal(size=(200, 2)), rng.integers(2, size=200)
+    model = lt.KMeans(4, init=1e9 * rng.normal(size=(4, 2)), tol=0.1 * (seed % 2))
+    whole, parted = (fit(model, rows, sample_weight=weights) for rows in (X, as_chunks(X)))
+    assert parted.n_iter_ == whole.n_iter_
+    np.testing.assert_allclose(parted.cluster_centers_, whole.cluster_centers_, atol=1e-5)

@@ -1,7 +1,8 @@
 """One pass over partitions, after which their columns can be typed as if they were in memory."""
 
+import functools
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 from typing import Any
@@ -34,7 +35,7 @@ class _Values:
     is_text: bool = False
     declared: bool = False
     is_cut_short: bool = False
-    ends: tuple[float, float] = (np.nan, np.nan)  # of numbers without a gap
+    ends: tuple[float, float] = (np.nan, np.nan)  # of numbers; NaN if there is a gap
 
     @classmethod
     def of(cls, column: Column) -> "_Values":
@@ -84,7 +85,9 @@ class _Values:
         codes = np.repeat(np.arange(len(counts)), counts)
         if self.is_text:
             return Labelled(codes, list(self.counts), self.declared)
-        cells = np.array(list(self.counts))[codes] if len(codes) else np.full(1, np.nan)
+        cells = np.array(list(self.counts))[codes]
+        if len(cells) == len(counts) and np.isnan(self.ends[0]):
+            return np.append(cells, np.nan)  # with a gap, distinct numbers are no id
         return self._as_dense(cells, n_rows) if self.is_cut_short and is_whole(cells) else cells
 
     def _as_dense(self, cells: Array, n_rows: int) -> Array:
@@ -95,6 +98,16 @@ class _Values:
         if span == n_rows and len(cells) == len(self.counts):
             return np.arange(len(cells))
         return cells if span < 1.5 * n_rows else np.append(cells, cells.max() + float(len(cells)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Located(Labelled):
+    """A stand-in whose errors name a row of the partitions, and not one of its own."""
+
+    locate: Callable[[Any], int]
+
+    def first_row(self, label: Any) -> int:
+        return self.locate(label)
 
 
 @dataclass(frozen=True)
@@ -164,7 +177,19 @@ class PartitionedColumns(Columns):
         values = self._values[name]
         if isinstance(values, ColumnError):
             raise values
-        return values.witness(self.n_rows)
+        column = values.witness(self.n_rows)
+        if not isinstance(column, Labelled):
+            return column
+        locate = functools.partial(self._first_row, name)
+        return _Located(column.codes, column.labels, column.declared, locate=locate)
+
+    def _first_row(self, name: Hashable, label: Any) -> int:
+        def find(part: Any, start: int) -> int | None:
+            column = as_labelled(Columns(part)[name]) if len(part) else None
+            return start + column.first_row(label) if column and label in column.labels else None
+
+        rows = self.partitions.collect(find, starts_of(self.lengths)[:-1])
+        return next(row for row in rows if row is not None)
 
     def refuse_uncounted(self, schema: Schema) -> None:
         """Refuse a column of labels that has more of them than were counted."""
