@@ -33,14 +33,14 @@ def final_score(model):
 
 
 def default_fit(X, count, form, note="", **as_ours):
-    """Beside the peer's defaults or, given settings, beside the peer set to end as high."""
+    """Beside the peer's defaults or, given settings, beside the peer with those."""
     ours = partial(lt.GaussianMixture, count, form, random_state=0)
     peer = partial(
         sklearn.mixture.GaussianMixture, count, covariance_type=form, random_state=0, **as_ours
     )
     return Corner(
         "GaussianMixture",
-        "fit, peer set to reach the same optimum" if as_ours else "fit",
+        "fit, peer set to climb nearly as high" if as_ours else "fit",
         f"{size(X)}, K={count}, {form}{note}",
         X,
         fitting(ours, answer=final_score),
@@ -232,7 +232,9 @@ def large():
     yield from gaussian_mixture(blobs(2_000_000, 10, 4), 4, "full", 1)
     yield from gaussian_mixture(blobs(200_000, 100, 8), 8, "diag", 2)
     yield default_fit(blobs(2_000_000, 5, 4, spread=4), 4, "diag")
-    yield default_fit(blobs(60_000, 6, 3), 6, "full", ", 3 clusters")
+    surplus = partial(default_fit, blobs(30_000, 6, 3), 6, "full", ", 3 clusters")
+    yield surplus()
+    yield surplus(tol=1e-5, max_iter=2000)
     yield from other_mixtures(200_000, 12, 5, 2)
     yield from mixed_table(1_000_000, 4)
     yield from families(blobs(2_000_000, 8, 1))
