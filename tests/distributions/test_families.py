@@ -145,3 +145,9 @@ def test_a_large_sample_is_the_same_on_any_threads_and_repeats_no_row():
     assert np.array_equal(one, two)
     assert len(np.unique(one)) == len(one)
     assert_allclose([one[labels == 1].mean(), one[labels == 1].var()], [9, 4], rtol=0.02)
+
+
+def test_a_gamma_component_that_is_all_but_empty_stays_finite_under_a_prior():
+    init = {"weights": [1, 1e-40], "rates": [1, 1], "shapes": [2, 2]}
+    model = lt.Mixture(2, lt.Gamma(prior="weak"), init=init, tol=1e-3).fit([1.0, 2.0, 4.0, 8.0])
+    assert np.isfinite([model.shapes_, model.rates_]).all()

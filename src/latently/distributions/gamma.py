@@ -92,7 +92,7 @@ class Gamma(Columnwise):
     def estimate(
         self, statistics: Array, current: GammaParameters | None, fixed: Collection[str]
     ) -> GammaParameters:
-        seen = statistics[0] > 1e-200
+        seen = statistics[0] > 1e-100
         counts = np.where(seen, statistics[0], 1.0)
         totals, excess = statistics[1], 0.0
         if self._prior is not None:
@@ -187,7 +187,7 @@ def _solve_shapes(target: Array, excess: Array | None) -> Array:
             target > -2.2, np.exp(np.minimum(target, 30)) + 0.5, -1 / np.minimum(target + 0.58, -1)
         )
     else:
-        gap = np.maximum(-target, (0.5 + np.maximum(excess, 0)) / _LARGEST_SHAPE)
+        gap = np.maximum(-target, np.log1p((0.5 + np.maximum(excess, 0)) / _LARGEST_SHAPE))
         target = -gap
         shapes = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
         shapes = shapes + np.maximum(-excess, 0)

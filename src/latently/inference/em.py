@@ -122,12 +122,7 @@ def em(
             return Climb(where, params, workers, accelerate, report)
 
         if init is None and (solved := problem.closed_form(workers)):
-            params, statistics = solved
-            history = np.array([problem.measure(params, workers, False)[1]])
-            history += problem.log_prior(params)
-            return EMResult(
-                params, history, True, problem.is_degenerate(params), statistics, params
-            )
+            return _in_one_step(problem, *solved, workers)
         climbs: Iterable[Climb[Params]]
         if init is not None:
             climbs = [begin(problem, init)]
@@ -144,6 +139,13 @@ def em(
         warn_unconverged("EM", max_iter)
     history = np.array(best.history)
     return EMResult(best.params, history, converged, degenerate, best.statistics, best.gathered_at)
+
+
+def _in_one_step(
+    problem: EMProblem[Params], params: Params, statistics: Any, workers: Workers
+) -> EMResult[Params]:
+    history = np.array([problem.measure(params, workers, False)[1] + problem.log_prior(params)])
+    return EMResult(params, history, True, problem.is_degenerate(params), statistics, params)
 
 
 def _first_sound(

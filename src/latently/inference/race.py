@@ -16,6 +16,7 @@ from latently.inference.problem import EMProblem, Field, Params
 _FIRST_FIELD, _LATER_FIELDS = 6, 15  # starts
 _LAP = 4  # steps
 _PLACES = (16, 16, 12, 8, 6, 4, 4, 3)  # the most that go on after each lap
+RACE_STEPS = _LAP * len(_PLACES)
 _MOMENTUM = 0.8
 _MET = 0.5  # a divergence: such fits lie within a standard error of one another
 _LAPS_TO_CATCH_UP, _SLACK = 3, 1.0

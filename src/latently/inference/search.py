@@ -8,7 +8,7 @@ import numpy as np
 
 from latently.inference.climb import Climb
 from latently.inference.problem import EMProblem, Params
-from latently.inference.race import race
+from latently.inference.race import RACE_STEPS, race
 
 _HEAT_STEPS, _HEAT_TOL = 10, 1e-3  # how far every start is run
 _FINAL_STEPS, _FINAL_TOL = 100, 1e-6  # how far the leaders are run before one is chosen
@@ -48,8 +48,9 @@ class Search(Generic[Params]):
 
     def _finalists(self) -> Iterator[Climb[Params]]:
         count = self._count
-        leaders = race(self._scout, self._rng, count, self._head_start, self._is_auto)
-        yield from self._run_finals([self._enter(*leader) for leader in leaders])
+        if self._max_iter > RACE_STEPS:
+            leaders = race(self._scout, self._rng, count, self._head_start, self._is_auto)
+            yield from self._run_finals([self._enter(*leader) for leader in leaders])
         # There was no race, or all its leaders have collapsed.
         heats = self._run_heats(range(count))
         finalists = self._run_finals(heats)
