@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -51,6 +51,7 @@ def _with_a_mode(problem: Any) -> Any:
     blank = type(family)(**copy.deepcopy(family.get_params(deep=False)))
     problem = copy.copy(problem)
     problem.family = blank.set_params(**priors).prepare(problem.table)
+    problem.mixing = replace(problem.mixing, family=problem.family)
     return problem
 
 
