@@ -108,7 +108,9 @@ class DaskPartitions(Partitions[Item]):
         # Not by `concatenate`, which drops empty chunks and so would not line up with the source.
         name, widths = _new_name(), example.shape[1:]
         keys = [(name, place, *[0] * len(widths)) for place in range(len(self._keys))]
-        aliases = {key: Alias(key, own) for key, own in zip(keys, self._keys, strict=True)}
+        aliases: dict[Any, Any] = {
+            key: Alias(key, own) for key, own in zip(keys, self._keys, strict=True)
+        }
         chunks = tuple(lengths or [np.nan] * len(keys)), *((width,) for width in widths)
         return da.Array({**self._graph, **aliases}, name, chunks, meta=example)
 
