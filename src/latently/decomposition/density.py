@@ -66,7 +66,7 @@ class FactorDensity(Reducer):
     def _factors(self) -> Factors:
         """The density in terms of uncorrelated factors. `_turn` leads to the reported ones."""
         self._require_fit()
-        own, cache = vars(self), vars(self).setdefault("_cache", {})
+        own, cache = vars(self), self.__dict__.setdefault("_cache", {})
         key = [np.asarray(own[name]).tobytes() for name in _EDITABLE if name in own]
         last = cache.get("factors")
         if last is None or last[0] != key:

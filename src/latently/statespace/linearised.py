@@ -173,14 +173,14 @@ def run_linearised(
 
     begin, see = stepper(opening, slice(0)), stepper(seeing, slice(p))
     move = stepper(moving, slice(p, p + n))
-    firsts, is_seen = set(series.bounds.tolist()), (~np.isnan(series.y)).any(axis=1).tolist()
+    firsts, counts = set(series.bounds.tolist()), (~np.isnan(series.y)).sum(axis=1).tolist()
     for t, inputs in enumerate(series.inputs):
         if t in firsts:
             begin(None, 2 * t)
         else:
             move(rule(f, mean, L, inputs), 2 * t)
         carried[:] = both
-        see(rule(g, mean, L, inputs) if is_seen[t] else None, 2 * t + 1)
+        see(rule(g, mean, L, inputs) if counts[t] else None, 2 * t + 1)
         if math.isnan(mean[0]):
             raise RunawayError
     return run
