@@ -38,7 +38,7 @@ def leading_vectors(gram: Array, count: int) -> Array:
 
 def suits_krylov(shape: tuple[int, ...], count: int) -> bool:
     """Whether so few eigenvectors are wanted that a search for them may beat a Gram matrix."""
-    return min(shape) >= 20 * max(count + 2, 6)
+    return min(shape) >= 30 * max(count + 2, 6)
 
 
 def leading_rows(root: Any, count: int) -> Array:
@@ -87,7 +87,7 @@ def _search(root: Any, count: int) -> Array | None:
         for done, (vectors, misfits) in enumerate(krylov(root, start), 1):
             if (worst := misfits[:count].max()) <= _EXACT:
                 return vectors[:count]
-            if done == n_passes or worst > slack * _EXACT ** (done / n_passes):
+            if done == n_passes or (done > 2 and worst > slack * _EXACT ** (done / n_passes)):
                 break
     return None
 

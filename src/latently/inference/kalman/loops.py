@@ -27,6 +27,10 @@ from latently._core.simd import LANES, anywhere, full, load, maximum, store, whe
 TILE = 4  # rows of a product that are summed at once
 
 _ONE, _TWO, _THREE = np.arange(1, TILE, dtype=np.uintp)
+# As Python constants these would each make Numba compile the function that they go to once more.
+_TOP: Any = np.intp(0)
+_UPPER: Any = np.True_
+_FULL: Any = np.False_
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _CANCELLED = 1e-11  # a flat loading this small beside its terms is rounding
 _KNOWN = 1e-26  # and so is a variance this small beside its terms
@@ -70,7 +74,7 @@ def _square(A: Array, B: Array, out: Array, depth: int, n: int, at: int) -> None
     """The lower triangle of A[:depth, at : at + n].T @ B[:depth, at : at + n], in whole tiles."""
     for i in range((n + TILE - 1) // TILE):
         for v in range((i * TILE + TILE + LANES - 1) // LANES):
-            _put(out, i * TILE, v * LANES, _tile(A, at + i * TILE, B, at + v * LANES, 0, depth))
+            _put(out, i * TILE, v * LANES, _tile(A, at + i * TILE, B, at + v * LANES, _TOP, depth))
 
 
 @inlined
@@ -79,7 +83,7 @@ def _cross(A: Array, B: Array, out: Array, n: int, is_upper: bool) -> None:
     for v in range((n + LANES - 1) // LANES):
         depth = min(v * LANES + LANES, n) if is_upper else n
         for i in range((n + TILE - 1) // TILE):
-            _put(out, i * TILE, v * LANES, _tile(A, i * TILE, B, v * LANES, 0, depth))
+            _put(out, i * TILE, v * LANES, _tile(A, i * TILE, B, v * LANES, _TOP, depth))
 
 
 @inlined
@@ -319,7 +323,7 @@ def _by_cholesky(
             a, b = a + load(gram, (top, v)), b + load(gram, (top + 1, v))
             c, d = c + load(gram, (top + 2, v)), d + load(gram, (top + 3, v))
             _put(gains, top, v, (a, b, c, d))  # until they are known, the gross covariances
-            e, f, g, h = _tile(U, top, gains, v, 0, top)
+            e, f, g, h = _tile(U, top, gains, v, _TOP, top)
             _put(U, top, v, (a - e, b - f, c - g, d - h))
         for j in range(top, stop):
             variance = U[j, j]
@@ -423,7 +427,7 @@ def forward(
                 _by_projection(y[t], states[s], system, entry, scratch, vectors)
 
             slot, settled = t, repeats and not flat and _has_settled(states[s], gains, notes, n, p)
-            _take_loadings(scratch, states[s], n, p, p, True)
+            _take_loadings(scratch, states[s], n, p, p, _UPPER)
             constant, product = 0.0, 1.0
             for j in range(p):
                 if not math.isnan(y[t, j]) and notes[_SPREAD, j] > 0:
@@ -436,7 +440,7 @@ def forward(
                 for k in range(n if flat else 0):
                     flats[t, k] = states[s, n + 1, k] > 0
             if len(links):
-                _take_loadings(scratch, links[t], n, p, size, False)
+                _take_loadings(scratch, links[t], n, p, size, _FULL)
                 _mirror(square, rests[t], n)
 
         for v in range(vectors):
@@ -540,24 +544,24 @@ def backward(
         if settled and repeats and not is_last:
             _copy(rests[t + 2], rests[t + 1], n)
         elif len(links) and not is_last:
-            _cross(D, L, product, n, True)
+            _cross(D, L, product, n, _UPPER)
             _copy(product, rests[t + 1], n)
 
         repeats = settled and len(links) > 0
         if settled:
             _copy(roots[t + 1], roots[t], n)
         elif not len(links):
-            _square(L, L, P, n, n, 0)
+            _square(L, L, P, n, n, _TOP)
             _mirror(P, roots[t], n)
             settled = True
         else:
-            _cross(V, L, VL, n, True)
-            _square(VL, L, P, n, n, 0)
+            _cross(V, L, VL, n, _UPPER)
+            _square(VL, L, P, n, n, _TOP)
             _note_blurs(L, J, P, rests[slot], terms, n)
             _mirror(P, roots[t], n)
-            _cross(J, VL, D, n, False)
-            _cross(V, J, VL, n, False)
-            _square(J, VL, product, n, n, 0)
+            _cross(J, VL, D, n, _FULL)
+            _cross(V, J, VL, n, _FULL)
+            _square(J, VL, product, n, n, _TOP)
             settled = _moves_little(V, product, rests[slot], n)
             _mirror(product, V, n)
 
