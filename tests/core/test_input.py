@@ -339,3 +339,28 @@ def test_long_frames_are_read_as_short_ones_are(make, monkeypatch):
     monkeypatch.setattr(frames, "_FEW_ROWS", 0)
     monkeypatch.setattr(column_values, "_MANY_ROWS", 0)
     assert_array_equal(schema.encode(Columns(make()), "the model"), expected)
+
+
+LONG = [2**60 + 1, 2**60 + 2, None, 2**60 + 2] * 5
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pd.DataFrame({"code": pd.array(LONG, "Int64")}),
+        pd.DataFrame({"code": pd.array(LONG, "int64[pyarrow]")}),
+        pd.DataFrame({"code": pd.array(LONG, object)}),
+        pl.DataFrame({"code": LONG}),
+        pa.table({"code": LONG}),
+    ],
+)
+def test_long_codes_with_a_gap_stay_apart(frame):
+    model = lt.Mixture(1).fit(frame)
+    assert list(model.categories_["code"]) == LONG[:2]
+    assert model.log_likelihood(frame) == pytest.approx(5 * np.log(1 / 3) + 10 * np.log(2 / 3))
+
+
+def test_long_measurements_with_a_gap_stay_numbers():
+    cells = [None, *(2**60 + np.random.default_rng(0).integers(10**15, size=50)).tolist()] * 2
+    model = lt.Mixture(1).fit(pd.DataFrame({"size": pd.array(cells, "Int64")}))
+    assert model.means_[0, 0] == pytest.approx(np.mean(np.array(cells[1:51], float)), rel=1e-12)

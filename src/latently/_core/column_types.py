@@ -38,8 +38,11 @@ _EITHER_WAY = ("ignore", "categorical")
 def infer_type(name: Hashable, column: Column) -> ColumnType:
     """The type of a column that the caller has not typed. Dates and evident ids are refused."""
     if isinstance(column, Labelled):
-        if not column.declared:
-            _check_text(name, column)
+        if column.declared:
+            return "categorical"
+        if len(column.labels) > MOST_NUMBER_LABELS and set(map(type, column.labels)) == {int}:
+            return infer_type(name, as_numbers(name, column))  # too long to have been floats
+        _check_text(name, column)
         return "categorical"
     if not (is_whole(column[:_GLANCE]) and (len(column) <= _GLANCE or is_whole(column))):
         return "numeric"

@@ -153,7 +153,10 @@ def settled(name: Hashable, column: Labelled) -> Column:
         raise ValueError("Complex data not supported.")
     are_numbers = bool not in kinds and all(issubclass(kind, Real | Decimal) for kind in kinds)
     if not kinds or (are_numbers and not column.declared):
-        return column.recode(np.array(column.labels, dtype=np.float64))
+        floats = np.array(column.labels, dtype=np.float64)
+        # Long codes that a float would round stay as they are, or two could become one.
+        if not (kinds <= {int} and floats.tolist() != column.labels):
+            return column.recode(floats)
     return column
 
 

@@ -28,6 +28,7 @@ from latently._core.errors import ColumnError, listing
 _FEW_ROWS = 2048  # each Polars query costs as much as reading a thousand cells
 _TEXTS_AT_ONCE = range(4, 128)
 _UNNAMED = "x"
+_EXACT_FLOATS = 2.0**53
 
 
 class Frame(ABC):
@@ -105,8 +106,10 @@ class _PandasFrame(Frame):
             raise refusal_of_dates(name)
         if kind in "fiub" and not cells.isna().any():
             return read_cells(name, np.asarray(cells, cells.dtype.type))
-        if kind in "fiu":
-            return cells.to_numpy(cells.dtype.type if kind == "f" else np.float64, na_value=np.nan)
+        if kind == "f":
+            return cells.to_numpy(cells.dtype.type, na_value=np.nan)
+        if kind in "iu":
+            return _read_whole(name, cells.to_numpy(np.float64, na_value=np.nan), cells.tolist)
         return read_objects(name, cells)
 
     @property
@@ -147,9 +150,11 @@ class _PolarsFrame(Frame):
             if series.has_nulls():
                 return settled(name, _read_polars_flags(series))
             return read_cells(name, series.to_numpy())
+        if dtype.is_integer() and "128" not in kind.__name__ and not series.has_nulls():
+            return series.to_numpy()
         if dtype.is_numeric():
-            is_exact = dtype.is_integer() and "128" not in kind.__name__ and not series.has_nulls()
-            return (series if is_exact else series.cast(pl.Float64)).to_numpy()
+            floats = series.cast(pl.Float64).to_numpy()
+            return _read_whole(name, floats, series.to_list) if dtype.is_integer() else floats
         return _read_others(name, dtype.is_temporal(), dtype.is_nested(), series.to_list)
 
     @functools.cached_property
@@ -198,6 +203,8 @@ def _read_arrow(name: Hashable, cells: Any) -> Column:
         return read_cells(name, cells.to_numpy(zero_copy_only=False))
     if types.is_large_string(kind) or types.is_string(kind) or types.is_boolean(kind):
         return settled(name, _read_dictionary(cells.dictionary_encode(), declared=False))
+    if types.is_integer(kind) and cells.null_count:
+        return _read_whole(name, _as_numpy(cells), cells.to_pylist)
     if types.is_floating(kind) or types.is_integer(kind):
         return _as_numpy(cells)
     if types.is_dictionary(kind):
@@ -242,6 +249,12 @@ def _as_numpy(numbers: Any) -> Array:
     if hasattr(numbers, "chunks"):
         return _as_numpy(numbers.chunk(0)) if numbers.num_chunks == 1 else numbers.to_numpy()
     return numbers.to_numpy(zero_copy_only=not numbers.null_count)
+
+
+def _read_whole(name: Hashable, floats: Array, to_list: Any) -> Column:
+    """Whole numbers with gaps, as these floats unless they have lost digits."""
+    is_rounded = np.count_nonzero(abs(floats) >= _EXACT_FLOATS)
+    return read_objects(name, np.fromiter(to_list(), object)) if is_rounded else floats
 
 
 def _read_others(name: Hashable, are_dates: bool, are_nested: bool, to_list: Any) -> Column:
