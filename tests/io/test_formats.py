@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import latently as lt
-from latently.io import files
+from latently.io import elements, files
 from tests.bayesnet.case import random_network
 
 NAMED = [".bif", ".xmlbif", ".net", ".xdsl"]
@@ -137,12 +137,28 @@ def test_bif_defaults_comments_and_rounding(read):
         ("(a0) 1 0;\nproperty p;\n(a1) 1 1;", "line 9: .* A=a1 sums to 2"),
         ("(a1) 1 0;\ntable 1 1 0 0;", "line 8: .* A=a1 is given twice"),
         ("(a0) 1 0;\nrows", "line 8: Did not expect 'rows'"),
+        ("(a0) 1 0;\n(a1) 1 0", "line 8: Did not expect .* semicolon"),
         ("default nan 1;", "line 7: .* holds nan"),
     ],
 )
 def test_bad_rows_are_named(read, rows, message):
     with pytest.raises(ValueError, match=message):
         read(".bif", BIF % rows)
+
+
+def test_a_comment_may_stand_between_any_two_words_of_a_bif_file(read):
+    words = """network n { } variable A { type discrete [ 2 ] { y , n } ; }
+    variable B { type discrete [ 1 ] { b } ; } probability ( A ) { table .3 , .7 ; }
+    probability ( B | A ) { ( y ) 1 ; default 1 ; }""".split()  # noqa: SIM905
+    for comment in (' /* (n) 0; } "\n| */ ', ' // (n) 0; } " |\n'):
+        assert_same(read(".bif", comment.join(words)), read(".bif", " ".join(words)))
+
+
+def test_numbers_that_repeat_are_read_and_checked_alike(read):
+    text = "BAYES 1 8 1 1 0 8 .1 .1 .1 .1 .1 .1\n%s"
+    assert read(".uai", text % ".3 .1").tables_[0].tolist() == [0.1] * 6 + [0.3, 0.1]
+    with pytest.raises(ValueError, match="line 2: 'x' is not a number"):
+        read(".uai", text % "x x")
 
 
 def test_hugin_classes_and_numbered_states(read):
@@ -214,6 +230,36 @@ def test_sizes_are_bounded(read, monkeypatch):
     monkeypatch.setattr(files, "MOST_BYTES", 2**20)
     with pytest.raises(lt.TooLargeError, match="1 MiB"):
         read(".bif.gz", gzip.compress(b" " * 2**21))
+
+
+def test_xml_is_bounded_in_depth_and_in_elements(read, monkeypatch):
+    def nested(depth):
+        return xdsl("").replace("</smile>", "<a>\n" * depth + "</a>" * depth + "</smile>")
+
+    assert list(read(".xdsl", nested(63)).states_) == ["A"]
+    for depth in (64, 100_000):
+        with pytest.raises(ValueError, match=r"line 65: .* nested 64 deep"):
+            read(".xdsl", nested(depth))
+    monkeypatch.setattr(elements, "MOST_ELEMENTS", 9)
+    with pytest.raises(ValueError, match=r"line 4: .* 9 elements"):
+        read(".xdsl", nested(5))
+
+
+def test_xml_faults_have_their_line_in_any_case_of_letters(read):
+    text = """<Bif><Network><Variable Type="nature"><Name>A</Name>
+    <Outcome>y<!-- or -->es</Outcome><VALUE> no </VALUE></Variable>
+    <Definition><For>A</For>
+    %s</Definition></Network></Bif>"""
+    assert read(".xml", text % "<Table>1 0</Table>").states_ == {"A": ["yes", "no"]}
+    for table, message in [
+        ("", "line 3: <definition> must have one <table>; it has 0"),
+        ("<Table/>\n<Table/>", "line 5: .* it has 2"),
+        ("<Table/>", "line 4: 'A' needs 2 numbers"),
+        ("<Table>1\n<b/>0</Table>", "line 5: Did not expect <b> in <table>"),
+        ("<Table>1\nx</Table>", "line 5: 'x' is not a number"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            read(".xml", text % table)
 
 
 def test_another_encoding_can_be_given(read):

@@ -37,7 +37,7 @@ _NOTHING = _one_of()
 _IN_NETWORK = _one_of(r"\}", _PROPERTY)
 _IN_VARIABLE = _one_of(
     r"\}",
-    rf"type (?P<kind>[a-z]++) (?:\[\s*(?P<size>\d{{1,9}})\s*\] \{{(?P<labels>{_WORDS})\}} )?;",
+    rf"type (?P<kind>[a-z]++) (?:\[ (?P<size>\d{{1,9}}) \] \{{(?P<labels>{_WORDS})\}} )?;",
     _PROPERTY,
 )
 _IN_TABLE = _one_of(
@@ -89,6 +89,15 @@ def _words(text: str) -> list[str]:
     if '"' not in text and "/" not in text:
         return text.replace(",", " ").split()
     return [word.strip('"') for word in _WORD_OR_COMMENT.findall(text) if word]
+
+
+def _split_rows(run: str) -> tuple[Sequence[str], Sequence[str]]:
+    """The labels of each row, and its numbers."""
+    if '"' not in run and "/" not in run:
+        pieces = run.replace("(", "").replace(")", ";").split(";")
+        return pieces[:-1:2], pieces[1::2]
+    headings, texts = zip(*_ROWS.findall(run), strict=True)
+    return headings, texts
 
 
 def _numbers(family: Family, passage: Passage, count: int) -> Array:
@@ -148,7 +157,7 @@ class _Table:
         self._default = numbers
 
     def add_rows(self, run: Passage) -> None:
-        headings, texts = zip(*_ROWS.findall(run.text), strict=True)
+        headings, texts = _split_rows(run.text)
         rows, cells = self._rows_of(headings), self._cells_of(texts)
         if rows is None or cells is None:
             self._refuse(run)

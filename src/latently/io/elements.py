@@ -1,7 +1,9 @@
-"""XML as elements that know their lines. No entity is declared, fetched or expanded."""
+"""XML whose elements have known lines. No entity is declared, fetched or expanded."""
 
+import itertools
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from latently._core.errors import listing
@@ -11,79 +13,70 @@ MOST_DEPTH, MOST_ELEMENTS = 64, 2_000_000
 DECLARATION = '<?xml version="1.0" encoding="UTF-8"?>'
 
 
-class Element:
-    """An element. Its tag, and its attributes' names, count as lower case."""
+class Document(NamedTuple):
+    """A tree, read with checks. Tags, and the names of attributes, count as lower case."""
 
-    __slots__ = "_attributes", "children", "line", "pieces", "tag"
+    root: Element
+    lines: dict[Element, int]
 
-    def __init__(self, tag: str, attributes: dict[str, str], line: int) -> None:
-        self.tag, self._attributes, self.line = tag.lower(), attributes, line
-        self.children: list[Element] = []
-        self.pieces: list[str] = []
+    def passage(self, element: Element) -> Passage:
+        """An element's content, which must be text alone."""
+        if len(element):
+            self.allow(element, ())
+        return Passage(element.text or "", self.lines[element])
 
-    @property
-    def passage(self) -> Passage:
-        """The element's content, which must be text alone."""
-        self.allow(())
-        return Passage("".join(self.pieces), self.line)
-
-    @property
-    def text(self) -> str:
+    def text(self, element: Element) -> str:
         """The same, without the blanks around it."""
-        self.allow(())
-        return "".join(self.pieces).strip(" \t\r\n")
+        if len(element):
+            self.allow(element, ())
+        return (element.text or "").strip(" \t\r\n")
 
-    def attribute(self, name: str, default: str | None = None) -> str:
+    def texts(self, parent: Element, *tags: str) -> list[str]:
+        """The text of each child with any of these tags."""
+        return [self.text(child) for child in parent[:] if child.tag in tags]
+
+    def attribute(self, element: Element, name: str, default: str | None = None) -> str:
         """An attribute, which must be there unless it has a default."""
-        for written, value in self._attributes.items():
+        for written, value in element.items():
             if written.lower() == name:
                 return value
         if default is None:
-            raise FormatError(self.line, f"<{self.tag}> has no {name}.")
+            raise FormatError(self.lines[element], f"<{element.tag}> has no {name}.")
         return default
 
-    def all(self, *tags: str) -> list["Element"]:
-        """The children with any of these tags."""
-        return [child for child in self.children if child.tag in tags]
-
-    def one(self, tag: str) -> "Element":
+    def one(self, parent: Element, tag: str) -> Element:
         """The only child with this tag."""
-        found = self.all(tag)
+        found = parent.findall(tag)
         if len(found) != 1:
-            line = found[1].line if found else self.line
-            raise FormatError(line, f"<{self.tag}> must have one <{tag}>; it has {len(found)}.")
+            line = self.lines[found[1] if found else parent]
+            raise FormatError(line, f"<{parent.tag}> must have one <{tag}>; it has {len(found)}.")
         return found[0]
 
-    def allow(self, tags: Collection[str]) -> None:
+    def allow(self, parent: Element, tags: Collection[str]) -> None:
         """Refuse any other child, whose meaning would be lost."""
-        for child in self.children:
+        for child in parent[:]:
             if child.tag not in tags:
                 known = f" It may hold {listing(tags)}." if tags else ""
-                raise FormatError(
-                    child.line, f"Did not expect <{child.tag}> in <{self.tag}>.{known}"
-                )
+                problem = f"Did not expect <{child.tag}> in <{parent.tag}>.{known}"
+                raise FormatError(self.lines[child], problem)
 
 
-def parse_xml(content: bytes, encoding: str | None, root: str) -> Element:
-    """The document's root, which must have this tag."""
-    parser, document, count = expat.ParserCreate(), Element("", {}, 1), 0
-    stack = [document]
+def parse_xml(content: bytes, encoding: str | None, root: str) -> Document:
+    """The document, whose root must have this tag."""
+    parser, builder, lines = expat.ParserCreate(), TreeBuilder(), dict[Element, int]()
 
     def start(tag: str, attributes: dict[str, str]) -> None:
-        nonlocal count
-        count += 1
-        if len(stack) > MOST_DEPTH or count > MOST_ELEMENTS:
-            limits = f"{MOST_ELEMENTS:,} elements, nested {MOST_DEPTH} deep"
-            raise FormatError(parser.CurrentLineNumber, f"A file may have {limits}, at most.")
-        stack[-1].children.append(element := Element(tag, attributes, parser.CurrentLineNumber))
-        stack.append(element)
+        lines[builder.start(tag.lower(), attributes)] = parser.CurrentLineNumber
+        if len(lines) > MOST_ELEMENTS:
+            problem = f"A file may have {MOST_ELEMENTS:,} elements at most."
+            raise FormatError(parser.CurrentLineNumber, problem)
 
     def refuse_entity(name: str, *_: Any) -> None:
         raise FormatError(parser.CurrentLineNumber, f"The entity {name!r} is not expanded.")
 
     parser.buffer_text, parser.specified_attributes = True, True
-    parser.StartElementHandler, parser.EndElementHandler = start, lambda _: stack.pop()
-    parser.CharacterDataHandler = lambda text: stack[-1].pieces.append(text)
+    parser.StartElementHandler, parser.EndElementHandler = start, builder.end
+    parser.CharacterDataHandler = builder.data
     parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
     try:
         parser.Parse(Passage.decode(content, encoding).text if encoding else content, True)
@@ -95,7 +88,17 @@ def parse_xml(content: bytes, encoding: str | None, root: str) -> Element:
         ) from None
     except (LookupError, ValueError) as error:
         raise FormatError(1, f"The declared encoding cannot be read ({error}).") from None
-    (top,) = document.children
+    finally:  # depth is the first fault even of a file that is cut short
+        _check_depth(lines)
+    top = builder.close()
     if top.tag != root:
-        raise FormatError(top.line, f"The document must be a <{root}>; it is a <{top.tag}>.")
-    return top
+        raise FormatError(lines[top], f"The document must be a <{root}>; it is a <{top.tag}>.")
+    return Document(top, lines)
+
+
+def _check_depth(lines: dict[Element, int]) -> None:
+    level = list(itertools.islice(lines, 1))
+    for _ in range(MOST_DEPTH):
+        if not (level := [child for parent in filter(len, level) for child in parent[:]]):
+            return
+    raise FormatError(lines[level[0]], f"Elements may be nested {MOST_DEPTH} deep at most.")

@@ -79,8 +79,12 @@ class Passage(NamedTuple):
 
 def as_numbers(words: list[str]) -> Array | None:
     """The numbers that these words spell to Python, which would skip over an underscore."""
+    number: Callable[[str], float] = float
+    distinct = set(words)
     try:
-        return np.fromiter(map(float, words), np.float64, len(words))
+        if 2 * len(distinct) < len(words):  # as in most large tables; a look-up is the quicker
+            number = dict(zip(distinct, map(float, distinct), strict=True)).__getitem__
+        return np.fromiter(map(number, words), np.float64, len(words))
     except ValueError:
         return None
 
@@ -105,7 +109,8 @@ class Scanner:
                 last = self._passage.line_at(len(text.rstrip()))
                 raise FormatError(last, "The file is cut short, or ends in something else.")
             shown = text[self._end : self._end + 40].partition("\n")[0]
-            raise FormatError(self.line, f"Did not expect {shown!r} here.")
+            hint = "If it belongs, look for a missing or stray bracket, quote or semicolon in it."
+            raise FormatError(self.line, f"Did not expect {shown!r} here. {hint}")
         self._start, self._end = found.span()
         return found
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, unquote
+from xml.etree.ElementTree import Element
 from xml.sax.saxutils import escape
 
 import numpy as np
@@ -14,9 +15,9 @@ from latently._core.errors import listing, warn
 from latently.bayesnet.graph import spans
 from latently.bayesnet.network import ROUNDING, Network
 from latently.io.draft import Draft, Family, counted_numbers, unsupported
-from latently.io.elements import DECLARATION, Element, parse_xml
+from latently.io.elements import DECLARATION, Document, parse_xml
 from latently.io.spelling import identifiers, restored, spell
-from latently.io.text import FormatError, number_rows
+from latently.io.text import FormatError, Passage, number_rows
 
 NAME = "XDSL"
 
@@ -27,29 +28,29 @@ _COLUMN, _ROW = 160, 100  # of the drawing in GeNIe
 
 def read(content: bytes, encoding: str | None) -> Draft:
     """The file's variables and tables."""
-    smile, draft = parse_xml(content, encoding, "smile"), Draft()
-    for dynamic in smile.all("dynamic"):
-        raise FormatError(dynamic.line, "Dynamic networks are not read. Unroll it in GeNIe first.")
-    nodes = sorted(smile.one("nodes").children, key=lambda node: _property(node, _PLACE).zfill(9))
-    ids = [node.attribute("id") for node in nodes]
-    names = [unquote(_property(node, _NAME)) or id_ for node, id_ in zip(nodes, ids, strict=True)]
-    called = dict(zip(ids, restored(ids, names), strict=True))
-    for node, id_ in zip(nodes, ids, strict=True):
+    xml, draft = parse_xml(content, encoding, "smile"), Draft()
+    for dynamic in xml.root.findall("dynamic"):
+        problem = "Dynamic networks are not read. Unroll it in GeNIe first."
+        raise FormatError(xml.lines[dynamic], problem)
+    kept = {node: _properties(xml, node) for node in xml.one(xml.root, "nodes")}
+    nodes = sorted(kept, key=lambda node: kept[node].get(_PLACE, "").zfill(9))
+    ids = {node: xml.attribute(node, "id") for node in nodes}
+    names = [unquote(kept[node].get(_NAME, "")) or id_ for node, id_ in ids.items()]
+    called = dict(zip(ids.values(), restored(list(ids.values()), names), strict=True))
+    for node, id_ in ids.items():
         if node.tag not in ("cpt", "deterministic", "noisymax"):
-            raise unsupported(node.line, id_, node.tag)
-        originals = list(map(unquote, _property(node, _STATES).split()))
-        draft.declare(called[id_], restored(_state_ids(node), originals), node.line)
-    for node, id_ in zip(nodes, ids, strict=True):
-        parents = [called.get(p, p) for each in node.all("parents") for p in each.text.split()]
-        family = draft.family(called[id_], parents, node.line)
+            raise unsupported(xml.lines[node], id_, node.tag)
+        originals = list(map(unquote, kept[node].get(_STATES, "").split()))
+        draft.declare(called[id_], restored(_state_ids(xml, node), originals), xml.lines[node])
+    for node, id_ in ids.items():
+        parents = [called.get(parent, parent) for parent in _parent_ids(xml, node)]
+        family = draft.family(called[id_], parents, xml.lines[node])
         if node.tag == "cpt":
-            draft.fill_from(family, node.one("probabilities").passage)
+            draft.fill_from(family, xml.passage(xml.one(node, "probabilities")))
         else:
             expand = _deterministic if node.tag == "deterministic" else _noisy_max
-            draft.fill(family, expand(node, family), None)
-    if b"created by pyAgrum" in content[:200] and any(
-        len(parents.text.split()) > 1 for node in nodes for parents in node.all("parents")
-    ):
+            draft.fill(family, expand(xml, node, family), None)
+    if b"created by pyAgrum" in content[:200] and any(len(_parent_ids(xml, n)) > 1 for n in nodes):
         warn(
             "pyAgrum wrote this file, and its version 3.3 lists parents in the reverse of XDSL's "
             "order. Tables with several parents may be wrong: export BIF, XMLBIF or NET instead.",
@@ -57,33 +58,36 @@ def read(content: bytes, encoding: str | None) -> Draft:
     return draft
 
 
-def _property(node: Element, name: str) -> str:
-    for child in node.children:
-        if child.tag == "property" and child.attribute("id", "") == name:
-            return child.text
-    return ""
+def _properties(xml: Document, node: Element) -> dict[str, str]:
+    """Those of a node's properties that `write` adds."""
+    found = {xml.attribute(child, "id", ""): child for child in node.findall("property")}
+    return {id_: xml.text(found[id_]) for id_ in found if id_ in (_NAME, _STATES, _PLACE)}
 
 
-def _state_ids(node: Element) -> list[str]:
-    return [state.attribute("id") for state in node.all("state")]
+def _state_ids(xml: Document, node: Element) -> list[str]:
+    return [xml.attribute(state, "id") for state in node.findall("state")]
 
 
-def _deterministic(node: Element, family: Family) -> Array:
-    passage, n_rows = node.one("resultingstates").passage, math.prod(family.shape[:-1])
-    results, codes = passage.text.split(), {id_: k for k, id_ in enumerate(_state_ids(node))}
+def _parent_ids(xml: Document, node: Element) -> list[str]:
+    return " ".join(map(xml.text, node.findall("parents"))).split()
+
+
+def _deterministic(xml: Document, node: Element, family: Family) -> Array:
+    passage, n_rows = xml.passage(xml.one(node, "resultingstates")), math.prod(family.shape[:-1])
+    results, codes = passage.text.split(), {id_: k for k, id_ in enumerate(_state_ids(xml, node))}
     if len(results) != n_rows or not set(results) <= set(codes):
         problem = f"{family.name!r} needs {n_rows} resulting states, each one of {listing(codes)}."
         raise FormatError(passage.line, problem)
     return np.equal.outer([codes[result] for result in results], range(len(codes))).astype(float)
 
 
-def _noisy_max(node: Element, family: Family) -> Array:
+def _noisy_max(xml: Document, node: Element, family: Family) -> Array:
     """Each parent, and a leak, proposes a state, and the one that is listed first wins.
 
     The parameters have a row for each state of each parent, in the order of `strengths`.
     """
     *sizes, width = family.shape
-    passage = node.one("parameters").passage
+    passage = xml.passage(xml.one(node, "parameters"))
     rows = counted_numbers(family, passage, (sum(sizes) + 1) * width).reshape(-1, width)
     with np.errstate(all="ignore"):
         is_sound = (np.abs(rows.sum(axis=1) - 1) <= ROUNDING) & (rows.min(axis=1) >= 0)
@@ -94,12 +98,13 @@ def _noisy_max(node: Element, family: Family) -> Array:
     # The chance of a state or a weaker one multiplies over the causes.
     tails = np.cumsum(rows[:, ::-1], axis=1)[:, ::-1]
     tails = tails / tails[:, :1]
-    orders = counted_numbers(family, node.one("strengths").passage, sum(sizes)) if sizes else rows
+    strengths = xml.passage(xml.one(node, "strengths")) if sizes else Passage("", family.line)
+    orders = counted_numbers(family, strengths, sum(sizes))
     product = tails[-1]
     for span in spans(sizes):
         if sorted(orders[span]) != list(range(span.stop - span.start)):
             problem = f"The strengths of {family.name!r} must list each parent's states once."
-            raise FormatError(node.one("strengths").line, problem)
+            raise FormatError(strengths.line, problem)
         product = product[..., None, :] * tails[span][np.argsort(orders[span])]
     return np.abs(np.diff(product, append=0.0))
 

@@ -17,21 +17,21 @@ _OUTCOME, _DEFINITION = ("outcome", "value"), ("definition", "probability")
 
 def read(content: bytes, encoding: str | None) -> Draft:
     """The file's variables and tables."""
-    network, draft = parse_xml(content, encoding, "bif").one("network"), Draft()
-    network.allow(("name", "property", "variable", *_DEFINITION))
-    for variable in network.all("variable"):
-        variable.allow(("name", "property", "type", *_OUTCOME))
-        name = variable.one("name").text
-        kinds = [variable.attribute("type", "nature"), *(t.text for t in variable.all("type"))]
-        for kind in kinds:
+    xml, draft = parse_xml(content, encoding, "bif"), Draft()
+    network = xml.one(xml.root, "network")
+    xml.allow(network, ("name", "property", "variable", *_DEFINITION))
+    for variable in network.findall("variable"):
+        xml.allow(variable, ("name", "property", "type", *_OUTCOME))
+        name, line = xml.text(xml.one(variable, "name")), xml.lines[variable]
+        for kind in (xml.attribute(variable, "type", "nature"), *xml.texts(variable, "type")):
             if kind.lower() not in ("nature", "chance", "discrete"):
-                raise unsupported(variable.line, name, kind)
-        draft.declare(name, [outcome.text for outcome in variable.all(*_OUTCOME)], variable.line)
-    for definition in network.all(*_DEFINITION):
-        definition.allow(("for", "given", "table", "property"))
-        parents = [given.text for given in definition.all("given")]
-        family = draft.family(definition.one("for").text, parents, definition.line)
-        draft.fill_from(family, definition.one("table").passage)
+                raise unsupported(line, name, kind)
+        draft.declare(name, xml.texts(variable, *_OUTCOME), line)
+    for definition in (child for child in network if child.tag in _DEFINITION):
+        xml.allow(definition, ("for", "given", "table", "property"))
+        name, parents = xml.text(xml.one(definition, "for")), xml.texts(definition, "given")
+        family = draft.family(name, parents, xml.lines[definition])
+        draft.fill_from(family, xml.passage(xml.one(definition, "table")))
     return draft
 
 
