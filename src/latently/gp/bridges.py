@@ -7,6 +7,7 @@ of z's last cell.
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -51,11 +52,15 @@ def _bridge(term: Matern, before: Array, after: Array) -> Bridge:
     for j in range(last + 1):
         for k in range(j + 1):
             left[k] -= math.comb(j, k) * across[j - k] * right[j]
-    shocks = unit_matern(last + 1)[1]
-    on_states = shocks[-1, 0] * np.linalg.inv(shocks)
-    return Bridge(
-        on_states @ left, on_states @ right, term.variance * shocks[-1, 0] ** 2 * variance
-    )
+    multiple, on_states = _readout(last + 1)
+    return Bridge(on_states @ left, on_states @ right, term.variance * multiple**2 * variance)
+
+
+@cache
+def _readout(order: int) -> tuple[float, Array]:
+    """The function's multiple of z's last cell, and the map of z's weights to the states'."""
+    shocks = unit_matern(order)[1]
+    return shocks[-1, 0], shocks[-1, 0] * np.linalg.inv(shocks)
 
 
 def _stepped(decays: Array, z: Array) -> Array:

@@ -7,6 +7,7 @@ up to τ. So each of a step's matrices is a few functions of τ times constant p
 """
 
 import math
+import operator
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -44,25 +45,22 @@ class Transitions:
     def __init__(
         self, terms: Sequence[Matern], fits_level: bool, smooths: bool, n_steps: int
     ) -> None:
-        self._orders = [int(term.nu) + 1 for term in terms]
-        n_sources = sum(self._orders)
-        self._observation = observation_of(terms, fits_level)
-        self.n = n = len(self._observation)
-        width = padded(1 + n + n * smooths)
-        self._shapes = [(rows, width) for rows in (n + 1, n_sources + 1, padded(1 + n, TILE))]
-        patterns = self._lay_out(terms, fits_level)
+        orders = tuple(int(term.nu) + 1 for term in terms)
+        width, units, owners = _unit_patterns(orders, fits_level, smooths)
+        variances = np.array([*(term.variance for term in terms), 1.0])[:, None]
+        patterns = units[0], units[1] * variances[owners[1]] ** 0.5, units[2] * variances[owners[2]]
         length = min(padded(n_steps, 16), PIECE_STEPS)
         self._factors = [np.ones((len(own), length)) for own in patterns]
-        rooms = [aligned_zeros(length, math.prod(shape)) for shape in self._shapes]
+        rooms = [aligned_zeros(length, own.shape[1]) for own in patterns]
         # Views are made here, once: Python's share of each piece is what threads cannot divide.
         self._products = list(zip(self._factors, patterns, rooms, strict=True))
         moves, sources, grams = (room.reshape(length, -1, width) for room in rooms)
         self._system = System(moves, sources, grams, False)
-        self._terms, starts = list[Any](), np.zeros(3, np.intp)
-        for term, order in zip(terms, self._orders, strict=True):
+        self._terms, starts = list[Any](), [0, 0, 0]
+        for term, order in zip(terms, orders, strict=True):
             own = (factors[start:] for factors, start in zip(self._factors, starts, strict=True))
             self._terms.append((_rate(term), order, *own))
-            starts += (order, order * (order + 1) // 2, 2 * order - 1)
+            starts = list(map(operator.add, starts, _factor_counts(order)))
 
     def system(self, gaps: Array, noise: Any) -> System:
         """For at most `PIECE_STEPS` steps of these lengths. It is valid until the next call."""
@@ -74,41 +72,54 @@ class Transitions:
             _combine(*product, count)
         return self._system
 
-    def _lay_out(self, terms: Sequence[Matern], fits_level: bool) -> list[Array]:
-        """The patterns of the moves, the noise and its covariance. The last of each is shared."""
-        # How each state shows in a step's variables: the output, and then the states.
-        shows = np.eye(self.n, self._shapes[0][1], 1)
-        shows[:, 0] = self._observation
-        moves, sources, grams = [], [], []
-        first = 0
-        for term, order in zip(terms, self._orders, strict=True):
-            own, (powers, shocks) = slice(first, first + order), unit_matern(order)
-            shocks = math.sqrt(term.variance) * shocks @ shows[own]
-            moves += [self._pattern(0, own, power.T @ shows[own]) for power in powers]
-            pairs = [(i, j) for i in range(order) for j in range(i + 1)]
-            sources += [self._pattern(1, first + j, shocks[i]) for i, j in pairs]
-            degrees = np.add.outer(range(order), range(order))
-            products = (shocks.T @ (degrees == k) @ shocks for k in range(2 * order - 1))
-            grams += [self._pattern(2, slice(self.n + 1), p[: self.n + 1]) for p in products]
-            first += order
-        moves.append(self._pattern(0, self.n - 1, shows[-1] * fits_level))
-        sources.append(self._pattern(1, (-1, 0), 1.0))
-        grams.append(self._pattern(2, (0, 0), 1.0))
-        return [np.array(patterns) for patterns in (moves, sources, grams)]
 
-    def _pattern(self, kind: int, place: Any, values: Any) -> Array:
-        pattern = np.zeros(self._shapes[kind])
+@cache
+def _unit_patterns(
+    orders: tuple[int, ...], fits_level: bool, smooths: bool
+) -> tuple[int, list[Array], list[Array]]:
+    """The patterns of the moves, the noise and its covariance, for terms of variance 1.
+
+    Returns the width of their rows, the patterns, and each one's term. The last is of no term.
+    """
+    n = sum(orders) + fits_level
+    width, heights = padded(1 + n + n * smooths), (n + 1, sum(orders) + 1, padded(1 + n, TILE))
+    patterns, owners = ([list[Any]() for _ in heights] for _ in range(2))
+
+    def add(kind: int, owner: int, place: Any, values: Any) -> None:
+        pattern = np.zeros((heights[kind], width))
         pattern[place] = values
-        return pattern.ravel()
+        patterns[kind].append(pattern.ravel())
+        owners[kind].append(owner)
+
+    # How each state shows in a step's variables: the output, and then the states.
+    shows, first = np.eye(n, width, 1), 0
+    shows[:, 0] = _observation(orders, fits_level)
+    for term, order in enumerate(orders):
+        own, (powers, shocks) = slice(first, first + order), unit_matern(order)
+        shocks, degrees = shocks @ shows[own], np.add.outer(range(order), range(order))
+        for i, power in enumerate(powers):
+            add(0, term, own, power.T @ shows[own])
+            for j in range(i + 1):
+                add(1, term, first + j, shocks[i])
+        for k in range(2 * order - 1):
+            add(2, term, slice(n + 1), (shocks.T @ (degrees == k) @ shocks)[: n + 1])
+        first += order
+    add(0, len(orders), n - 1, shows[-1] * fits_level)
+    add(1, len(orders), (-1, 0), 1.0)
+    add(2, len(orders), (0, 0), 1.0)
+    return width, list(map(np.array, patterns)), list(map(np.array, owners))
 
 
 def step_factors(term: Matern, gaps: Array) -> tuple[Array, ...]:
     """`_step_factors` of one term, in new arrays."""
     order = int(term.nu) + 1
-    counts = order, order * (order + 1) // 2, 2 * order - 1
-    factors = [np.empty((count, padded(len(gaps)))) for count in counts]
+    factors = [np.empty((count, padded(len(gaps)))) for count in _factor_counts(order)]
     _step_factors(gaps, _rate(term), order, *factors)
     return tuple(own[:, : len(gaps)] for own in factors)
+
+
+def _factor_counts(order: int) -> tuple[int, int, int]:
+    return order, order * (order + 1) // 2, 2 * order - 1
 
 
 def _rate(term: Matern) -> float:
@@ -117,7 +128,11 @@ def _rate(term: Matern) -> float:
 
 def observation_of(terms: Sequence[Matern], fits_level: bool) -> Array:
     """Which states add up to the function: each term's first, and the level."""
-    return np.concatenate([*(np.eye(int(term.nu) + 1)[0] for term in terms), [1.0] * fits_level])
+    return _observation([int(term.nu) + 1 for term in terms], fits_level)
+
+
+def _observation(orders: Sequence[int], fits_level: bool) -> Array:
+    return np.array([k == 0 for order in orders for k in range(order)] + [True] * fits_level, float)
 
 
 @cache
