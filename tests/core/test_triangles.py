@@ -17,4 +17,6 @@ def test_triangular_solves_and_inverses_match_the_general_ones(n, order):
         np.testing.assert_allclose(solve_lower(factor, right), inverse @ right, atol=1e-12)
         back = solve_lower(factor, right, transposed=True)
         np.testing.assert_allclose(back, inverse.T @ right, atol=1e-12)
-    np.testing.assert_allclose(cholesky_inverse(factor), np.tril(inverse.T @ inverse), atol=1e-13)
+    for may_compile in (False, True):
+        found = cholesky_inverse(factor.copy("K"), may_compile=may_compile)
+        np.testing.assert_allclose(found, np.tril(inverse.T @ inverse), atol=1e-13)

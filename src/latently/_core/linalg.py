@@ -86,11 +86,11 @@ def invert_lower(factor: Any) -> Any:
     return solve_lower(factor, xp.eye(factor.shape[0], dtype=factor.dtype, device=device))
 
 
-def cholesky_inverse(factor: Any) -> Any:
+def cholesky_inverse(factor: Any, *, may_compile: bool = True) -> Any:
     """inv(L @ L.T), of which only the lower triangle is sure. It may overwrite the factor."""
     if isinstance(factor, np.ndarray):
         with threads_for(len(factor)):
-            return lapack.dlauum(_invert_in_place(factor).T, overwrite_c=True)[0].T
+            return lapack.dlauum(_invert_in_place(factor, may_compile).T, overwrite_c=True)[0].T
     if array_api_compat.is_torch_array(factor):
         import torch
 
@@ -109,8 +109,8 @@ def subtract_product(matrix: Any, left: Any, right: Any) -> Any:
     return namespace(matrix).tril(matrix)
 
 
-def _invert_in_place(factor: Array) -> Array:
-    if len(factor) < ROWS_WORTH_THREADS:
+def _invert_in_place(factor: Array, may_compile: bool = True) -> Array:
+    if may_compile and len(factor) < ROWS_WORTH_THREADS:
         return invert_in_cache(factor)
     return lapack.dtrtri(factor.T, overwrite_c=True)[0].T
 

@@ -136,7 +136,8 @@ class DensePosterior:
         """The evidence's gradient. It takes the factor's memory, so nothing else works after."""
         X, xp, count = self.rows.X, namespace(self.rows.X), self.rows.residuals.shape[1]
         weights = self._pulls / count**0.5
-        inverse = cholesky_inverse(self._factor)
+        may_compile = all(part.may_compile for part in self.kernel.parts)
+        inverse = cholesky_inverse(self._factor, may_compile=may_compile)
         del self._factor
         by_variance = 0.5 * (xp.vecdot(weights, weights) - xp.linalg.diagonal(inverse))
         by_kernel = contract_lower(self.kernel, X, weights, weights, inverse, self._n_jobs)

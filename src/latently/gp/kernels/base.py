@@ -151,6 +151,7 @@ class Elementary(Kernel):
 
     hyperparameters: ClassVar[tuple[str, ...]] = ("variance",)  # positive, and named as in __init__
     by_column: ClassVar[tuple[str, ...]] = ()  # the settings that may have a value a column
+    may_compile = True  # whether work with this kernel is worth compiling loops for
 
     places: Array | None = None  # of the kernel's own features, unless it sees all of them
 

@@ -104,14 +104,17 @@ def contract(
     scratch: Array,
     out: Array,
 ) -> None:
-    """Each row's Σ weights * derivative at variance 1: by variance, each length, and alpha."""
+    """Each row's Σ weights * derivative at variance 1: by variance, each length, and alpha.
+
+    One row of weights may serve all the rows.
+    """
     for i in range(len(rows)):
-        stop = min(reach + i, len(scratch))
+        stop, own = min(reach + i, len(scratch)), min(i, len(weights) - 1)
         by_variance = by_alpha = full(others, 0.0)
         for j in range(0, stop, LANES):
             store(scratch, j, _squared_distance(rows, i, others, j, rates))
         for j in range(0, stop, LANES):
-            weight = load_clipped(weights, (i, j))
+            weight = load_clipped(weights, (own, j))
             value, slope, shape = _profile(form, alpha, load(scratch, j))
             by_variance += weight * value
             by_alpha += weight * shape

@@ -31,8 +31,6 @@ class Radial(Elementary):
     hyperparameters: ClassVar[tuple[str, ...]] = ("variance", "length_scale")
     by_column = ("length_scale",)
 
-    may_compile = True
-
     def __init__(
         self,
         length_scale: Any = None,
@@ -119,6 +117,7 @@ class Radial(Elementary):
         arguments = self._for_loops(self.own(rows), self.own(others))
         width, padded_length = arguments[3].shape
         sums = np.empty((len(weights), width + 2))
+        weights = weights if weights.strides[0] else weights[:1]  # one row, broadcast
         weights = weights if weights.flags.carray else weights.copy()
         loops.contract(*arguments, reach, weights, np.empty(padded_length), sums)
         if width > 1 and not isinstance(self.length_scale, np.ndarray):
