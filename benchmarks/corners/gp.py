@@ -209,11 +209,11 @@ def small():
 
 
 def large():
-    yield regression_fit(1000, 3)
-    yield from regression(5000, 5, 5000, 500)
-    yield from regression(1000, 12, 25_000, 1500)
-    yield from inducing(2_000_000, 5, 64)
+    yield regression_fit(800, 3)
+    yield from regression(4000, 5, 4000, 500)
+    yield from regression(1000, 12, 15_000, 1500)
+    yield from inducing(1_000_000, 5, 64)
     yield from line(2_000_000)
-    yield from classification(1500, 5, 2, 5000, optimize=False)
-    yield from classification(700, 5, 4, 3000, optimize=False)
+    yield from classification(1500, 5, 2, 3000, optimize=False)
+    yield from classification(700, 5, 4, 2000, optimize=False)
     yield from kernels(3000, 10)
