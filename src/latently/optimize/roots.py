@@ -91,17 +91,9 @@ class _Equations:
 
     def __init__(self, objective: Objective, x: Array) -> None:
         self.objective, self.x = objective, x
-        try:
-            returned = objective.call(objective.fun, "nfev", x)
-        except OverflowError:
-            returned = (np.inf, None) if objective.jac is True else np.inf
-        objective.counts["njev"] += objective.jac is True
-        self.returned: Any = returned if objective.jac is True else (returned,)
+        self.returned = _evaluate(objective, x)
         self.residuals = np.array(self.returned[0], np.float64).ravel()
-
-    @cached_property
-    def size(self) -> float:
-        return norm(self.residuals)
+        self.size = norm(self.residuals)
 
     @cached_property
     def jacobian(self) -> Array:
@@ -111,10 +103,13 @@ class _Equations:
             return shaped("The Jacobian", self.returned[1], shape)
         if callable(objective.jac):
             return shaped("The Jacobian", objective.call(objective.jac, "njev", x), shape)
-        blank = np.zeros(shape[0])  # an overflow gives one residual for all
-        return differentiate(
-            lambda at: blank + _Equations(objective, at).residuals, x, objective.steps(x)
-        )
+
+        def residuals(at: Array) -> Array:
+            values = np.array(_evaluate(objective, at)[0], np.float64).ravel()
+            # An overflow gives one residual for all.
+            return values if len(values) == shape[0] else values + np.zeros(shape[0])
+
+        return differentiate(residuals, x, objective.steps(x))
 
     @cached_property
     def terms(self) -> Array:
@@ -149,6 +144,16 @@ class _Equations:
         axes = np.diag(self.objective.steps(self.x, 1e-2))
         trials = (_Equations(self.objective, self.x + move) for move in [*axes, *-axes])
         return next((trial for trial in trials if trial.size < self.size), None)
+
+
+def _evaluate(objective: Objective, x: Array) -> Any:
+    """The residuals as `fun` gives them, and then the Jacobian if it gives that too."""
+    objective.counts["njev"] += objective.jac is True
+    try:
+        returned = objective.call(objective.fun, "nfev", x)
+    except OverflowError:
+        return np.inf, None
+    return returned if objective.jac is True else (returned,)
 
 
 def _solve(matrix: Array, right: Array) -> Array:
