@@ -11,11 +11,9 @@ import scipy.sparse
 
 from latently._core.arrays import Array
 from latently._core.column_values import (
-    DATE_PROBLEM,
     Column,
     Labelled,
     as_labelled,
-    is_boolean,
     is_whole,
     read_cells,
 )
@@ -23,18 +21,6 @@ from latently._core.devices import as_float64, is_on_device, namespace, to_host
 from latently._core.errors import listing
 from latently._core.frames import as_frame
 from latently._core.partitioned.partitions import is_partitioned
-
-__all__ = [
-    "DATE_PROBLEM",
-    "MOST_NUMBER_LABELS",
-    "Column",
-    "Columns",
-    "Labelled",
-    "as_labelled",
-    "find_columns",
-    "is_boolean",
-    "is_whole",
-]
 
 MOST_NUMBER_LABELS = 10
 _DEVICE_GLANCE = 2**16

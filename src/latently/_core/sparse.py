@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from latently._core.columns import Column, Columns
+from latently._core.column_values import Column
+from latently._core.columns import Columns
 from latently._core.errors import ColumnError
 from latently._core.schema import LARGEST_NUMBER
 from latently._core.table import Block, Table, even_spans

@@ -17,7 +17,8 @@ from latently._core.column_types import (
     infer_type,
     refuse_named_ids,
 )
-from latently._core.columns import Columns, Labelled, as_labelled, is_boolean
+from latently._core.column_values import Labelled, as_labelled, is_boolean
+from latently._core.columns import Columns
 from latently._core.devices import namespace, to_host
 from latently._core.errors import listing, warn
 from latently._core.estimator import TableEstimator

@@ -86,6 +86,11 @@ class Table:
         """The number of rows, counted by weight."""
         return float(len(self) if self.weights is None else self.weights.sum())
 
+    @property
+    def row_weights(self) -> Array:
+        """The weights, which are ones if none were given."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
     def as_block(self) -> Block:
         """All the rows at once, on the host."""
         return Block(self.read(), self.weights, slice(0, len(self)), self.targets)

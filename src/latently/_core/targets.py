@@ -10,7 +10,8 @@ from latently._core.arrays import Array
 from latently._core.column_types import (
     as_numbers,
 )
-from latently._core.columns import Columns, Labelled, as_labelled, is_whole
+from latently._core.column_values import Labelled, as_labelled, is_whole
+from latently._core.columns import Columns
 from latently._core.devices import is_on_device, to_host
 from latently._core.errors import ColumnError, listing
 from latently._core.schema import label_array, sorted_labels

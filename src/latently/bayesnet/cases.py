@@ -8,13 +8,8 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.column_types import infer_type
-from latently._core.columns import (
-    MOST_NUMBER_LABELS,
-    Column,
-    Columns,
-    Labelled,
-    is_boolean,
-)
+from latently._core.column_values import Column, Labelled, is_boolean
+from latently._core.columns import MOST_NUMBER_LABELS, Columns
 from latently._core.errors import ColumnError, listing
 from latently._core.schema import Schema, label_array, sorted_labels
 from latently._core.table import Table
@@ -42,7 +37,7 @@ class Cases:
             codes.fill(-1)
             for variable, column in zip(variables, columns, strict=True):
                 np.fmax(column, -1, out=codes[variable], casting="unsafe")
-        weights = np.ones(len(table)) if table.weights is None else table.weights
+        weights = table.row_weights
         return cls(codes, weights, np.arange(len(table)))
 
     def __len__(self) -> int:

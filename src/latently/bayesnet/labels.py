@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from latently._core.columns import is_boolean
+from latently._core.column_values import is_boolean
 
 _SEQUENCES, SETS = (list, tuple), (set, frozenset)
 

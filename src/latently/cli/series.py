@@ -8,7 +8,8 @@ import pandas as pd
 
 from latently._core.clock import read_times
 from latently._core.column_types import as_numbers
-from latently._core.columns import DATE_PROBLEM, Columns
+from latently._core.column_values import DATE_PROBLEM
+from latently._core.columns import Columns
 from latently._core.errors import ColumnError
 from latently._core.text import text_table
 

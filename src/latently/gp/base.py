@@ -10,7 +10,8 @@ import numpy as np
 
 from latently._core.arrays import Array, generator
 from latently._core.checks import not_negative, whole_number
-from latently._core.columns import DATE_PROBLEM, Columns
+from latently._core.column_values import DATE_PROBLEM
+from latently._core.columns import Columns
 from latently._core.errors import ColumnError, warn_unconverged
 from latently._core.partitioned.partitions import is_partitioned
 from latently._core.progress import progress

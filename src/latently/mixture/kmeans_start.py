@@ -29,7 +29,7 @@ def best_start(
 ) -> Array:
     """`count` centres. Seeds come by k-means++ if `is_spread`, and otherwise by weight alone."""
     scout, _ = subsample(table, max(2048, 40 * count), rng)
-    weights = np.ones(len(scout)) if scout.weights is None else scout.weights
+    weights = scout.row_weights
     n_axes = count + _SPARE_AXES
     is_wide = len(table.schema.names) >= _WIDE * n_axes
     rows = _leading_scores(scout.values, weights, n_axes, rng) if is_wide else scout.values

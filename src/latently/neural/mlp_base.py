@@ -21,7 +21,7 @@ from latently.neural.network import Network, count_parameters
 from latently.neural.rows import Features, expand, feature_spread
 from latently.neural.scaling import Scaling, Spread
 from latently.neural.solvers import Batches, Examples, Record, Validation, run_epochs, run_lbfgs
-from latently.neural.training import Learner, counted_rows, hold_out, resumed_generator, row_weights
+from latently.neural.training import Learner, counted_rows, hold_out, resumed_generator
 from latently.optimize.updates import Adam, Momentum, UpdateRule
 
 _LBFGS_ROWS = 512  # at a time, so that their values stay in cache
@@ -91,7 +91,7 @@ class MLP(MLPSettings, Learner):
         table, output = self._output(table, fitted, resumes, is_partial)
         assert table.targets is not None
         features = Features(design, table.values, scaling)
-        examples = Examples(features, table.targets, row_weights(table), output["out_activation_"])
+        examples = Examples(features, table.targets, table.row_weights, output["out_activation_"])
         record = self._record_so_far() if resumes else Record()
         n_earlier, rng = len(record.losses), resumed_generator(self.random_state, record.n_seen)
         dtype = self.coefs_[0].dtype if resumes else table.values.dtype

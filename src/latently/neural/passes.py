@@ -13,7 +13,6 @@ from latently._core.table import Table
 from latently.neural.mistakes import Iterate, Rule, StoredCells
 from latently.neural.rows import Features
 from latently.neural.scaling import Scaling
-from latently.neural.training import row_weights
 from latently.optimize.result import largest
 from latently.optimize.updates import Plateau, minibatches
 
@@ -38,7 +37,7 @@ class Passes:
     def __init__(self, table: Table, scaling: Scaling, rule: Rule) -> None:
         self._features = Features(Design(table.schema), table.values, scaling)
         self._rule, self._classes = rule, np.asarray(table.targets)
-        self._weights = row_weights(table)
+        self._weights = table.row_weights
         # A penalty moves every weight at every step, and a far centre would cancel the digits.
         stays_sparse = (
             is_sparse(table)

@@ -28,7 +28,6 @@ from latently.neural.training import (
     counted_rows,
     hold_out,
     resumed_generator,
-    row_weights,
 )
 
 _SCALING_CELLS, _LEAST_SCALING_ROWS = 2**18, 200  # enough for a rough scale, which will do
@@ -190,7 +189,7 @@ class Perceptron(Learner, Classifier):
             return Scaling.identity(design.width)
         rows = counted_rows(table)
         chosen = rows[:: len(rows) // max(_SCALING_CELLS // design.width, _LEAST_SCALING_ROWS) + 1]
-        some = Table(table.schema, table.values[chosen], row_weights(table)[chosen])
+        some = Table(table.schema, table.values[chosen], table.row_weights[chosen])
         mean, scale = feature_spread(some, None, 1).scaling()
         if len(some) < len(rows) and not scale.all():  # such a column may vary in other rows
             mean, scale = feature_spread(table, None, self.n_jobs).scaling()

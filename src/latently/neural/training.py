@@ -36,11 +36,6 @@ def counted_rows(table: Table) -> Array:
     return np.arange(len(table)) if table.weights is None else np.flatnonzero(table.weights)
 
 
-def row_weights(table: Table) -> Array:
-    """The weights, which are ones if none were given."""
-    return np.ones(len(table)) if table.weights is None else table.weights
-
-
 def hold_out(
     rows: Array, strata: Array | None, share: Any, rng: np.random.Generator
 ) -> tuple[Array, Array]:

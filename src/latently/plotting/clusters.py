@@ -10,7 +10,8 @@ from matplotlib.lines import Line2D
 
 from latently._core.arrays import Array
 from latently._core.checks import one_of
-from latently._core.columns import Columns, is_whole
+from latently._core.column_values import is_whole
+from latently._core.columns import Columns
 from latently._core.schema import Schema
 from latently.distributions.density import DensityModel
 from latently.mixture.kmeans import KMeans

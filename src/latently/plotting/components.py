@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from latently._core.arrays import Array
-from latently._core.columns import is_whole
+from latently._core.column_values import is_whole
 from latently.distributions.automatic import groups_of
 from latently.distributions.bernoulli import Bernoulli
 from latently.distributions.density import DensityModel

@@ -8,7 +8,8 @@ from matplotlib.ticker import MaxNLocator
 
 from latently._core.arrays import Array
 from latently._core.checks import one_of
-from latently._core.columns import Columns, as_labelled
+from latently._core.column_values import as_labelled
+from latently._core.columns import Columns
 from latently._core.devices import to_host
 from latently._core.schema import sorted_labels
 from latently.decomposition import PCA, FactorAnalysis

@@ -14,7 +14,8 @@ from scipy.special import stdtrit
 from latently._core.arrays import Array
 from latently._core.checks import one_of, probability
 from latently._core.column_types import as_numbers
-from latently._core.columns import Columns, Labelled, find_columns
+from latently._core.column_values import Labelled
+from latently._core.columns import Columns, find_columns
 from latently._core.containers import new_rows
 from latently._core.schema import Schema
 from latently.plotting.rows import jittered, needed, number_places, some_rows, typical_row

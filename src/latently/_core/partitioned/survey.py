@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.columns import Column, Columns, Labelled, as_labelled, is_whole
+from latently._core.column_values import Column, Labelled, as_labelled, is_whole
+from latently._core.columns import Columns
 from latently._core.errors import ColumnError, TooLargeError, listing
 from latently._core.partitioned.partitions import (
     Partitions,
