@@ -12,7 +12,7 @@ from latently._core.quadratic import rows_innermost
 from latently._core.simd import LANES, padded
 
 
-class Posterior(NamedTuple):
+class Shares(NamedTuple):
     """What Bayes' rule makes of a block."""
 
     responsibilities: Array  # (n, K), times the rows' weights
@@ -42,19 +42,19 @@ def _normalise(rows: Array) -> bool:
     return True
 
 
-def softmax(log_densities: Array, log_priors: Array, weights: Array | None = None) -> Posterior:
+def softmax(log_densities: Array, log_priors: Array, weights: Array | None = None) -> Shares:
     """Normalise `log_densities` (n, K), which may be overwritten, plus `log_priors` (K,).
 
     A row that is impossible under every component gets zeros, and minus infinity.
     """
     if not isinstance(log_densities, np.ndarray):
-        return Posterior(*portable.softmax(log_densities, log_priors, weights))
+        return Shares(*portable.softmax(log_densities, log_priors, weights))
     values = rows_innermost(log_densities)
     n_components, n_rows = values.shape
     work, counts = np.empty((2, padded(n_rows))), np.empty(n_components)
     work[1, :n_rows], work[1, n_rows:] = 1.0 if weights is None else weights, 0.0
     _softmax(values, log_priors, work, counts)
-    return Posterior(values.T, work[0, :n_rows], counts)
+    return Shares(values.T, work[0, :n_rows], counts)
 
 
 def every_class(scores: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.softmax import Posterior
+from latently._core.softmax import Shares
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
 from latently.distributions.mixing import Mixed, MixedStatistics, Mixing
@@ -33,7 +33,7 @@ class LabelledProblem(MixtureProblem):
     def is_symmetric(self) -> bool:
         return False
 
-    def _expect(self, params: Mixed, log_densities: Array, block: Block) -> tuple[Posterior, float]:
+    def _expect(self, params: Mixed, log_densities: Array, block: Block) -> tuple[Shares, float]:
         np.copyto(log_densities.T, -np.inf, where=block.y != np.arange(self.n_components)[:, None])
         return super()._expect(params, log_densities, block)
 

@@ -12,7 +12,7 @@ from latently._core.arrays import Array, log
 from latently._core.cached import cached_property
 from latently._core.devices import namespace
 from latently._core.errors import ImpossibleEvidenceError
-from latently._core.softmax import Posterior, softmax
+from latently._core.softmax import Shares, softmax
 from latently._core.sums import Sums
 from latently._core.table import Block
 from latently.inference.domains import Constant, Domain, Simplex
@@ -102,7 +102,7 @@ class Mixing:
         values = self.family.rearrange(self.family.export(mixed.components), lambda v: v[order])
         return Mixed(mixed.weights[order], self.family.assemble(values, mixed.components))
 
-    def posterior(self, mixed: Mixed, block: Block) -> Posterior:
+    def posterior(self, mixed: Mixed, block: Block) -> Shares:
         """Each row's responsibilities (n, K), and its log-likelihood (n,)."""
         return softmax(self.family.log_density(mixed.components, block.X), mixed.log_weights)
 

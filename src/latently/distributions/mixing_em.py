@@ -12,7 +12,7 @@ import scipy
 from latently._core.arrays import Array, divide
 from latently._core.devices import beside, namespace
 from latently._core.quadratic import has_gaps
-from latently._core.softmax import Posterior, softmax
+from latently._core.softmax import Shares, softmax
 from latently._core.table import Block, Table
 from latently._core.workers import Workers, add_pairs
 from latently.distributions.mixing import Mixed, MixedStatistics, Mixing, refuse_impossible
@@ -75,7 +75,7 @@ class MixtureProblem(EMProblem[Mixed]):
     def log_likelihood(self, params: Mixed, block: Block) -> float:
         return self._expect(params, self.family.log_density(params.components, block.X), block)[1]
 
-    def _expect(self, params: Mixed, log_densities: Array, block: Block) -> tuple[Posterior, float]:
+    def _expect(self, params: Mixed, log_densities: Array, block: Block) -> tuple[Shares, float]:
         self._apply_labels(log_densities, block.rows)
         posterior = softmax(log_densities, params.log_weights, block.weights)
         by_row = posterior.log_totals

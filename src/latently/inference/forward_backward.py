@@ -95,14 +95,14 @@ class Messages:
         `last` is the final step's posterior, if its sequence goes on.
         """
         count, work = self._count, self._work
-        steps = self._steps if is_counting else (self._steps[0], 0, 0)
+        bounds, first, stop = self._steps if is_counting else (self._steps[0], 0, 0)
         by_state = np.empty((count, work.shape[1] if is_counting else 0))
         sums = np.zeros((count + 2, count))  # the moves, the openings and the occupancy
         if self._in_logs:
-            moves = self._backward_in_logs(steps, last)
-            count_states(work[2], *steps, by_state, sums)
+            moves = self._backward_in_logs(bounds, first, stop, last)
+            count_states(work[2], bounds, first, stop, by_state, sums)
         else:
-            backward_scaled(*steps, last, self._tables, work, by_state, sums)
+            backward_scaled(bounds, first, stop, last, self._tables, work, by_state, sums)
             moves = sums[None, :count]
         return Counts(moves, sums[-2], sums[-1], by_state.T) if is_counting else None
 
@@ -114,17 +114,16 @@ class Messages:
         forward_in_logs(*chain.logs, starts, emissions, bounds, predicted, filtered, totals)
         return float(self.log_likelihoods.sum())
 
-    def _backward_in_logs(self, steps: tuple[Array, int, int], last: Array) -> Array:
+    def _backward_in_logs(self, bounds: Array, first: int, stop: int, last: Array) -> Array:
         self.require_possible()
-        logs, (predicted, filtered, posteriors), ends = (
-            self.chain.logs,
-            self._work,
-            steps[0][1:] - 1,
-        )
+        (logs, sources), ends = self.chain.logs, bounds[1:] - 1
+        predicted, filtered, posteriors = self._work
         posteriors[ends] = np.exp(filtered[ends])
         posteriors[-1, : len(last)] = last
-        moves, sums = np.zeros_like(logs[0]), np.empty((self._count, LANES))
-        backward_in_logs(*logs, predicted, filtered, *steps, sums, posteriors, moves)
+        moves, sums = np.zeros_like(logs), np.empty((self._count, LANES))
+        backward_in_logs(
+            logs, sources, predicted, filtered, bounds, first, stop, sums, posteriors, moves
+        )
         return moves[:, :, : self._count]
 
     def require_possible(self) -> None:

@@ -188,7 +188,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         count = len(cluster_centers)
         schema = given_schema(columns, np.size(cluster_centers) // max(count, 1))
         centres = Real((count, len(schema.names))).check("cluster_centers", cluster_centers)
-        model = cls(**settings | {"n_clusters": whole_number("n_clusters", count)})
+        model = cls(**settings).set_params(n_clusters=whole_number("n_clusters", count))
         model._publish(schema, {"cluster_centers_": centres})
         return model
 
