@@ -210,10 +210,10 @@ def small():
 
 def large():
     yield regression_fit(800, 3)
-    yield from regression(4000, 5, 4000, 500)
+    yield from regression(3200, 5, 3200, 500)
     yield from regression(1000, 12, 15_000, 1500)
     yield from inducing(1_000_000, 5, 64)
-    yield from line(2_000_000)
+    yield from line(1_000_000)
     yield from classification(1500, 5, 2, 3000, optimize=False)
     yield from classification(700, 5, 4, 2000, optimize=False)
     yield from kernels(3000, 10)
