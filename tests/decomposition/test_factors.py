@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 import latently as lt
 from latently.decomposition import gaps
-from latently.decomposition.profile import Profile
+from latently.decomposition.profile import Profile, improved, raced
 from tests.decomposition.oracles import covariance, log_likelihood
 
 both_models = pytest.mark.parametrize("kind", [lt.ProbabilisticPCA, lt.FactorAnalysis])
@@ -277,6 +277,19 @@ def test_too_many_factors_reach_the_best_of_many_optima(seed):
     model = lt.FactorAnalysis(count).fit(X)
     assert_allclose(model.history_[-1], model.log_likelihood(X))
     assert model.history_[-1] > best - 1e-6
+
+
+def test_a_raced_start_is_dropped_only_if_it_cannot_lead():
+    X = rows(200, size=12, count=2)
+    root, floor = np.linalg.cholesky(np.corrcoef(X.T)).T, np.full(12, 1e-8)
+    starts = [Profile(root, 5, u**2) for u in np.random.default_rng(0).uniform(0.05, 1, (20, 12))]
+    whole = [improved(start, floor) for start in starts]
+    worst, best = (pick(whole, key=lambda end: end.loss) for pick in (max, min))
+    assert best.loss < worst.loss - 1e-3
+    assert_allclose(min(raced(start, floor, 0.0, [worst]).loss for start in starts), best.loss)
+    ends = [raced(start, floor, 0.0, [best]) for start in starts]
+    assert any(end is best for end in ends)
+    assert any(end.loss > full.loss + 1e-6 for end, full in zip(ends, whole, strict=True))
 
 
 @pytest.mark.parametrize("prior", [None, "weak"])

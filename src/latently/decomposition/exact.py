@@ -50,19 +50,18 @@ def _steps(problem: FactorProblem, settings: Any, tol: float) -> Iterator[Optimu
 
 
 def _best_start(problem: FactorProblem, settings: Any) -> Profile:
-    is_auto, best = settings.n_init == "auto", problem.first
+    is_auto, first = settings.n_init == "auto", problem.first
     count = problem.usual_starts(_MOST_STARTS) if is_auto else settings.n_init
     if count == 1:
-        return best
-    rng, losses = generator(settings.random_state), [best.loss]
-    while len(losses) < count and not (is_auto and _has_seen_enough(losses, problem.n_rows)):
-        rival = problem.rival(rng, len(losses))
-        best = min(best, rival, key=lambda profile: profile.loss)
-        losses.append(rival.loss)
-    return best
+        return first
+    rng, ends = generator(settings.random_state), [first]
+    while len(ends) < count and not (is_auto and _has_seen_enough(ends, problem.n_rows)):
+        ends.append(problem.rival(rng, len(ends), ends))
+    return min(ends, key=lambda end: end.loss)
 
 
-def _has_seen_enough(losses: list[float], n_rows: int) -> bool:
+def _has_seen_enough(ends: list[Profile], n_rows: int) -> bool:
     """By Boender and Rinnooy Kan's estimate of the share of starts that lead to unseen optima."""
+    losses = [end.loss for end in ends]
     distinct = 1 + np.count_nonzero(np.diff(np.sort(losses)) * n_rows > _APART)
     return bool(distinct * (distinct + 1) < _UNSEEN * len(losses) * (len(losses) - 1))

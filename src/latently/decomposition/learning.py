@@ -1,6 +1,6 @@
 """A factor model and its rows, as the EM driver sees them. Complete rows are read only once."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,13 @@ from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.decomposition.factors import LEAST_SHARED_NOISE, LEAST_UNIQUENESS, Factors
 from latently.decomposition.noise_prior import NoisePrior
-from latently.decomposition.profile import LARGEST_BY_NEWTON, Profile, improved, spherical_optimum
+from latently.decomposition.profile import (
+    LARGEST_BY_NEWTON,
+    Profile,
+    improved,
+    raced,
+    spherical_optimum,
+)
 from latently.decomposition.spread import Spread, usable_moments, wide_spread
 from latently.inference.problem import EMProblem
 
@@ -181,20 +187,29 @@ class FactorProblem(EMProblem[Factors]):
         if len(noise) <= LARGEST_BY_NEWTON:  # with more, the first step leads to much the same
             best = spherical_optimum(root / self._scale, self.form.count, LEAST_UNIQUENESS)
             noise = noise * np.maximum(1 - column_squares(best.components), best.noise / 10)
-        return self._downhill_from(noise, 0.0)
+        return improved(self._profile(noise), self.floor)
 
-    def rival(self, rng: np.random.Generator, attempt: int) -> Profile:
-        """About an optimum from another start. Most rivals spend factors on single columns."""
-        size, least_fall = len(self.floor), _ROUGH / max(self.n_rows, 200)
+    def rival(
+        self, rng: np.random.Generator, attempt: int, ends: Sequence[Profile] = ()
+    ) -> Profile:
+        """About an optimum from another start, unless it shows no promise beside earlier `ends`."""
+        start = self._profile(self._rival_noise(rng, attempt))
+        least_fall = _ROUGH / max(self.n_rows, 200)
+        if ends:
+            return raced(start, self.floor, least_fall, ends)
+        return improved(start, self.floor, least_fall)
+
+    def _rival_noise(self, rng: np.random.Generator, attempt: int) -> Array:
+        """Most rivals spend factors on single columns."""
+        size = len(self.floor)
         if self._unexplained is None:
-            shares = rng.uniform(0.05, 1, size) ** 2
-            return self._downhill_from(shares * self.rows.variances, least_fall)
+            return rng.uniform(0.05, 1, size) ** 2 * self.rows.variances
         (noise, order), shares = self._unexplained, np.full(size, 0.8)
         if attempt % 2:
             shares[order[attempt // 2 % size]] = 0.02
         else:
             shares[rng.choice(size, rng.integers(self.form.count) + 1, replace=False)] = 0.02
-        return self._downhill_from(shares * noise, least_fall)
+        return shares * noise
 
     @cached_property
     def _unexplained(self) -> tuple[Array, Array] | None:
@@ -207,10 +222,9 @@ class FactorProblem(EMProblem[Factors]):
         own = precision.diagonal()
         return self.rows.variances / own, np.argsort(-(precision**2 @ (1 / own)) / own)
 
-    def _downhill_from(self, noise: Array, least_fall: float) -> Profile:
+    def _profile(self, noise: Array) -> Profile:
         root, noise = self.rows.spread.root, np.maximum(noise, self.floor)
-        profile = Profile(root, self.form.count, noise, self.row_prior)
-        return improved(profile, self.floor, least_fall)
+        return Profile(root, self.form.count, noise, self.row_prior)
 
     def usual_starts(self, most: int = 12) -> int:
         """Rival optima arise where a factor is weak, or is spent on a single column."""

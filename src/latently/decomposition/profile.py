@@ -7,7 +7,7 @@ variance, so they know no units, and they reach or leave a Heywood case's bound 
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -29,6 +29,8 @@ _CANCELLED = 1e-3  # of a column's squares
 _NEAR, _ARRIVED = 0.1, 1e-14  # gains a row
 _SHRINKAGE = 1e-2  # the least that a step leaves of a noise variance
 _RIDGE = 1e-7
+_MET = 0.15  # the relative difference of every noise variance within which two descents join
+_BEHIND = 100  # a descent is out of the race if so many more steps like its last would not lead
 _FLAT = NoisePrior()
 
 
@@ -186,6 +188,20 @@ def descent(profile: Profile, floor: Array, least_fall: float = 0.0) -> Iterator
 def improved(profile: Profile, floor: Array, least_fall: float = 0.0) -> Profile:
     """The end of `descent`, or a point far along it."""
     return deque(islice(descent(profile, floor, least_fall), _MOST_STEPS), maxlen=1)[0]
+
+
+def raced(profile: Profile, floor: Array, least_fall: float, ends: Sequence[Profile]) -> Profile:
+    """As `improved`, but cut short once it joins one of the earlier `ends` or lags too far."""
+    noises, lead, last = np.array([end.noise for end in ends]), min(e.loss for e in ends), math.inf
+    for reached in islice(descent(profile, floor, least_fall), _MOST_STEPS):
+        distances = abs(reached.noise / noises - 1).max(axis=1)
+        nearest = ends[distances.argmin()]
+        if distances.min() < _MET and nearest.loss <= reached.loss:
+            return nearest
+        if reached.loss - lead > _BEHIND * (last - reached.loss):
+            break
+        last = reached.loss
+    return reached
 
 
 def _descend(profile: Profile, floor: Array) -> Profile | None:
