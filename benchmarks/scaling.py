@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import cloudpickle
@@ -68,6 +69,13 @@ def _dask_cases():
     yield "PCA, 2M x 100", lt.PCA(10), wide, ()
 
 
+def _on_threads():
+    return {
+        name: measure(partial(model.fit, X, *y), compiles=True).seconds
+        for name, model, X, y in _dask_cases()
+    }
+
+
 def dask(n_partitions=8):
     """Two worker processes against two threads, on data that the workers hold already."""
     import dask as scheduler
@@ -82,6 +90,8 @@ def dask(n_partitions=8):
         traffic.append(sent + len(pickle.dumps(results)))
         return results
 
+    # Before the cluster, whose scheduler would run in this process and slow the threads.
+    on_threads = _on_threads()
     print("| Fit | Threads | Dask | Overhead | Passes | kB a partition and step |")
     print("|---" * 6 + "|")
     with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
@@ -96,12 +106,11 @@ def dask(n_partitions=8):
                 for values in (X, *y)
             ]
             wait(there)
-            here = measure(lambda: model.fit(X, *y), compiles=True).seconds  # noqa: B023
             away = measure(lambda: model.fit(*there), compiles=True).seconds  # noqa: B023
             scheduler.compute, traffic[:] = counted, []
             model.fit(*there)
             scheduler.compute = compute
-            step = np.median(traffic) / n_partitions / 1e3
+            here, step = on_threads[name], np.median(traffic) / n_partitions / 1e3
             print(
                 f"| {name} | {duration(here)} | {duration(away)} | {away / here:.2f}x "
                 f"| {len(traffic)} | {step:.0f} |",
