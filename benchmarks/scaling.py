@@ -55,18 +55,23 @@ def memory(n_files=32, n_rows=2**20, n_columns=16):
 
 
 def _dask_cases():
-    X = blobs(4_000_000, 16, 16)
+    """Data on which a pass takes a fifth of a second or more. It needs 16 GB of memory."""
+    X = blobs(20_000_000, 16, 16)
     start = lt.GaussianMixture(16, max_iter=1, n_init=1, random_state=0).fit(X[:5000]).parameters_
-    yield "Mixture, 4M x 16, K=16", lt.GaussianMixture(16, init=start, **PLAIN), X, ()
-    yield "K-means, 4M x 16, K=16", lt.KMeans(16, init=X[:16], max_iter=10, tol=0), X, ()
-    sequences = X[:, :4].reshape(-1, 200, 4)
+    yield "Mixture, 4M x 16, K=16", lt.GaussianMixture(16, init=start, **PLAIN), X[:4_000_000], ()
+    yield "K-means, 20M x 16, K=16", lt.KMeans(16, init=X[:16].copy(), max_iter=10, tol=0), X, ()
+    X = X[:10_000_000, :4].reshape(-1, 200, 4).copy()
     hidden = lt.HiddenMarkovModel(8, lt.Gaussian("diag"), n_init=1, random_state=0, **PLAIN)
-    start = hidden.fit(sequences[:50]).parameters_
-    yield "HMM, 20,000 of 200 x 4, K=8", hidden.set_params(init=start), sequences, ()
-    wide = np.random.default_rng(0).normal(size=(2_000_000, 100))
-    y = wide[:, :10].sum(axis=1) + np.random.default_rng(1).logistic(size=len(wide))
-    yield "Logistic, 2M x 100", lt.LogisticRegression(), wide, (y > 0,)
-    yield "PCA, 2M x 100", lt.PCA(10), wide, ()
+    yield (
+        "HMM, 50,000 of 200 x 4, K=8",
+        hidden.set_params(init=hidden.fit(X[:50]).parameters_),
+        X,
+        (),
+    )
+    X = np.random.default_rng(0).normal(size=(6_000_000, 100))
+    y = X[:, :10].sum(axis=1) + np.random.default_rng(1).logistic(size=len(X))
+    yield "Logistic, 6M x 100", lt.LogisticRegression(), X, (y > 0,)
+    yield "PCA, 6M x 100", lt.PCA(10), X, ()
 
 
 def _on_threads():
@@ -90,7 +95,7 @@ def dask(n_partitions=8):
         traffic.append(sent + len(pickle.dumps(results)))
         return results
 
-    # Before the cluster, whose scheduler would run in this process and slow the threads.
+    # Before the cluster, which sets OMP_NUM_THREADS=1 in this process too.
     on_threads = _on_threads()
     print("| Fit | Threads | Dask | Overhead | Passes | kB a partition and step |")
     print("|---" * 6 + "|")
@@ -106,10 +111,11 @@ def dask(n_partitions=8):
                 for values in (X, *y)
             ]
             wait(there)
-            away = measure(lambda: model.fit(*there), compiles=True).seconds  # noqa: B023
+            away = measure(partial(model.fit, *there), compiles=True).seconds
             scheduler.compute, traffic[:] = counted, []
             model.fit(*there)
             scheduler.compute = compute
+            del there
             here, step = on_threads[name], np.median(traffic) / n_partitions / 1e3
             print(
                 f"| {name} | {duration(here)} | {duration(away)} | {away / here:.2f}x "
