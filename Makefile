@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test lint docs bench corners
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -21,6 +21,9 @@ docs: .venv/installed-dev
 # `make bench AREA=kmeans` runs one area. The two variables would hold the peers to older kernels.
 bench: .venv/installed-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(AREA)
+
+corners: .venv/installed-bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks.corners $(AREA)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

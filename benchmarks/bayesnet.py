@@ -140,14 +140,15 @@ def as_csv(X, stem="rows"):
     return str(path)
 
 
-def em_steps(name, count, peer_count, steps, target=None):
+def em_steps(name, count, steps, target=None):
+    """The peer gets every row: its time is far from proportional to their number."""
     net = network(name)
     X, start = rows(net, count, 0.8), net.parameters_
     start["tables"] = {k: 0.5 * t + 0.5 / t.shape[-1] for k, t in start["tables"].items()}
     settings = {"init": start, "max_iter": steps, "tol": 0, "accelerate": False}
-    peer_start, path = as_peer(lt.BayesianNetwork.from_params(**start)), as_csv(X[:peer_count])
+    peer_start, path = as_peer(lt.BayesianNetwork.from_params(**start)), as_csv(X)
 
-    def ours(X=X):
+    def ours():
         model = lt.BayesianNetwork(prior=lt.Dirichlet(2), **settings).fit(X)
         return np.concatenate([table.ravel() for table in model.tables_.values()])
 
@@ -159,11 +160,8 @@ def em_steps(name, count, peer_count, steps, target=None):
         fitted = learner.learnParameters(peer_start)
         return np.concatenate([peer_table(fitted, net, name).ravel() for name in net.states_])
 
-    def check(_, theirs):
-        close(1e-6, 1e-9)(ours(X[:peer_count]), theirs)
-
-    title = f"EM, {name}, {count:,} rows{scaled(peer_count, count)}, 20% missing, {steps} steps"
-    return Workload(title, ours, {"pyAgrum": theirs}, check, target, peer_count / count)
+    title = f"EM, {name}, {count:,} rows, 20% missing, {steps} steps"
+    return Workload(title, ours, {"pyAgrum": theirs}, close(1e-6, 1e-9), target)
 
 
 def counting(name, count):
@@ -231,11 +229,11 @@ def workloads():
     yield from (single_cases(name, 50, 20) for name in ("alarm", "hepar2"))
     yield from (frame(name, 10_000, peer_count=200, target=200) for name in ("alarm", "hepar2"))
     yield from (single_cases(name, 5, 3) for name in ("pigs", "munin2", "diabetes"))
-    yield em_steps("alarm", 5000, peer_count=200, steps=3, target=200)
+    yield em_steps("alarm", 5000, steps=3, target=200)
     yield hill_climbing("alarm", 100_000, 5)
     yield from (single_cases(name, 10) for name in ("asia", "insurance", "andes", "pathfinder"))
     yield frame("insurance", 1000, peer_count=100)
-    yield em_steps("sachs", 2000, peer_count=200, steps=3)
+    yield em_steps("sachs", 2000, steps=3)
     yield from itertools.starmap(hill_climbing, [("insurance", 20_000), ("hepar2", 5000)])
     yield hill_climbing("alarm", 200, n_samples=20)
     yield from (counting("alarm", count) for count in (200, 20_000))

@@ -195,7 +195,7 @@ def test_a_free_basis_mixes_and_recovers_the_dynamics():
     X = pd.DataFrame(factor_series(4) * [1, 1e-3, 1e5, 1] + [1e8, 0, 0, 0], columns=list("abcd"))
     X.iloc[20:30, 1] = np.nan
     model = lt.StateSpaceModel(2, diagonal=["observation_cov"])
-    posterior = model.sample_posterior(X, **LONGER | {"n_draws": 800, "random_state": 1})
+    posterior = model.sample_posterior(X, **LONGER | {"n_draws": 2000})
     roots = np.sort(np.linalg.eigvals(posterior.draws["transition"]).real)
     assert np.all(abs(roots.mean(axis=(0, 1)) - [-0.5, 0.9]) < 3 * roots.std(axis=(0, 1)))
     assert "observation_cov[b, b]" in posterior.summary()
