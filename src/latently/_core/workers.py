@@ -11,12 +11,17 @@ from numbers import Integral
 from typing import Any, Self, TypeVar
 
 import joblib
+import numpy as np
 from threadpoolctl import OpenBLASController, ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _cores = functools.cache(joblib.cpu_count)
+
+# glibc keeps freed memory for reuse only up to the size of the largest array freed so far, to
+# 32 MB. Without this one, which is never touched, each block's temporaries would fault in anew.
+np.empty(30 * 2**20, np.uint8)
 
 
 def thread_count(n_jobs: int | None) -> int:
