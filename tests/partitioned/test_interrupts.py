@@ -22,6 +22,14 @@ MODELS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_raises():
+    """A shell starts its background jobs with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize(
     ("name", "spread"),
     [*((name, np.asarray) for name in MODELS), ("mixture", as_chunks), ("mixture", as_dask)],
