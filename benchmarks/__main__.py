@@ -1,7 +1,6 @@
 import argparse
 import importlib
 import statistics
-import warnings
 
 from benchmarks import harness
 
@@ -25,16 +24,12 @@ AREAS = [
 
 def main():
     parser = argparse.ArgumentParser(description="Time latently beside its peers.")
-    parser.add_argument("areas", nargs="*", metavar="AREA", help=f"any of {', '.join(AREAS)}")
     parser.add_argument("--only", default="", help="run the workloads whose name holds this text")
     parser.add_argument("--targets", action="store_true", help="run only those with a target")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.areas) - set(AREAS):
-        parser.error(f"no area is called {unknown.pop()!r}; choose from {', '.join(AREAS)}")
-    warnings.simplefilter("ignore")  # fixed numbers of steps do not converge, on either side
+    arguments = harness.parse(parser, AREAS)
 
     ratios = []
-    for area in arguments.areas or AREAS:
+    for area in arguments.areas:
         module = importlib.import_module(f"benchmarks.{area}")
         print(f"\n## {area}\n\n{harness.HEADER}")
         for workload in module.workloads():

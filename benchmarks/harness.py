@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -37,6 +38,17 @@ class Timing:
     result: Any
 
 
+def parse(parser, areas):
+    """The command's arguments, which begin with some of the areas. None named means all."""
+    parser.add_argument("areas", nargs="*", metavar="AREA", help=f"any of {', '.join(areas)}")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.areas) - set(areas):
+        parser.error(f"no area is called {unknown.pop()!r}; choose from {', '.join(areas)}")
+    arguments.areas = arguments.areas or areas
+    warnings.simplefilter("ignore")  # fixed numbers of steps do not converge, on either side
+    return arguments
+
+
 def close(rtol, atol=0.0):
     """A check that two arrays, or two numbers, are nearly equal."""
     return lambda ours, theirs: np.testing.assert_allclose(ours, theirs, rtol=rtol, atol=atol)
@@ -51,22 +63,32 @@ def at_least(slack):
     return check
 
 
+def timed(call, clock=time.perf_counter):
+    """The seconds that a call takes, and its result."""
+    started = clock()
+    result = call()
+    return clock() - started, result
+
+
+def median_seconds(call, least_runs, most_runs, budget, clock=time.perf_counter):
+    """The median time of a call, over as many runs as the `budget` of seconds allows."""
+    times = []
+    while len(times) < least_runs or (sum(times) < budget and len(times) < most_runs):
+        times.append(timed(call, clock)[0])
+    return statistics.median(times)
+
+
 def measure(call, compiles=False, least_runs=LEAST_RUNS):
     """The median time of a call after a first one, and the most memory that NumPy held for that."""
     time.sleep(SETTLE_SECONDS)
     if compiles:
         call()
     tracemalloc.start()
-    started = time.perf_counter()
-    result, peak, times = call(), tracemalloc.get_traced_memory()[1], []
+    first, result = timed(call)
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    if time.perf_counter() - started > SLOW_SECONDS:
-        least_runs = 1
-    while len(times) < least_runs or (sum(times) < SECONDS_A_SIDE and len(times) < MOST_RUNS):
-        started = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - started)
-    return Timing(statistics.median(times), peak / 1e6, result)
+    least_runs = 1 if first > SLOW_SECONDS else least_runs
+    return Timing(median_seconds(call, least_runs, MOST_RUNS, SECONDS_A_SIDE), peak / 1e6, result)
 
 
 def run(workload):

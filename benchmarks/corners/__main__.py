@@ -3,12 +3,11 @@ import importlib
 import pkgutil
 import statistics
 import time
-import warnings
 from collections import defaultdict
 
 from benchmarks import corners
 from benchmarks.corners.corner import rows
-from benchmarks.harness import duration
+from benchmarks.harness import duration, parse
 
 AREAS = [
     m.name for m in pkgutil.iter_modules(corners.__path__) if m.name not in {"corner", "__main__"}
@@ -49,18 +48,14 @@ def summarise(timed):
 
 def main():
     parser = argparse.ArgumentParser(description=corners.__doc__)
-    parser.add_argument("areas", nargs="*", metavar="AREA", help=f"any of {', '.join(AREAS)}")
     parser.add_argument("--size", choices=SIZES, help="run the small or the large inputs alone")
     parser.add_argument("--only", default="", help="run those whose 'Model.method' holds this text")
     parser.add_argument("--cpu", action="store_true", help="time by this process's CPU clock")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.areas) - set(AREAS):
-        parser.error(f"no area is called {unknown.pop()!r}; choose from {', '.join(AREAS)}")
-    warnings.simplefilter("ignore")  # fixed numbers of steps do not converge, on either side
+    arguments = parse(parser, AREAS)
     clock = time.process_time if arguments.cpu else time.perf_counter
 
     timed = []
-    for area in arguments.areas or AREAS:
+    for area in arguments.areas:
         module = importlib.import_module(f"benchmarks.corners.{area}")
         for size in [arguments.size] if arguments.size else SIZES:
             for corner in getattr(module, size)():

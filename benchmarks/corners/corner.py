@@ -3,7 +3,6 @@
 An area's module has `small()` and `large()`, which yield `Corner`s.
 """
 
-import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-from benchmarks.harness import SETTLE_SECONDS
+from benchmarks.harness import SETTLE_SECONDS, median_seconds, timed
 
 MOST_RUNS, SECONDS_A_SIDE = 25, 0.1
 SLOW_SECONDS = 0.3  # a peer's first call that takes longer is not made again
@@ -90,16 +89,12 @@ def calling(fitted, method, *others, **options):
     return setup
 
 
-def measure(call, clock, compiles):
-    """The median time of a call, and its result."""
-    times = []
-    while len(times) < 2 or (sum(times[1:]) < SECONDS_A_SIDE and len(times) < MOST_RUNS):
-        started = clock()
-        result = call()
-        times.append(clock() - started)
-        if not compiles and times[0] > SLOW_SECONDS:
-            return times[0], result
-    return statistics.median(times[1:]), result
+def glance(call, clock, compiles):
+    """The median time of a call, from fewer runs than a workload gets, and its result."""
+    first, result = timed(call, clock)
+    if not compiles and first > SLOW_SECONDS:
+        return first, result
+    return median_seconds(call, 1, MOST_RUNS, SECONDS_A_SIDE, clock), result
 
 
 def rows(corner, large, clock=time.perf_counter):
@@ -107,12 +102,12 @@ def rows(corner, large, clock=time.perf_counter):
     peers = {}
     for number, (interface, convert) in enumerate(corner.interfaces.items()):
         X = convert(corner.X)
-        seconds, result = measure(corner.ours(X), clock, compiles=number == 0 or not large)
+        seconds, result = glance(corner.ours(X), clock, compiles=number == 0 or not large)
         is_behind = any(taken < seconds for taken, _ in peers.values())
         same_input = corner.peers_take_frames and (not large or is_behind)
         if same_input or number == 0:
             given = X if same_input else corner.X
-            peers = {name: measure(at(given), clock, False) for name, at in corner.peers.items()}
+            peers = {name: glance(at(given), clock, False) for name, at in corner.peers.items()}
             time.sleep(SETTLE_SECONDS * np.any([taken > 0.01 for taken, _ in peers.values()]))
         for _, theirs in peers.values():
             corner.check(result, theirs)

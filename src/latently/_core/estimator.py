@@ -19,7 +19,7 @@ from latently._core.partitioned.methods import extend_to_partitions
 from latently._core.partitioned.partitions import is_partitioned, starts_of
 from latently._core.partitioned.stream import Chunks, is_large_memory_map
 from latently._core.partitioned.survey import PartitionedColumns
-from latently._core.partitioned.table import PartitionedTable, counting_from
+from latently._core.partitioned.table import PartitionedTable, counting_from, located
 from latently._core.schema import Schema
 from latently._core.table import Block, Table, read_weights
 from latently._core.workers import Workers
@@ -60,6 +60,9 @@ class TableEstimator(BaseEstimator):
     def _require_fit(self) -> None:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _count_parameters(self) -> int:
+        return vars(self)["n_parameters_"]
 
     @classmethod
     def _take_settings(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -158,23 +161,13 @@ class TableEstimator(BaseEstimator):
 
         first_rows = starts_of(lengths)[:-1]
         parts = pieces.map(read, first_rows).keep(8 * columns.n_rows * len(schema.names))
-        return PartitionedTable.of(schema, parts, *[self._scans(first_rows)] * scan)
-
-    def _scans(self, first_rows: Sequence[int]) -> list[Callable[[Table], None]]:
-        """`_scan` for each partition, to be sent there."""
-        reader = clone(self)
-
-        def scan(first_row: int, part: Table) -> None:
-            with counting_from(first_row):
-                reader._scan(part)
-
-        return [functools.partial(scan, row) for row in first_rows]
+        checks = located(reader._scan, first_rows) if scan else None
+        return PartitionedTable.of(schema, parts, checks)
 
     def _scan(self, table: Table) -> None:
         """Name the first cell that is infinite, or missing where the model needs it."""
         if isinstance(table, PartitionedTable):
-            scans = self._scans([rows.start for rows in table.part_rows])
-            table.parts.collect(lambda part, scan: scan(part), scans)
+            table.checked(clone(self)._scan)
             return
         if not table.scan():
             return

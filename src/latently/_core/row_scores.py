@@ -1,6 +1,7 @@
 """The scores of a model of independent rows, which follow from each row's log-likelihood."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ def weighted_total(by_row: Array, weights: Array | None) -> float:
 
 
 def criterion(
-    name: str, total: float, weight: float, n_parameters: int, is_weighted: bool
+    name: str, total: float, weight: float, n_parameters: int, is_weighted: bool = False
 ) -> float:
     """AIC or BIC, from the log-likelihood of rows that have this weight in all."""
     if is_weighted and weight < 1.5:
@@ -30,12 +31,11 @@ def criterion(
 class RowScores:
     """A row's weight is the number of times that it counts."""
 
+    _count_parameters: Callable[[], int]
+
     def _weighed_rows(self, X: Any, sample_weight: Any) -> tuple[Array, Array | None]:
         """Each row's log-likelihood, and the checked weights."""
         raise NotImplementedError
-
-    def _count_parameters(self) -> int:
-        return vars(self)["n_parameters_"]
 
     def score_samples(self, X: Any) -> Array:
         """The log-likelihood of each row's observed cells, (n,)."""

@@ -51,9 +51,6 @@ class ChainQueries(SequenceScores, LongRun):
                 return kept
         return Tables(*self._layout.inner(self.parameters_, "The model").values())
 
-    def _count_parameters(self) -> int:
-        return self.n_parameters_
-
     def _by_step(self, steps: Steps) -> Array:
         with Workers(self.n_jobs) as workers:
             return self._layout.tallies(steps).log_likelihoods(self._tables(), workers)

@@ -1,11 +1,11 @@
 """The scores that follow from each step's log-likelihood."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.row_scores import criterion
 from latently._core.sequence_estimator import SequenceEstimator, Steps
 from latently.markov.hidden_chain import refuse_impossible
 
@@ -60,10 +60,12 @@ class SequenceScores(SequenceEstimator):
 
     def aic(self, X: Any, *, sequence_ids: Any = None, times: Any = None) -> float:
         """Akaike's information criterion. Lower is better."""
-        by_row = self._by_row(self._read_steps(X, sequence_ids, times))
-        return -2 * float(by_row.sum()) + 2 * self._count_parameters()
+        return self._criterion("aic", self._read_steps(X, sequence_ids, times))
 
     def bic(self, X: Any, *, sequence_ids: Any = None, times: Any = None) -> float:
         """The Bayesian information criterion. Lower is better."""
-        by_row = self._by_row(self._read_steps(X, sequence_ids, times))
-        return -2 * float(by_row.sum()) + math.log(len(by_row)) * self._count_parameters()
+        return self._criterion("bic", self._read_steps(X, sequence_ids, times))
+
+    def _criterion(self, name: str, steps: Steps) -> float:
+        by_row = self._by_row(steps)
+        return criterion(name, float(by_row.sum()), len(by_row), self._count_parameters())

@@ -185,10 +185,7 @@ def _total(model: Any, name: str, X: Any, options: dict[str, Any]) -> float:
         return _explained_share(total)
     if name not in ("aic", "bic"):
         return total / weight if is_mean else total
-    count = (
-        model._count_parameters() if hasattr(model, "_count_parameters") else model.n_parameters_
-    )
-    return criterion(name, total, weight, count, is_weighted)
+    return criterion(name, total, weight, model._count_parameters(), is_weighted)
 
 
 def _errors(model: Any, X: Any, y: Any, weights: Any) -> Moments:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple, NoReturn
 
@@ -14,6 +15,8 @@ from latently._core.partitioned.partitions import Local, Merge, Partitions, star
 from latently._core.schema import Schema
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
+
+Check = Callable[[Table], Any]
 
 _MOST_DISTINCT = 2**12
 _NEEDS_ALL_ROWS = (
@@ -79,19 +82,21 @@ class PartitionedTable(Table):
     fetched: _Fetched = field(default_factory=_Fetched)
 
     @classmethod
-    def of(cls, schema: Schema, parts: Partitions[Table], *checks: Any) -> "PartitionedTable":
+    def of(
+        cls, schema: Schema, parts: Partitions[Table], checks: Sequence[Check] | None = None
+    ) -> "PartitionedTable":
         """Count the parts' rows, which also makes them, and so brings their errors to light.
 
-        Each of `checks` has a function for every part, which the same pass calls on it.
+        The same pass calls each of `checks` on its part.
         """
 
-        def count(part: Table, _: Workers, *own: Callable[[Table], None]) -> _Census:
-            for check in own:
+        def count(part: Table, _: Workers, check: Check | None = None) -> _Census:
+            if check is not None:
                 check(part)
             return _Census.of(part)
 
         with Workers() as workers:
-            census = parts.fold(count, _Census.merged, workers, *checks)
+            census = parts.fold(count, _Census.merged, workers, *([checks] if checks else []))
         if not census.total_weight:
             raise ValueError("sample_weight is zero for every row.")
         census = census._replace(lengths=Local(census.lengths))
@@ -170,11 +175,12 @@ class PartitionedTable(Table):
         return self.fetched["ends"]
 
     def scan(self) -> bool:
-        def scan(part: Table, first_row: int) -> bool:
-            with counting_from(first_row):
-                return part.scan()
+        return any(self.checked(Table.scan))
 
-        return any(self.parts.collect(scan, [rows.start for rows in self.part_rows]))
+    def checked(self, check: Check) -> list[Any]:
+        """The check's result for each part."""
+        checks = located(check, starts_of(self.census.lengths)[:-1])
+        return self.parts.collect(lambda part, own: own(part), checks)
 
     def empty_columns(self) -> Array:
         return self._of_places(self.census.is_empty)
@@ -224,6 +230,16 @@ class _PartitionedBlocks(Sequence[Block]):
             return right if left is None else left if right is None else merge(left, right)
 
         return self._parts.fold(fold_part, merge_any, workers, self._starts)
+
+
+def located(check: Check, first_rows: Sequence[int]) -> list[Check]:
+    """The check for each of the partitions that begin at these rows."""
+
+    def run(first_row: int, part: Table) -> Any:
+        with counting_from(first_row):
+            return check(part)
+
+    return [partial(run, row) for row in first_rows]
 
 
 @contextmanager
