@@ -161,3 +161,13 @@ def test_a_bad_cell_is_met_as_in_memory(model, value, spread):
             return str(error)
 
     assert outcome(spread(X)) == outcome(X)
+
+
+@pytest.mark.parametrize("model", [lt.PCA(1), lt.QuadraticDiscriminantAnalysis()], ids=repr)
+@pytest.mark.parametrize("bad", [np.inf, 1e200])
+def test_a_bad_cell_is_refused_among_rows_of_no_weight(model, bad):
+    X, y = np.random.default_rng(0).normal(size=(90, 3)), np.arange(90) % 2
+    X[31, 1] = bad
+    for data in (X, lt.Chunks(np.split(X, 3))):
+        with pytest.raises(ValueError, match="Column 1, row 31"):
+            model.fit(data, y, sample_weight=np.repeat([1, 0, 1], 30))

@@ -59,7 +59,7 @@ def infer_type(name: Hashable, column: Column) -> ColumnType:
 def refuse_named_ids(columns: Columns, names: Iterable[Hashable]) -> None:
     """For models that take every column as numbers: refuse an id by both name and content."""
     for name in names:
-        if isinstance(name, str) and ID_NAME.search(name):
+        if isinstance(name, str) and ID_NAME.fullmatch(name):
             column = as_numbers(name, columns[name])
             if is_whole(column) and _count_distinct(column) == len(column) > MOST_NUMBER_LABELS:
                 raise ColumnError(name, "looks like an id", ("ignore",))
@@ -111,7 +111,7 @@ def _check_text(name: Hashable, column: Labelled) -> None:
 
 
 def _refuse_by_name(name: Hashable) -> None:
-    if isinstance(name, str) and ID_NAME.search(name):
+    if isinstance(name, str) and ID_NAME.fullmatch(name):
         raise ColumnError(name, "looks like an id, by its name", _EITHER_WAY)
 
 

@@ -107,7 +107,10 @@ class TableEstimator(BaseEstimator):
         *,
         scan: bool = True,
     ) -> Table:
-        """Without `scan`, which costs a pass, call `_scan` if a result comes out not finite."""
+        """Without `scan`, which costs a pass, call `_scan` if a result comes out not finite.
+
+        A row of no weight would leave no trace there, so such a table is scanned anyway.
+        """
         columns = self._streamed_if_copied(schema, columns)
         if isinstance(columns, PartitionedColumns):
             return self._read_partitions(schema, columns, sample_weight, scan)
@@ -118,7 +121,7 @@ class TableEstimator(BaseEstimator):
         except ColumnError as error:
             raise self._with_sound_advice(error, schema is vars(self).get("_schema")) from None
         table = Table(schema, values, read_weights(sample_weight, columns.n_rows))
-        if scan:
+        if scan or (table.weights is not None and not table.weights.all()):
             self._scan(table)
         return table
 
@@ -162,7 +165,10 @@ class TableEstimator(BaseEstimator):
         first_rows = starts_of(lengths)[:-1]
         parts = pieces.map(read, first_rows).keep(8 * columns.n_rows * len(schema.names))
         checks = located(reader._scan, first_rows) if scan else None
-        return PartitionedTable.of(schema, parts, checks)
+        table = PartitionedTable.of(schema, parts, checks)
+        if not scan and table.census.n_weightless:
+            self._scan(table)
+        return table
 
     def _scan(self, table: Table) -> None:
         """Name the first cell that is infinite, or missing where the model needs it."""
@@ -197,7 +203,8 @@ class TableEstimator(BaseEstimator):
             "column_types_": schema.types,
             "categories_": {name: labels.copy() for name, labels in schema.categories.items()},
         }
-        if schema.library is not None and all(isinstance(n, str) for n in schema.input_names):
+        kinds = set(map(type, schema.input_names)) if schema.library else ()
+        if kinds and all(issubclass(kind, str) for kind in kinds):
             fitted["feature_names_in_"] = np.array(schema.input_names, dtype=object)
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)

@@ -3,9 +3,11 @@
 import re
 from typing import Any
 
+# For `fullmatch`. Endings are read from behind, as a search would try every place in every name.
 ID_NAME = re.compile(
-    r"(?i:^(|index|idx|key|row|row_?(names?|id|num(ber)?)|unnamed: \d+)$|(^|[\W_])(id|uuid|guid)$"
-    r"|^id[\W_])|[a-z](Id|ID)$|[a-z][ _][Nn][or]\.?$"
+    r"(?si:|id|[ug]uid|index|idx|key|row|row_?(?:names?|id|num(?:ber)?)|unnamed: \d+|id[\W_].*)"
+    r"|(?s:.*+)(?:(?<=[\W_](?i:id))|(?<=[\W_](?i:[ug]uid))|(?<=[a-z]I[dD])"
+    r"|(?<=[a-z][ _][Nn][or])|(?<=[a-z][ _][Nn][or]\.))"
 )
 # Every date, number and quantity has one of these, and most labels have neither.
 MAY_BE_MORE_THAN_A_LABEL = re.compile(r"\b\d|\d{4}")
