@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +9,10 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
-from latently._core.devices import beside, to_host
-from latently._core.table import Table
+from latently._core.devices import beside, is_on_device, to_host
+from latently._core.table import Block, Table
 from latently.gp.ascent import Summit
+from latently.gp.copies import as_copies, counted, merged_copies
 from latently.gp.dense import DensePosterior, dense_evidence
 from latently.gp.inducing import (
     Basis,
@@ -29,7 +29,7 @@ from latently.gp.markov import Line, MarkovPosterior
 from latently.gp.search import Search, scouting_rows
 from latently.gp.solver import Rows
 from latently.gp.space import Prospect, Space
-from latently.gp.training import Training, all_rows, pool, refuse_device
+from latently.gp.training import Training, all_rows, noise_by_weight, pool, refuse_device
 from latently.gp.wide import is_wide, validated
 
 Conditioned = DensePosterior | InducingPosterior | MarkovPosterior
@@ -38,7 +38,10 @@ _LOG_NO_NOISE = math.log(1e-5)  # of the typical noise
 
 
 class Fitting:
-    """One fit. `noise` and `mean` are None if they are to be fitted."""
+    """One fit. `noise` and `mean` are None if they are to be fitted.
+
+    The search sees copies of a row as one row with a weight. `inputs` has them as copies again.
+    """
 
     def __init__(
         self,
@@ -53,8 +56,15 @@ class Fitting:
         n_jobs: int | None,
     ) -> None:
         block, self._places = pool(table, solver, rng)
-        y, deviations, self._rng = block.y, spreads(block.y), rng
-        offset = y[0] + (y - y[0]).mean(axis=0) if mean is None else mean
+        self._table, self._rng, by_row = table, rng, bool(np.ndim(noise))
+        may_merge = len(block.X) == len(table) and not by_row and (frees_kernel or noise is None)
+        if may_merge and (merged := merged_copies(block)) is not None:
+            block, table = merged, _as_table(merged, table)
+        has_weights = not by_row and block.weights is not None and (block.weights != 1).any()
+        self._weights = block.weights if has_weights else None
+        copies = slice(None) if self._weights is None else as_copies(self._weights)
+        y = block.y[copies]
+        offset, deviations = y[0] + (y - y[0]).mean(axis=0) if mean is None else mean, spreads(y)
         # Outputs share the hyperparameters, so each must have a unit of its own.
         is_scalable = Space(
             kernel.with_parts(Elementary.with_ones), frees_kernel=frees_kernel
@@ -62,35 +72,31 @@ class Fitting:
         scales = (
             deviations if is_scalable is not None and not np.any(noise) else np.ones(len(offset))
         )
-        reader = Reader(features, offset, scales / scales[0], mean is None)
+        reader = Reader(features, offset, scales / scales[0], mean is None, by_row)
         self.training, self.pool = Training(table, reader, solver, n_jobs), reader(block)
-        X, residuals, _ = self.pool
+        self.inputs, residuals = self.pool.X[copies], self.pool.residuals[copies]
         variance = float(np.mean((deviations / reader.scales) ** 2))
         reach = (
             variance
             if mean is None
             else max(float(np.vdot(residuals, residuals)) / y.size, variance)
         )
-        prospect = Prospect.of(kernel, X, residuals[:, 0], reach, frees_kernel)
+        prospect = Prospect.of(kernel, self.inputs, residuals[:, 0], reach, frees_kernel)
         self.prospect = prospect.with_noise(noise, variance)
 
     def maximise(self, search: Search, points: Array | int | None) -> tuple[Summit, Array | None]:
         """The best hyperparameters, and any inducing points: those given, or that many chosen."""
         summit, placed = self._maximise(search, points)
-        prospect, (X, residuals, fits_level) = self.prospect, self.pool
+        prospect, table = self.prospect, self.training.table
         has_no_noise = (
             prospect.space.frees_noise and (summit.theta - prospect.typical)[-1] < _LOG_NO_NOISE
         )
-        if not has_no_noise or len(X) < len(self.training.table):
+        if not has_no_noise or self._weights is None or len(self._weights) < len(table):
             return summit, placed
         # Copies of a row agree exactly, so the evidence grows without limit as the noise vanishes.
-        rows = np.sort(np.unique(np.hstack([X, residuals]), axis=0, return_index=True)[1])
-        if len(rows) == len(X):
-            return summit, placed
-        distinct = copy(self)
-        distinct.training = replace(self.training, table=self.training.table.take(rows))
-        distinct.pool, distinct._places = Rows(X[rows], residuals[rows], fits_level), rows
-        return distinct._maximise(search, points)
+        self.training = replace(self.training, table=replace(table, weights=None))
+        self._weights = None
+        return self._maximise(search, points)
 
     def _maximise(self, search: Search, points: Array | int | None) -> tuple[Summit, Array | None]:
         training, n_rows = self.training, len(self.training.table)
@@ -126,13 +132,13 @@ class Fitting:
 
     def stored(self, space: Space, points: Array | None) -> dict[str, Any]:
         """The fitted attributes from which `posterior` works."""
-        table, reader = self.training.table, self.training.reader
+        table, reader = self._table, self.training.reader
         state = {
             "solver_": self.training.solver,
-            "noise_variance_": space.noise,
+            "noise_variance_": noise_by_weight(space.noise, table, self.training.solver),
             "target_offset_": reader.offset,
             "output_scales_": reader.scales,
-            "n_rows_": len(table),
+            "n_rows_": reader.count(table),
         }
         if points is None:
             block = all_rows(table)
@@ -144,15 +150,21 @@ class Fitting:
     def _scouting(self, places: Array) -> Any:
         """The exact evidence of some of the pool's rows."""
         X, residuals, fits_level = self.pool
-        rows, own = Rows(X[places], residuals[places], fits_level), self._places[places]
+        rows = Rows(X[places], residuals[places], fits_level)
 
         def objective(kernel: Kernel, noise: Any, order: int) -> Any:
-            noise = noise[own] if np.ndim(noise) else noise
+            noise = noise[self._places[places]] if self.training.reader.has_noise_by_row else noise
             if self.training.solver == "state_space":  # whose own loops take long enough to compile
                 kernel = kernel.with_parts(lambda part: part.replace(may_compile=False))
             return dense_evidence(rows, self.training.n_jobs, kernel, noise, order)
 
-        return objective
+        weights = None if self._weights is None else self._weights[places]
+        return counted(objective, weights, residuals.shape[1])
+
+
+def _as_table(block: Block, like: Table) -> Table:
+    values = beside(like.values, block.X) if is_on_device(like.values) else block.X
+    return Table(like.schema, values, block.weights, targets=block.y)
 
 
 def posterior(

@@ -47,7 +47,7 @@ class RowSums(NamedTuple):
     sides: Array  # sides.T @ sides
     unexplained: float  # the prior variance that the inducing points miss
     log_precision: float
-    n_rows: int
+    n_rows: float
 
     def merged(self, other: "RowSums") -> "RowSums":
         """The sums over both sets of rows."""
@@ -56,16 +56,21 @@ class RowSums(NamedTuple):
 
 @dataclass(frozen=True)
 class Reader:
-    """How a block becomes rows. A block's weights are its rows' relative precisions."""
+    """How a block becomes rows. A block's weights count its rows, or are their precisions."""
 
     features: Features
     offset: Array
     scales: Array
     fits_level: bool
+    has_noise_by_row: bool
 
     def __call__(self, block: Block) -> Rows:
         X = self.features.of(block.X)
         return Rows(X, (block.y - beside(X, self.offset)) / beside(X, self.scales), self.fits_level)
+
+    def count(self, table: Table) -> float:
+        """The number of rows, by their weights if those count them."""
+        return len(table) if table.weights is None or self.has_noise_by_row else table.total_weight
 
 
 class Basis:
@@ -103,16 +108,18 @@ class Basis:
     def _block_sums(self, reader: Reader, block: Block) -> RowSums:
         rows = reader(block)
         xp, sides, loadings = namespace(rows.X), rows.sides, self.loadings(rows.X)
-        variances, log_precision = self.kernel.variances(rows.X), 0.0
+        variances, log_precision, count = self.kernel.variances(rows.X), 0.0, sides.shape[0]
         if block.weights is not None:
-            roots, log_precision = xp.sqrt(block.weights), float(xp.sum(xp.log(block.weights)))
+            if reader.has_noise_by_row:
+                log_precision = float(xp.sum(xp.log(block.weights)))
+            else:
+                count = float(xp.sum(block.weights))
+            roots = xp.sqrt(block.weights)
             loadings, sides = loadings * roots, sides * roots[:, None]
             variances = variances * block.weights
         own, links = to_host(loadings @ loadings.T), to_host(loadings @ sides)
         unexplained = float(xp.sum(variances)) - float(own.trace())
-        return RowSums(
-            own, links, to_host(sides.T @ sides), unexplained, log_precision, sides.shape[0]
-        )
+        return RowSums(own, links, to_host(sides.T @ sides), unexplained, log_precision, count)
 
 
 class InducingPosterior:

@@ -213,11 +213,11 @@ def markov_evidence(
     evidence = MarkovPosterior(kernel, noise, line, n_jobs).evidence
     if order == VALUE:
         return evidence
-    space = Space(kernel, noise, frees_noise=np.ndim(noise) == 0 and noise > 0)
+    space = Space(kernel, 1.0, frees_noise=bool(np.any(noise)))  # a factor on every row's noise
 
     def value(theta: Array) -> float:
         point = space.at(theta)
-        return MarkovPosterior(point.kernel, point.noise, line, n_jobs).evidence.value
+        return MarkovPosterior(point.kernel, point.noise * noise, line, n_jobs).evidence.value
 
     gradient, steps = np.zeros(len(space.is_free)), _LOG_STEP * np.eye(len(space.theta))
     gradient[space.is_free] = [value(space.theta + s) - value(space.theta - s) for s in steps]

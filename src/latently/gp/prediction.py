@@ -14,6 +14,7 @@ from latently._core.devices import beside, namespace
 from latently._core.supervised import Regressor
 from latently._core.table import Block, Table
 from latently.gp.base import GaussianProcess
+from latently.gp.copies import as_weighted
 from latently.gp.draws import draw_gaussian
 from latently.gp.fitting import Conditioned, posterior
 from latently.gp.gram import add_to_diagonal
@@ -53,7 +54,7 @@ class Predictor(GaussianProcess, Regressor):
     output_scales_: Array
     target_offset_: Array
     solver_: str
-    n_rows_: int
+    n_rows_: float
     fits_mean_: bool
     targets_: Array
     prior_means_: Array | None
@@ -111,9 +112,10 @@ class Predictor(GaussianProcess, Regressor):
         known = self._posterior()
         if isinstance(known, InducingPosterior):
             raise ValueError("The inducing solver keeps no rows, so it cannot leave one out.")
-        if self.n_rows_ < 2:
+        if len(self.targets_) < 2:
             raise ValueError("Leaving one row out needs two rows at least.")
         residuals, variances = known.leave_one_out()
+        variances += self._noise - self.noise_variance_  # of one observation, whatever the weight
         mean = self.target_offset_ + self.output_scales_ * residuals
         std = np.sqrt(variances)[:, None] * self.output_scales_
         scores = -0.5 * ((self.targets_ - mean) / std) ** 2 - np.log(std * math.sqrt(2 * math.pi))
@@ -124,6 +126,19 @@ class Predictor(GaussianProcess, Regressor):
         super()._require_fit()
         if callable(self.mean) != (self.mean_ is None):
             raise ValueError("mean has changed to or from a function since the fit. Fit again.")
+
+    @property
+    def _noise(self) -> Any:
+        """That of a row of weight 1, or each row's if that was given."""
+        return self._cached("noise", lambda: as_weighted(vars(self), self.noise_variance))[0]
+
+    @property
+    def _weights(self) -> Array | None:
+        return as_weighted(vars(self), self.noise_variance)[1]
+
+    @property
+    def _has_noise_by_row(self) -> bool:
+        return bool(np.ndim(self._noise))
 
     def _posterior(self, like: Any = None) -> Any:
         """For rows on the device of `like`; by default, wherever the fit was."""
@@ -158,7 +173,7 @@ class Predictor(GaussianProcess, Regressor):
         if (means := mean_function(self.mean, columns, self._schema, n_outputs)) is not None:
             mean = mean + beside(mean, means)
         if spreads is not None:
-            spreads = _with_noise(spreads, float(np.mean(self.noise_variance_)) * include_noise)
+            spreads = _with_noise(spreads, float(np.mean(self._noise)) * include_noise)
         return mean, spreads, features
 
     def _in_blocks(self, known: Conditioned, table: Table, spread: Spread) -> tuple[Any, Any]:

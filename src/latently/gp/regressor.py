@@ -11,6 +11,7 @@ from latently._core.checks import whole_number
 from latently._core.devices import to_host
 from latently._core.schema import Schema
 from latently._core.table import Table
+from latently.gp.copies import as_weighted, counted, with_copies
 from latently.gp.fitting import Fitting, posterior
 from latently.gp.inducing import InducingPosterior, Reader
 from latently.gp.inputs import DatedColumns, Features
@@ -24,6 +25,7 @@ from latently.gp.training import (
     choose_solver,
     constant_mean,
     less_mean,
+    noise_by_weight,
     refuse_partitions,
     refuse_too_many_rows,
     with_noise,
@@ -74,6 +76,7 @@ class GaussianProcessRegressor(Predictor):
     ----------
     kernel_ : Kernel
     noise_variance_ : float or ndarray of shape (n,)
+        With `sample_weight`, the exact solvers give each row's: the noise over its weight.
     mean_ : float or ndarray of shape (outputs,), or None under a mean function
     log_evidence_ : float
         For the inducing solver, its lower bound.
@@ -136,10 +139,10 @@ class GaussianProcessRegressor(Predictor):
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the hyperparameters, and condition on the rows. `y` may name a column of `X`."""
         columns = self._columns(X)
-        table, fitted = self._read_training(columns, y)
+        table, fitted = self._read_training(columns, y, sample_weight)
         features, n_outputs = Features(table.schema), math.prod(fitted["target_shape_"])
         kernel = self._given_kernel(features)
         solver = choose_solver(self.solver, self.inducing_points, kernel, features.width, columns)
@@ -154,13 +157,15 @@ class GaussianProcessRegressor(Predictor):
         with self._searching(fitting.prospect) as search:
             summit, points = fitting.maximise(search, points)
         space = fitting.prospect.space.at(summit.theta)
-        fitted |= self._describe(space, summit, features, fitting.pool.X, columns.dates)
+        fitted |= self._describe(space, summit, features, fitting.inputs, columns.dates)
         fitted |= fitting.stored(space, points)
         fitted |= {"prior_means_": means if points is None else None, "fits_mean_": mean is None}
         self._condition(table.schema, fitted, space.kernel, site_of(columns))
         return self
 
-    def add_points(self, X: Any, y: Any, noise_variance: Any = None) -> Self:
+    def add_points(
+        self, X: Any, y: Any, noise_variance: Any = None, *, sample_weight: Any = None
+    ) -> Self:
         """Condition on more rows, with the kernel and the noise held.
 
         The dense solver extends its factor, in O(n²) a row. `noise_variance` is that of the new
@@ -168,38 +173,46 @@ class GaussianProcessRegressor(Predictor):
         """
         self._require_fit()
         columns = self._columns(X)
-        table, means = self._read_more(columns, y)
+        table, means = self._read_more(columns, y, sample_weight)
         state = {name: value for name, value in vars(self).items() if name.endswith("_")}
         noise = check_noise(noise_variance, len(table), self.solver_)
-        if (noise is None) == bool(np.ndim(self.noise_variance_)):
+        if (noise is None) == self._has_noise_by_row:
             raise ValueError("Give noise_variance if, and only if, the fit had one for each row.")
-        if noise is not None:
-            noise = np.full(len(table), noise)
-            state["noise_variance_"] = np.concatenate([self.noise_variance_, noise])
+        noise = self._noise if noise is None else np.full(len(table), noise)
         table = with_noise(table, noise, self.solver_)
+        old, new = self.noise_variance_, noise_by_weight(noise, table, self.solver_)
+        if np.ndim(old) or np.ndim(new):
+            old = old if np.ndim(old) else np.full(len(self.targets_), old)
+            state["noise_variance_"] = np.concatenate([old, np.full(len(table), new)])
         like = site_of(columns)
         known = self._posterior(like)
-        state["n_rows_"] += len(table)
+        state["n_rows_"] += self._reader.count(table)
         if isinstance(known, InducingPosterior):
             sums = known.basis.sums(table, self._reader, self.n_jobs)
             state["inducing_sums_"] = tuple(known.sums.merged(sums))
         else:
             if self.solver_ == "dense" and not columns.is_on_device:
-                refuse_too_many_rows(state["n_rows_"])
+                refuse_too_many_rows(len(self.targets_) + len(table))
             block = all_rows(table)
-            new = {
+            added = {
                 "X_train_": self._features.of(block.X),
                 "targets_": block.y,
                 "prior_means_": means,
             }
             state |= {
-                k: np.concatenate([state[k], to_host(v)]) for k, v in new.items() if v is not None
+                k: np.concatenate([state[k], to_host(v)]) for k, v in added.items() if v is not None
             }
         self._condition(self._schema, state, self._kernel, like, known)
         return self
 
     def log_marginal_likelihood(
-        self, theta: Any = None, eval_gradient: bool = False, *, X: Any = None, y: Any = None
+        self,
+        theta: Any = None,
+        eval_gradient: bool = False,
+        *,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
     ) -> Any:
         """The log evidence at `theta`, which is laid out as `theta_`, and if asked its gradient.
 
@@ -210,16 +223,18 @@ class GaussianProcessRegressor(Predictor):
         if theta is None and not eval_gradient and X is None:
             return self.log_evidence_
         if X is not None:
-            table, _ = self._read_more(self._columns(X), y)
-            noise = check_noise(self.noise_variance_, len(table), self.solver_)
+            table, _ = self._read_more(self._columns(X), y, sample_weight)
+            noise = check_noise(self._noise, len(table), self.solver_)
             training = Training(
                 with_noise(table, noise, self.solver_), self._reader, self.solver_, self.n_jobs
             )
-            objective, n_rows = training.objective(vars(self).get("inducing_points_")), len(table)
+            objective = training.objective(vars(self).get("inducing_points_"))
+            n_rows = self._reader.count(table)
         elif self.solver_ == "inducing":
             raise ValueError("The inducing solver keeps no rows. Pass them as X= and y=.")
         else:
-            objective, n_rows = self._posterior().objective, self.n_rows_
+            n_outputs, n_rows = len(self.output_scales_), self.n_rows_
+            objective = counted(self._posterior().objective, self._weights, n_outputs)
         space = self._cached("space", self._fitted_space)
         offset = -n_rows * float(np.log(self.output_scales_).sum())
         return self._evidence_at(space, objective, theta, eval_gradient, offset)
@@ -227,31 +242,30 @@ class GaussianProcessRegressor(Predictor):
     def summary(self) -> str:
         """A readable table of the hyperparameters."""
         self._require_fit()
-        noise = f"{np.mean(self.noise_variance_):.4g}" + " on average" * np.ndim(
-            self.noise_variance_
-        )
+        noise = f"{np.mean(self._noise):.4g}" + " on average" * self._has_noise_by_row
         further = [("noise variance", noise)]
         if self.mean_ is not None:
             further.append(("mean", ", ".join(f"{m:.6g}" for m in np.atleast_1d(self.mean_))))
         if len(self.output_scales_) > 1:
             further.append(("output scales", ", ".join(f"{s:.4g}" for s in self.output_scales_)))
-        title = f"Gaussian process on {self.n_rows_:,} rows"
+        title = f"Gaussian process on {self.n_rows_:,.10g} rows"
         if self.solver_ == "inducing":
             title += f" through {len(self.inducing_points_):,} inducing points"
         return self._report(title, further)
 
     @property
     def _reader(self) -> Reader:
-        return Reader(self._features, self.target_offset_, self.output_scales_, self.fits_mean_)
+        units = self.target_offset_, self.output_scales_
+        return Reader(self._features, *units, self.fits_mean_, self._has_noise_by_row)
 
     def _fitted_space(self) -> Space:
         n_free = sum(part.is_free.sum() for part in self._kernel.parts)
-        return Space(self._kernel, self.noise_variance_, len(self.theta_) > n_free)
+        return Space(self._kernel, self._noise, len(self.theta_) > n_free)
 
-    def _read_more(self, columns: DatedColumns, y: Any) -> tuple[Table, Array | None]:
+    def _read_more(self, columns: DatedColumns, y: Any, weights: Any) -> tuple[Table, Array | None]:
         """Rows like the fit's, with their targets less any mean function, and its values."""
         refuse_partitions(columns, self.solver_)
-        table, _ = self._read_batch(columns, y)
+        table, _ = self._read_batch(columns, y, weights)
         self._refuse_new_dates(columns)
         return less_mean(table, self.mean, columns)
 
@@ -267,6 +281,8 @@ class GaussianProcessRegressor(Predictor):
         """Publish the state, with what follows from its posterior."""
         result = posterior(state, kernel, like, self.n_jobs, known)
         scales = state["output_scales_"]
+        noise, weights = as_weighted(state, self.noise_variance)
+        evidence = with_copies(result.evidence, noise, weights, len(scales))
         mean = state["target_offset_"] + scales * result.level.mean
         derived = {
             "mean_": None
@@ -274,7 +290,7 @@ class GaussianProcessRegressor(Predictor):
             else mean
             if state["target_shape_"]
             else float(mean[0]),
-            "log_evidence_": result.evidence.value - state["n_rows_"] * float(np.log(scales).sum()),
+            "log_evidence_": evidence.value - state["n_rows_"] * float(np.log(scales).sum()),
             "_caches": {place_of(like): result, "latest": result},
         }
         self._publish(schema, state | derived)

@@ -53,7 +53,7 @@ class Search:
         moves = np.column_stack([is_tied, np.eye(len(start))[:, ~is_tied]])
 
         def evaluate(steps: Array) -> Evidence:
-            value, gradient, curvature, _ = prospect.space.evaluate(
+            value, gradient, curvature, *_ = prospect.space.evaluate(
                 objective, start + moves @ steps, CURVATURE
             )
             return Evidence(value, gradient @ moves, moves.T @ curvature @ moves)
@@ -105,7 +105,7 @@ class Search:
         return climb(evaluate, start, guess, prospect.bounds, *limits, self.report)
 
     def _best_starts(self, objective: Objective, X: Array, rng: np.random.Generator) -> list[Array]:
-        prospect, rate, rungs = self.prospect, self._rater(objective, len(X)), _length_ladder(X)
+        prospect, rate, rungs = self.prospect, self._rater(objective), _length_ladder(X)
         given, lengths = prospect.space.theta, prospect.marks("length_scale")
         own = {tuple(given + rung * lengths * prospect.is_blank) for rung in rungs}
         plain = np.where(prospect.marks("period"), given, prospect.typical)
@@ -126,17 +126,18 @@ class Search:
         jitter = rng.normal(size=len(theta)) * ~self.prospect.marks("period")
         return theta + lengths + 0.5 * jitter
 
-    def _rater(self, objective: Objective, n_rows: int) -> Callable[[Any], tuple[float, Any]]:
+    def _rater(self, objective: Objective) -> Callable[[Any], tuple[float, Any]]:
         """A function that gives a start its best overall scale, and its evidence there."""
         space, inside = self.prospect.space, self.prospect.inside
 
         def rate(start: Any) -> tuple[float, Any]:
             theta = inside(np.array(start))
-            value, *_, scale = space.evaluate(objective, theta, VALUE)
-            if space.overall_scale is not None and 0 < scale < math.inf:
-                scaled = theta + math.log(scale) * space.overall_scale
+            value, *_, misfit, count = space.evaluate(objective, theta, VALUE)
+            if space.overall_scale is not None and 0 < misfit < math.inf:
+                log_scale = math.log(misfit / count)
+                scaled = theta + log_scale * space.overall_scale
                 if (inside(scaled) == scaled).all():
-                    theta, value = scaled, value + 0.5 * n_rows * (scale - 1 - math.log(scale))
+                    theta, value = scaled, value + 0.5 * (misfit - count * (1 + log_scale))
             return value, tuple(theta)
 
         return rate

@@ -26,7 +26,8 @@ class Evidence(NamedTuple):
     value: float
     gradient: Array | None = None  # by the log of each kernel hyperparameter, then of the noise
     curvature: Array | None = None  # positive semi-definite, and near minus the Hessian
-    best_scale: float = 1.0  # the factor on all variances that would raise the value most
+    misfit: float = 0.0  # over `n_targets`, it is the best factor on all the variances
+    n_targets: float = 0.0
 
 
 VALUE, GRADIENT, CURVATURE = range(3)  # how much is wanted. A solver may leave out the curvature
@@ -78,10 +79,10 @@ class Level(NamedTuple):
         return mean, spread + self.variance * (unexplained * other)
 
 
-def gaussian_evidence(misfit: float, log_det: float, n_rows: int, n_outputs: int) -> Evidence:
+def gaussian_evidence(misfit: float, log_det: float, n_rows: float, n_outputs: int) -> Evidence:
     """From Σ r.T @ inv(covariance) @ r over the outputs, and the covariance's log-determinant."""
     value = -0.5 * (misfit + n_outputs * (log_det + n_rows * math.log(2 * math.pi)))
-    return Evidence(value, best_scale=misfit / (n_rows * n_outputs))
+    return Evidence(value, misfit=misfit, n_targets=n_rows * n_outputs)
 
 
 def prior_spread(kernel: Kernel, X: Any, spread: Spread) -> Any:

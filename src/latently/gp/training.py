@@ -14,6 +14,7 @@ from latently._core.devices import as_float64, is_on_device, namespace, to_host
 from latently._core.partitioned.table import PartitionedTable
 from latently._core.schema import Schema
 from latently._core.table import Block, Table
+from latently.gp.copies import counted
 from latently.gp.dense import dense_evidence
 from latently.gp.inducing import Reader, inducing_evidence
 from latently.gp.inputs import DatedPartitions
@@ -40,12 +41,13 @@ class Training:
 
     def objective(self, points: Array | None = None) -> Objective:
         """The evidence as a function of the hyperparameters. `points` are the inducing ones."""
+        if points is not None:
+            return partial(inducing_evidence, self.table, self.reader, points, self.n_jobs)
         if self.solver == "dense":
-            return partial(dense_evidence, self.rows, self.n_jobs)
-        if self.solver == "state_space":
-            return partial(markov_evidence, Line(self.rows), self.n_jobs)
-        assert points is not None
-        return partial(inducing_evidence, self.table, self.reader, points, self.n_jobs)
+            plain = partial(dense_evidence, self.rows, self.n_jobs)
+        else:
+            plain = partial(markov_evidence, Line(self.rows), self.n_jobs)
+        return counted(plain, self.table.weights, len(self.reader.scales))
 
 
 def all_rows(table: Table) -> Block:
@@ -128,10 +130,21 @@ def check_noise(setting: Any, n_rows: int, solver: str) -> float | Array | None:
 
 def with_noise(table: Table, noise: Any, solver: str) -> Table:
     """The inducing solver meets noise by row in its blocks, as their weights."""
+    if np.ndim(noise) and table.weights is not None:
+        raise ValueError(
+            "sample_weight cannot go with a noise_variance by row. Divide that by the weights."
+        )
     if solver != "inducing" or not np.ndim(noise):
         return table
     precisions = [1 / noise[rows] for rows in table.part_rows]
     return _changed(table, lambda part, own: replace(part, weights=own), precisions)
+
+
+def noise_by_weight(noise: Any, table: Table, solver: str) -> Any:
+    """The noise as a fit keeps it. Rows that are kept with weights have it divided by those."""
+    if solver == "inducing" or table.weights is None or (table.weights == 1).all():
+        return noise
+    return noise / table.weights if noise else noise
 
 
 def constant_mean(setting: Any, n_outputs: int) -> Array | None:
@@ -177,9 +190,9 @@ def _as_fitted(X: Columns, schema: Schema) -> Any:
 
 
 def less_mean(table: Table, setting: Any, X: Columns) -> tuple[Table, Array | None]:
-    """The table with any mean function taken from its targets, and in memory, its values."""
+    """The rows that have weight, less any mean function, and in memory, that function's values."""
     if not callable(setting):
-        return table, None
+        return table.without_weightless(), None
 
     def lessened(part: Table, piece: dict[str, Any]) -> Table:
         return less_mean(part, setting, Columns(piece["X"]))[0]
@@ -188,7 +201,9 @@ def less_mean(table: Table, setting: Any, X: Columns) -> tuple[Table, Array | No
         return _changed(table, lessened, X.pieces), None
     assert table.targets is not None
     means = mean_function(setting, X, table.schema, table.targets.shape[1])
-    return replace(table, targets=table.targets - means), means
+    assert means is not None
+    lessened_rows = replace(table, targets=table.targets - means).without_weightless()
+    return lessened_rows, means[table.row_weights > 0]
 
 
 def _changed(table: Table, change: Callable[[Table, Any], Table], each: Any) -> Table:
