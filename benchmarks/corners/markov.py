@@ -216,10 +216,10 @@ def small():
 def large():
     yield from hidden_beside_peer("diag", 5_000_000, 6, 3, steps=2)
     yield from hidden_beside_peer("categorical", 5_000_000, 3, 12, steps=2)
-    yield from hidden_beside_peer("Poisson", 100_000, 48, 2, steps=1)
+    yield from hidden_beside_peer("Poisson", 500_000, 48, 2, steps=1)
     yield from hidden_beside_peer("full", 500_000, 4, 6, steps=1, is_whole=True)
     yield from default_fits(1_000_000, 4, 2, peer_starts=0)
-    yield from panel(20_000, 50, 5, 3)
+    yield from panel(40_000, 50, 5, 3)
     yield from hidden_alone(2_000_000, 6, 3, n_draws=0)
     yield from chains(5_000_000, 12, 1)
     yield from chains(2_000_000, 4, 3, is_whole=False)

@@ -3,7 +3,6 @@
 Each library is asked directly. Through Narwhals, reading a short column costs ten times as much.
 """
 
-import functools
 import sys
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -15,6 +14,7 @@ import narwhals as nw
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.column_values import (
     Column,
     Labelled,
@@ -26,6 +26,7 @@ from latently._core.column_values import (
 from latently._core.errors import ColumnError, listing
 
 _FEW_ROWS = 2048  # each Polars query costs as much as reading a thousand cells
+_FEW_COLUMNS = 32  # whose arrays cost less to fetch than the Series of their types
 _TEXTS_AT_ONCE = range(4, 128)
 _UNNAMED = "x"
 _EXACT_FLOATS = 2.0**53
@@ -46,7 +47,7 @@ class Frame(ABC):
         """The frame as its own library has it."""
         return self._native
 
-    @functools.cached_property
+    @cached_property
     def portable(self) -> nw.DataFrame[Any]:
         """The frame with methods that are the same for every library."""
         return nw.from_native(self.to_native(), eager_only=True)
@@ -76,18 +77,20 @@ def _float_type(kinds: set[Any], double: Any, single: Any) -> type | None:
 class _PandasFrame(Frame):
     implementation = nw.Implementation.PANDAS
 
-    @functools.cached_property
+    @cached_property
     def _arrays(self) -> dict[Hashable, Any]:
         frame = self._native
         if hasattr(frame, "_iter_column_arrays"):  # a Series for each costs fifteen times as much
             return dict(zip(self.names, frame._iter_column_arrays(), strict=True))
         return {name: _bare(series) for name, series in frame.items()}
 
-    @functools.cached_property
+    @cached_property
     def _dtypes(self) -> set[Any]:
+        if len(self.names) <= _FEW_COLUMNS:
+            return {cells.dtype for cells in self._arrays.values()}
         return set(self._native.dtypes.tolist())
 
-    @functools.cached_property
+    @cached_property
     def _texts(self) -> dict[Hashable, Labelled]:
         kind = sys.modules["pandas"].arrays.ArrowStringArray
         held = ((name, cells) for name, cells in self._arrays.items() if isinstance(cells, kind))
@@ -125,7 +128,7 @@ class _PandasFrame(Frame):
 class _PandasSeries(_PandasFrame):
     def __init__(self, native: Any) -> None:
         super().__init__(native, [_UNNAMED if native.name is None else native.name])
-        self._arrays, self._dtypes = {self.names[0]: _bare(native)}, {native.dtype}
+        self._arrays = {self.names[0]: _bare(native)}
 
     def to_native(self) -> Any:
         return self._native.to_frame(self.names[0])
@@ -157,7 +160,7 @@ class _PolarsFrame(Frame):
             return _read_whole(name, floats, series.to_list) if dtype.is_integer() else floats
         return _read_others(name, dtype.is_temporal(), dtype.is_nested(), series.to_list)
 
-    @functools.cached_property
+    @cached_property
     def float_type(self) -> type | None:
         pl = sys.modules["polars"]
         return _float_type(set(map(type, self._native.dtypes)), pl.Float64, pl.Float32)
@@ -188,7 +191,7 @@ class _ArrowFrame(Frame):
     def read(self, name: Hashable) -> Column:
         return _read_arrow(name, self._native.column(name))
 
-    @functools.cached_property
+    @cached_property
     def float_type(self) -> type | None:
         pa, kinds = sys.modules["pyarrow"], {kind.id for kind in self._native.schema.types}
         return _float_type(kinds, pa.float64().id, pa.float32().id)
