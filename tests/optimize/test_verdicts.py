@@ -156,3 +156,42 @@ def test_a_faint_cost_still_counts(faint):
     assert minimize_convex(np.abs(costs), np.ones(3), **coupled).reason == "optimal"
     far = minimize_convex([1, -faint], [1, 1], bounds=[(0, None), (0, 1e3 / faint)])
     assert (far.reason, far.fun) == ("optimal", pytest.approx(-1e3))
+
+
+@pytest.mark.parametrize("slope", [-1e-6, -1e-11, 1e-11])
+@pytest.mark.parametrize("curved", [0, 2])
+@pytest.mark.parametrize("seed", range(4))
+def test_costs_that_nearly_cancel_along_a_ray_still_count(seed, curved, slope):
+    rng = np.random.default_rng(seed)
+    ray = rng.random(6) * [1, 1, 1, 1, 0, 0]
+    beside = rng.normal(size=(6, 6)) @ (np.eye(6) - np.outer(ray, ray) / (ray @ ray))
+    A, bend = beside[:4], beside[4 : 4 + curved].T @ beside[4 : 4 + curved]
+    costs = (ray == 0) - rng.random(4) @ A + slope * ray
+    result = minimize_convex(
+        lambda x: (x @ (bend @ x / 2 + costs), bend @ x + costs),
+        np.zeros(6),
+        jac=True,
+        hess=bend,
+        bounds=(0, None),
+        A_ub=A,
+        b_ub=A @ rng.random(6) + 1,
+    )
+    assert (result.reason == "unbounded", result.success) == (slope < 0, slope > 0)
+
+
+def test_the_duality_gap_closes_whatever_the_units_of_the_cells():
+    units = np.array([1e-6, 1, 1e6])
+    A, costs = np.array([[1, 1, 1], [1, -1, 2]]), np.array([-3, -2, 1])
+    result = minimize_convex(
+        costs * units, np.zeros(3), A_ub=A * units, b_ub=[4, 2], bounds=(0, None)
+    )
+    assert result.fun == pytest.approx(-11, rel=1e-8)
+
+
+def test_a_ray_that_turns_up_far_away_is_not_unbounded():
+    def cost(x):
+        past = max(x[0] - 1e7, 0.0)
+        return x[1] - (1 + 1e-11) * x[0] + past**2, [2 * past - 1 - 1e-11, 1]
+
+    given = {"jac": True, "A_ub": [[1, -1]], "b_ub": [1], "bounds": (0, None)}
+    assert minimize_convex(cost, [1, 1], **given).reason != "unbounded"

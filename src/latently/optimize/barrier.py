@@ -7,11 +7,13 @@ as it is linear.
 
 import math
 import statistics
+from functools import partial
 
 import numpy as np
 
 from latently._core.arrays import Array, divide
 from latently.optimize import barrier_loops as loops
+from latently.optimize import rays
 from latently.optimize.constraints import Constraints
 from latently.optimize.iterate import State
 from latently.optimize.line_search import NOISE
@@ -71,6 +73,18 @@ class InteriorPoint:
                 return "precision" if is_close else "stalled"
             self.state = following
 
+    def has_ray(self) -> bool:
+        """Whether the objective falls for ever from the last iterate, where no step could tell."""
+        state, move = self.state, self._move
+        if (cells := rays.open_cells(state)) is None:
+            return False
+        barrier = state.slacks.dot(state.duals) / max(len(state.duals), 1)
+        self._aim(state, self._system(state), barrier)
+        duals, levels = np.maximum(state.duals + move[2], 0.0), state.levels + move[3]
+        if rays.is_balanced(State(self._constraints, state.point, duals, levels), move[0]):
+            return False
+        return rays.has_ray(state, cells, _FAR * max(self._reach, state.survey.sizes.x))
+
     def _scales(self, state: State) -> tuple[float, float]:
         """The sizes of x and of the objective by which errors are judged."""
         size = state.survey.sizes.x + _FLOOR * min(self._size, 1.0)
@@ -83,7 +97,7 @@ class InteriorPoint:
         primal = loops.violation(state.iterate, state.survey.steepness, size, slack)
         force = sizes.force + worth / size + slack * state.bend.largest * size
         dual = np.float64(sizes.imbalance) / force  # Python's floats would raise on a zero
-        gap = np.float64(sizes.gap) / (worth + slack * sizes.force * size)
+        gap = np.float64(sizes.gap) / (worth + slack * sizes.work)
         return math.nan if math.isnan(primal + dual + gap) else float(max(primal, dual, gap))
 
     def _hidden_gain(self, state: State, tol: float) -> State | None:
@@ -129,12 +143,8 @@ class InteriorPoint:
         return "stalled" if sizes.pull > _FAR * usual else None
 
     def _step(self, state: State) -> State | None:
-        system, survey, iterate, move = self._system(state), state.survey, state.iterate, self._move
-
-        def aim(barrier: float, second_order: float = 0.0) -> tuple[float, float]:
-            known = system, survey.normals, iterate, survey.imbalance
-            return loops.direction(*known, barrier, second_order, move, self._scratch)
-
+        survey, iterate, move = state.survey, state.iterate, self._move
+        aim = partial(self._aim, state, self._system(state))
         falls = aim(0.0)
         if not (count := len(state.slacks)):
             return self._search(state, falls, 0.0, may_shorten=True)
@@ -146,6 +156,12 @@ class InteriorPoint:
         barrier = float(min(mean, max(mean * (reached / mean) ** 3, lag, 1e-6 * mean)))
         corrected = self._search(state, aim(barrier, primal * dual), barrier, may_shorten=False)
         return corrected or self._search(state, aim(barrier), barrier, may_shorten=True)
+
+    def _aim(
+        self, state: State, system: tuple[Array, ...], barrier: float, second_order: float = 0.0
+    ) -> tuple[float, float]:
+        known = system, state.survey.normals, state.iterate, state.survey.imbalance
+        return loops.direction(*known, barrier, second_order, self._move, self._scratch)
 
     def _system(self, state: State) -> tuple[Array, ...]:
         (jacobian, places, _, matrix), sizes = state.survey.normals, state.survey.sizes

@@ -69,7 +69,7 @@ def _add_pull(out: Array, normals: Any, weights: Array) -> None:
 @compiled
 def survey(
     x: Array, gradient: Array, normals: Any, iterate: Any, forces: Array, steepness: Array
-) -> tuple[float, float, float, float, float, float]:
+) -> tuple[float, ...]:
     """Fill in the `forces` (4, n), which start as zeros, and `steepness`. Return the `Sizes`."""
     (jacobian, _, _, matrix), (values, _, duals, misses, levels) = normals, iterate
     n, count = len(x), len(duals)
@@ -84,12 +84,14 @@ def survey(
         _add(forces[2], levels[i], matrix[i], n)
         steepness[count + i] = _magnitude(matrix[i])
         strongest = max(strongest, abs(levels[i]) * steepness[count + i])
-    force = 0.0
+    force = work = 0.0
     for k in range(3):
         _add(forces[3], 1.0, forces[k], n)
         force = max(force, _largest(forces[k]))
+        for j in range(n):
+            work += abs(forces[k, j] * x[j])
     gap += abs(_dot(levels, misses, len(levels)))
-    return _largest(x), _largest(gradient), force, _largest(forces[3]), gap, strongest
+    return _largest(x), _largest(gradient), force, _largest(forces[3]), gap, work, strongest
 
 
 @compiled

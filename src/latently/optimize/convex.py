@@ -114,10 +114,13 @@ def _solve(problem: ConvexProblem, trail: Trail, tol: float, maxiter: int) -> tu
         if found.is_feasible is False:
             trail.visit(found.x, closest.point.value, trail.residuals[-1])
             return closest, "infeasible"
-        if reason != "unbounded":
-            if reason != "maxiter" and np.isfinite(closest.point.value):
-                solver = InteriorPoint(objective, constraints, found.x)
-            reason = solver.run(trail, tol, maxiter)
+        if reason == "unbounded" or (found.is_feasible and solver.has_ray()):
+            return solver.state, "unbounded"
+        if reason != "maxiter" and np.isfinite(closest.point.value):
+            solver = InteriorPoint(objective, constraints, found.x)
+        reason = solver.run(trail, tol, maxiter)
+    if reason in _SOLVED and solver.has_ray():
+        return solver.state, "unbounded"
     is_doubtful = reason in (*_SOLVED, "stalled") and _curves_down(solver.state)
     return solver.state, "not convex" if is_doubtful and not _is_at_edge(solver.state) else reason
 

@@ -19,6 +19,7 @@ class Sizes(NamedTuple):
     force: float
     imbalance: float
     gap: float
+    work: float  # of each cell's forces times its size, summed
     pull: float  # of any one constraint
 
 
@@ -58,6 +59,12 @@ class State:
         steepness = np.empty(len(self.duals) + len(self.levels))
         sizes = survey(point.x, point.gradient, normals, self.iterate, forces, steepness)
         return Survey(normals, forces[:3], forces[3], steepness, Sizes(*sizes))
+
+    @cached_property
+    def normals(self) -> Array:
+        """The gradient of every inequality, and then of every equality, as rows."""
+        jacobian, places, signs, matrix = self.survey.normals
+        return np.vstack([jacobian, signs[:, None] * np.eye(len(self.point.x))[places], matrix])
 
     @cached_property
     def _edges(self) -> Array | None:

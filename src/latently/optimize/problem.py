@@ -144,12 +144,10 @@ class ConvexProblem:
 
     def _best_multipliers(self, state: State) -> State:
         """Least squares on stationarity and complementarity together."""
-        constraints, count = self._constraints, len(state.values)
+        count = len(state.values)
         if not count + len(state.levels) or not np.isfinite(state.survey.imbalance).all():
             return state
-        places, signs, _ = constraints.bounds
-        on_bounds = signs[:, None] * np.eye(len(state.point.x))[places]
-        normals = np.vstack([state.survey.normals[0], on_bounds, constraints.equalities.matrix]).T
+        normals = state.normals.T
         matrix = np.vstack([normals, np.eye(count, normals.shape[1]) * state.values[:, None]])
         signed = Box(np.where(np.arange(normals.shape[1]) < count, 0.0, -np.inf))
         found = signed.preimage(matrix, np.r_[-state.point.gradient, np.zeros(count)])
