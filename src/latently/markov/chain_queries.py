@@ -16,7 +16,7 @@ from latently._core.text import text_table
 from latently._core.workers import Workers
 from latently.distributions.categorical import Categorical, CategoricalParameters
 from latently.inference.forward_backward import Messages
-from latently.inference.paths import draw_walk
+from latently.inference.path_draws import draw_walk
 from latently.markov.analysis import matrix_power
 from latently.markov.forecast import StateForecast
 from latently.markov.hidden_chain import refuse_impossible

@@ -16,7 +16,7 @@ from latently.distributions.mixing import Mixed, Mixing
 from latently.inference.chain_sweep import Depth, Emit, Sweep, Visit
 from latently.inference.domains import Domain, Simplex
 from latently.inference.forward_backward import Chain
-from latently.inference.paths import viterbi
+from latently.inference.viterbi import viterbi
 
 _MOST_CELLS_SHOWN = 6
 _AS_A_FIRST_STEP = (

@@ -12,7 +12,7 @@ from latently._core.sequence_estimator import Steps
 from latently._core.workers import Workers
 from latently.distributions.chosen import ChosenFamilyModel
 from latently.inference.chain_sweep import Sweep, Visit
-from latently.inference.paths import draw_paths, draw_walk
+from latently.inference.path_draws import draw_paths, draw_walk
 from latently.markov.forecast import StateForecast
 from latently.markov.hidden_chain import Passes
 from latently.markov.long_run import LongRun

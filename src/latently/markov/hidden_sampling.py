@@ -20,8 +20,7 @@ from latently.distributions.mixing_posterior import (
 )
 from latently.inference.chains import N_CHAINS, N_DRAWS, Schedule
 from latently.inference.evidence import ChainEvidence
-from latently.inference.path_draws import count_moves, draw_path
-from latently.inference.paths import draw_walk
+from latently.inference.path_draws import count_moves, draw_path, draw_walk
 from latently.inference.posterior import Posterior
 from latently.markov.baum_welch import HiddenMarkovProblem
 from latently.markov.hidden_chain import Chaining

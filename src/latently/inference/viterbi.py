@@ -1,4 +1,4 @@
-"""Paths of states: the likeliest, draws from the posterior, and draws from the chain itself.
+"""The likeliest path of a hidden chain.
 
 States lie along the vectors. In the loops `t` is a step, `i` a state that is left, and `j` the
 first of a vector of states.
@@ -7,9 +7,9 @@ first of a vector of states.
 import numpy as np
 
 from latently._core import simd
-from latently._core.arrays import Array, draw_categories, log
+from latently._core.arrays import Array
 from latently._core.jit import compiled
-from latently._core.simd import LANES, lanes_last
+from latently._core.simd import LANES
 from latently._core.workers import Workers
 from latently.inference.chain_sweep import Emit, Piece, Sweep
 from latently.inference.forward_backward import Chain
@@ -104,65 +104,3 @@ def _trace_back(sources: Array, bounds: Array, path: Array) -> None:
     for s in range(len(bounds) - 1):
         for t in range(bounds[s + 1] - 1, bounds[s], -1):
             path[t - 1] = sources[t, path[t]]
-
-
-def draw_paths(
-    chain: Chain, log_filtered: Array, bounds: Array, count: int, rng: np.random.Generator
-) -> Array:
-    """Paths from the posterior, (count, T), drawn backward from the filtered states (T, K)."""
-    paths = np.empty((count, len(log_filtered)), np.intp)
-    filtered = lanes_last(log_filtered, -np.inf)
-    nowhere = np.ones_like(chain.matrices[:, :1])  # where a sequence's last step leads
-    into = lanes_last(log(np.hstack([chain.matrices.mT, nowhere])), -np.inf)
-    for path in paths:
-        _draw_back(into, filtered, bounds, rng.random(len(path)), np.empty(into.shape[2]), path)
-    return paths
-
-
-@compiled
-def _draw_back(
-    into: Array, filtered: Array, bounds: Array, uniforms: Array, shares: Array, path: Array
-) -> None:
-    count = into.shape[1] - 1
-    for s in range(len(bounds) - 1):
-        following = count
-        for t in range(bounds[s + 1] - 1, bounds[s] - 1, -1):
-            m = min(t - bounds[s], len(into) - 1)
-            peak, mass = simd.full(into, -np.inf), simd.full(into, 0.0)
-            for j in range(0, len(shares), LANES):
-                onward = simd.load(into, (m, following, j))
-                simd.store(shares, j, simd.load(filtered, (t, j)) + onward)
-                peak = simd.maximum(simd.load(shares, j), peak)
-            for j in range(0, len(shares), LANES):
-                simd.store(shares, j, simd.exp(simd.load(shares, j) - simd.largest(peak)))
-                mass += simd.load(shares, j)
-            rest = uniforms[t] * simd.total(mass)
-            for i in range(count):
-                following = i if rest >= 0 and shares[i] > 0 else following
-                rest -= shares[i]
-            path[t] = following
-
-
-def draw_walk(start: Array, rows: Array, length: int, rng: np.random.Generator) -> Array:
-    """`length` states, the first by `start`. `rows` (M, S, K) give each state's next label.
-
-    With S > K, a state is the last few labels, as the digits of a number in base K.
-    """
-    cumulative = np.cumsum(rows, axis=2)
-    cumulative /= cumulative[:, :, -1:]
-    states = np.full(length, draw_categories(start[None], np.zeros(1, np.intp), rng)[0])
-    _walk(cumulative, rng.random(length), states)
-    return states
-
-
-@compiled
-def _walk(cumulative: Array, uniforms: Array, states: Array) -> None:
-    n_matrices, n_states, n_labels = cumulative.shape
-    for t in range(1, len(states)):
-        m, state, low, high = min(t, n_matrices) - 1, states[t - 1], 0, n_labels - 1
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (
-                (middle + 1, high) if uniforms[t] >= cumulative[m, state, middle] else (low, middle)
-            )
-        states[t] = low if n_states == n_labels else state * n_labels % n_states + low
