@@ -115,5 +115,5 @@ def test_a_weight_counts_rows(name):
         weighted.warm_start = repeated.warm_start = True
     counts = np.random.default_rng(0).integers(0, 4, len(case.data))
     weighted.fit(case.data, sample_weight=counts, **case.fit_args)
-    repeated.fit(case.data.iloc[case.data.index.repeat(counts)], **case.fit_args)
+    repeated.fit(case.data.iloc[np.arange(len(counts)).repeat(counts)], **case.fit_args)
     np.testing.assert_allclose(*(answers(m, case.data) for m in (weighted, repeated)), atol=5e-3)
