@@ -1,10 +1,12 @@
+import networkx as nx
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import latently as lt
-from latently.bayesnet import blocks
+from latently.bayesnet import blocks, sweeps
 from latently.bayesnet.gibbs import Chains
+from latently.bayesnet.guesses import loopy_beliefs
 from tests.bayesnet.case import enumerate_joint, project, random_network
 from tests.bayesnet.test_exact import NOISY, binary, grid
 from tests.inference.calibration import assert_geweke
@@ -13,14 +15,16 @@ GIBBS = {"method": "gibbs", "n_draws": 20_000, "random_state": 0}
 BOUNDS = {
     "usual": {},
     "no closed blocks": {"_CLOSED_CELLS": 0},
-    "a block a table": {"_CLOSED_CELLS": 0, "_SPARE_CELLS": 0, "_CELLS_A_VARIABLE": 0},
+    "some closed blocks": {"_CLOSED_CELLS": 20},
+    "only locks": {"_CLOSED_CELLS": 0, "_BONDS": [blocks.Potential.locks]},
 }
+SINGLES = {"_CLOSED_CELLS": 0, "_SPARE_CELLS": 0, "_CELLS_A_VARIABLE": 0}
 
 
 @pytest.fixture
 def bound(monkeypatch):
     def apply(name):
-        for constant, value in BOUNDS[name].items():
+        for constant, value in (BOUNDS | {"singles": SINGLES})[name].items():
             monkeypatch.setattr(blocks, constant, value)
 
     return apply
@@ -58,10 +62,10 @@ def test_a_sweep_passes_the_joint_distribution_test(bound, bounds):
     bound(bounds)
     net = random_network(3, count=6, zeros=0.15, most_states=3)
     joint, network = enumerate_joint(net.parameters_), net._current()
-    leaf, sweeps = list(net.states_).index("v5"), []
+    leaf, redraws = list(net.states_).index("v5"), []
     for label in net.states_["v5"]:
         evidence = network.vocabulary.evidence({"v5": label})
-        sweeps.append(Chains(network, [[v] for v in range(6)], evidence).sweep)
+        redraws.append(Chains(network, [[v] for v in range(6)], evidence).sweep)
 
     def draw_prior(rng):
         cell = rng.choice(joint.size, p=joint.ravel())
@@ -73,7 +77,7 @@ def test_a_sweep_passes_the_joint_distribution_test(bound, bounds):
 
     def sweep(states, seen, rng):
         states[leaf] = seen
-        sweeps[seen].run(states, 1, rng)
+        redraws[seen].run(states, 1, rng)
         return states
 
     def statistics(states, seen):
@@ -122,13 +126,94 @@ def test_a_narrow_mode_that_single_moves_would_miss_is_found():
         assert_within_errors(found, net.marginals(evidence))
 
 
-def test_chains_that_cannot_meet_give_no_answer(bound):
-    bound("a block a table")
-    with pytest.raises(ValueError, match=r"not mixed.*from 0 to 1.*Zeros tie"):
-        binary(*copies(8)).query(0, {7: [1, 2]}, **GIBBS)
+def conjunction(noise):
+    """Three alarms, which most likely mean that 28 switches are on. No chain would walk there."""
+    parents = {f"gate{g}": [f"switch{g}{k}" for k in range(7)] for g in range(4)}
+    tables = {name: [0.6, 0.4] for switches in parents.values() for name in switches}
+    parents |= {alarm: [*parents] for alarm in "abc"}
+    for name, some in parents.items():
+        is_on = np.arange(2 ** len(some)).reshape([2] * len(some)) == 2 ** len(some) - 1
+        slip = 1e-5 if name in ("a", "b", "c") else noise
+        tables[name] = np.where(np.stack([~is_on, is_on], axis=-1), 1 - slip, slip)
+    return binary(parents, tables), dict.fromkeys("abc", 1)
 
 
-@pytest.mark.parametrize("bounds", BOUNDS)
+@pytest.mark.parametrize("noise", [0, 1e-12, 1e-5, 1e-3])
+def test_locked_variables_too_many_for_a_block_are_refused(bound, noise):
+    bound("singles")
+    net, evidence = conjunction(noise)
+    with pytest.raises(ValueError, match=r"miss a mode.*lock 8 variables.*'switch00'.*exact"):
+        net.marginals(evidence, **GIBBS)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_narrow_mode_that_no_one_table_walls_off_is_not_missed(bound, seed):
+    """Each of 24 switches is rarely on, but every ten in a row are far likelier all on."""
+    bound("singles")
+    parents = {f"seen{k}": [(k + step) % 24 for step in range(10)] for k in range(24)}
+    chance = np.where(np.arange(1024).reshape([2] * 10) == 1023, 0.9, 0.003)
+    tables = dict.fromkeys(range(24), (0.99, 0.01))
+    net = binary(parents, tables | dict.fromkeys(parents, np.stack([1 - chance, chance], axis=-1)))
+    evidence = dict.fromkeys(parents, 1)
+    assert net.query(0, evidence)[1] > 0.9
+    with pytest.raises(ValueError, match="not mixed"):
+        net.query(0, evidence, method="gibbs", n_draws=2000, random_state=seed)
+
+
+def test_zeros_that_can_be_walked_around_need_no_block(bound):
+    bound("singles")
+    parents = {f"either{k}": [k, (k + 1) % 8, (k + 3) % 8] for k in range(8)}
+    silent = 0.4 ** np.indices([2] * 3).sum(axis=0)
+    tables = dict.fromkeys(range(8), (0.8, 0.2))
+    net = binary(parents, tables | dict.fromkeys(parents, np.stack([silent, 1 - silent], axis=-1)))
+    evidence = dict.fromkeys(parents, 1)
+    assert_within_errors(net.marginals(evidence, **GIBBS), net.marginals(evidence))
+
+
+def test_a_table_locks_unless_likely_moves_lead_from_every_cell_to_the_greatest():
+    rng, verdicts = np.random.default_rng(0), []
+    for _ in range(200):
+        logs = rng.choice([0, -4, -9, -30, -np.inf], (2, 3, 2)) - rng.random((2, 3, 2))
+        logs -= logs.max()
+        moves = nx.DiGraph()
+        for cell in filter(lambda cell: logs[cell] > -np.inf, np.ndindex(logs.shape)):
+            for axis, size in enumerate(logs.shape):
+                line = [(*cell[:axis], state, *cell[axis + 1 :]) for state in range(size)]
+                least = max(logs[other] for other in line) + np.log(2e-3)
+                moves.add_edges_from((cell, other) for other in line if logs[other] > least)
+        top = np.unravel_index(logs.argmax(), logs.shape)
+        verdicts.append(blocks.Potential((0, 1, 2), logs).locks())
+        assert verdicts[-1] == (len(nx.ancestors(moves, top)) + 1 < len(moves))
+    assert 20 < sum(verdicts) < 180
+
+
+@pytest.mark.parametrize(("combine", "reduce"), [(np.logaddexp, np.sum), (np.maximum, np.max)])
+def test_loopy_beliefs_are_exact_on_a_tree(combine, reduce):
+    rng, sizes, parents = np.random.default_rng(0), [2, 3, 4, 2, 3], {2: [1, 0], 3: [2], 4: [2]}
+    shapes = [[sizes[parent] for parent in parents.get(v, [])] for v in range(5)]
+    tables = {v: rng.dirichlet(np.ones(sizes[v]), shapes[v]) for v in range(5)}
+    net = lt.BayesianNetwork.from_params(
+        states=dict(enumerate(sizes)), parents=parents, tables=tables
+    )
+    network, evidence = net._current(), {4: [0.0, 1.0, 3.0]}
+    graph, joint = network.graph, enumerate_joint(net.parameters_, evidence)
+    factors = blocks.potentials(
+        graph, network.cells, range(5), network.vocabulary.evidence(evidence)
+    )
+    beliefs = loopy_beliefs(graph, factors, combine)
+    for variable, span in enumerate(graph.state_spans):
+        found, exact = np.exp(beliefs[span]), reduce(joint, tuple({*range(5)} - {variable}))
+        assert_allclose(found / found.sum(), exact / exact.sum(), atol=2e-3)
+
+
+def test_working_a_block_out_in_pieces_changes_no_draw(monkeypatch):
+    net, evidence = random_network(4, zeros=0), {"v6": "s0"}
+    whole = net.marginals(evidence, **GIBBS)
+    monkeypatch.setattr(sweeps, "_COST_AT_ONCE", 20)
+    assert net.marginals(evidence, **GIBBS) == whole
+
+
+@pytest.mark.parametrize("bounds", [*BOUNDS, "singles"])
 @pytest.mark.parametrize("clash", [{0: 0, 1: 1}, {0: 0, 5: 1}, {3: [0, 0]}])
 def test_impossible_evidence_is_an_error_even_where_it_is_irrelevant(bound, bounds, clash):
     bound(bounds)
@@ -162,16 +247,12 @@ def test_the_seed_alone_decides_the_draws():
     assert (one["v6"]["s0"], one.standard_error["v6"]["s0"]) == (1, 0)
 
 
-@pytest.mark.parametrize("name", ["asia", "alarm", "hepar2", "pigs", "link"])
-def test_public_networks_are_right_or_refused(data_folder, name):
+@pytest.mark.parametrize("name", ["asia", "alarm", "hepar2", "pigs", "link", "diabetes"])
+def test_public_networks_are_right(data_folder, name):
     net = lt.load(data_folder / "networks" / f"{name}.bif.gz")
     leaves = [name for name in net.states_ if not any(name in p for p in net.parents_.values())]
     evidence = net.sample(1, random_state=0).iloc[0][leaves[::3]].to_dict()
-    if name == "link":
-        with pytest.raises(ValueError, match="not mixed"):
-            net.marginals(evidence, **GIBBS)
-    else:
-        assert_within_errors(net.marginals(evidence, **GIBBS), net.marginals(evidence))
+    assert_within_errors(net.marginals(evidence, **GIBBS), net.marginals(evidence))
 
 
 @pytest.mark.parametrize("method", ["exact", "gibbs"])

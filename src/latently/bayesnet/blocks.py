@@ -1,26 +1,28 @@
 """Which variables a Gibbs sampler must redraw together.
 
-A table *ties* its variables if some of its cells are far smaller than others. One at a time, such
-variables cannot get from one likely combination to another.
+A table *ties* its variables if some of its cells are far smaller than others, and *locks* them if
+such cells wall its likely ones off from each other. Tied variables are slow to move one at a time.
+Locked ones cannot, so chains that all miss a mode would agree, and no diagnostic could tell.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from latently._core.arrays import Array, log
+from latently._core.errors import listing
 from latently.bayesnet.exact import Evidence
 from latently.bayesnet.graph import Graph
 from latently.bayesnet.ordering import SUMMED, find_order
 
 _LOOSE, _TIGHT = math.log(0.02), math.log(1e-6)  # a table's least cell beside its greatest
+_WALL = math.log(2e-3)  # the odds of a move that a chain cannot be counted on to make
 _CELLS_A_VARIABLE = 32  # what any block may cost in a sweep
 _SPARE_CELLS = 2**12  # and what a tight one may cost beyond that
-_CLOSED_CELLS = 2**22  # for a block with no unobserved neighbour, which is worked out only once
-_CLOSED_BLOCKS = 4  # of that size, which bounds the memory of them all
+_CLOSED_CELLS = 2**27  # for all the blocks with no unobserved neighbour, which are worked out once
 
 
 class Potential(NamedTuple):
@@ -33,6 +35,27 @@ class Potential(NamedTuple):
         """Whether it joins variables, and has a cell this far below its greatest, which is 0."""
         return len(self.scope) > 1 and bool(self.logs.min() <= depth)
 
+    def locks(self) -> bool:
+        """Whether some cell has no way to the greatest by likely moves of one variable."""
+        if not self.ties(_WALL):
+            return False
+        logs, count = self.logs, 0
+        are_likely = [logs > logs.max(axis, keepdims=True) + _WALL for axis in range(logs.ndim)]
+        arrives = np.arange(logs.size).reshape(logs.shape) == logs.argmax()
+        while count < (count := arrives.sum()):
+            for axis, is_likely in enumerate(are_likely):
+                arrives |= (arrives & is_likely).any(axis, keepdims=True)
+        return bool((logs[~arrives] > -math.inf).any())
+
+
+Bond = Callable[[Potential], bool]
+# What keeps variables in one block. Each counts fewer tables than the one before.
+_BONDS: list[Bond] = [
+    lambda each: each.ties(_LOOSE),
+    lambda each: each.ties(_TIGHT) or each.locks(),
+    Potential.locks,
+]
+
 
 class Block(NamedTuple):
     """Variables in an order of elimination, and every potential that holds one of them."""
@@ -40,7 +63,6 @@ class Block(NamedTuple):
     variables: list[int]
     potentials: list[Potential]
     cells: int
-    is_whole: bool = True  # false for a piece of a group that was too large
 
     @property
     def is_closed(self) -> bool:
@@ -80,35 +102,36 @@ class Blocking:
                 self._holders[variable].append(place)
 
     def __iter__(self) -> Iterator[Block]:
-        room = _CLOSED_BLOCKS * _CLOSED_CELLS
-        for group in self._groups(self._holders, 0.0):
-            if (whole := self._block(group)).cells <= min(_CLOSED_CELLS, room):
+        room = _CLOSED_CELLS
+        for group in self._groups(self._holders, lambda each: True):
+            if (whole := self._block(group)).cells <= room:
                 room -= whole.cells
                 yield whole
             else:
-                yield from self._split(group, (_LOOSE, _TIGHT, -math.inf))
+                yield from self._split(group, 0)
 
-    def _split(self, variables: Collection[int], depths: Sequence[float]) -> Iterator[Block]:
-        """A block for each tied group. One that is too large lets its weaker ties go."""
-        depth, *deeper = depths
-        for group in self._groups(variables, depth):
-            block, spare = self._block(group), _SPARE_CELLS * (depth <= _TIGHT)
+    def _split(self, variables: Collection[int], level: int) -> Iterator[Block]:
+        """A block for each bonded group. One that is too large lets its weaker bonds go."""
+        for group in self._groups(variables, _BONDS[level]):
+            block, spare = self._block(group), _SPARE_CELLS * (level > 0)
             if len(group) == 1 or block.cells <= _CELLS_A_VARIABLE * len(group) + spare:
                 yield block
-            elif deeper:
-                yield from self._split(group, deeper)
+            elif level + 1 < len(_BONDS):
+                yield from self._split(group, level + 1)
             else:
-                ties = (each.scope for each in self._around(group) if each.ties(depth))
-                yield from (self._block(scope)._replace(is_whole=False) for scope in ties)
+                names = listing(self._graph.names[variable] for variable in sorted(group))
+                raise ValueError(
+                    "Gibbs chains could miss a mode unnoticed: probabilities at or near zero lock "
+                    f"{len(group):,} variables together ({names}), too many to draw at once."
+                )
 
-    def _groups(self, variables: Collection[int], depth: float) -> list[set[int]]:
+    def _groups(self, variables: Collection[int], bond: Bond) -> list[set[int]]:
         import networkx as nx
 
         links = nx.Graph()
         links.add_nodes_from(sorted(variables))
-        for potential in self._around(variables):
-            if potential.ties(depth):
-                nx.add_path(links, potential.scope)
+        for potential in filter(bond, self._around(variables)):
+            nx.add_path(links, potential.scope)
         return list(nx.connected_components(links))
 
     def _around(self, variables: Collection[int]) -> list[Potential]:

@@ -4,6 +4,7 @@ A chain reports the frequencies in each batch of its sweeps, and the diagnostics
 memory does not grow with the draws, and chains pass only if they mix within about a batch.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
 from latently.bayesnet.blocks import Blocking, potentials
 from latently.bayesnet.exact import Evidence
+from latently.bayesnet.guesses import loopy_beliefs
 from latently.bayesnet.network import Network
 from latently.bayesnet.sampling import UNSEEN, Estimate
 from latently.bayesnet.sweeps import Redraw
@@ -24,9 +26,10 @@ _FEWEST_WARMUP = 50  # sweeps
 _BATCH_COST = 2**24  # between two chances for Ctrl-C
 _LARGEST_RHAT = 1.2  # of batches, where chance alone reaches 1.1 among thousands of states
 _COMMON = 40  # draws of a state, enough to judge its mixing by
-_PILOT_SHARE, _HOPELESS_RHAT = 0.02, 2.0
+_SHARPNESS = 100  # chance then only settles near ties
 _FLOORS = -np.geomspace(0.5, 50, 12)  # what a zero's logarithm counts as, while a start is sought
 _SWEEPS_A_FLOOR = (1, 2, 4, 8, 16, 32, 64)
+_OTHER_METHODS = 'the exact method or method="likelihood-weighting"'
 
 
 class Chains:
@@ -44,9 +47,15 @@ class Chains:
         factors = potentials(graph, cells, sorted(informed), evidence)
         if factors is None:
             raise network.vocabulary.impossible(evidence)
+        try:
+            blocks = list(Blocking(graph, factors))
+        except ValueError as error:
+            raise self._refusal(str(error)) from None
+        settled = {variable for block in blocks if block.is_closed for variable in block.variables}
+        self._open = [each for each in factors if each.scope[0] not in settled]
         self._constraints = [each for each in factors if each.logs.min() == -math.inf]
-        blocks = list(Blocking(graph, factors))
-        self._is_cut = not all(block.is_whole for block in blocks)
+        homes = {v: place for place, block in enumerate(blocks) for v in block.variables}
+        self._is_cut = any(len({homes[v] for v in each.scope}) > 1 for each in self._constraints)
         # Whether it was asked about or not, a stuck variable can bias those that were.
         watched = sorted(informed - {*evidence.states} - {g[0] for g in groups if len(g) == 1})
         self._counted = [*groups, *([variable] for variable in watched)]
@@ -59,12 +68,10 @@ class Chains:
         self, n_draws: int, rng: np.random.Generator, n_jobs: int | None
     ) -> list[Estimate]:
         """Each group's joint posterior, from at least `n_draws` sweeps in all."""
-        starts = [self.start(rng) for _ in range(_N_CHAINS)]
-        if self._is_cut:  # such sweeps are slow, and most such chains are plainly stuck
-            pilot, _ = self._batches(starts, math.ceil(_PILOT_SHARE * n_draws), rng, n_jobs)
-            self._refuse_unmixed(pilot, _HOPELESS_RHAT)
+        guides = itertools.islice(itertools.cycle(self._guides()), _N_CHAINS)
+        starts = [self._start(guide, rng) for guide in guides]
         batches, total = self._batches(starts, n_draws, rng, n_jobs)
-        self._refuse_unmixed(batches, _LARGEST_RHAT)
+        self._refuse_unmixed(batches)
 
         values = batches.mean(axis=(0, 1))
         variances = values * (1 - values)
@@ -81,26 +88,39 @@ class Chains:
             found.append(Estimate(*own, float(worth)))
         return found
 
-    def start(self, rng: np.random.Generator) -> Array:
-        """States that fit the evidence, reached from uniformly random ones."""
+    def _guides(self) -> list[Array]:
+        """Log weights of the states, for starts: half are uniform, and half aim at the modes."""
+        graph = self._network.graph
+        uniform = np.zeros(graph.n_states)
+        if not self._open:
+            return [uniform]
+        likeliest = _SHARPNESS * loopy_beliefs(graph, self._open, np.maximum)
+        return [uniform, likeliest, uniform, loopy_beliefs(graph, self._open, np.logaddexp)]
+
+    def _start(self, guide: Array, rng: np.random.Generator) -> Array:
+        """States that fit the evidence, reached from a draw by these log weights."""
         network, evidence = self._network, self._evidence
-        states = rng.integers(network.graph.sizes, dtype=np.uintp)
+        keys = guide + rng.gumbel(size=len(guide))
+        states = np.array([keys[span].argmax() for span in network.graph.state_spans], np.uintp)
         states[list(evidence.states)] = list(evidence.states.values())
         self.sweep.run(states, 1, rng)
         if self._fits(states):
             return states
-        if self._is_cut:  # else each zero lies within a block, which finds a way if there is one
-            for count in _SWEEPS_A_FLOOR:
-                for floor in _FLOORS:
-                    self.sweep.run(states, count, rng, floor)
-                if self._fits(states):
-                    return states
-            if not network.inference.is_known_impossible(network.cells, evidence):
-                raise ValueError(
-                    "The Gibbs chains have not mixed, or even started: zeros tie too many "
-                    "variables to find states that fit the evidence. Use the exact method."
-                )
-        raise network.vocabulary.impossible(evidence)
+        if not self._is_cut:  # each zero lies within a block, which finds a way if there is one
+            raise network.vocabulary.impossible(evidence)
+        for count in _SWEEPS_A_FLOOR:
+            for floor in _FLOORS:
+                self.sweep.run(states, count, rng, floor)
+            if self._fits(states):
+                return states
+        raise self._refusal("The Gibbs chains have found no states that fit the evidence.")
+
+    def _refusal(self, cause: str) -> ValueError:
+        """The error for chains that cannot run, which may be for impossible evidence."""
+        network, evidence = self._network, self._evidence
+        if network.inference.is_known_impossible(network.cells, evidence):
+            return network.vocabulary.impossible(evidence)
+        return ValueError(f"{cause} Use {_OTHER_METHODS}.")
 
     def _fits(self, states: Array) -> bool:
         codes = states.tolist()
@@ -124,22 +144,17 @@ class Chains:
         schedule = Schedule(count, _N_CHAINS, n_warmup, 1, rng, n_jobs, False)
         return schedule.run(begin, compiled=True)["counts"] / length, _N_CHAINS * count * length
 
-    def _refuse_unmixed(self, batches: Array, largest: float) -> None:
+    def _refuse_unmixed(self, batches: Array) -> None:
         rhats = np.nan_to_num(rhat(batches), nan=1.0)
-        if rhats[worst := int(rhats.argmax())] <= largest:
+        if rhats[worst := int(rhats.argmax())] <= _LARGEST_RHAT:
             return
         group = next(
             g for g, s in zip(self._counted, self.sweep.spans, strict=True) if worst < s.stop
         )
         names = ", ".join(repr(self._network.graph.names[variable]) for variable in group)
         means = batches[..., worst].mean(axis=1)
-        advice = (
-            "Zeros tie too many variables for a block. Use"
-            if self._is_cut
-            else "Raise n_draws, or use"
-        )
         raise ValueError(
             f"The Gibbs chains have not mixed: they put the probability of a state of {names} "
-            f"anywhere from {means.min():.2g} to {means.max():.2g}. {advice} the exact method or "
-            'method="likelihood-weighting".'
+            f"anywhere from {means.min():.2g} to {means.max():.2g}. Raise n_draws, or use "
+            f"{_OTHER_METHODS}."
         )

@@ -7,18 +7,19 @@ so no amount of evidence underflows.
 
 import math
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.checks import fits_in_memory
 from latently._core.jit import compiled, inlined
 from latently.bayesnet.blocks import Block
 from latently.bayesnet.graph import Graph, spans
 
 _ELIMINATE, _DRAW, _COUNT = range(3)
-_UNIFORMS_AT_ONCE = 2**16
+_UNIFORMS_AT_ONCE, _COST_AT_ONCE = 2**16, 2**24
 
 
 class _Step(NamedTuple):
@@ -34,12 +35,19 @@ class _Step(NamedTuple):
     message: int = 0  # where elimination leaves each row's log total,
     first_read: int = 0  # and which potentials and messages it adds up
     stop_read: int = 0
+    first_row: int = 0
 
     @property
     def cost(self) -> int:
         """Roughly the cells that it touches."""
         reads = self.n_rows * (self.stop_read - self.first_read) * (self.kind == _ELIMINATE)
         return self.size * (1 + reads)
+
+    def pieces(self) -> Iterator["_Step"]:
+        """An elimination in runs of rows, between which Ctrl-C has a chance."""
+        length = max(self.n_rows * _COST_AT_ONCE // self.cost, 1)
+        for first in range(0, self.n_rows, length):
+            yield self._replace(first_row=first, n_rows=min(length, self.n_rows - first))
 
 
 class Redraw:
@@ -57,18 +65,22 @@ class Redraw:
         groups: Sequence[Sequence[int]],
     ) -> None:
         self._sizes, self._length = graph.sizes, 0
-        self._parts: list[Array] = [np.zeros(0)]
+        self._parts: list[tuple[int, Array]] = []  # a start, and the values there
         self._terms: list[tuple[int, int, int]] = []  # a variable, its stride and its size
         self._reads: list[tuple[int, int, int, int]] = []  # a start, a stride and a range of terms
         logs = {each.scope: each.logs for block in blocks for each in block.potentials}
         self._starts = {scope: self._keep(values) for scope, values in logs.items()}
-        self._n_logs = self._length
+        self._n_logs = self._n_changing = self._length
 
         once: list[_Step] = []
         steps: list[_Step] = []
-        for block in blocks:
+        for block in sorted(blocks, key=lambda block: block.is_closed):
             eliminations = self._eliminations(block)
-            (once if block.is_closed else steps).extend(eliminations)
+            if block.is_closed:
+                once += [piece for step in eliminations for piece in step.pieces()]
+            else:
+                steps += eliminations
+                self._n_changing = self._length
             steps += [step._replace(kind=_DRAW) for step in reversed(eliminations)]
         for variable in barren:
             totals = self._keep(graph.table(cells, variable).cumsum(axis=-1))
@@ -81,23 +93,32 @@ class Redraw:
         self.cost = sum(step.cost for step in steps)
         self._n_uniforms = sum(step.kind == _DRAW for step in steps)
         self._lists = _packed(self._terms, 3), _packed(self._reads, 4)
-        self._steps, self._work = _packed(steps, 10), np.concatenate(self._parts)
-        self._own = threading.local()
-        states, nothing = np.zeros(len(graph), np.uintp), np.zeros((1, 0))
-        _run(_packed(once, 10), *self._lists, self._work, states, nothing, nothing[0])
+        self._steps, self._own = _packed(steps, len(_Step._fields)), threading.local()
+        self._work = self._worked_out(_packed(once, len(_Step._fields)))
+
+    def _worked_out(self, steps: Array) -> Array:
+        """The work space after these steps. Threads share it, but for the part that changes."""
+        fits_in_memory(self._length, "Gibbs sampling", 'Use method="likelihood-weighting".')
+        work, nothing = np.zeros(self._length), np.zeros((1, 0))
+        states = np.zeros(len(self._sizes), np.uintp)
+        for start, values in self._parts:
+            work[start : start + values.size] = values.ravel()
+        for step in steps[:, None]:
+            _run(step, *self._lists, work, work, states, nothing, nothing[0])
+        return work
 
     def run(
         self, states: Array, n_sweeps: int, rng: np.random.Generator, floor: float = -math.inf
     ) -> Array:
         """Move `states` in place, and return the counts. Log potentials are raised to `floor`."""
         if not hasattr(self._own, "work"):
-            self._own.work = self._work.copy()
+            self._own.work = self._work[: self._n_changing].copy()
         work, counts = self._own.work, np.zeros(self.spans[-1].stop)
         np.maximum(self._work[: self._n_logs], floor, out=work[: self._n_logs])
         length = max(_UNIFORMS_AT_ONCE // (self._n_uniforms + 1), 1)
         for first in range(0, n_sweeps, length):
             uniforms = rng.random((min(length, n_sweeps - first), self._n_uniforms))
-            _run(self._steps, *self._lists, work, states, uniforms, counts)
+            _run(self._steps, *self._lists, work, self._work, states, uniforms, counts)
         return counts
 
     def _eliminations(self, block: Block) -> list[_Step]:
@@ -117,7 +138,7 @@ class Redraw:
             for scope, start in bucket:
                 stride = self._count(scope[scope.index(variable) + 1 :])
                 self._reads.append((start, stride, *self._index(scope, but=variable)))
-            totals, message = self._keep(np.zeros(n_rows * size)), self._keep(np.zeros(n_rows))
+            totals, message = self._reserve(n_rows * size), self._reserve(n_rows)
             where = *self._index(rest), message, first_read, len(self._reads)
             steps.append(_Step(_ELIMINATE, variable, size, n_rows, totals, *where))
             post(rest, message)
@@ -128,9 +149,12 @@ class Redraw:
 
     def _keep(self, values: Array) -> int:
         """Where these values will start in the work space."""
-        self._parts.append(values.ravel())
-        self._length += values.size
-        return self._length - values.size
+        self._parts.append((self._length, values))
+        return self._reserve(values.size)
+
+    def _reserve(self, count: int) -> int:
+        self._length += count
+        return self._length - count
 
     def _index(self, axes: Sequence[int], but: int | None = None) -> tuple[int, int]:
         """The range of terms that finds a cell over these axes, fastest first."""
@@ -160,8 +184,8 @@ def _eliminate(step: Array, terms: Array, reads: Array, work: Array, states: Arr
     """Fill in the running totals and the message. It uses up the states that index the rows."""
     size, one = step[2], np.uintp(1)
     for term in range(step[5], step[6]):
-        states[terms[term, 0]] = 0
-    for row in range(step[3]):
+        states[terms[term, 0]] = step[10] // terms[term, 1] % terms[term, 2] if step[10] else 0
+    for row in range(step[10], step[10] + step[3]):
         at = step[4] + row * size
         for read in range(step[8], step[9]):
             cell = reads[read, 0] + _offset(terms, reads[read, 2], reads[read, 3], states)
@@ -190,6 +214,7 @@ def _run(
     terms: Array,
     reads: Array,
     work: Array,
+    shared: Array,
     states: Array,
     uniforms: Array,
     counts: Array,
@@ -206,8 +231,8 @@ def _run(
             if step[0] == _COUNT:
                 counts[at] += 1.0
                 continue
-            last = at + step[2] - np.uintp(1)
-            aim, passed = (1.0 - uniforms[sweep, used]) * work[last], 0
+            last, totals = at + step[2] - np.uintp(1), work if step[4] < len(work) else shared
+            aim, passed = (1.0 - uniforms[sweep, used]) * totals[last], 0
             for cell in range(at, last):
-                passed += work[cell] < aim
+                passed += totals[cell] < aim
             states[step[1]], used = passed, used + 1
