@@ -156,7 +156,7 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
         raise OSError("No space left on device")
 
     whole, model = path.read_bytes(), lt.load(path)
-    monkeypatch.setattr(np.lib.format, "write_array", fail)
+    monkeypatch.setattr(np.lib.format, "write_array_header_1_0", fail)
     with pytest.raises(OSError, match="No space"):
         lt.save(model, path)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [whole]

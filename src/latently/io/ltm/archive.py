@@ -23,6 +23,7 @@ MOST_MANIFEST_BYTES = 2**27
 ARRAY_KINDS = "biufcSUmM"  # of dtype: none that could hold an object
 
 _MOST_IMPLIED = 2**24
+_PIECE = 2**18  # bytes that stay in cache between the read, the checksum and the copy
 _FORMAT, _MANIFEST = "latently model", "model.json"
 # What zipfile, json, NumPy or a model's own checks raise on content that is not as we wrote it.
 _DAMAGE = (
@@ -43,14 +44,11 @@ def write(file: BinaryIO, content: Mapping[str, Any], arrays: Mapping[str, Array
     heading = {"format": _FORMAT, "version": VERSION, "written_by": latently.__version__}
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
-            member = zipfile.ZipInfo(name)
-            member.file_size = array.nbytes  # from which zipfile sees whether it needs 64 bits
-            with archive.open(member, "w") as part:
-                np.lib.format.write_array(part, array, version=(1, 0), allow_pickle=False)
+            _write_array(archive, zipfile.ZipInfo(name), array)
         heading["checksum"] = _checksum(content["model"], archive)
         manifest = json.dumps({**heading, **content}, allow_nan=False).encode()
         _check_manifest(len(manifest))
-        archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest, zipfile.ZIP_DEFLATED)
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest)
 
 
 @contextmanager
@@ -118,16 +116,27 @@ def _checksum(model: Any, archive: zipfile.ZipFile) -> int:
     return zlib.crc32(json.dumps([model, sorted([m.filename, m.CRC] for m in arrays)]).encode())
 
 
+def _write_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, array: Array) -> None:
+    """As `np.save` would, but without a copy."""
+    header = np.lib.format.header_data_from_array_1_0(array)
+    member.file_size = array.nbytes  # from which zipfile sees whether it needs 64 bits
+    with archive.open(member, "w") as part:
+        np.lib.format.write_array_header_1_0(part, header)
+        part.write(array.ravel("F" if header["fortran_order"] else "C").view(np.uint8).data)
+
+
 def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+    """As `np.load` would, but that allocates whatever the header claims."""
     with archive.open(member) as part:
-        # NumPy would allocate whatever the header claims, so the claim is checked first.
         np.lib.format.read_magic(part)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(part)
+        shape, is_by_column, dtype = np.lib.format.read_array_header_1_0(part)
         n_bytes = math.prod(shape) * dtype.itemsize
         if dtype.kind not in ARRAY_KINDS or part.tell() + n_bytes != member.file_size:
             raise ValueError(f"{member.filename} is not a plain array of the size that it claims")
         if not n_bytes:
             check_implied(math.prod(max(length, 1) for length in shape))
-        part.seek(0)
-        array = np.lib.format.read_array(part, allow_pickle=False)
-    return array.astype(dtype.newbyteorder("="), copy=False)
+        array = np.empty(shape, dtype, "F" if is_by_column else "C")
+        cells = array.ravel("K").view(np.uint8).data
+        for start in range(0, n_bytes, _PIECE):
+            cells[start : start + _PIECE] = part.read(_PIECE)
+    return array if dtype.isnative else array.astype(dtype.newbyteorder("="))

@@ -3,9 +3,9 @@
 Every model has `settings`. A fitted one adds `columns` and `attributes`, and some a `structure`.
 """
 
-import dataclasses
 import inspect
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import latently
@@ -69,10 +69,15 @@ def build(kind: type, sections: Sections) -> Any:
     return model
 
 
+@lru_cache
+def _setting_names(kind: type) -> tuple[str, ...]:
+    return tuple(name for name in inspect.signature(kind).parameters if name[0] != "_")
+
+
 def _settings(model: Any) -> dict[str, Any]:
     if hasattr(model, "get_params"):
         return model.get_params(deep=False)
-    return {f.name: getattr(model, f.name) for f in dataclasses.fields(model) if f.name[0] != "_"}
+    return {name: getattr(model, name) for name in _setting_names(type(model))}
 
 
 def _is_fitted_name(name: str) -> bool:
@@ -80,8 +85,7 @@ def _is_fitted_name(name: str) -> bool:
 
 
 def _check_settings(kind: type, settings: Mapping[str, Any]) -> None:
-    known = inspect.signature(kind).parameters
-    if unknown := [name for name in settings if name not in known or name[0] == "_"]:
+    if unknown := sorted(settings.keys() - _setting_names(kind)):
         raise Refusal(
             f"The file gives {kind.__name__} the setting {listing(unknown)}, which it lacks in "
             f"latently {latently.__version__}. If a newer release wrote it, upgrade latently."

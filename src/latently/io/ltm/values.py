@@ -89,6 +89,8 @@ class Reader:
 
     def read(self, content: Any) -> Any:
         """The value that this JSON stands for."""
+        if type(content) in _PLAIN:
+            return content
         match content:
             case list():
                 return list(map(self.read, content))
