@@ -165,3 +165,31 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
 def test_a_missing_file_is_not_called_damaged(tmp_path):
     with pytest.raises(FileNotFoundError):
         lt.load(tmp_path / "absent.ltm")
+
+
+def test_the_model_comes_before_the_path(path):
+    with pytest.raises(TypeError, match="model first"):
+        lt.save(path, lt.load(path))
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.arange(70_000.0).reshape(7, -1).T,
+        np.arange(24).reshape(2, 3, 4)[:, ::2, ::-1],
+        np.arange(3, dtype=">f4"),
+        np.array(2.5),
+        np.empty((0, 3)),
+        np.array(["", "é"]),
+        np.array(["2024-02-29", "NaT"], "M8[D]"),
+    ],
+    ids=["by column", "strided", "big-endian", "no axes", "empty", "text", "dates"],
+)
+def test_an_array_is_stored_as_numpy_would(array, tmp_path):
+    lt.save(lt.KMeans(init=array), path := tmp_path / "model.ltm")
+    np.save(expected := io.BytesIO(), array)
+    with zipfile.ZipFile(path) as members:
+        assert members.read("arrays/0.npy") == expected.getvalue()
+    loaded = lt.load(path).init
+    np.testing.assert_array_equal(loaded, array.astype(array.dtype.newbyteorder("=")), strict=True)
+    assert loaded.flags.writeable

@@ -3,9 +3,11 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.path import Path
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_digits
 
 import latently as lt
 
@@ -49,7 +51,7 @@ def test_one_column_is_a_density():
 
 def test_labels_alone_are_shares():
     ax = drawn(lt.Mixture(2), FRAME > 4)
-    assert "_depth = True" in [text.get_text() for text in ax.get_yticklabels()]
+    assert "_depth=True" in [text.get_text() for text in ax.get_yticklabels()]
 
 
 def test_an_outline_that_is_no_ellipse_holds_95_percent():
@@ -65,3 +67,26 @@ def test_flags_and_counts_of_a_total_are_drawn_as_shares(family):
     rows = np.eye(3)[[0, 0, 0, 1, 2]]
     ax = lt.plot(family().fit(rows), rows, ax=Figure().add_subplot())
     np.testing.assert_allclose(ax.lines[0].get_xdata(), [0.6, 0.2, 0.2])
+
+
+def test_a_column_that_is_nearly_always_zero_tells_little():
+    digits = load_digits().data
+    ax = drawn(lt.KMeans(10, n_init=1), digits)
+    shown = [int(label.split()[-1]) for label in (ax.get_xlabel(), ax.get_ylabel())]
+    assert (digits[:, shown] > 0).mean(axis=0).min() > 0.25
+
+
+def test_each_of_many_clusters_is_seen_and_named():
+    centres = 20.0 * np.indices((4, 5)).reshape(2, -1).T
+    model = lt.GaussianMixture.from_params(
+        weights=np.full(20, 0.05), means=centres, covariances=[np.eye(2)] * 20
+    )
+    figure = Figure((8, 5), dpi=72)
+    ax = lt.plot(model, model.sample(3000, 0)[0], ax=figure.add_subplot())
+    assert_allclose([text.get_position() for text in ax.texts], centres, atol=1)
+    assert len(ax.get_legend().get_texts()) == 21
+    for artist in (*ax.texts, *ax.lines, ax.get_legend()):
+        artist.remove()
+    (canvas := FigureCanvasAgg(figure)).draw()
+    across, up = ax.transData.transform(centres).astype(int).T
+    assert np.asarray(canvas.buffer_rgba())[-up, across, :3].min(axis=1).max() < 250

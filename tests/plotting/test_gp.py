@@ -24,11 +24,11 @@ def data():
 def test_the_curve_is_the_prediction(data, ax):
     model = lt.GaussianProcessRegressor().fit(data["a"], data["y"])
     lt.plot(model, data["a"], y=data["y"], ax=ax, n_draws=2, span=(-5, 5))
-    ticks, mean = ax.lines[-1].get_data()
+    ticks, mean = ax.lines[0].get_data()
     assert (len(ax.lines), ticks[0], ax.get_xlabel(), ax.get_ylabel()) == (3, -5, "a", "y")
     centre, std = model.predict(ticks, return_std=True)
     assert_allclose(mean, centre)
-    band = ax.collections[1].get_paths()[0].vertices[:, 1]
+    band = ax.collections[2].get_paths()[0].vertices[:, 1]
     assert band.max() == pytest.approx((centre + 1.959964 * std).max())
 
 
@@ -37,12 +37,20 @@ def test_with_more_columns_the_data_is_moved_to_the_slice(data, ax):
     lt.plot(model, data, ax=ax)
     assert ax.get_xlabel() == r"\$b\$"
     x, heights = ax.collections[0].get_offsets().T
-    assert abs(heights - np.interp(x, *ax.lines[-1].get_data())).max() < 0.2
+    assert abs(heights - np.interp(x, *ax.lines[0].get_data())).max() < 0.2
     bars = lt.plot(model, kind="relevance", ax=Figure().add_subplot())
     assert bars.get_yticklabels()[0].get_text() == r"\$b\$"
     assert bars.patches[0].get_width() == model.relevance_["$b$"]
-    with pytest.raises(ValueError, match="number columns; got 'town'"):
-        lt.plot(model, data, ax=ax, column="town")
+    by_town = lt.plot(model, data, ax=Figure().add_subplot(), column="town")
+    assert [label.get_text() for label in by_town.get_xticklabels()] == ["x", "y"]
+
+
+def test_an_output_is_chosen_by_name(data, ax):
+    model = lt.GaussianProcessRegressor(optimize=False).fit(data[["a"]], Y := data[["$b$", "y"]])
+    lt.plot(model, data, Y, ax=ax, output="y")
+    ticks, mean = ax.lines[0].get_data()
+    assert_allclose(mean, model.predict(ticks)[:, 1])
+    assert_allclose(ax.collections[0].get_offsets(), data[["a", "y"]])
 
 
 def test_dates_stay_dates(data, ax):

@@ -1,6 +1,6 @@
 """Long names stay readable, and a table of labels has a figure."""
 
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,34 @@ def test_a_classifier_of_labels_shows_its_confusion(model):
     model.fit(table, "rain")
     np.testing.assert_allclose(drawn(model, table).images[0].get_array(), [[1, 0], [0.2, 0.8]])
     np.testing.assert_allclose(drawn(model, table[["sky"]]).images[0].get_array(), [[0.5, 0.5]])
+
+
+def test_many_labels_keep_apart_and_what_is_left_out_is_said():
+    words = pd.DataFrame({"word": [f"word {n}" for n in range(60)] * 3, "y": np.arange(180) % 7.5})
+    chain = drawn(lt.MarkovChain().fit(words.word), None)
+    assert chain.get_title("left") == "the first 40 of 60 rows; the first 40 of 60 columns"
+    fit = drawn(lt.Ridge().fit(words, "y"), words)
+    for labels in (chain.get_xticklabels(), chain.get_yticklabels(), fit.get_xticklabels()):
+        boxes = [label.get_window_extent().padded(-1) for label in labels]
+        assert not any(one.overlaps(other) for one, other in pairwise(boxes))
+
+
+@pytest.mark.parametrize("layout", [None, "constrained", "tight"])
+def test_a_legend_stays_in_the_figure_and_off_the_next_axes(layout):
+    ax, other = (figure := Figure((8, 4), layout=layout)).subplots(1, 2)
+    lt.plot(lt.LinearRegression().fit(SURVEY, "cost in $ or $"), SURVEY, ax=ax)
+    figure.draw_without_rendering()
+    assert 0 < ax.get_legend().get_window_extent().x1 < other.get_window_extent().x0
+
+
+def test_arguments_in_the_wrong_place_are_named():
+    model = lt.Categorical().fit(SURVEY.answer)
+    with pytest.raises(TypeError, match=r"DataFrame\. It takes a model"):
+        lt.plot(SURVEY, model)
+    with pytest.raises(TypeError, match="ax must be one Matplotlib Axes; got ndarray"):
+        lt.plot(model, SURVEY, ax=Figure().subplots(2))
+    with pytest.raises(TypeError, match="has no option 'y'"):
+        lt.plot(model, SURVEY, "answer")
 
 
 def test_a_summary_lines_up_whatever_the_script():

@@ -80,6 +80,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     one. `.ltm` keeps settings, parameters, column names and labels as they are. The networks'
     formats hold names and labels as text, and one that cannot hold them is refused.
     """
+    if isinstance(model, str | os.PathLike):
+        raise TypeError("save takes the model first, and then the path.")
     path = Path(path)
     writer = format_of(path, type(model))
     if not path.parent.is_dir():

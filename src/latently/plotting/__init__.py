@@ -43,13 +43,17 @@ _HANDED_ON = {
 }
 
 
-def plot(model: Any, X: Any = None, *, ax: Axes | None = None, **options: Any) -> Axes:
+def plot(
+    model: Any, X: Any = None, y: Any = None, *, ax: Axes | None = None, **options: Any
+) -> Axes:
     """Draw the natural picture of a fitted model over its data, and return the axes.
 
     Parameters
     ----------
     model : estimator
     X : array or frame
+    y : array or the name of a column, optional
+        The targets, if X lacks them. For a factor model, labels to colour the rows by.
     ax : matplotlib.axes.Axes, optional
         A new figure by default.
     **options
@@ -57,7 +61,10 @@ def plot(model: Any, X: Any = None, *, ax: Axes | None = None, **options: Any) -
     """
     if is_partitioned(X):
         raise TypeError("A figure needs its rows in memory. Give plot a sample of them.")
+    if not isinstance(ax, Axes | None):
+        raise TypeError(f"ax must be one Matplotlib Axes; got {type(ax).__name__}.")
     painter = _painter(model, X)
+    options |= {} if y is None else {"y": y}
     _check_options(type(model).__name__, painter, options)
     if ax is not None:
         painter(model, X, ax, **options)
@@ -84,7 +91,9 @@ def _painter(model: Any, X: Any) -> Callable[..., Any]:
         kinds = ["Training"]
     module, function = next((_PAINTERS[kind] for kind in kinds if kind in _PAINTERS), ("", ""))
     if not module:
-        raise TypeError(f"plot has no figure for {type(model).__name__}.")
+        raise TypeError(
+            f"plot has no figure for {type(model).__name__}. It takes a model of latently's first."
+        )
     return getattr(importlib.import_module(f"{__name__}.{module}"), function)
 
 

@@ -24,7 +24,19 @@ from latently.plotting.components import (
 )
 from latently.plotting.pairs import most_telling_pair
 from latently.plotting.rows import jittered, needed, number_places, some_rows
-from latently.plotting.style import Entries, colour, dot_size, finish, marker, note, short, title_of
+from latently.plotting.style import (
+    HALO,
+    Entries,
+    colour,
+    dot_size,
+    draw_dots,
+    finish,
+    key,
+    name_groups,
+    note,
+    short,
+    title_of,
+)
 
 _MOST_NUMBERED = 50
 _MOST_JITTERED = 20  # the span of whole numbers that would hide one another
@@ -38,6 +50,7 @@ class _Points:
     values: Array
     gaps: Array
     clusters: Array
+    names: Sequence[Any]  # of the clusters, to write among them
     legend: list[str]
 
 
@@ -72,9 +85,10 @@ def plot_clusters(
         if gaps[-1].any():
             values[-1][gaps[-1]] = mixing.family.fill_gaps(mixed.components, block.X, shares[-1])[0]
     is_mixture = isinstance(model, Mixture)
-    legend = _legend(vars(model)["component_labels_"], mixed.weights) if is_mixture else ["rows"]
+    names = vars(model).get("component_labels_", [])
+    legend = _legend(names, mixed.weights) if is_mixture else ["rows"]
     clusters, schema = np.vstack(shares).argmax(axis=1), table.schema
-    points = _Points(schema, np.vstack(values), np.vstack(gaps), clusters, legend)
+    points = _Points(schema, np.vstack(values), np.vstack(gaps), clusters, names, legend)
     flags = shares_by_column(model) if columns is None else {}
     places = [j for j in number_places(schema, columns) if schema.names[j] not in flags]
     places = _best_places(points, places)
@@ -94,7 +108,7 @@ def plot_kmeans(model: KMeans, X: Any, ax: Axes, columns: Sequence[Hashable] | N
     values = table.read(some_rows(len(table)))
     sizes = np.bincount(model.predict(table.values), minlength=len(centres))
     legend = _legend(range(len(centres)), sizes / sizes.sum())
-    points = _Points(table.schema, values, np.isnan(values), model.predict(values), legend)
+    points = _Points(table.schema, values, np.isnan(values), model.predict(values), [], legend)
     places = _best_places(points, number_places(table.schema, columns))
     if len(places) == 1:
         parts = [values[points.clusters == k, places[0]] for k in range(len(centres))]
@@ -106,12 +120,15 @@ def plot_kmeans(model: KMeans, X: Any, ax: Axes, columns: Sequence[Hashable] | N
         x, y = centres[:, places].T
         crosses = ax.scatter(x, y, marker="+", s=160, color="black", zorder=3)
         for k, centre in enumerate(centres[:_MOST_NUMBERED, places]):
-            ax.annotate(str(k), centre, (5, 5), textcoords="offset points", weight="bold")
+            ax.annotate(str(k), centre, (5, 5), textcoords="offset points", path_effects=HALO)
         _draw_scatter(points, places, ax, [(crosses, "centre")])
 
 
 def _legend(labels: Any, shares: Array) -> list[str]:
-    return [f"cluster {short(k)} ({share:.0%})" for k, share in zip(labels, shares, strict=True)]
+    return [
+        f"cluster {short(k, width=20)} ({share:.0%})"
+        for k, share in zip(labels, shares, strict=True)
+    ]
 
 
 def _best_places(points: _Points, places: list[int]) -> list[int]:
@@ -130,11 +147,11 @@ def _draw_scatter(points: _Points, places: list[int], ax: Axes, extras: Entries)
         note(ax, "whole numbers are shaken apart")
     (x, y), size, entries = cells.T, dot_size(len(cells)), Entries()
     for k, label in enumerate(points.legend):
-        look: dict[str, Any] = {"marker": marker(k), "color": colour(k)}
         seen, imputed = (points.clusters == k) & [~filled_in, filled_in]
-        ax.scatter(x[seen], y[seen], size, alpha=0.75, linewidths=0, **look)
-        ax.scatter(x[imputed], y[imputed], 1.5 * size, facecolors="white", **look)
-        entries.append((Line2D([], [], linestyle="", **look), label))
+        draw_dots(ax, x[seen], y[seen], k, size, alpha=0.75)
+        draw_dots(ax, x[imputed], y[imputed], k, 1.5 * size, facecolors="white", linewidths=1)
+        entries.append((key(k), label))
+    name_groups(ax, cells, points.clusters, points.names)
     if filled_in.any():
         hollow = Line2D([], [], linestyle="", marker="o", color="grey", markerfacecolor="white")
         entries.append((hollow, "missing, imputed"))

@@ -16,7 +16,7 @@ from latently.distributions.family import Family
 from latently.distributions.gaussian.family import Gaussian
 from latently.distributions.multinomial import Multinomial
 from latently.distributions.summary import moments_by_column
-from latently.plotting.style import Entries, colour, finish, marker, short, title_of
+from latently.plotting.style import Entries, colour, finish, marker, note_part, short, title_of
 
 _MOST_SHARES = 30
 _RADIUS_OF_95 = np.sqrt(-2 * np.log(0.05))
@@ -123,7 +123,7 @@ def draw_shares(model: DensityModel, labels: list[str], ax: Axes) -> None:
         if name in schema.categories:
             first = int(probs.shape[1] == 2)  # the other label of a pair says nothing new
             pairs = list(zip(schema.categories[name], probs.T, strict=True))[first:]
-            rows += [(short(f"{schema.title(name)} = {label}"), p) for label, p in pairs]
+            rows += [(short(f"{schema.title(name)}={label}"), p) for label, p in pairs]
     shares = np.array([own for _, own in rows])
     interest = np.ptp(shares, axis=1) if len(labels) > 1 else shares[:, 0]
     shown = np.sort(np.argsort(-interest, kind="stable")[:_MOST_SHARES])
@@ -136,5 +136,7 @@ def draw_shares(model: DensityModel, labels: list[str], ax: Axes) -> None:
     reach = 1.0 if shares.max() > 0.4 else shares.max()
     ax.set(xlim=(-0.03 * reach, 1.03 * reach or 1.0), ylim=(len(shown) - 0.5, -0.5))
     ax.set_xlabel("share within the cluster" if len(labels) > 1 else "share")
+    which = "most telling" if len(labels) > 1 else "largest"
+    note_part(ax, which, len(shown), len(rows), "shares")
     ax.grid(axis="y", color="#e5e5e5")
     finish(ax, entries if len(labels) > 1 else [])

@@ -67,5 +67,7 @@ def _make_small(frame: Axes, title: str) -> None:
     frame.set_title(title, fontsize="medium")
     for label in (frame.xaxis.label, frame.yaxis.label):
         label.set(text=textwrap.fill(label.get_text(), 24, break_long_words=False), size="small")
+    for dots in frame.collections:
+        dots.set_sizes(np.maximum(dots.get_sizes() / 3, 3))  # type: ignore[attr-defined]
     if legend := frame.get_legend():
         legend.remove()

@@ -15,7 +15,20 @@ from latently._core.schema import sorted_labels
 from latently.decomposition import PCA, FactorAnalysis
 from latently.decomposition.reducer import Reducer
 from latently.plotting.rows import needed, some_rows
-from latently.plotting.style import Entries, colour, dot_size, finish, marker, note, short, title_of
+from latently.plotting.style import (
+    HALO,
+    Entries,
+    colour,
+    dot_size,
+    draw_dots,
+    finish,
+    key,
+    marker,
+    name_groups,
+    note_part,
+    short,
+    title_of,
+)
 
 _MOST_COLUMNS, _MOST_COMPONENTS, _MOST_BARS = 30, 12, 60
 _MOST_ARROWS, _MOST_GROUPS = 8, 16
@@ -50,6 +63,7 @@ def _draw_scree(model: Reducer, ax: Axes) -> None:
     of_what = "standardised variance" if isinstance(model, FactorAnalysis) else "variance"
     ax.set(xlabel=_noun(model), ylabel=f"% of the {of_what}", ylim=(0, 103))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    note_part(ax, "first", len(shares), len(model.components_), f"{_noun(model)}s")
     ax.set_axisbelow(True)
     ax.grid(axis="y", color="#e5e5e5")
     finish(ax, [(bars[0], "each"), (line, "cumulative")])
@@ -68,8 +82,8 @@ def _draw_loadings(model: Reducer, ax: Axes) -> None:
             ax.text(place, row, format(value, style), ha="center", va="center", color=ink, size=8)
     ax.set_yticks(range(len(shown)), [short(schema.title(schema.names[j])) for j in shown], size=9)
     ax.set(xticks=range(cells.shape[1]), xlabel=_noun(model))
-    if len(shown) < len(loadings):
-        note(ax, f"the {len(shown)} of {len(loadings):,} columns with the largest loadings")
+    note_part(ax, "most loaded", len(shown), len(loadings), "columns")
+    note_part(ax, "first", cells.shape[1], len(model.components_), f"{_noun(model)}s")
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
     ax.figure.colorbar(image, ax=ax, label="standardised loading" if is_standard else "loading")
@@ -81,26 +95,27 @@ def _draw_scores(model: Reducer, X: Any, y: Any, ax: Axes) -> None:
     some = some_rows(len(scores))
     scores, codes, size = scores[some], codes[some], dot_size(len(some))
     entries: Entries = []
-    for k, label in enumerate(labels):
-        own = scores[codes == k]
+    for k, name in enumerate(labels):
+        own, label = scores[codes == k], short(name, width=20)
         if scores.shape[1] == 1:
             bins = list(np.histogram_bin_edges(scores, 30))
             ax.hist(own[:, 0], bins, color=colour(k), alpha=0.6)
             entries.append((ax.patches[-1], label))
         else:
-            look: dict[str, Any] = {"marker": marker(k), "color": colour(k), "linewidths": 0}
-            entries.append((ax.scatter(own[:, 0], own[:, 1], size, alpha=0.6, **look), label))
+            draw_dots(ax, own[:, 0], own[:, 1], k, size, alpha=0.7)
+            entries.append((key(k), label))
     titles = [
         f"{_noun(model)} {k} ({share:.0%})"
         for k, share in enumerate(model.explained_variance_ratio_[:2])
     ]
     ax.set(xlabel=titles[0], ylabel=[*titles, "rows"][1])
     if scores.shape[1] == 2:
+        name_groups(ax, scores, codes, labels)
         _draw_arrows(model, abs(scores).max(axis=0), ax)
     finish(ax, entries if y is not None else [])
 
 
-def _groups(X: Any, y: Any, n_rows: int) -> tuple[Array, list[str]]:
+def _groups(X: Any, y: Any, n_rows: int) -> tuple[Array, list[Any]]:
     """Each row's group, and the groups' names. Rows without a label come last."""
     if y is None:
         return np.zeros(n_rows, np.intp), [""]
@@ -110,7 +125,7 @@ def _groups(X: Any, y: Any, n_rows: int) -> tuple[Array, list[str]]:
     if len(column.codes) != n_rows or len(labels) > _MOST_GROUPS:
         raise ValueError(f"y must give each row one of at most {_MOST_GROUPS} labels.")
     codes = column.recode([labels.index(label) for label in column.labels], len(labels))
-    return codes, [*map(short, labels), *["missing"] * bool(column.codes.min() < 0)]
+    return codes, labels + ["missing"] * bool(column.codes.min() < 0)
 
 
 def _draw_arrows(model: Reducer, reach: Array, ax: Axes) -> None:
@@ -126,6 +141,7 @@ def _draw_arrows(model: Reducer, reach: Array, ax: Axes) -> None:
         side, height = "left" if x > 0 else "right", "bottom" if y > 0 else "top"
         level = max(abs(y), outermost.get((side, height), -np.inf) + _LINE * reach[1])
         outermost[side, height], y = level, level if y > 0 else -level
-        ax.text(x, y, title_of(schema, schema.names[place], 20), ha=side, va=height, size=8)
+        title = title_of(schema, schema.names[place], 20)
+        ax.text(x, y, title, ha=side, va=height, size=8, path_effects=HALO)
         ax.update_datalim([(1.3 * x, 1.1 * y)])
     ax.autoscale_view()

@@ -1,25 +1,31 @@
 """Figures of a Gaussian process: its mean, band and draws, and the relevance of its columns."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 from matplotlib import dates
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from scipy.special import ndtri
 
 from latently._core import containers
 from latently._core.arrays import Array
 from latently._core.checks import one_of, probability, whole_number
+from latently._core.columns import find_columns
 from latently.gp import GaussianProcessClassifier, GaussianProcessRegressor
 from latently.gp.base import GaussianProcess
 from latently.gp.inputs import as_dates
 from latently.plotting.regions import KINDS, plot_regions
-from latently.plotting.rows import needed, number_places, some_rows, typical_row
-from latently.plotting.style import Entries, colour, finish, note, short, title_of
+from latently.plotting.regression import (
+    Fit,
+    choose_output,
+    draw_curve,
+    plot_regression,
+    read_targets,
+)
+from latently.plotting.rows import needed, number_places, some_rows
+from latently.plotting.style import colour, finish, note_part, short, title_of
 
 _GRID, _MOST_BARS = 500, 25
 _MARGIN = 0.06
@@ -30,71 +36,32 @@ def plot_gp(
     X: Any,
     ax: Axes,
     y: Any = None,
-    kind: str = "fit",
+    kind: str | None = None,
     column: Hashable = None,
     span: tuple[Any, Any] | None = None,
     level: float = 0.95,
     n_draws: int = 3,
-    output: int = 0,
+    output: Hashable = 0,
 ) -> None:
-    """Draw the posterior along one column, with the others held at typical values."""
-    if one_of("kind", kind, ("fit", "relevance")) == "relevance":
+    """Draw what any regressor's figure does, with draws along the curve, or else the relevance."""
+    usual = "relevance" if X is None else "curve"
+    kind = one_of("kind", usual if kind is None else kind, ("curve", "predictions", "relevance"))
+    if kind == "relevance":
         return _draw_relevance(model, ax)
-    probability("level", level)
-    if whole_number("output", output, 0) >= len(model.output_scales_):
-        raise ValueError(f"output must be below {len(model.output_scales_)}; got {output}.")
-    schema, (values, targets) = model._schema, _rows(model, needed(X), y)
-    cut = _Slice(model, typical_row(schema, values), _choose_column(model, column), output)
-    ticks = _ticks(model, values[:, cut.place], span)
-    entries = [] if targets is None else [cut.draw_data(values, targets[:, output], ax)]
-    entries += cut.draw_posterior(ticks, level, whole_number("n_draws", n_draws, 0), ax)
-    target = model.target_names_[output] if model.target_names_ else "y"
-    ax.set(
-        xlabel=title_of(schema, schema.names[cut.place]), ylabel=short(target), xlim=ticks[[0, -1]]
-    )
+    if kind == "predictions":
+        return plot_regression(model, X, ax, y, kind, output=output)
+    view = _fit(model, needed(X), y, output)
+    place, level = _choose_column(model, column), probability("level", level)
+    if view.schema.names[place] in view.schema.categories:
+        return finish(ax, draw_curve(view, place, level, ax))
+    ticks = _ticks(model, view.values[:, place], span)
+    entries = draw_curve(view, place, level, ax, ticks)
+    if whole_number("n_draws", n_draws, 0):
+        draws = model.sample_y(view.as_input(view.along(place, ticks)), n_draws, random_state=0)
+        entries.append((ax.plot(ticks, view.own(draws), color=colour(1), lw=0.8)[0], "draws"))
+    ax.set(xlim=ticks[[0, -1]])
     _show_dates(model, ax)
-    return finish(ax, entries[::-1])
-
-
-@dataclass(frozen=True)
-class _Slice:
-    """One output along the column at `place`, with the other columns as in `row`."""
-
-    model: GaussianProcessRegressor
-    row: Array
-    place: int
-    output: int
-
-    def draw_data(self, values: Array, targets: Array, ax: Axes) -> tuple[Artist, str]:
-        cells, label = values[:, self.place], "data"
-        if len(self.row) > 1:
-            whole = self.model.predict(_as_input(self.model, values))
-            targets = targets - self._own(whole - self.model.predict(self._at(cells)))
-            label = "data, less the effect\nof the other columns"
-            note(ax, "other columns at their median or commonest value")
-        size = float(np.clip(3000 / len(values), 3, 16))
-        return ax.scatter(cells, targets, size, color="#444444", linewidths=0, zorder=1.5), label
-
-    def draw_posterior(self, ticks: Array, level: float, n_draws: int, ax: Axes) -> Entries:
-        grid, width = self._at(ticks), ndtri(0.5 + level / 2)
-        entries: Entries = []
-        for noisy, opacity, name in ((True, 0.13, "observations"), (False, 0.25, "the function")):
-            mean, std = map(self._own, self.model.predict(grid, True, include_noise=noisy))
-            edges = mean - width * std, mean + width * std
-            band = ax.fill_between(ticks, *edges, color=colour(0), alpha=opacity, linewidth=0)
-            entries.append((band, f"{100 * level:g}% for {name}"))
-        if n_draws:
-            draws = self._own(self.model.sample_y(grid, n_draws, random_state=0))
-            entries.append((ax.plot(ticks, draws, color=colour(1), linewidth=0.8)[0], "draws"))
-        return [*entries, (ax.plot(ticks, mean, color=colour(0))[0], "mean")]
-
-    def _at(self, cells: Array) -> Any:
-        rows = np.tile(self.row, (len(cells), 1))
-        rows[:, self.place] = cells
-        return _as_input(self.model, rows)
-
-    def _own(self, result: Array) -> Array:
-        return result[:, self.output] if self.model.target_shape_ else result
+    return finish(ax, entries)
 
 
 def plot_gp_classifier(
@@ -126,28 +93,24 @@ def _draw_relevance(model: GaussianProcess, ax: Axes) -> None:
     ax.invert_yaxis()
     ax.margins(x=0.4)
     ax.set(xlabel="relevance: standard deviation / length scale")
-    if len(model.relevance_) > _MOST_BARS:
-        note(ax, f"the first {_MOST_BARS} of {len(model.relevance_)}")
+    note_part(ax, "most relevant", len(names), len(model.relevance_), "features")
     finish(ax, [])
 
 
-def _rows(model: GaussianProcessRegressor, X: Any, y: Any) -> tuple[Array, Array | None]:
-    """Some rows as numbers, and their targets if they are known."""
-    given = model._columns(X)
-    table, target = model._read_new(given), (model.target_names_ or [None])[0]
-    if y is None and not model.target_shape_ and isinstance(target, str) and target in given.names:
-        y = target
-    some = some_rows(len(table))
-    targets = None if y is None else model._read_batch(given, y)[0].take(some).targets
-    return table.read(some), targets
+def _fit(model: GaussianProcessRegressor, X: Any, y: Any, output: Hashable) -> Fit:
+    table, (_, place, title) = model._read_new(model._columns(X)), choose_output(model, output)
+    some, targets = some_rows(len(table)), read_targets(X, y, model.target_names_, place)
+    targets = None if targets is None else targets[some]
+    as_input = partial(_as_input, model)
+    return Fit(model, model._schema, table.read(some), targets, place, title, as_input)
 
 
 def _choose_column(model: GaussianProcessRegressor, column: Hashable) -> int:
-    """The place of the column that is asked for, or else of the most relevant one."""
+    """The place of the column that is asked for, or else of the most relevant number column."""
     schema = model._schema
-    places = number_places(schema, None if column is None else [column])
-    if not places:
-        raise ValueError('Every column holds labels, so there is no curve. Try kind="relevance".')
+    if column is not None:
+        return schema.names.index(find_columns([column], schema.names, "column")[0])
+    places = number_places(schema) or [0]
     return max(places, key=lambda j: model.relevance_.get(schema.title(schema.names[j]), 0))
 
 

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
-from matplotlib.lines import Line2D
 
 from latently._core.columns import find_columns
 from latently.distributions.summary import moments_by_column
@@ -17,15 +15,17 @@ from latently.plotting.style import (
     Entries,
     colour,
     dot_size,
+    draw_dots,
     draw_table,
     finish,
-    marker,
+    key,
+    note,
     short,
     strip_below,
     title_of,
 )
 
-_MOST_LABELS = 40  # on an axis
+_MOST_LABELS = 20  # on an axis
 
 
 def plot_hidden(
@@ -55,21 +55,19 @@ def plot_hidden(
     kept = np.sort(np.concatenate([m[:: min(stride, len(m) // 200 + 1)] for m in members]))
     times, values, path = times[kept], values[kept], path[kept]
     if name in schema.categories:
-        labels = schema.categories[name][:_MOST_LABELS]
-        ax.set_yticks(range(len(labels)), [short(label) for label in labels])
+        labels = list(map(short, schema.categories[name]))
+        every = -(-len(labels) // _MOST_LABELS)
+        ax.set_yticks(range(0, len(labels), every), labels[::every])
         values = jittered(values)
     elif stride == 1:
         ax.plot(times, values, color="#c8c8c8", lw=0.8, zorder=1)
     entries: Entries = []
     for k, label in enumerate(model.component_labels_):
-        look: dict[str, Any] = {"marker": marker(k), "color": colour(k)}
-        ax.scatter(
-            times[path == k], values[path == k], dot_size(2 * len(values)), linewidths=0, **look
-        )
-        entries.append((Line2D([], [], linestyle="", **look), f"state {short(label)}"))
+        draw_dots(ax, times[path == k], values[path == k], k, dot_size(2 * len(values)))
+        entries.append((key(k), f"state {short(label, width=20)}"))
     ax.set_ylabel(title_of(schema, name))
     ax.tick_params(labelbottom=False)
-    ax.set_title(title, loc="left")
+    note(ax, title)
     finish(ax, entries)
 
     below = strip_below(ax)
@@ -78,8 +76,6 @@ def plot_hidden(
     )
     clock = model._timing.time_column or ("step" if arrangement.clock is None else "time")
     below.set(ylim=(0, 1), ylabel="probability", xlabel=short(clock))
-    if times.dtype.kind == "M":
-        below.xaxis.set_major_formatter(ConciseDateFormatter(below.xaxis.get_major_locator()))
     finish(below, [])
 
 
@@ -101,7 +97,7 @@ def _choose_column(model: HiddenMarkovModel, column: Hashable | None) -> Hashabl
 
 def plot_chain(model: MarkovChain, X: Any, ax: Axes) -> None:
     """Draw the transition probabilities: of the first labels, if there are many."""
-    shown = model._tables().rows.reshape(-1, len(model.states_))[:_MOST_LABELS, :_MOST_LABELS]
-    histories = [model._name_row(row) for row in range(len(shown))]
-    draw_table(ax, shown, histories, model.states_[:_MOST_LABELS].tolist(), "probability")
+    rows = model._tables().rows.reshape(-1, len(model.states_))
+    histories = map(model._name_row, range(len(rows)))
+    draw_table(ax, rows, histories, model.states_.tolist(), "probability")
     ax.set(xlabel="to", ylabel="from")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
+from scipy.special import softmax
 
 from latently._core.arrays import Array, divide
 
@@ -14,17 +15,19 @@ def most_telling_pair(values: Array, groups: Array) -> tuple[int, int]:
     """The two columns of complete rows on which the groups overlap least."""
     values = values - values.mean(axis=0)
     values = divide(values, values.std(axis=0))
-    members = [values[groups == k] for k in np.unique(groups)]
-    means, shares = np.array([m.mean(axis=0) for m in members]), np.array([len(m) for m in members])
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    shares = (groups == np.arange(len(sizes))[:, None]) / sizes[:, None]
 
     def overlap(subset: Sequence[int]) -> float:
-        """Bhattacharyya's bound on the rows that these columns would put in the wrong group."""
-        ridge = 1e-3 * np.eye(len(subset))
-        spreads = np.array([np.cov(m[:, subset].T, bias=True) + ridge for m in members])
-        pooled, apart = (spreads[:, None] + spreads) / 2, means[:, None, subset] - means[:, subset]
-        distances = np.einsum("abi,abij,abj->ab", apart, np.linalg.inv(pooled), apart)
-        roots = np.sqrt(shares * np.sqrt(np.linalg.det(spreads)))
-        return float(roots @ (np.exp(-distances / 8) / np.sqrt(np.linalg.det(pooled))) @ roots)
+        """The share of rows that a Gaussian for each group would put in another.
+
+        A bound from the Gaussians alone would favour a column that is constant in some groups.
+        """
+        apart = values[:, subset] - (shares @ values[:, subset])[:, None]
+        spreads = (apart * shares[..., None]).mT @ apart + 1e-2 * np.eye(len(subset))
+        distances = (apart @ np.linalg.inv(spreads) * apart).sum(axis=2)
+        heights = np.log(sizes) - 0.5 * (np.linalg.slogdet(spreads)[1] + distances.T)
+        return float(softmax(heights, axis=1)[shares.T == 0].sum())
 
     candidates = sorted(range(values.shape[1]), key=lambda j: overlap([j]))[:_MOST_CANDIDATES]
     return min(combinations(sorted(candidates), 2), key=overlap)

@@ -8,7 +8,6 @@ import numpy as np
 import scipy.sparse
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from scipy.ndimage import gaussian_filter
 
@@ -26,15 +25,17 @@ from latently.plotting.style import (
     Entries,
     colour,
     dot_size,
+    draw_dots,
     draw_table,
     finish,
+    key,
     marker,
+    name_groups,
     note,
     short,
 )
 
 KINDS = ("regions", "confusion")
-_MOST_CLASSES = 40
 _GRID, _MOST_GRID_CELLS = 200, 2**24
 _REJECTED = "#8c8c8c"
 
@@ -78,16 +79,13 @@ def plot_regions(
     else:
         size = dot_size(len(codes))
         for k in range(len(model.classes_)):
-            look: dict[str, Any] = {"marker": marker(k), "color": colour(k), "edgecolors": "white"}
-            own = view.points[codes == k]
-            ax.scatter(own[:, 0], own[:, 1], size, linewidths=size / 60, **look)
+            x, y = view.points[codes == k].T
+            draw_dots(ax, x, y, k, size, edgecolors="white", linewidths=size / 60)
+        name_groups(ax, view.points, codes, model.classes_.tolist())
         ax.set(ylabel=view.titles[1])
     ax.set(xlabel=view.titles[0])
     note(ax, view.note)
-    classes = [
-        (Line2D([], [], linestyle="", marker=marker(k), color=colour(k)), short(label))
-        for k, label in enumerate(model.classes_)
-    ]
+    classes = [(key(k), short(label, width=20)) for k, label in enumerate(model.classes_)]
     finish(ax, [*classes, *entries])
 
 
@@ -102,10 +100,7 @@ def _draw_confusion(
     classes = ["any"] if truth is None else model.classes_.tolist()
     counts = np.zeros((len(classes), len(names)))
     np.add.at(counts, (0 * choices.codes if truth is None else truth, choices.codes), 1)
-    shares = normalised(counts)[:_MOST_CLASSES, :_MOST_CLASSES]
-    draw_table(
-        ax, shares, classes[:_MOST_CLASSES], names[:_MOST_CLASSES], "share of the class's rows"
-    )
+    draw_table(ax, normalised(counts), classes, names, "share of the class's rows")
     target = short(model.target_names_[0]) if model.target_names_ else "class"
     ax.set(xlabel="chosen", ylabel=f"true {target}")
 
@@ -222,7 +217,7 @@ def _draw_along_line(
         heights = (codes + jitter) / count
     for k in range(count):
         own = codes == k
-        ax.scatter(points[own], heights[own], 10, marker=marker(k), color=colour(k), linewidths=0)
+        draw_dots(ax, points[own], heights[own], k, 10)
         if probabilities is not None:
             ax.plot(ticks, probabilities[:, k], color=colour(k), marker=marker(k), markevery=0.1)
     if probabilities is None:

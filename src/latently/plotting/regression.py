@@ -1,8 +1,9 @@
 """Figures of any regressor, or of a pipeline that ends in one."""
 
 import inspect
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,23 @@ from latently._core.columns import Columns, find_columns
 from latently._core.containers import new_rows
 from latently._core.schema import Schema
 from latently.plotting.rows import jittered, needed, number_places, some_rows, typical_row
-from latently.plotting.style import Entries, colour, finish, label_ticks, note, short, title_of
+from latently.plotting.style import (
+    Entries,
+    colour,
+    finish,
+    label_ticks,
+    note,
+    note_part,
+    short,
+    title_of,
+)
 
 _MOST_TERMS, _MOST_CANDIDATES = 30, 50
 _CURVE_POINTS = 200
 
 
 @dataclass(frozen=True)
-class _View:
+class Fit:
     """One output of a model, and some rows as the numbers that its schema makes of them."""
 
     model: Any
@@ -35,16 +45,20 @@ class _View:
     targets: Array | None
     output: int
     title: str
+    as_input: Callable[[Array], Any]  # from such numbers to what the model takes
 
     def predict(self, values: Array) -> Array:
-        return self._own(self.model.predict(new_rows(self.schema, values)))
+        """The mean at these rows."""
+        return self.own(self.model.predict(self.as_input(values)))
 
     def spread(self, values: Array, include_noise: bool) -> Array:
-        rows = new_rows(self.schema, values)
-        return self._own(self.model.predict(rows, return_std=True, include_noise=include_noise)[1])
+        """The standard deviation of a new row, or of the mean."""
+        rows = self.as_input(values)
+        return self.own(self.model.predict(rows, return_std=True, include_noise=include_noise)[1])
 
     @property
     def has_spread(self) -> bool:
+        """Whether the model knows that."""
         last = _last(self.model)
         is_known = np.isfinite(getattr(last, "noise_variance_", np.nan)).all()
         return bool(is_known) and "include_noise" in inspect.signature(last.predict).parameters
@@ -55,8 +69,9 @@ class _View:
         rows[:, place] = cells
         return rows
 
-    def _own(self, results: Array) -> Array:
-        return np.reshape(results, (len(results), -1))[:, self.output]
+    def own(self, results: Array) -> Array:
+        """This output's part of the model's results."""
+        return results[:, self.output] if _last(self.model).target_shape_ else results
 
 
 def plot_regression(
@@ -77,29 +92,32 @@ def plot_regression(
         kind = (
             "coefficients" if X is None else "predictions" if scipy.sparse.issparse(X) else "curve"
         )
-    names = tuple(last.target_names_ or range(int(np.prod(last.target_shape_))))
-    (name,) = find_columns([output], names, "output")
+    name, output, title = choose_output(last, output)
     if one_of("kind", kind, ("curve", "predictions", "coefficients")) == "coefficients":
         _draw_coefficients(last, name, level, ax)
         return
     X = needed(X)
-    title = short(name) if last.target_names_ else "y" if len(names) == 1 else f"y[:, {name}]"
-    targets = _targets(X, y, last.target_names_, names.index(name))
+    targets = read_targets(X, y, last.target_names_, output)
     if kind == "predictions":
         predicted = model.predict(X)
-        _draw_predictions(
-            predicted.reshape(len(predicted), -1)[:, names.index(name)], targets, title, ax
-        )
+        _draw_predictions(predicted.reshape(len(predicted), -1)[:, output], targets, title, ax)
         return
     columns = Columns(X)
     schema = last._schema if last is model else _schema_of(columns)
     shown = some_rows(columns.n_rows)
     values = schema.encode(columns, type(last).__name__)[shown]
     model.predict(X if len(shown) == columns.n_rows else new_rows(schema, values))  # checks cells
-    view = _View(
-        model, schema, values, None if targets is None else targets[shown], names.index(name), title
-    )
-    _draw_curve(view, _choose_place(view, column), level, ax)
+    targets = None if targets is None else targets[shown]
+    view = Fit(model, schema, values, targets, output, title, partial(new_rows, schema))
+    finish(ax, draw_curve(view, _choose_place(view, column), level, ax))
+
+
+def choose_output(model: Any, output: Hashable) -> tuple[Hashable, int, str]:
+    """The name, place and title of the target that is asked for."""
+    names = tuple(model.target_names_ or range(int(np.prod(model.target_shape_))))
+    (name,) = find_columns([output], names, "output")
+    unnamed = "y" if len(names) == 1 else f"y[:, {name}]"
+    return name, names.index(name), short(name, width=36) if model.target_names_ else unnamed
 
 
 def _last(model: Any) -> Any:
@@ -113,7 +131,7 @@ def _schema_of(columns: Columns) -> Schema:
     )
 
 
-def _targets(X: Any, y: Any, names: list[Hashable] | None, output: int) -> Array | None:
+def read_targets(X: Any, y: Any, names: list[Hashable] | None, output: int) -> Array | None:
     """From `y`, or from the column of X that it names, or that the model was fitted to."""
     if y is not None and not isinstance(y, str):
         given, n_rows = Columns(y), X.shape[0] if hasattr(X, "shape") else len(X)
@@ -130,7 +148,7 @@ def _targets(X: Any, y: Any, names: list[Hashable] | None, output: int) -> Array
     return as_numbers(name, columns[name])
 
 
-def _choose_place(view: _View, column: Hashable | None) -> int:
+def _choose_place(view: Fit, column: Hashable | None) -> int:
     """The column asked for, or the number column along which the fit varies most."""
     schema = view.schema
     if column is not None:
@@ -144,11 +162,12 @@ def _choose_place(view: _View, column: Hashable | None) -> int:
     return max(places[:_MOST_CANDIDATES], key=reach)
 
 
-def _draw_curve(view: _View, place: int, level: float, ax: Axes) -> None:
+def draw_curve(view: Fit, place: int, level: float, ax: Axes, grid: Array | None = None) -> Entries:
     """Each row is drawn as if its other columns were typical: at the curve plus its error."""
     name, x = view.schema.names[place], view.values[:, place].astype(np.float64)
     labels = view.schema.categories.get(name)
-    grid = np.linspace(x.min(), x.max(), _CURVE_POINTS) if labels is None else np.unique(x)
+    if grid is None:
+        grid = np.linspace(x.min(), x.max(), _CURVE_POINTS) if labels is None else np.unique(x)
     rows, is_alone = view.along(place, grid), len(view.schema.names) == 1
     mean, entries = view.predict(rows), Entries()
     if view.targets is not None:
@@ -177,7 +196,7 @@ def _draw_curve(view: _View, place: int, level: float, ax: Axes) -> None:
     if not is_alone:
         note(ax, "other columns at their median or commonest value")
     ax.set(xlabel=title_of(view.schema, name), ylabel=view.title)
-    finish(ax, entries)
+    return entries
 
 
 def _draw_predictions(predicted: Array, targets: Array | None, title: str, ax: Axes) -> None:
@@ -198,6 +217,7 @@ def _draw_coefficients(model: Any, output: Hashable, level: float, ax: Axes) -> 
     table = table.loc[output] if table.index.nlevels > 1 else table
     table = table.iloc[int(model.has_intercept_) :]
     largest = np.argsort(-np.abs(table["estimate"].to_numpy()), kind="stable")[:_MOST_TERMS]
+    note_part(ax, "largest", len(largest), len(table), "coefficients")
     table, heights = table.iloc[np.sort(largest)], -np.arange(len(largest))
     ax.axvline(0, color="#999999", linewidth=1)
     entries: Entries = [(ax.scatter(table["estimate"], heights, color=colour(0)), "estimate")]

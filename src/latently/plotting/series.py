@@ -13,7 +13,17 @@ from latently._core.arrays import Array
 from latently._core.checks import whole_number
 from latently._core.columns import find_columns
 from latently.plotting.rows import choose_sequence, needed, times_of
-from latently.plotting.style import LETTERS_DOWN, Entries, colour, finish, panels, short, title_of
+from latently.plotting.style import (
+    LETTERS_DOWN,
+    Entries,
+    colour,
+    finish,
+    note,
+    note_part,
+    panels,
+    short,
+    title_of,
+)
 from latently.statespace.estimator import StateEstimator
 from latently.statespace.results import spreads
 from latently.statespace.structural import StructuralTimeSeries
@@ -43,8 +53,8 @@ def plot_state_space(
         view.draw(panel, schema.names.index(name))
         panel.set_ylabel(title_of(schema, name, LETTERS_DOWN // len(rows)))
     view.label(rows, [])
-    if columns is None and len(names) < len(schema.names):
-        ax.set_title(f"the first {len(names)} of {len(schema.names):,} columns", loc="right")
+    if columns is None:
+        note_part(ax, "first", len(names), len(schema.names), "columns")
 
 
 def plot_structural(
@@ -130,7 +140,7 @@ class _View:
         for panel in panels:
             finish(panel, common + entries if panel is panels[0] else [])
             panel.tick_params(labelbottom=panel is panels[-1])
-        panels[0].set_title(self._title, loc="left")
+        note(panels[0], self._title)
         panels[-1].set_xlabel(self._time_name)
 
 

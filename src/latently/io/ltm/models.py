@@ -77,7 +77,8 @@ def _setting_names(kind: type) -> tuple[str, ...]:
 def _settings(model: Any) -> dict[str, Any]:
     if hasattr(model, "get_params"):
         return model.get_params(deep=False)
-    return {name: getattr(model, name) for name in _setting_names(type(model))}
+    kind: type = type(model)  # a prior
+    return {name: getattr(model, name) for name in _setting_names(kind)}
 
 
 def _is_fitted_name(name: str) -> bool:
