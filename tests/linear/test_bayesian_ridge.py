@@ -151,6 +151,18 @@ def test_many_weak_features_stay_in_the_bands(n_rows, size, strong):
     assert np.mean(covered[1::2]) > (0.85 if n_rows > size else 0.65)
 
 
+@pytest.mark.parametrize(("n_rows", "size", "n_strong"), [(20, 50, 3), (10, 3, 2)])
+def test_picking_features_on_few_rows_does_not_narrow_the_bands(n_rows, size, n_strong):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(80):
+        X = rng.normal(size=(n_rows + 100, size))
+        y = 2 * X[:, :n_strong].sum(axis=1) + rng.normal(size=len(X))
+        model = lt.BayesianRidge(ard=True).fit(X[:n_rows], y[:n_rows])
+        mean, spread = model.predict(X[n_rows:], True)
+        covered.append(abs(mean - y[n_rows:]) < 1.96 * spread)
+    assert 0.915 < np.mean(covered) < 0.97
+
+
 def test_weak_features_share_a_prior_and_the_posterior_is_exact():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(80, 20))

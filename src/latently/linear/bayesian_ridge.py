@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 from sklearn.base import clone
 
 from latently._core.arrays import Array, Seed
@@ -19,7 +18,7 @@ from latently.linear.evidence import Beliefs, Evidence, Optimum, shared_prior
 from latently.linear.factors import Spectrum, System, spectrum, square
 from latently.linear.features import Features
 from latently.linear.regression import Fitted, LinearRegressor
-from latently.linear.relevance import condition, own_priors
+from latently.linear.relevance import own_priors
 from latently.linear.root import Root
 from latently.linear.sampling import Problem, draw_outputs, simulate
 from latently.linear.spread import Spread
@@ -40,8 +39,8 @@ class BayesianRidge(LinearRegressor):
     ----------
     ard : bool
         Give each feature that stands out its own prior precision. The others share one, or are
-        dropped if together they are no more than noise. The columns' units then do not matter. A
-        sweep over them costs O(d³).
+        dropped if together they are no more than noise. The columns' units then do not matter. On
+        few rows, a learned noise is raised to allow for that choice. A sweep costs O(d³).
     noise_variance, prior_variance : float, optional
         1/alpha and 1/lambda, which are held if given.
     alpha_1, alpha_2, lambda_1, lambda_2 : float
@@ -208,7 +207,7 @@ class BayesianRidge(LinearRegressor):
             # So few rows are met exactly whatever the noise, and copies of them do not show it.
             parts = parts or spectrum(system)
             counts[parts.residual <= _ROUNDING * floors] = min(count, len(parts.values))
-        pairs = zip(counts.tolist(), np.maximum(residuals, floors), strict=True)
+        pairs = zip(counts.tolist(), np.maximum(residuals, floors).tolist(), strict=True)
         return [Evidence(*pair, beliefs) for pair in pairs]
 
     def _solve(self, root: Root, n_features: int) -> Fitted:
@@ -262,16 +261,15 @@ class BayesianRidge(LinearRegressor):
         optima, means, roots = [], [], []
         for evidence, z in zip(self._evidence(root, system, residuals), Z.T, strict=True):
             with progress("evidence", self.verbose, "log evidence") as report:
-                best = own_priors(evidence, A, z, self.max_iter, self.tol, report)
+                best, posterior = own_priors(evidence, A, z, self.max_iter, self.tol, report)
             is_kept, ratios = np.isfinite(best.ratio), np.full(size, np.inf)
-            kept, posterior = live[is_kept], condition(A[:, is_kept], z, best.ratio[is_kept])
+            kept = live[is_kept]
             ratios[kept] = best.ratio[is_kept] * norms[kept] ** 2
             optima.append(best._replace(ratio=ratios))
             means.append(system.widen(kept, (posterior.mean / norms[kept])[:, None]))
             roots.append(system.widen(kept, posterior.root / norms[kept, None]))
-        variances = scipy.linalg.block_diag(*(np.ones((part.shape[1], 1)) for part in roots)) / [
-            optimum.noise_precision for optimum in optima
-        ]
+        noises = np.diag([1 / np.float64(optimum.noise_precision) for optimum in optima])
+        variances = noises.repeat([part.shape[1] for part in roots], axis=0)
         return optima, np.hstack(means), Spread(np.hstack(roots), variances, np.zeros(len(roots)))
 
     def _uncertainty(self, estimates: Array, level: float) -> dict[str, Array]:

@@ -3,11 +3,12 @@
 With a free ratio for each feature, the evidence keeps those that fit the noise by chance and drops
 the weak ones that matter, and both make the bands too narrow. So a coefficient's prior variance is
 a part that all share, plus a part of its own, and each part must add a price to the log evidence.
+The rows that picked the features also flatter the fit, for which the noise makes up.
 """
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -20,6 +21,7 @@ from latently.linear.factors import triangle
 
 _RAMP = 10  # sweeps
 _FEW_ROWS, _MANY_ROWS = 2, 10  # a feature
+_DOUBT = 3  # rows, whose loss gives normal bands the cover of those of an unknown noise
 _PRUNED = 1e8  # a prior this much more precise than the data holds its coefficient at zero
 _RESOLVED = 1e-12  # as a share of the numbers that a difference is taken of
 
@@ -38,17 +40,17 @@ def condition(A: Array, z: Array, ratios: Array) -> Conditional:
     size = len(ratios)
     rows = np.zeros((len(A) + size + 1, size + 1))
     rows[: len(A), :size], rows[: len(A), size] = A, z
-    rows[len(A) : -1, :size] = np.diag(np.sqrt(ratios))
+    rows[len(A) : -1].flat[:: size + 2] = np.sqrt(ratios)
     upper = triangle(rows)
     root = lapack.dtrtri(upper[:size, :size])[0] if size else np.empty((0, 0))
     log_volume = np.log(upper.diagonal()[:size] ** 2 / ratios).sum()
-    return Conditional(root @ upper[:size, size], root, upper[size, size] ** 2, log_volume)
+    return Conditional(root @ upper[:size, size], root, upper.item(-1) ** 2, log_volume)
 
 
 def own_priors(
     evidence: Evidence, A: Array, z: Array, max_iter: int, tol: float, report: Report
-) -> Optimum:
-    """A ratio for each of A's columns, which have unit length: infinite for a needless one."""
+) -> tuple[Optimum, Conditional]:
+    """A ratio for each of A's unit columns, infinite if needless, and the others' posterior."""
     size, n_rows = A.shape[1], evidence.n_rows
     # Prior odds of one in `size`, and a little for a tuned ratio. Two rows could never pay that.
     price = math.log(size) + 0.5 if size and n_rows > 2 else 0.0
@@ -60,9 +62,17 @@ def own_priors(
     if price and n_rows <= size and np.isinf(best.optimum.ratio).all():
         # So few rows cannot tell weak features from noise, and so cannot rule them all out.
         best = replace(search, shared_price=-np.inf).climb(best.own)
-    if price and n_rows >= _MANY_ROWS * size and np.isinf(best.optimum.ratio).any():
+    is_ample = n_rows >= _MANY_ROWS * size
+    if price and is_ample and np.isinf(best.optimum.ratio).any():
         best = replace(search, price=0.0).climb(best.own)  # chance fits now cost next to nothing
-    return best.optimum
+    optimum, is_kept = best.optimum, np.isfinite(best.optimum.ratio)
+    posterior = condition(A[:, is_kept], z, optimum.ratio[is_kept])
+    if price and not is_ample and evidence.beliefs.noise is None:
+        spent = _DOUBT + np.count_nonzero(best.own < np.inf) * math.log(size) / 2
+        noise = optimum.noise_precision / (1 + spent / (n_rows + 2 * evidence.beliefs.noise_shape))
+        value = evidence.log(noise, posterior.misfit, posterior.log_volume)
+        optimum = optimum._replace(noise_precision=noise, log_evidence=value)
+    return optimum, posterior
 
 
 class _Peak(NamedTuple):
@@ -149,53 +159,60 @@ def _common_ratio(evidence: Evidence, A: Array, z: Array) -> Optimum:
     return shared_prior(rest, values[:rank], targets, is_saturated=rank > evidence.n_rows - 1)
 
 
-def _best_odds(evidence: Evidence, with_it: Any, without: Any, explained: Any, price: float) -> Any:
+def _best_odds(
+    evidence: Evidence, with_it: float, without: float, explained: float, price: float
+) -> float:
     """A feature's best prior variance over that of its estimate, or 0 if it cannot pay the price.
 
     It takes the misfits with the feature and without, and what a free coefficient would explain.
     """
-    odds = np.fmax(evidence.noise_precision(with_it) * explained - 1, 0.0)
+    odds = evidence.noise_precision(with_it) * explained - 1
+    if not odds > 1 / _PRUNED:
+        return 0.0
     if price:  # judged at each side's own best noise, which few rows let differ widely
         left = abs(without - explained) + explained / (1 + odds)
-        gain = evidence.at_best_noise(left, np.log1p(odds)) - evidence.at_best_noise(without, 0.0)
-        odds = odds * (gain >= price)
-    return odds * (odds > 1 / _PRUNED)
+        gain = evidence.at_best_noise(left, math.log1p(odds)) - evidence.at_best_noise(without, 0.0)
+        return odds if gain >= price else 0.0
+    return odds
 
 
 def _readmit(
     evidence: Evidence, rows: _Rows, posterior: Conditional, price: float, ratios: Array
 ) -> bool:
     """Give the dropped features that are missed a finite ratio, and say if there are any."""
-    if not len(dropped := np.flatnonzero(np.isinf(ratios))):
+    if not len(dropped := np.isinf(ratios).nonzero()[0]):
         return False
     inside, outside = rows.A[:, np.isfinite(ratios)], rows.A[:, dropped]
     squares = column_squares(outside)
     precisions = squares - column_squares((inside @ posterior.root).T @ outside)
     explained = ((rows.z - inside @ posterior.mean) @ outside) ** 2 / precisions
-    misfit = posterior.misfit
-    odds = _best_odds(evidence, np.maximum(misfit - explained, 0.0), misfit, explained, price)
-    is_missed = (precisions > _RESOLVED * squares) & (odds > 0)
-    ratios[dropped[is_missed]] = precisions[is_missed] * _PRUNED
-    return bool(is_missed.any())
+    misfit, is_resolved = posterior.misfit, precisions > _RESOLVED * squares
+    missed = [
+        j
+        for j, own in enumerate(explained.tolist())
+        if is_resolved[j] and _best_odds(evidence, max(misfit - own, 0.0), misfit, own, price)
+    ]
+    ratios[dropped[missed]] = precisions[missed] * _PRUNED
+    return bool(missed)
 
 
 def _sweep(evidence: Evidence, posterior: Conditional, price: float, ratios: Array) -> Array:
     """Update each ratio, and the posterior with it by a change of rank one."""
-    mean, covariance = posterior.mean, np.asfortranarray(posterior.root @ posterior.root.T)
+    # The covariance, with the mean as a last column, so that one update serves both.
+    both = np.vstack([posterior.root @ posterior.root.T, posterior.mean]).T
     misfit = posterior.misfit
     for j, ratio in enumerate(ratios.tolist()):
-        variance = covariance[j, j]
+        mean, variance = both.item(j, -1), both.item(j, j)
         # What the data says of this coefficient, with its own prior taken away.
-        precision = 1 / variance - ratio
+        precision = 1 / variance - ratio if variance else 0.0
         if not precision > _RESOLVED * ratio:
             ratios[j] = np.inf
             continue
-        without = misfit + mean[j] ** 2 / variance
-        explained = (mean[j] / variance) ** 2 / precision
-        odds = _best_odds(evidence, misfit, without, explained, price)
+        pull = mean / variance
+        explained = pull * pull / precision
+        odds = _best_odds(evidence, misfit, misfit + mean * pull, explained, price)
         misfit = max(misfit + explained * (1 / (1 + odds) - ratio * variance), 0.0)
-        ratios[j] = precision / odds
-        change, column = 1 / (precision + ratios[j]) / variance - 1, covariance[:, j].copy()
-        mean += change * mean[j] / variance * column
-        blas.dger(change / variance, column, column, a=covariance, overwrite_a=True)
+        ratios[j] = precision / odds if odds else np.inf
+        change, row = odds / (1 + odds) / precision / variance - 1, both[j].copy()
+        blas.dger(change / variance, row[:-1], row, a=both, overwrite_a=True)
     return ratios
