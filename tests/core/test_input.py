@@ -364,3 +364,19 @@ def test_long_measurements_with_a_gap_stay_numbers():
     cells = [None, *(2**60 + np.random.default_rng(0).integers(10**15, size=50)).tolist()] * 2
     model = lt.Mixture(1).fit(pd.DataFrame({"size": pd.array(cells, "Int64")}))
     assert model.means_[0, 0] == pytest.approx(np.mean(np.array(cells[1:51], float)), rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("mistaken", "message"),
+    [
+        (lambda frame: frame.iloc[0], r"A series is one column.*iloc\[\[row\]\]"),
+        (lambda frame: frame.to_dict("records"), "not dicts"),
+        (lambda frame: frame.to_dict("list"), "not dicts"),
+        (lambda frame: [[1.0, 2.0], [3.0]], "rows differ in length"),
+        (lambda frame: "birds.csv", r"got str\.$"),
+    ],
+)
+def test_what_is_taken_for_a_table_is_told_apart_from_one(mistaken, message):
+    frame = pd.DataFrame({"a": [0.5, 1.5, 4.0], "b": [2.5, 0.5, 1.0]})
+    with pytest.raises(ValueError, match=message):
+        lt.KMeans(1).fit(frame).predict(mistaken(frame))

@@ -131,3 +131,8 @@ def test_distances_keep_their_digits(dtype, unit, offset, order):
     found = lt.KMeans.from_params(cluster_centers=centres).transform(X)
     assert found.dtype == dtype
     np.testing.assert_allclose(found, exact, rtol=4 * np.finfo(dtype).eps)
+
+
+def test_the_summary_tells_centres_apart_despite_an_offset():
+    model = lt.KMeans.from_params(cluster_centers=1e8 + np.array([[0.25], [2.5]]))
+    assert model.summary().split()[-2:] == ["100000000.25", "100000002.5"]

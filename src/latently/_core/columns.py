@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -173,14 +173,20 @@ def _as_array(data: Any) -> Array:
         raise TypeError("This model does not take sparse input. Use X.toarray().")
     if isinstance(data, np.ma.MaskedArray):
         data = np.where(data.mask, np.nan if data.dtype.kind in "fiub" else None, data.data)  # type: ignore[arg-type]
-    array = np.asarray(data)
+    if isinstance(data[0] if isinstance(data, list) and data else data, Mapping):
+        raise ValueError("X must be a table, and not dicts. Pass pd.DataFrame(X).")
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError("X must be a table, but its rows differ in length.") from error
     if array.dtype.kind in "US" and not isinstance(data, np.ndarray):
         array = np.asarray(data, dtype=object)  # or NumPy would turn a list's numbers into text
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported.")
     if array.ndim not in (1, 2) or array.dtype.names:
+        shape = f" of shape {array.shape}" if array.ndim else ""
         raise ValueError(
             "X must be a table: an array of rows and columns, or a pandas, Polars or Arrow frame; "
-            f"got {type(data).__name__} of shape {array.shape}."
+            f"got {type(data).__name__}{shape}."
         )
     return array[:, None] if array.ndim == 1 else array

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_series
 
 from latently._core.arrays import Array
 from latently._core.column_types import ColumnType, as_numbers
@@ -95,9 +96,10 @@ class Schema:
             present = set(columns.names)
             absent = [name for name in self.names if name not in present]
             if absent:
-                raise ValueError(
-                    f"X lacks the column(s) {listing(absent)}. It has {listing(columns.names)}."
-                )
+                has = f"It has {listing(columns.names)}."
+                if is_pandas_series(columns.data) and absent[0] in columns.data.index:
+                    has = "A series is one column. For one row, pass frame.iloc[[row]]."
+                raise ValueError(f"X lacks the column(s) {listing(absent)}. {has}")
             return list(self.names)
         for expected in (self.input_names, self.places):
             if len(columns.names) == len(expected):

@@ -33,6 +33,13 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
+def resolved(value: float, spread: float, digits: int = 6) -> str:
+    """The value to so many digits, or to more where an offset would hide three of `spread`."""
+    if 0 < spread < abs(value) < math.inf:
+        digits = max(digits, min(math.ceil(math.log10(abs(value)) - math.log10(spread)) + 3, 15))
+    return f"{value:.{digits}g}"
+
+
 def with_spread(centre: float, spread: float, step: float) -> str:
     """ "centre ± spread", to the digits that show two of `step`."""
     decimals = 1 - math.floor(math.log10(step)) if 0 < step < math.inf else 2

@@ -16,7 +16,7 @@ from latently._core.partitioned.methods import TransformerMixin
 from latently._core.progress import progress
 from latently._core.schema import Schema, given_schema
 from latently._core.table import Table
-from latently._core.text import text_table
+from latently._core.text import resolved, text_table
 from latently._core.workers import Workers
 from latently.inference.domains import Real
 from latently.inference.lloyd import Assignment, iterate
@@ -246,7 +246,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         if hasattr(self, "cluster_sizes_"):
             rows.append(["rows", *(f"{size:.10g}" for size in self.cluster_sizes_)])
         for name, values in zip(self._schema.names, centres.T, strict=True):
-            rows.append([self._schema.title(name), *(f"{value:.6g}" for value in values)])
+            gaps = np.diff(np.unique(values))
+            step = float(np.median(gaps)) if len(gaps) else 0.0
+            rows.append([self._schema.title(name), *(resolved(value, step) for value in values)])
         return text_table(rows)
 
     @property
