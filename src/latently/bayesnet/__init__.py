@@ -1,5 +1,13 @@
-"""Bayesian networks over discrete variables."""
+"""Bayesian networks over discrete variables.
 
-from latently.bayesnet.model import BayesianNetwork
+The estimator is imported on first use. A `Network` can be read and queried without scikit-learn.
+"""
 
-__all__ = ["BayesianNetwork"]
+from typing import TYPE_CHECKING
+
+import lazy_loader
+
+if TYPE_CHECKING:
+    from latently.bayesnet.model import BayesianNetwork as BayesianNetwork
+
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, (), {"model": ["BayesianNetwork"]})

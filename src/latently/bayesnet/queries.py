@@ -6,11 +6,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from latently._core.arrays import Seed
+from latently._core.arrays import Seed, generator
 from latently._core.checks import fits_in_memory, one_of, whole_number
-from latently.bayesnet.base import NetworkStructure
 from latently.bayesnet.exact import Evidence
-from latently.bayesnet.gibbs import Chains
 from latently.bayesnet.network import Network
 from latently.bayesnet.results import Joint, Marginals
 from latently.bayesnet.sampling import Estimate, estimate
@@ -22,10 +20,22 @@ METHODS = ("exact", "gibbs", "likelihood-weighting", "forward")
 N_DRAWS = 100_000
 
 
-class NetworkQueries(NetworkStructure):
-    """Posteriors, the probability of evidence, and likeliest explanations."""
+class NetworkQueries:
+    """Posteriors, the probability of evidence, and likeliest explanations.
 
-    n_jobs: int | None
+    The estimator inherits these, and overrides `_current` and `_rng`.
+    """
+
+    n_jobs: int | None = None
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+
+    def _current(self) -> Network:
+        return self._network
+
+    def _rng(self, random_state: Seed) -> np.random.Generator:
+        return generator(random_state)
 
     def query(
         self,
@@ -167,6 +177,8 @@ class NetworkQueries(NetworkStructure):
         clamps = one_of("method", method, METHODS) == "likelihood-weighting"
         count, rng = whole_number("n_draws", n_draws), self._rng(random_state)
         if method == "gibbs":
+            from latently.bayesnet.gibbs import Chains  # its diagnostics import SciPy
+
             return Chains(network, groups, seen).estimate(count, rng, self.n_jobs)
         found = estimate(network.graph, network.cells, groups, seen, count, rng, clamps)
         if found is not None:

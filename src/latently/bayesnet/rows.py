@@ -12,7 +12,7 @@ from latently._core.columns import Columns
 from latently._core.row_scores import RowScores
 from latently._core.schema import Schema, label_array
 from latently._core.workers import Workers
-from latently.bayesnet.base import schema_for
+from latently.bayesnet.base import NetworkStructure, schema_for
 from latently.bayesnet.batch import Batch
 from latently.bayesnet.cases import Cases, find_sources, schema_of
 from latently.bayesnet.network import Network, Vocabulary
@@ -20,7 +20,7 @@ from latently.bayesnet.queries import NetworkQueries
 from latently.bayesnet.tables import draw_states
 
 
-class NetworkRows(NetworkQueries, RowScores):
+class NetworkRows(NetworkStructure, NetworkQueries, RowScores):
     """Scores, predictions and imputation. Gaps and absent columns are summed out."""
 
     n_parameters_: int

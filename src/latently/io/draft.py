@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 from latently._core.arrays import Array
 from latently._core.errors import listing
-from latently.bayesnet import BayesianNetwork
 from latently.bayesnet.graph import CycleError, check_table_size
 from latently.bayesnet.labels import checked_labels
-from latently.bayesnet.network import RowError
+from latently.bayesnet.network import Network, RowError
 from latently.io.text import FormatError, Passage, at_line
 
 
@@ -69,7 +68,7 @@ class Draft:
         cells = counted_numbers(family, passage, math.prod(family.shape))
         self.fill(family, cells, lambda row: passage.line_of_word(row * family.shape[-1]))
 
-    def build(self) -> BayesianNetwork:
+    def build(self) -> Network:
         """The network, if it is whole and sound."""
         if not self.states:
             raise FormatError(1, "The file declares no variable.")
@@ -78,9 +77,7 @@ class Draft:
                 raise FormatError(line, f"{name!r} has no table.")
         parents = {name: family.parents for name, family in self._families.items()}
         try:
-            return BayesianNetwork.from_params(
-                states=self.states, parents=parents, tables=self._tables
-            )
+            return Network.from_params(self.states, parents, self._tables)
         except RowError as error:
             raise FormatError(self._line_of_row[error.variable](error.row), str(error)) from None
         except CycleError as error:

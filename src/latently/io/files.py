@@ -8,12 +8,15 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import latently
 from latently._core.errors import TooLargeError
 from latently._core.files import replacing
 from latently.io.text import FormatError, Passage
+
+if TYPE_CHECKING:
+    from latently.bayesnet.network import Network
 
 MOST_BYTES = 2**27
 _GZIP_MARK = b"\x1f\x8b"
@@ -57,12 +60,18 @@ def load(path: str | os.PathLike[str], *, encoding: str | None = None, **supplie
     """
     path = Path(path)
     reader = format_of(path)
-    with _naming(path):
-        if _is_ours(path):
+    if _is_ours(path):
+        with _naming(path):
             return reader.read(path, supplied)
-        if supplied:
-            raise TypeError(f"load got the unexpected argument {', '.join(supplied)}.")
-        return reader.read(_read_bytes(path), encoding).build()
+    if supplied:
+        raise TypeError(f"load got the unexpected argument {', '.join(supplied)}.")
+    return latently.BayesianNetwork._from_network(load_network(path, encoding), {})
+
+
+def load_network(path: Path, encoding: str | None) -> "Network":
+    """The bare network in a file of any format but ours. This imports no estimator."""
+    with _naming(path):
+        return format_of(path).read(_read_bytes(path), encoding).build()
 
 
 def load_evidence(path: str | os.PathLike[str]) -> dict[int, int]:
