@@ -69,3 +69,45 @@ def test_random_growth_is_right_or_refused():
             refusals += 1
             assert "precision of floats" in str(error)  # noqa: PT017
     assert 0 < refusals < 15
+
+
+def assert_filtered_right(values, y, step):
+    truth = oracle.condition(values, y[: step + 1])
+    spread = np.sqrt(truth.cov[-1].diagonal())
+    assert_allclose(model_of(values).filter(y).std[step], spread, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("vast", [1e28, 1e40])
+def test_an_output_without_noise_leaves_the_rest_of_a_vast_start_its_spread(vast):
+    values = unit_noises(TURN, np.array([[1, 0.3]]))
+    values |= {"observation_cov": np.zeros((1, 1)), "initial_cov": vast * np.eye(2)}
+    assert_right(values, np.arange(4.0)[:, None], 1e-8)
+
+
+@pytest.mark.parametrize("rates", [(0.4, 1.9), (0.3, 1.3)])
+def test_diffuse_states_that_drift_apart_over_leading_blanks(rates):
+    values = unit_noises(np.array([[rates[0], 0], [0.7, rates[1]]]), np.array([[1, 0.6]]))
+    y = np.append(np.full(22, np.nan), [0.3, -1.0, 0.5])[:, None]
+    values["initial_cov"] = np.diag([np.inf] * 2)
+    assert_filtered_right(values, y, 23)
+    assert_allclose(model_of(values).log_likelihood(y), oracle.condition(values, y).log_likelihood)
+
+
+@pytest.mark.parametrize("kind", ["transition", "transition_cov"])
+def test_random_vast_steps_leave_every_spread_right_or_refused(kind):
+    refusals = 0
+    for seed in range(24):
+        rng = np.random.default_rng(seed)
+        A, C = (rng.normal(size=(m, 3)) * (rng.random((m, 3)) < 0.6) for m in (3, 2))
+        values, y = unit_noises(A, C), rng.normal(size=(5, 2))
+        y[rng.random(y.shape) < 0.4], values[kind] = np.nan, np.tile(values[kind], (5, 1, 1))
+        y[:2] *= 0  # or a vast mean would be refused first
+        vast = 10 ** (rng.uniform(13, 20) * (2 if kind == "transition_cov" else 1))
+        values[kind][2] *= np.where(rng.random((3, 1)) < 0.7, vast, 1)
+        try:
+            assert_filtered_right(values, y, 3)
+            assert_right(values, y, 3e-3)
+        except ValueError as error:
+            refusals += 1
+            assert "precision of floats" in str(error)  # noqa: PT017
+    assert refusals < 12

@@ -10,9 +10,9 @@ last state rests on, then the step's noise. It has a column a variable: the outp
 for the smoother, the last state's sources themselves. Conditioning on the outputs and then on the
 state leaves the state on n new sources, and the old sources as a regression on the new.
 
-A sequence's `state` is (n + 3, n): the loadings, the mean, which sources are flat, and how many
-flat directions no output has yet fixed. Sizes come as the lengths of `sizes`' members, so that
-tuples there make them constants.
+A sequence's `state` is (n + 3, n): the loadings, the mean, which sources are flat, and lastly how
+many flat directions no output has yet fixed and whether vast loadings may cancel. Sizes come as the
+lengths of `sizes`' members, so that tuples there make them constants.
 """
 
 import math
@@ -33,18 +33,21 @@ _UPPER: Any = np.True_
 _FULL: Any = np.False_
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _CANCELLED = 1e-11  # a flat loading this small beside its terms is rounding
-_KNOWN = 1e-26  # and so is a variance this small beside its terms
 _VAGUE = 1e25  # a variance this far below its terms keeps under four digits
-_SMALLEST, _EPSILON = 1e-300, 2.0**-53
+_VAST = 1e18  # and this far below, it is worth checking
+_SMALLEST, _PER_EPSILON_SQUARED = 1e-300, 2.0**106
 _AGREES = 1e-8  # how near an output with no variance must lie to its prediction
 _DWARFS = 1e11  # a prediction this far above its output leaves that under five digits
 _SETTLED = 1e-14  # a relative change under which the covariances are no longer recomputed
+_SETTLED_SQUARED = _SETTLED**2
 _WELL_POSED = 1e-3  # the share of its variance that each variable must keep for `_by_cholesky`
 _PATIENCE, _RETRY = 3, 16  # after so many failures running, it is tried every so many steps
 _DEPENDENT = 1e-11  # a source that keeps less of its variance follows from the others
 _BLURRED = 1e-13  # a smoothed variance this far below its terms keeps under three digits
+_LOPSIDED = 1e3  # a flat loading this far above the pivots beside it is eliminated
 _WORTH_SKIPPING = 12  # states, from which the products leave out the zeros of their factors
-_MEAN, _FLOOR, _SPREAD, _PRECISION, _FLAT, _FIRST, _STOP = NOTES = range(7)  # the rows of `notes`
+_MEAN, _GROSS, _NOISE, _SPREAD, _PRECISION, _FLAT, _FIRST, _STOP = NOTES = range(8)  # of `notes`
+_CARRIED, _OF_STATE, _OF_SOURCE, _FILTERED, BLURS, DOUBTS = TERMS = range(6)  # and of `terms`
 
 
 @inlined
@@ -128,37 +131,54 @@ def _load_sources(state: Array, moves: Array, scratch: Any, n: int, p: int, uppe
 
 
 @inlined
-def _project(W: Array, scratch: Any, j: int, vectors: int, floor: float) -> tuple[float, float]:
+def _gather(W: Array, scratch: Any, j: int) -> tuple[Any, ...]:
+    """List the sources that variable j rests on, as only they will change.
+
+    Returns their count, the largest of them, the variance, and the terms behind that.
+    """
+    terms, column, rows = scratch[4:]
+    count, chief, variance, gross = 0, 0, 0.0, 0.0
+    for k in range(np.uintp(len(W))):
+        loading = column[count] = W[k, j]
+        variance += loading * loading
+        gross += min(terms[k, j], loading * loading * _PER_EPSILON_SQUARED)
+        chief = np.intp(k) if abs(loading) > abs(W[chief, j]) else chief
+        rows[count] = k
+        count += loading != 0
+    return count, chief, variance, gross
+
+
+@inlined
+def _project(W: Array, scratch: Any, j: int, vectors: int, exact: bool) -> tuple[float, float]:
     """Condition the later variables on variable j. Returns its spread and its precision.
 
     A reflection puts the variable on its largest source alone, which is then used up. However
-    vague that source was, none of its rounding is left among the others.
+    vague that source was, none of its rounding is left among the others. `terms` follows the sum
+    of the squares that went into each cell of W, which gives the size of its rounding.
     """
-    gains, column, rows = scratch[1], scratch[5], scratch[6]
-    variance, chief, count = 0.0, 0, 0
-    for k in range(len(W)):
-        variance += W[k, j] * W[k, j]
-        chief = k if abs(W[k, j]) > abs(W[chief, j]) else chief
-        column[count], rows[count] = W[k, j], k  # only the sources that it rests on will change
-        count += W[k, j] != 0
-    if variance <= floor:
+    _, gains, _, _, terms, column, rows = scratch
+    count, chief, variance, gross = _gather(W, scratch, j)
+    if variance <= _SMALLEST or (exact and gross > _VAGUE * variance):
         for v in range(j // LANES, vectors):
             store(gains, (j, v * LANES), full(W, 0.0))
         return 0.0, 0.0
-    spread, precision, largest = math.sqrt(variance), 1 / variance, W[chief, j]
+    spread, precision, largest, zero = math.sqrt(variance), 1 / variance, W[chief, j], full(W, 0.0)
     of_chief = math.copysign(1 / (spread + abs(largest)), largest)
     for vector in range(j // LANES, vectors):
         # A column that is nearly a multiple of column j keeps its digits if that goes first.
-        v, overlap = vector * LANES, full(W, 0.0)
+        v, overlap, mixed = vector * LANES, zero, zero
         multiple = load(W, (chief, v)) / largest
         for at in range(np.uintp(count)):
-            overlap += column[at] * (load(W, (rows[at], v)) - column[at] * multiple)
+            k, loading = rows[at], column[at]
+            overlap += loading * (load(W, (k, v)) - loading * multiple)
+            mixed += loading * loading * precision * load(terms, (k, v))
         gain = overlap * precision
         shift = gain + (load(W, (chief, v)) - largest * multiple - largest * gain) * of_chief
         for at in range(np.uintp(count)):
             k, loading = rows[at], column[at]
             store(W, (k, v), load(W, (k, v)) - loading * multiple - loading * shift)
-        store(W, (chief, v), full(W, 0.0))
+            store(terms, (k, v), load(terms, (k, v)) + loading * loading * precision * mixed)
+        store(W, (chief, v), zero)
         store(gains, (j, v), multiple + gain)
     return spread, precision
 
@@ -175,9 +195,9 @@ def _net(total: Any, terms: Any) -> Any:
 
 
 @inlined
-def _project_flat(W: Array, gains: Array, notes: Array, j: int, n: int, vectors: int) -> float:
+def _project_flat(W: Array, scratch: Any, j: int, n: int, vectors: int) -> float:
     """`_project` if variable j rests on a flat source, which it then uses up. Otherwise 0."""
-    chosen = -1
+    (_, gains, notes, _, terms), chosen = scratch[:5], -1
     for k in range(n):
         if notes[_FLAT, k] == 0 or W[k, j] == 0:
             continue
@@ -198,75 +218,78 @@ def _project_flat(W: Array, gains: Array, notes: Array, j: int, n: int, vectors:
         gain = load(W, (chosen, v)) / loading
         for k in range(len(W)):
             store(W, (k, v), load(W, (k, v)) - W[k, j] * gain)
+            store(terms, (k, v), load(terms, (k, v)) + terms[k, j] * gain * gain)
         store(W, (chosen, v), full(W, 0.0))
         store(gains, (j, v), gain)
     return abs(loading)
 
 
 @inlined
-def _is_vague(state: Array, moves: Array, noise: Array, j: int) -> bool:
-    """Whether the rounding of the state's finite loadings could hide output j's noise."""
-    n, terms, variance = state.shape[1], 0.0, 0.0
-    for k in range(n):
-        gross = 0.0
-        for i in range(n):
-            gross += abs(state[k, i] * moves[i, j])
-        terms += gross**2 * (1 - state[n + 1, k])
-    for k in range(len(noise)):
-        variance += noise[k, j] ** 2
-    return terms > _VAGUE * variance > 0
+def _untangle(scratch: Any, state: Array, j: int, p: int, vectors: int) -> None:
+    """Let state j's new flat source absorb what that state has from earlier flat ones.
+
+    Any mixture of flat sources is as flat. Over blank rows their sizes drift apart, and the small
+    would otherwise be lost when an output parts them from the large.
+    """
+    gains, notes, n = scratch[1], scratch[2], state.shape[1]
+    for k in range(p, j):
+        multiple, spread = gains[k, j], notes[_SPREAD, k]
+        is_lopsided = abs(multiple) * spread > _LOPSIDED * min(spread, notes[_SPREAD, j])
+        if is_lopsided and state[n + 1, k - p]:
+            for v in range(j // LANES * LANES, vectors * LANES, LANES):
+                own = load(gains, (k, v))
+                store(gains, (k, v), _net(own - multiple * load(gains, (j, v)), own))
 
 
 @inlined
 def _mark_rounding(W: Array, scratch: Any, state: Array, moves: Array, size: int) -> None:
-    """Clear the flat loadings that are only rounding, and set each variance's floor."""
-    _, _, notes, _, grosses = scratch[:5]
+    """Note the terms behind each loading, and clear the flat ones that are only rounding."""
+    _, _, notes, _, terms = scratch[:5]
     n, zero = state.shape[1], full(W, 0.0)
     for v in range(0, size, LANES):
-        terms = zero
+        fresh = carried = zero
         for k in range(n, len(W)):
-            terms += load(W, (k, v)) * load(W, (k, v))
+            store(terms, (k, v), load(W, (k, v)) * load(W, (k, v)))
+            fresh += load(terms, (k, v))
         for k in range(n):
-            gross = zero
+            gross, notes[_FLAT, k] = zero, state[n + 1, k]
             for i in range(n):
                 gross += _size(state[k, i] * load(moves, (i, v)))
             if state[n + 1, k]:
                 store(W, (k, v), _net(load(W, (k, v)), gross))
                 gross = zero
-            terms += gross * gross
-            store(grosses, (k, v), gross)
-        store(notes, (_FLOOR, v), _KNOWN * terms + _SMALLEST)
-    for k in range(n):
-        notes[_FLAT, k] = state[n + 1, k]
+            store(terms, (k, v), gross * gross)
+            carried += gross * gross
+        store(notes, (_NOISE, v), fresh)
+        store(notes, (_GROSS, v), fresh + carried)
 
 
 @inlined
-def _is_blurred(W: Array, grosses: Array, j: int, n: int) -> bool:
-    """Whether what is left of variable j is lost in the rounding of sources not yet used up."""
-    terms, variance = 0.0, 0.0
-    for k in range(len(W)):
-        variance += W[k, j] ** 2
-        terms += min(grosses[k, j], abs(W[k, j]) / _EPSILON) ** 2 if k < n else 0.0
-    return terms > _VAGUE * variance
-
-
-@inlined
-def _is_drowned(
-    value: float, state: Array, moves: Array, noise: Array, j: int, precision: float
-) -> bool:
-    """Whether output j should replace its prediction, but is lost in that one's rounding."""
-    n, variance = state.shape[1], 0.0
-    gross = abs(moves[len(moves) - 1, j])
+def _gross_mean(state: Array, moves: Array, j: int) -> float:
+    n, gross = state.shape[1], abs(moves[len(moves) - 1, j])
     for i in range(n):
         gross += abs(state[n, i] * moves[i, j])
-    if not gross > _DWARFS * abs(value):
+    return gross
+
+
+@inlined
+def _is_lost(W: Array, scratch: Any, j: int, p: int, usual: Array) -> bool:
+    """Whether variable j's variance is lost in a rounding that is not small beside its noise.
+
+    A state with no noise of its own is judged by the outputs'.
+    """
+    variance, gross = _gather(W, scratch, j)[2:]
+    if not gross > _VAGUE * variance:
         return False
-    for k in range(len(noise)):
-        variance += noise[k, j] ** 2
-    return gross > _DWARFS * (math.sqrt(variance) + gross * variance * precision) > 0
+    notes, noise, is_vast = scratch[2], 0.0, False
+    for k in range(len(usual)):
+        noise += usual[k, j] * usual[k, j]
+    for i in range(p):
+        is_vast |= notes[_GROSS, i] > _VAST * notes[_NOISE, i] > 0
+    return gross > _VAST * noise if noise else is_vast
 
 
-@compiled
+@inlined
 def _by_projection(
     y: Array, state: Array, system: tuple[Any, ...], entry: int, scratch: Any, vectors: int
 ) -> None:
@@ -275,33 +298,38 @@ def _by_projection(
     Where the mean or a variance would keep too few digits, the mean becomes NaN.
     """
     moves, noise, _, exact = system
-    W, gains, notes, square, grosses = scratch[:5]
+    W, gains, notes, square, _ = scratch[:5]
     n, p, depth = state.shape[1], len(y), state.shape[1] + noise.shape[1]
-    W = W[:depth]
+    W, flat, is_lost, is_vast = W[:depth], state[n + 2, 0] > 0, False, False
     for k in range(depth - n):
         for v in range(vectors):
             store(W, (n + k, v * LANES), load(noise, (entry, k, v * LANES)))
-    flat, vague = state[n + 2, 0] > 0, False
-    for j in range(p):
-        vague |= not math.isnan(y[j]) and _is_vague(state, moves[entry], noise[entry], j)
-    if flat or exact or vague:
-        _mark_rounding(W, scratch, state, moves[entry], p + n)
+    _mark_rounding(W, scratch, state, moves[entry], p + n)
     for j in range(p + n):
         if j < p and math.isnan(y[j]):
             continue
-        spread, precision = _project_flat(W, gains, notes, j, n, vectors) if flat else 0.0, 0.0
+        # Each state is judged given the outputs alone, and again given the states before it.
+        for i in range(j, p + n if j == p else j + 1):
+            is_lost |= _is_lost(W, scratch, i, p, noise[len(noise) - 1])
+        spread, precision = _project_flat(W, scratch, j, n, vectors) if flat else 0.0, 0.0
         if j >= p:
             state[n + 1, j - p] = spread > 0
         elif spread > 0:
             state[n + 2, 0] -= 1
         if spread == 0:
-            if vague and _is_blurred(W, grosses, j, n):
-                state[n, 0] = np.nan
-            floor = notes[_FLOOR, j] if exact else _SMALLEST
-            spread, precision = _project(W, scratch, j, vectors, floor)
+            spread, precision = _project(W, scratch, j, vectors, exact)
+            is_vast |= notes[_GROSS, j] * precision > _VAST
         notes[_SPREAD, j], notes[_PRECISION, j] = spread, precision
-        if j < p and _is_drowned(y[j], state, moves[entry], noise[entry], j, precision):
-            state[n, 0] = np.nan
+        if j >= p and state[n + 1, j - p]:
+            _untangle(scratch, state, j, p, vectors)
+        if j < p:  # an output that should replace its prediction may drown in that one's rounding
+            gross, fresh = _gross_mean(state, moves[entry], j), notes[_NOISE, j]
+            kept = math.sqrt(fresh) + gross * fresh * precision
+            is_lost |= gross > _DWARFS * max(abs(y[j]), kept) and kept > 0
+    if is_lost:
+        state[n, 0] = np.nan
+    if n > 1:
+        state[n + 2, 1] = is_vast
     if len(square):
         _square(W, W, square, depth, n, p + n)
 
@@ -368,14 +396,11 @@ def _take_loadings(scratch: Any, target: Array, n: int, p: int, at: int, is_uppe
             target[k, i] = 0.0 if is_upper and i < k else row[np.uintp(at) + i] * spread
 
 
-@compiled
+@inlined
 def _agrees(value: float, notes: Array, state: Array, moves: Array, j: int) -> bool:
     """Whether output j, which has no variance left, is what the model says that it must be."""
-    n = state.shape[1]
-    gross = abs(value) + math.sqrt(notes[_FLOOR, j] / _KNOWN)
-    for i in range(n):
-        gross += abs(state[n, i] * moves[i, j])
-    return abs(value - notes[_MEAN, j]) <= _AGREES * gross
+    gross = abs(value) + math.sqrt(notes[_GROSS, j]) + _gross_mean(state, moves, j)
+    return abs(value - notes[_MEAN, j]) <= _AGREES * gross + math.sqrt(_SMALLEST)
 
 
 @compiled
@@ -417,8 +442,8 @@ def forward(
                 spanned = entry
                 _find_spans(moves[entry], notes, n, vectors)
             _load_sources(states[s], moves[entry], scratch, n, p, upper)
-            flat = states[s, n + 2, 0] > 0
-            plain = len(grams) > 0 and not (flat or exact)
+            flat, is_vast = states[s, n + 2, 0] > 0, n > 1 and states[s, n + 2, 1] > 0
+            plain = len(grams) > 0 and not (flat or exact or is_vast)
             plain &= failures < _PATIENCE or (t - bounds[s]) % _RETRY == 0
             if plain and _by_cholesky(y[t], grams[entry], scratch, n, p, vectors, upper):
                 failures = 0
@@ -479,19 +504,26 @@ def forward(
 
 @inlined
 def _note_blurs(L: Array, J: Array, P: Array, rest: Array, terms: Array, n: int) -> None:
-    """Carry the sources' variances back as if nothing cancelled, and compare P with the result."""
-    for v in range((n + LANES - 1) // LANES):
-        of_state = of_source = full(L, 0.0)
+    """Carry the sources' variances back as if nothing cancelled, and compare P with the result.
+
+    J's own rounding can also blur a variance that is cut to almost none of the filter's.
+    """
+    for v in range(0, n, LANES):
+        of_state = of_source = filtered = full(L, 0.0)
         for k in range(n):
-            loading, link = load(L, (k, v * LANES)), load(J, (k, v * LANES))
-            of_state += terms[0, k] * loading * loading
-            of_source += terms[0, k] * link * link
-        store(terms, (1, v * LANES), of_state)
-        store(terms, (2, v * LANES), of_source)
-    for k in range(n):
-        terms[0, k] = terms[2, k] + rest[k, k]
-        if P[k, k] < _BLURRED * terms[1, k]:
-            P[k, k], terms[3, k] = max(P[k, k], 0.0), max(terms[3, k], terms[1, k])
+            loading, link = load(L, (k, v)), load(J, (k, v))
+            of_state += terms[_CARRIED, k] * loading * loading
+            of_source += terms[_CARRIED, k] * link * link
+            filtered += loading * loading
+        store(terms, (_OF_STATE, v), of_state)
+        store(terms, (_OF_SOURCE, v), of_source)
+        store(terms, (_FILTERED, v), filtered)
+    for k in range(np.uintp(n)):
+        terms[_CARRIED, k] = terms[_OF_SOURCE, k] + rest[k, k]
+        if P[k, k] < _BLURRED * terms[_OF_STATE, k]:
+            P[k, k], terms[BLURS, k] = max(P[k, k], 0.0), max(terms[BLURS, k], terms[_OF_STATE, k])
+        if P[k, k] * _VAST < terms[_FILTERED, k]:
+            terms[DOUBTS, k] = max(terms[DOUBTS, k], terms[_FILTERED, k])
 
 
 @inlined
@@ -502,7 +534,8 @@ def _moves_little(V: Array, carried: Array, rest: Array, n: int) -> bool:
         for i in range(k + _ONE):
             carried[k, i] += rest[k, i]
         for i in range(k + _ONE if settled else np.uintp(0)):
-            settled &= (carried[k, i] - V[k, i]) ** 2 <= _SETTLED**2 * carried[k, k] * V[i, i]
+            change = carried[k, i] - V[k, i]
+            settled &= change * change <= _SETTLED_SQUARED * carried[k, k] * V[i, i]
     return settled
 
 
@@ -521,7 +554,7 @@ def backward(
     The sources' posterior N(e, V) is carried back by their regression J on the next ones, so each
     covariance is a sum of positive terms. `means` become the smoothed ones, `roots` the
     covariances, and `rests` those with the step before. With no links, nothing is carried back,
-    and the results are the filter's. `terms[3]` keeps those of any variance that rounding blurs.
+    and the results are the filter's. `terms` notes the variances that rounding blurs, or may blur.
     """
     n = len(sizes[0])
     _, means, slots, roots, _, shifts, links, rests = records
@@ -533,7 +566,7 @@ def backward(
         is_last = t == bounds[s + 1] - 1
         if is_last:
             for k in range(n):
-                e[0, k], terms[0, k] = 0.0, 1.0
+                e[0, k], terms[_CARRIED, k] = 0.0, 1.0
                 for i in range(n):
                     V[k, i] = k == i
         if slots[t] != slot:

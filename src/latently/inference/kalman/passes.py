@@ -26,6 +26,7 @@ _THREAD_WORK = 2**31  # the most that a thread, which cannot feel it, may take o
 _SHARE_WORK = 2**23  # multiplications that are worth handing to a thread
 _LEAST_STRETCH = 1024
 _VAST = 1e6  # times a state's usual variance
+_OTHER_UNIT = 1.3
 _MOST_PIECE_STEPS = 2**14
 # Compiling for one size takes seconds, and only small models on long data gain by it.
 _LARGEST_UNROLLED, _WORTH_UNROLLING = 12, 100_000
@@ -120,7 +121,7 @@ class Pass:
         credit: float = 0.0,
     ) -> None:
         self.system, self.series, self._level, self._n_jobs = system, series, level, n_jobs
-        self._credit, self._blurred = credit, np.empty(0)
+        self._starts, self._credit, self._blurred = states, credit, np.empty(0)
         self.n, self.p = n, p = states.shape[-1], series.y.shape[1]
         self.states = np.empty((len(series.bounds) - 1, n + 3, n))
         self.states[:] = states
@@ -171,16 +172,28 @@ class Pass:
         """Whether `moments` lost a variance in the rounding of a vast one that it narrowed.
 
         Where a state is all but fixed, such rounding is harmless beside the state's usual spread.
+        A doubt is settled by a pass in other units, which rounds otherwise.
         """
-        if self.system.exact or not self._blurred.any():
+        if not self._blurred.any():
             return False
         state = slice(self.p, self.p + self.n)
         shocks, usual = self.system.noise[-1, :, state], np.zeros(self.n)
         for _ in range(self.n):
             usual += (shocks**2).sum(axis=0)
             shocks = shocks @ self.system.moves[-1, : self.n, state]
-        usual = np.where(usual > 0, usual, self.records.roots[-1].diagonal())
-        return bool((self._blurred > _VAST * usual).any())
+        variances = self.records.roots.diagonal(0, 1, 2)
+        usual = np.where(usual > 0, usual, variances[-1])
+        is_blurred, is_in_doubt = (self._blurred > _VAST * usual).any(axis=1)
+        if is_blurred and not self.system.exact:
+            return True
+        if not (is_blurred or is_in_doubt):
+            return False
+        system = self.system.with_spreads(np.array([_OTHER_UNIT]), self.system.exact)
+        other = Pass(system, self._starts, self.series, SMOOTHED, self._n_jobs)
+        other.states[:, : self.n] *= _OTHER_UNIT
+        other.run()
+        others = other.moments().cov.diagonal(0, 1, 2) / _OTHER_UNIT**2
+        return not (abs(others - variances) <= 1e-4 * variances + 1e-14 * usual).all()
 
     def draw_paths(self, n_draws: int, rng: np.random.Generator) -> Array:
         """Draws (T, n_draws, n) of the states given all outputs, from the last step back."""
@@ -229,12 +242,13 @@ class Pass:
         return tuple(aligned_zeros(count, padded(self.n, loops.TILE), padded(self.n)))
 
     def _backward(self, sequences: range) -> Array:
-        """Returns, by state, the largest terms behind a variance that rounding has blurred."""
-        scratch = self._squares(9)
+        """Returns, by state, the largest terms behind a variance that is blurred, or in doubt."""
+        terms = aligned_zeros(len(loops.TERMS), padded(self.n))
+        scratch = *self._squares(8), terms
         arguments = self._sizes[:1], self.series.bounds, scratch, tuple(self.records)
         for first, stop in reversed(list(self._pieces(*self._span(sequences)))):
             loops.backward(*arguments, self._sequence_at(stop - 1), first, stop)
-        return scratch[-1][3, : self.n]
+        return terms[loops.BLURS :, : self.n]
 
 
 def sizes_of(n: int, p: int, n_steps: int = 1) -> tuple[Any, Any]:
@@ -247,9 +261,8 @@ def sizes_of(n: int, p: int, n_steps: int = 1) -> tuple[Any, Any]:
 def forward_scratch(system: System, n: int, p: int, level: int = 0) -> tuple[Array, ...]:
     """The filter's work space."""
     variables, sources = padded(p + n, loops.TILE), n + max(system.noise.shape[1], loops.TILE)
-    cuts = list(
-        accumulate([0, sources, variables, len(loops.NOTES), padded(n, loops.TILE), variables])
-    )
+    heights = sources, variables, len(loops.NOTES), padded(n, loops.TILE), max(variables, sources)
+    cuts = [0, *accumulate(heights)]
     rows = aligned_zeros(cuts[-1], row_width(n, p))
     W, gains, notes, square, U = (rows[start:stop] for start, stop in pairwise(cuts))
     square = square if level == SMOOTHED else square[:0]
