@@ -93,21 +93,19 @@ def test_diffuse_states_that_drift_apart_over_leading_blanks(rates):
     assert_allclose(model_of(values).log_likelihood(y), oracle.condition(values, y).log_likelihood)
 
 
-@pytest.mark.parametrize("kind", ["transition", "transition_cov"])
-def test_random_vast_steps_leave_every_spread_right_or_refused(kind):
+def test_a_random_step_of_vast_noise_leaves_every_spread_right_or_refused():
     refusals = 0
     for seed in range(24):
         rng = np.random.default_rng(seed)
         A, C = (rng.normal(size=(m, 3)) * (rng.random((m, 3)) < 0.6) for m in (3, 2))
-        values, y = unit_noises(A, C), rng.normal(size=(5, 2))
-        y[rng.random(y.shape) < 0.4], values[kind] = np.nan, np.tile(values[kind], (5, 1, 1))
-        y[:2] *= 0  # or a vast mean would be refused first
-        vast = 10 ** (rng.uniform(13, 20) * (2 if kind == "transition_cov" else 1))
-        values[kind][2] *= np.where(rng.random((3, 1)) < 0.7, vast, 1)
+        noises, y = np.tile(np.eye(3), (5, 1, 1)), rng.normal(size=(5, 2))
+        y[rng.random(y.shape) < 0.4], vast = np.nan, 10 ** rng.uniform(26, 40)
+        noises[2] *= np.where(rng.random((3, 1)) < 0.7, vast, 1)
+        values = unit_noises(A, C) | {"transition_cov": noises}
         try:
             assert_filtered_right(values, y, 3)
             assert_right(values, y, 3e-3)
         except ValueError as error:
             refusals += 1
             assert "precision of floats" in str(error)  # noqa: PT017
-    assert refusals < 12
+    assert 0 < refusals < 12

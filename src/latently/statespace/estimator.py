@@ -1,6 +1,5 @@
 """The interface that all state-space models share."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
@@ -11,6 +10,7 @@ from latently._core.arrays import Array, Seed
 from latently._core.checks import fits_in_memory, whole_number
 from latently._core.errors import ImpossibleEvidenceError
 from latently._core.forecast import Forecast
+from latently._core.row_scores import criterion
 from latently._core.sequence_estimator import Steps
 from latently._core.sequences import Arrangement
 from latently.inference.kalman.passes import Series, StateMoments
@@ -170,13 +170,16 @@ class StateEstimator(SeriesEstimator):
 
     def aic(self, X: Any, **layout: Unpack[Layout]) -> float:
         """Akaike's information criterion. Lower is better."""
-        return -2 * self.log_likelihood(X, **layout) + 2 * self.n_parameters_
+        return self._criterion("aic", X, layout)
 
     def bic(self, X: Any, **layout: Unpack[Layout]) -> float:
         """The Bayesian information criterion. Lower is better."""
+        return self._criterion("bic", X, layout)
+
+    def _criterion(self, name: str, X: Any, layout: Mapping[str, Any]) -> float:
         steps, series = self._read_series(X, **layout)
-        penalty = math.log(steps.given.columns.n_rows) * self.n_parameters_
-        return -2 * self._sum_rows(steps, series, layout) + penalty
+        total = self._sum_rows(steps, series, layout)
+        return criterion(name, total, steps.given.columns.n_rows, self._count_parameters())
 
     def _sum_rows(self, steps: Steps, series: Series, layout: Mapping[str, Any]) -> float:
         if layout.get("past") is None:

@@ -298,7 +298,7 @@ def _by_projection(
     Where the mean or a variance would keep too few digits, the mean becomes NaN.
     """
     moves, noise, _, exact = system
-    W, gains, notes, square, _ = scratch[:5]
+    W, _, notes, square, _ = scratch[:5]
     n, p, depth = state.shape[1], len(y), state.shape[1] + noise.shape[1]
     W, flat, is_lost, is_vast = W[:depth], state[n + 2, 0] > 0, False, False
     for k in range(depth - n):
