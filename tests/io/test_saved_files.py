@@ -193,3 +193,9 @@ def test_an_array_is_stored_as_numpy_would(array, tmp_path):
     loaded = lt.load(path).init
     np.testing.assert_array_equal(loaded, array.astype(array.dtype.newbyteorder("=")), strict=True)
     assert loaded.flags.writeable
+
+
+def test_a_setting_that_changed_after_the_fit_changes_no_answer(tmp_path):
+    case = CASES["linear"]
+    lt.save(model := case.fit().set_params(fit_intercept=False), tmp_path / "model.ltm")
+    assert as_json(case.answers(lt.load(tmp_path / "model.ltm"))) == as_json(case.answers(model))

@@ -42,6 +42,9 @@ def plot_steps(
     *frames, curve = panels(ax, len(shown) + 1, n_across=3)
     columns = plot_clusters(model, X, curve, columns)  # every panel shows what suits the end
     curve.clear()
+    for frame in frames[1:] if columns else ():  # so that only the fit moves
+        frame.sharex(frames[0])
+        frame.sharey(frames[0])
     with Workers(model.n_jobs) as workers:
         for step in range(shown[-1] + 1):
             statistics, height = problem.measure(params, workers, True)
@@ -68,6 +71,6 @@ def _make_small(frame: Axes, title: str) -> None:
     for label in (frame.xaxis.label, frame.yaxis.label):
         label.set(text=textwrap.fill(label.get_text(), 24, break_long_words=False), size="small")
     for dots in frame.collections:
-        dots.set_sizes(np.maximum(dots.get_sizes() / 3, 3))  # type: ignore[attr-defined]
+        dots.set_sizes(np.maximum(dots.get_sizes() / 2, 3))  # type: ignore[attr-defined]
     if legend := frame.get_legend():
         legend.remove()

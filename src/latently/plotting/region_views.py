@@ -15,6 +15,8 @@ from latently.plotting.pairs import most_telling_pair
 from latently.plotting.rows import number_places, typical_row
 from latently.plotting.style import title_of
 
+_MOST_HIDDEN = 32  # columns, since each point of the grid costs their cube
+
 
 @dataclass(frozen=True)
 class View:
@@ -87,7 +89,9 @@ def _trend(schema: Schema, centred: Array, places: list[int]) -> Array:
 
 
 def _can_hide(model: ClassDensity, typical: Array, places: list[int]) -> bool:
-    """Whether the family can score a row of just these columns. A multinomial cannot."""
+    """Whether the family can score rows of just these columns. A multinomial cannot."""
+    if len(typical) > _MOST_HIDDEN:
+        return False
     row = np.full((1, len(typical)), np.nan)
     row[0, places] = typical[places]
     try:

@@ -60,11 +60,10 @@ def build(kind: type, sections: Sections) -> Any:
     if "output" in sections:
         container = one_of("output", sections["output"]["transform"], _CONTAINERS)
         setattr(model, OUTPUT_CONFIG, {"transform": container})
-    if schema is None:
-        vars(model).update(attributes)
-        return model
-    model._publish(schema, attributes)
-    for part in structures_of(kind):
+    if schema is not None:
+        model._publish(schema, attributes)
+    vars(model).update(attributes)  # over any that came from settings, which may postdate the fit
+    for part in structures_of(kind) if schema is not None else ():
         part.restore(model, sections.get("structure", {}))
     return model
 
