@@ -37,3 +37,8 @@ def test_pca_of_columns_that_leave_no_noise(run):
         found = run(f"fit pca table.csv --components {count} --save m.ltm --json")
         assert_allclose(sum(found["explained_variance_ratio"]), 1)
         assert run("predict m.ltm table.csv --json")["n_rows"] == len(TABLE)
+
+
+def test_a_range_of_factors(run, scores):
+    assert run(f"fit factor {scores} --components 1-4 --json")["n_components"] == 3
+    assert run(f"fit ppca {scores} --components 1-2 --json")["n_components"] == 2

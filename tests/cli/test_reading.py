@@ -1,6 +1,6 @@
 import datetime
 import decimal
-import functools
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,11 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from latently.cli import reading, reading_plain, reading_types
+from latently.cli import reading_census
 from latently.cli.reading import distinct_names, read_table
-from latently.cli.reading_layout import find_layout
-from latently.cli.reading_plain import read_plain
-from latently.cli.reading_types import Told
+from latently.cli.reading_kinds import kind_of
 
 NAN = np.nan
 CLEAN = "site,mass,count\nnorth,1.5,3\nsouth,-2.25,40\neast,,5\n"
@@ -33,7 +31,7 @@ def assert_holds(source, columns):
     """Compare names, values and kinds of type, whichever way pandas stores text."""
 
     def plain(frame):
-        text = frame.select_dtypes(exclude=["number", "datetime"])
+        text = frame.select_dtypes(exclude=["number", "datetime", "datetimetz"])
         return frame.assign(**{name: text[name].astype("string") for name in text})
 
     pd.testing.assert_frame_equal(
@@ -112,68 +110,44 @@ def test_the_last_row_of_a_long_file_has_a_say(read):
     assert frame["x"].sum() == 30_002.5
 
 
-@pytest.mark.parametrize(
-    ("usual", "late"),
-    [
-        ("12", ["NA", "08", "2.5"]),
-        ("1.5", ["7", "2,5", "1_0", "-"]),
-        ("1,5", ["7", "1.234"]),
-        ("red", ["", " 2.5"]),
-        ("NA", ["7"]),
-    ],
-)
-def test_a_glance_at_a_long_file_reads_it_as_a_full_count_does(read, usual, late, monkeypatch):
-    def outcome(content):
+ODD_CELLS = [
+    "",
+    " ",
+    "NA",
+    "007",
+    " 7",
+    "+7",
+    "-0",
+    "1e3",
+    "1.234",
+    "1_0",
+    "0x1",
+    "inf",
+    "Nan",
+    "-",
+]
+ODD_CELLS += ["nan(1)", "True", "20240131", "9" * 20, "5,6", "$5", "1.", ".5", "5 km", "0.3e-307"]
+
+
+@pytest.mark.parametrize("cell", ODD_CELLS)
+def test_the_short_cut_reads_a_column_as_the_census_does(read, monkeypatch, cell):
+    def outcome():
         try:
-            source = read(content)
+            source = read(column("0.5", "1.5", cell))
         except ValueError as error:
-            return str(error).partition(" has ")[0]
-        return source.frame["x"].astype(str).fillna("").tolist(), source.notes, source.decimal
+            return str(error)
+        return source.typed["x"].to_pylist(), source.notes, source.decimal
 
-    for cell in late:
-        content = column(*[usual] * 4, *[cell] * 5)
-        expected = outcome(content)
-        with monkeypatch.context() as patch:
-            patch.setattr(reading_types, "GLANCE_ROWS", 2)
-            assert outcome(content) == expected, cell
+    expected = outcome()
+    monkeypatch.setattr(reading_census, "_bare_doubles", lambda cells: None)
+    assert outcome() == expected
 
 
-@pytest.mark.parametrize(("separator", "decimal"), [",.", ";,"])
-def test_the_short_cut_reads_a_table_as_the_full_count_does(read, monkeypatch, separator, decimal):
-    odd = ["", " ", "NA", "007", " 7", "+7", "-0", "1e3", "1.234", "1_0", "0x1", "inf", "Nan", "-"]
-    odd += ["True", "red ", "cafe\u0301", "20240131", "2024-01-31", "9" * 20, "5,6", "$5", "#"]
-    odd += [
-        '"7"',
-        '"007"',
-        '"a,b"',
-        '"a"b',
-        '""',
-        "Éire",
-        "Infant",
-        "-0,5",
-        "10 Main",
-        "5 km",
-        " 007",
-    ]
-    tables = [f"{a}|1\n{b}|b\n" for a in ("1", f"0{decimal}1", "red", "") for b in odd]
-    tables += [f"{a}|1\n{a}|{a}\n" for a in odd] + ["1|a\n2\n", '1|"a|b"\n2\n', "0.3e-307|a\n"]
-    tables = [f"x|t\n{rows}".replace("|", separator) for rows in tables]
-    layout = find_layout(tables[0], separator=separator, decimal=None, skip_rows=0, header=True)
-    told = Told("t".__eq__, "".__eq__, "".__eq__, None)
-    sure = []
-    for length in (1, 100):  # a row a piece, and all in one
-        monkeypatch.setattr(reading_plain, "_PIECE_LENGTH", length)
-        monkeypatch.setattr(reading_plain, "_LEAST_PIECE_ROWS", 0)
-        short = {text: read_plain(text, 4, layout, ["x", "t"], told) for text in tables}
-        sure += [(text, plain) for text, plain in short.items() if plain]
-    assert len(sure) > 20
-    monkeypatch.setattr(reading, "read_plain", lambda *_: None)
-    count = functools.cache(lambda text: read(text, as_text="t".__eq__, header=True))
-    for text, plain in sure:
-        if not plain.has_empty_row:
-            full = count(text)
-            pd.testing.assert_frame_equal(plain.frame, full.frame, check_exact=True, obj=text)
-            assert (plain.decimal, ()) == (full.decimal, full.notes)
+def test_a_shape_is_of_the_kind_of_its_cell():
+    rng = np.random.default_rng(0)
+    for length in rng.integers(1, 9, 3000):
+        cell = "".join(rng.choice(list("00123456789.,- e$"), length))
+        assert kind_of(cell) == kind_of(re.sub("[2-9]", "1", cell))
 
 
 def test_as_text_keeps_labels_and_raises_no_doubts(read):
@@ -196,6 +170,8 @@ def test_as_text_keeps_labels_and_raises_no_doubts(read):
         (",a,a,A\n0,1,2,3\n", {}, {"column1": [0], "a": [1], "a_2": [2], "A": [3]}),
         ('"a"");--",$1\n1,2\n', {"header": True}, {'a");--': [1], "$1": [2]}),
         ('a,b\n"x\n\n,\ny",1\n', {}, {"a": ["x\n\n,\ny"], "b": [1]}),
+        ('a,b\n5" disk,1\n,\nx,2\n', {}, {"a": ['5" disk', "x"], "b": [1, 2]}),
+        ('a,b\n1, "x,y" \n2,z,,\n', {}, {"a": [1, 2], "b": ["x,y", "z"]}),
         ("a;b\n1,234;1\n", {"decimal": ","}, {"a": [1.234], "b": [1]}),
         ("a;b\n1,234;1\n", {"decimal": "."}, {"a": [1234.0], "b": [1]}),
         ("a;b\n1.234;0,5\n", {}, {"a": [1234.0], "b": [0.5]}),
@@ -337,7 +313,7 @@ def test_parquet(tmp_path):
         "digits": [1.5, 2],
         "group": ["7", "8"],
         "day": np.array(["2024-01-31", "NaT"], "datetime64[us]"),
-        "moment": np.array(["2024-01-31T12", "NaT"], "datetime64[us]"),
+        "moment": pd.to_datetime([noon, None]),
     }
     assert_holds(
         read_table(tmp_path / "t[1].parquet", as_text=lambda name: name == "group"), expected

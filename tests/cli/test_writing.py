@@ -112,7 +112,7 @@ def test_a_failed_write_leaves_the_old_file_alone(rewrite, tmp_path, monkeypatch
         raise OSError(28, "No space left on device")
 
     path = rewrite("a\n1\n", {})
-    monkeypatch.setattr(writing, "_append", fill_the_disk)
+    monkeypatch.setattr(writing, "joined", fill_the_disk)
     with pytest.raises(ValueError, match="No space left"):
         rewrite("b\n2\n", {})
     assert text(path) == "a\n1\n"

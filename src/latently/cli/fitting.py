@@ -1,26 +1,28 @@
 """What every `fit` does before and after its model's own work."""
 
 import sys
-import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
 import latently as lt
+from latently.cli.doubts import note_doubtful, refuse_doubtful
 from latently.cli.job import OUTPUTS, Job
-from latently.cli.messages import note
 from latently.cli.options import Given
 from latently.cli.predictions import Added, predicted_columns
 from latently.cli.results import print_json, save_figure
 from latently.cli.writing import write_new_rows, write_rows
 
 
-def begin(options: Given) -> Job:
+def begin(options: Given, always_samples: bool = False) -> Job:
     """Check the options, and read the table."""
-    if not options.get("posterior") and any(map(options.get, ("draws", "chains", "save_draws"))):
+    samples = always_samples or options.get("posterior")
+    if not samples and any(map(options.get, ("draws", "chains", "save_draws"))):
         raise ValueError("--draws, --chains and --save-draws go with --posterior.")
-    return Job.open(options)
+    job = Job.open(options)
+    refuse_doubtful(job)
+    return job
 
 
 def configured(model: Any, options: Given) -> Any:
@@ -57,8 +59,7 @@ def finish(
     hand. The model is saved first, so that a later failure does not lose it.
     """
     options = job.options
-    _note_near_twins(model)
-    job.note_row_numbers(model)
+    note_doubtful(job, model)
     if options["save"]:
         lt.save(model, options["save"])
     posterior = _sample(job, model, data, fit_args or {})
@@ -92,20 +93,6 @@ def _sample(job: Job, model: Any, data: Any, fit_args: Mapping[str, Any]) -> Any
         table = pd.DataFrame(draws.reshape(len(places), -1), places, cells).reset_index()
         write_new_rows(job.source, table, options["save_draws"])
     return posterior if options["posterior"] else None
-
-
-def _note_near_twins(model: Any) -> None:
-    """Labels stay as written, but `Male` beside `male` is seldom meant."""
-    classes = (
-        dict.fromkeys(model.target_names_, model.classes_) if hasattr(model, "classes_") else {}
-    )
-    for name, labels in (model.categories_ | classes).items():
-        seen: dict[str, str] = {}
-        for label in map(str, labels):
-            plain = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
-            if seen.setdefault(plain, label) != label:
-                note(f"column {name!r} has both {seen[plain]!r} and {label!r}, as two labels")
-                break
 
 
 def _posterior_figures(posterior: Any) -> dict[str, Any]:

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from latently._core.arrays import Array
-from latently._core.column_types import as_numbers, infer_type
+from latently._core.column_types import as_numbers
 from latently._core.columns import Columns
 from latently._core.errors import ColumnError, listing
 from latently._core.files import check_destination
 from latently._core.text import printable, text_table
 from latently.cli.messages import note
-from latently.cli.options import Given
+from latently.cli.options import Given, Reading
 from latently.cli.reading import Source, read_table
 from latently.cli.results import check_figure
 from latently.cli.writing import check_table_format
@@ -26,8 +26,6 @@ from latently.cli.writing import check_table_format
 ROLES = ("target", "labels", "weight", "sequence", "time", "controls")
 
 _MOST_LABELS = 5
-_PARQUET_INDEX = "__index_level_"
-_READING = ("separator", "decimal", "skip_rows", "header", "encoding")
 _INPUTS = ("file", "model", "future")
 OUTPUTS = ("save", "save_draws", "output", "plot")
 _ON_A_GAP = "is missing, but this model needs it. Pass --drop-incomplete to leave out such rows"
@@ -56,48 +54,26 @@ class Job:
             unused=lambda name: name in ignored or bool(options["columns"] and name not in wanted),
         )
         note(*job.source.notes)
-        job._refuse_ids()
         return job
 
     @classmethod
-    def read(cls, options: Given, counts_rows: bool, **told: Callable[[str], bool]) -> "Job":
+    def read(cls, options: Given, counts_rows: bool, **told: Callable[[str], Any]) -> "Job":
         """Check the destinations before any long work, then read the table.
 
         If the result `counts_rows`, as in a series without times, a blank one cannot be let pass.
         """
         _check_destinations(options)
-        arguments: dict[str, Any] = {name: options[name] for name in _READING} | told
+        arguments = {name: options[name] for name in Reading.__annotations__}
+        arguments |= told | {"missing": _spellings(options, "missing")}
         arguments["blank_rows"] = options["blank_rows"] or ("refuse" if counts_rows else "skip")
         source = read_table(options["file"], **arguments)
         return cls(options, source, source.frame)
 
-    def _refuse_ids(self) -> None:
-        """Whatever the model, whole numbers that are named as ids, or unnamed, are not modelled."""
-        unnamed = None if self.source.header[0].strip() else self.frame.columns[0]
-        for name, column in self._unchosen_whole_numbers():
-            # pandas and R write the rows' numbers without a name, unless told not to.
-            is_index = name == unnamed or name.startswith(_PARQUET_INDEX)
-            if is_index and column.is_unique and len(column) > 2:
-                problem = "has no name in the file, and looks like an id: it numbers the rows"
-                raise ColumnError(name, problem, ("time", "ignore", "numeric"))
-            if (doubt := _doubt(column)) and "categorical" in doubt.settings:
-                raise ColumnError(name, doubt.problem, (*doubt.settings, "numeric"))
-
-    def note_row_numbers(self, model: Any) -> None:
-        """Such a column may be an id, but may also be a year or a dose, so it is only noted."""
-        for name, column in self._unchosen_whole_numbers():
-            if model.column_types_.get(name) == "numeric" and _doubt(column):
-                note(
-                    f"column {name!r} numbers the rows, and is modelled as a measurement; "
-                    "if it is an id, name it in --ignore"
-                )
-
-    def _unchosen_whole_numbers(self) -> list[tuple[str, pd.Series]]:
-        """Those of the columns to model that are there only by default, beside others."""
-        data = self.data
+    @property
+    def unchosen(self) -> list[str]:
+        """Those of the columns to model that are there only by default."""
         chosen = {n for option in ("columns", "numeric", "categorical") for n in self.named(option)}
-        whole = data.select_dtypes("integer") if data.shape[1] > 1 else {}
-        return [(name, whole[name]) for name in whole if name not in chosen]
+        return [name for name in self.data if name not in chosen]
 
     def named(self, option: str) -> list[str]:
         """The columns that an option names, which must exist. A name may itself hold a comma."""
@@ -222,15 +198,6 @@ class Job:
             n_missing = "" if kind == "ignored" else str(gaps[name])
             rows.append([str(name), kind, n_missing, ", ".join(labels[:_MOST_LABELS] + more)])
         return f"{self.describe_rows()}\n\n{text_table(rows, left=4)}"
-
-
-def _doubt(column: pd.Series) -> ColumnError | None:
-    """Why a mixture would take these numbers for ids, by their name or by their order."""
-    try:
-        infer_type(column.name, column.to_numpy(np.float64))
-    except ColumnError as error:
-        return error
-    return None
 
 
 def _check_destinations(options: Given) -> None:

@@ -59,6 +59,7 @@ def read_for(model: Any, options: Given, keeps_every_row: bool) -> Match:
         Job.read,
         options,
         as_text=lambda name: name in text,
+        labels=lambda name: list(map(str, known.get(name, ()))),
         as_numbers=lambda name: name in used and name not in dates,
         unused=lambda name: name not in used and name not in order.values(),
     )

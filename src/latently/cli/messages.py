@@ -27,6 +27,10 @@ _OPTION_OF = {
     "forbidden_edges": "forbid",
     "future_controls": "future",
 }
+_READING_ADVICE = {
+    "day or month first|dates all in one spelling": "Or pass --date-format, such as %d/%m/%Y.",
+    "among numbers": "If that cell marks a gap, pass it to --missing.",
+}
 _COUNTED = {"n_samples": "rows", "n_features": "columns"}
 # A word is taken for a setting if it has an underscore or a value, or opens "... must be".
 # What is in single quotes is the user's own text.
@@ -67,7 +71,10 @@ def describe(error: Exception, options: Collection[str]) -> str:
     if isinstance(error, ColumnError):
         error.settings = tuple(setting for setting in error.settings if setting in options)
         error.step = error.step if error.row is None else None  # which would count from 0
-        return error.describe("--{setting} {word}", 1)
+        advice = (
+            text for cause, text in _READING_ADVICE.items() if re.search(cause, error.problem)
+        )
+        return " ".join([error.describe("--{setting} {word}", 1), *advice])
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return "There is not enough memory." if isinstance(error, MemoryError) else str(error)

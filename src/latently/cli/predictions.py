@@ -74,6 +74,7 @@ def _smoothed(model: Any, data: Any) -> Added:
 
 def _regression(model: Any, data: Any) -> Added:
     has_spread = "return_std" in inspect.signature(model.predict).parameters
+    has_spread &= getattr(model, "dof_", 1) > 0  # least squares has none on too few rows
     figures = model.predict(data, return_std=True) if has_spread else [model.predict(data)]
     return {
         f"predicted_{name}{suffix}": values.reshape(len(data), -1)[:, place]

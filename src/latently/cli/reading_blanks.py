@@ -7,6 +7,7 @@ from latently.cli.reading_layout import Layout
 
 BlankRows = Literal["skip", "missing", "refuse"]
 
+QUOTED = '"[^"]*(?:""[^"]*)*"'  # a cell
 _FEWEST_SPACERS = 5  # below which gaps may alternate with values by chance
 
 
@@ -20,21 +21,21 @@ def settle_blank_rows(body: str, layout: Layout, policy: BlankRows) -> tuple[str
     text, separator = f"\n{body}\n", layout.separator
     filler = re.escape(f" \t\N{NO-BREAK SPACE}{separator}")
     # Alone on its line, "" is how a gap is written in a table of one column.
-    blanks = list(re.finditer(f'\n(?!""\n)(?:[{filler}]|"")*+(?=\n)', text))
+    pattern = f'\n(?!""\n)(?:[{filler}]|"")*+(?=\n)'
+    if '"' in text:  # so that the lines within a cell are passed over
+        pattern += f"|(?<![^{re.escape(separator)}\n]) *{QUOTED}"
+    blanks = [found for found in re.finditer(pattern, text) if found[0][0] == "\n"]
     start, end = _extent_of_data(blanks, len(text))
     is_one_column = layout.first_row.reach == 1
     has_spacers = is_one_column and _is_double_spaced(text[start:end])
     gaps = '\n""' + separator * (layout.width - 1)
-    pieces, position, quotes, n_skipped = [], 0, 0, 0
+    pieces, position, n_skipped = [], 0, 0
     for blank in blanks:
         pieces.append(text[position : blank.start()])
         is_inside, position = blank.start() < end, blank.end()
-        quotes += pieces[-1].count('"') if is_inside else 0
         could_be_row = separator in blank[0] or (is_one_column and is_inside)
         is_spacer = has_spacers or not is_inside or (is_one_column and blank.start() < start)
-        if quotes % 2 and is_inside:
-            pieces.append(blank[0])  # of a quoted cell
-        elif could_be_row and policy == "missing":
+        if could_be_row and policy == "missing":
             pieces.append(gaps)
         elif could_be_row and policy == "refuse" and not is_spacer:
             line = layout.lines_above_data + text.count("\n", 0, blank.start() + 1)

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
 
-from latently.cli.reading_types import is_number, is_word
+from latently.cli.reading_kinds import is_number, is_word
 
 # In order of preference: on a tie, the commas in a semicolon file are decimal marks.
 SEPARATORS = "\t;,|"
+BLANK = f" \n{SEPARATORS}"
 SAMPLE_LINES = 200
 _MOST_SAMPLE_TEXT = 2**18
 _MOST_SAMPLE_CELLS = 5000
@@ -130,10 +131,15 @@ def describe_bad_row(body: str, layout: Layout) -> str:
         io.StringIO(body), layout.separator, layout.lines_above_data, strict=True
     ):
         if not row.reach <= layout.width <= len(row.cells):
-            title = ", or --skip-rows if it is above the table" * (row.line <= _MOST_TITLE_LINES)
+            below = body.split("\n")[row.line - layout.lines_above_data - 1 :]
+            n_below = sum(bool(line.strip(BLANK)) for line in below)
+            advice = ", or --skip-rows if it is above the table" * (row.line <= _MOST_TITLE_LINES)
+            advice += f", or --skip-footer {n_below} if it is below" * (
+                n_below <= _MOST_TITLE_LINES
+            )
             return (
                 f"{_unequal(row, first)}; mend the line, or pass --separator if it is not "
-                f"{layout.separator!r}{title}"
+                f"{layout.separator!r}{advice}"
             )
     return "the rows do not form a table; check their quotes, and --separator"
 

@@ -1,31 +1,30 @@
 """Write a table back with the model's columns added. docs/files.md gives the rules."""
 
-import csv
-import io
-import shutil
 import sys
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from latently._core.files import check_destination, replacing
-from latently.cli.reading import BYTE_ORDER_MARK, PARQUET_SUFFIXES, Source, distinct_names
-from latently.cli.reading_engine import duckdb, identifier, literal, matches
+from latently.cli.cells import Cells, as_text, each, joined, translated
+from latently.cli.reading import BYTE_ORDER_MARK, Source, distinct_names, is_parquet
 
 # Cells that a spreadsheet would run, and those among them that it takes as they are.
-_FORMULA = r"(?s)\s*[-=+@].*"
-_HARMLESS = r"\s*(-+|[-+][\d.,\s\pZ]+([eE][-+]?\d+)?)\s*"
+_FORMULA = r"^\s*[-=+@]"
+_HARMLESS = r"^\s*(-+|[-+][\d.,\s\pZ]+([eE][-+]?\d+)?)\s*$"
+_BATCH_ROWS = 2**15
 
 
 def check_table_format(path: Path) -> None:
     """Raise ValueError unless ``write_rows`` knows the extension of ``path``."""
-    if path.suffix.lower() not in (".csv", ".tsv", *PARQUET_SUFFIXES):
+    if path.suffix.lower() not in (".csv", ".tsv") and not is_parquet(path):
         raise ValueError(f"{path}: the name must end in .csv, .tsv or .parquet")
 
 
@@ -43,20 +42,18 @@ def write_rows(source: Source, added: Mapping[str, np.ndarray], path: Path | Non
             raise ValueError(
                 f"column {name!r} has shape {values.shape}, but there are {len(source.frame)} rows"
             )
-    names = distinct_names([*source.frame.columns, *added])
-    extra = {f"added{i}": values for i, values in enumerate(added.values())}
-    suffix = path.suffix.lower() if path else ".csv"
-    write = _write_parquet if suffix in PARQUET_SUFFIXES else _write_text
+    names = distinct_names([*source.typed.column_names, *added])[source.typed.num_columns :]
+    extra = dict(zip(names, map(_cells, added.values()), strict=True))
     try:
-        with (
-            TemporaryDirectory() as scratch,
-            replacing(path) if path else nullcontext(sys.stdout.buffer) as file,
-        ):
-            write(source, extra, names, Path(scratch, f"rows{suffix}"), file)
-    except (OSError, duckdb.IOException) as error:
-        if isinstance(error, BrokenPipeError):
-            raise
-        cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
+        with replacing(path) if path else nullcontext(sys.stdout.buffer) as file:
+            if path and is_parquet(path):
+                _write_parquet(source, extra, file)
+            else:
+                _write_text(source, extra, _separator(source, path), file)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        cause = error.strerror or error
         raise ValueError(f"{path or 'The output'}: cannot be written: {cause}") from error
 
 
@@ -66,7 +63,7 @@ def write_new_rows(like: Source, frame: pd.DataFrame, path: Path | None) -> None
         name: (cells.astype(str) if cells.dtype.kind == "M" else cells).to_numpy()
         for name, (_, cells) in zip(distinct_names(map(str, frame)), frame.items(), strict=True)
     }
-    write_rows(replace(like, frame=frame.iloc[:, :0], header=()), columns, path)
+    write_rows(replace(like, cells=pa.table({}), typed=pa.table({}), frame=frame), columns, path)
 
 
 def with_gaps_filled(source: Source, filled: Mapping[str, pd.Series]) -> Source:
@@ -74,116 +71,122 @@ def with_gaps_filled(source: Source, filled: Mapping[str, pd.Series]) -> Source:
 
     Every other cell stays as it was written.
     """
-    table, frame = _table(source), source.frame.copy(deep=False)
-    extra: dict[str, np.ndarray] = {}
-    cells = {column: column for column in table.columns}
-    for name, column, dtype in zip(source.frame, table.columns, table.types, strict=True):
-        if name in filled and (gaps := frame[name].isna()).any():
-            is_numbers = frame[name].dtype.kind in "if"
+    frame, cells, typed = source.frame.copy(deep=False), source.cells, source.typed
+    for place, name in enumerate(source.frame):
+        if name in filled and (gaps := frame[name].isna().to_numpy()).any():
+            is_numbers = frame[name].dtype.kind in "if" and filled[name].dtype.kind in "if"
             new = filled[name] if is_numbers else filled[name].astype(str)
             frame[name] = frame[name].astype(np.float64 if is_numbers else object).fillna(new)
-            extra[fill := f"fill{len(extra)}"] = new.where(gaps).to_numpy()
-            typed = _typed_like(fill, new[gaps], str(dtype), source.decimal, gaps.all())
-            cells[column] = f"{typed if gaps.all() else f'coalesce({typed}, {column})'} AS {column}"
-    _beside(source, extra).select(", ".join(cells.values())).create_view("filled")
-    return replace(source, frame=frame, table="filled")
+            fills = _cells(new[gaps].to_numpy())
+            typed = _with_fills(typed, place, gaps, fills, source.decimal)
+            cells = _with_fills(cells, place, gaps, fills, source.decimal)
+    return replace(source, cells=cells, typed=typed, frame=frame)
 
 
-def _typed_like(fill: str, values: pd.Series, kind: str, decimal: str, is_empty: bool) -> str:
-    """SQL for new cells in the type of their column, where that can hold them."""
-    is_numbers = values.dtype.kind in "if"
-    is_whole = is_numbers and (abs(values) < 2**53).all() and not (values % 1).any()
-    fill += "::BIGINT" * bool(is_whole)
-    if kind == "VARCHAR" and is_numbers:
-        return f"replace({fill}::VARCHAR, '.', {literal(decimal)})"
-    # A column without a value may be of any type at all.
-    fits = not is_empty and (not is_numbers or is_whole or kind == "FLOAT")
-    return f"{fill}::{kind}" if fits else fill
+def _with_fills(table: pa.Table, place: int, gaps: Any, fills: Cells, decimal: str) -> pa.Table:
+    """The column keeps its type, where that can hold the new cells."""
+    old, kind = table[place], table[place].type
+    if pa.types.is_dictionary(kind) or pa.types.is_string_view(kind):
+        old = old.cast(getattr(kind, "value_type", pa.string()))
+    if old.type in (pa.string(), pa.large_string()):
+        with suppress(pa.ArrowInvalid):
+            fills = fills.cast(pa.int64()) if _is_numbers(fills) else fills
+        fills = _spelled(fills, decimal)
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        fills = fills.cast(old.type)
+    if fills.type != old.type:
+        old = pa.nulls(len(old), fills.type) if gaps.all() else old.cast(fills.type, safe=False)
+    column = pc.replace_with_mask(old, pa.array(gaps), fills.combine_chunks())
+    if column.type != kind:  # of which pandas' own metadata would no longer be true
+        table = table.replace_schema_metadata()
+    return table.set_column(place, table.field(place).name, column)
 
 
-def _table(source: Source) -> "duckdb.DuckDBPyRelation":
-    return source.cells.sql(f"FROM {source.table}")
+def _cells(values: np.ndarray) -> Cells:
+    """NaN and None become null, and labels of several types become text."""
+    try:
+        cells = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        cells = pa.array(pd.Series(values).map(str, na_action="ignore"))
+    return pa.chunked_array([cells]) if isinstance(cells, pa.Array) else cells
 
 
-def _beside(source: Source, extra: Mapping[str, np.ndarray]) -> "duckdb.DuckDBPyRelation":
-    """The source's cells with the ``extra`` columns, in which NaN and None become NULL."""
-    if not extra:
-        return _table(source)
-    # DuckDB reads text from object columns under every version of pandas.
-    columns = {
-        name: pd.Series(values, dtype=object if values.dtype.kind in "OUT" else None, copy=False)
-        for name, values in extra.items()
-    }
-    source.cells.register(name := f"beside_{source.table}", pd.DataFrame(columns, copy=False))
-    return source.cells.sql(
-        f"FROM {source.table} POSITIONAL JOIN {name}" if source.header else f"FROM {name}"
-    )
+def _write_parquet(source: Source, extra: Mapping[str, Cells], file: BinaryIO) -> None:
+    from pyarrow import parquet
+
+    columns = source.cells.columns
+    if not is_parquet(source.path):  # Numbers that came as text go out as numbers.
+        pairs = zip(source.typed.columns, columns, strict=True)
+        columns = [
+            typed if _is_numbers(typed) else pc.if_else(pc.equal(text, ""), None, text)
+            for typed, text in pairs
+        ]
+    names, metadata = [*source.typed.column_names, *extra], source.cells.schema.metadata
+    table = pa.table([*columns, *extra.values()], names, metadata=metadata)
+    # Measurements seldom repeat, so a dictionary would only cost time.
+    others = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+    parquet.write_table(table, file, use_dictionary=others)
 
 
-def _write_parquet(
-    source: Source, extra: Mapping[str, np.ndarray], names: list[str], scratch: Path, file: BinaryIO
-) -> None:
-    table, is_typed = _table(source), source.path.suffix.lower() in PARQUET_SUFFIXES
-    columns, numbers = table.columns[: len(source.header)], {}
-    # Numbers that came as text go out as numbers. Doubles that are at hand are not read again.
-    for i, ((_, values), kind) in enumerate(zip(source.frame.items(), table.types, strict=False)):
-        is_same = kind.id == "double" and values.dtype.kind == "f" and not values.hasnans
-        if is_same if is_typed else values.dtype.kind in "if":
-            columns[i] = f"number{i}"
-            numbers[columns[i]] = values.to_numpy()
-    renamed = (
-        f"{column} AS {identifier(name)}"
-        for column, name in zip([*columns, *extra], names, strict=True)
-    )
-    _beside(source, {**numbers, **extra}).select(", ".join(renamed)).create_view("written")
-    # By default, a dictionary is built for a column until it has 24,000 entries.
-    source.cells.execute(
-        f"COPY written TO {literal(str(scratch))} (FORMAT parquet, DICTIONARY_SIZE_LIMIT 2048)"
-    )
-    _append(scratch, file)
+def _separator(source: Source, path: Path | None) -> str:
+    if path and path.suffix.lower() == ".tsv":
+        return "\t"
+    if source.path.suffix.lower() == ".csv" or source.separator in ",;":
+        return source.separator
+    return ";" if source.decimal == "," else ","
 
 
-def _write_text(
-    source: Source, extra: Mapping[str, np.ndarray], names: list[str], scratch: Path, file: BinaryIO
-) -> None:
-    if scratch.suffix == ".tsv":
-        separator = "\t"
-    elif source.path.suffix.lower() == ".csv" or source.separator in ",;":
-        separator = source.separator
-    else:
-        separator = ";" if source.decimal == "," else ","
+def _write_text(source: Source, extra: Mapping[str, Cells], separator: str, file: BinaryIO) -> None:
+    columns = [*source.cells.columns, *extra.values()]
+    are_numbers = list(map(_is_numbers, [*source.typed.columns, *extra.values()]))
 
-    rows = _beside(source, extra)
-    holds_numbers = [dtype.kind in "if" for dtype in source.frame.dtypes]
-    holds_numbers += [values.dtype.kind in "iuf" for values in extra.values()]
-    cells = []
-    for column, dtype, is_numbers in zip(rows.columns, rows.types, holds_numbers, strict=True):
-        if dtype.id in ("float", "double"):
-            cells.append(f"replace({column}::VARCHAR, '.', {literal(source.decimal)})")
-        else:
-            cells.append(column if is_numbers else _defused(f"{column}::VARCHAR"))
-    rows.select(", ".join(cells)).write_csv(str(scratch), sep=separator, header=False)
+    def lines(start: int) -> bytes:
+        texts = (_spelled(cells[start : start + _BATCH_ROWS], source.decimal) for cells in columns)
+        pairs = zip(texts, are_numbers, strict=True)
+        *others, last = (_quoted(t if safe else _defused(t), separator) for t, safe in pairs)
+        last = pc.binary_join_element_wise(last, "", "\n", null_handling="replace")
+        rows = pc.binary_join_element_wise(*others, last, separator, null_handling="replace")
+        return b"".join(map(joined, rows.chunks))
 
-    # DuckDB would rename empty and repeated names, so the header is written here.
-    header = source.cells.execute(
-        f"SELECT {_defused('name')} FROM unnest(?) AS header(name)",
-        [[*source.header, *names[len(source.header) :]]],
-    ).fetchall()
-    line = io.StringIO()
-    line.write(BYTE_ORDER_MARK if source.has_byte_order_mark else "")
-    csv.writer(line, delimiter=separator, lineterminator="\n").writerow(name for (name,) in header)
-    file.write(line.getvalue().encode())
-    _append(scratch, file)
+    header = _quoted(_defused(pa.chunked_array([[*source.cells.column_names, *extra]])), separator)
+    mark = BYTE_ORDER_MARK if source.has_byte_order_mark else ""
+    file.write(f"{mark}{separator.join(header.to_pylist())}\n".encode())
+    n_rows = len(source.frame)
+    file.writelines(each(lines, range(0, n_rows, _BATCH_ROWS), n_rows))
 
 
-def _defused(text: str) -> str:
-    """SQL for ``text`` behind an apostrophe wherever a spreadsheet would run it."""
-    return (
-        f"CASE WHEN {matches(text, _FORMULA)} AND NOT {matches(text, _HARMLESS)} "
-        f"THEN '''' || {text} ELSE {text} END"
-    )
+def _is_numbers(cells: Cells) -> bool:
+    return pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
 
 
-def _append(path: Path, file: BinaryIO) -> None:
-    with path.open("rb") as part:
-        shutil.copyfileobj(part, file)
+def _spelled(cells: Cells, decimal: str) -> Cells:
+    if cells.type not in (pa.float32(), pa.float64()):
+        return cells if cells.type == pa.string() else as_text(cells)
+    text = as_text(cells)
+    is_whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**53))
+    if pc.any(is_whole).as_py():  # which Arrow writes as 1, or as 1.2345678901e+10
+        digits = as_text(cells.cast(pa.int64(), safe=False))
+        text = pc.if_else(is_whole, pc.binary_join_element_wise(digits, ".0", ""), text)
+    return text if decimal == "." else translated(text, ".", decimal)
+
+
+def _defused(text: Cells) -> Cells:
+    """The text behind an apostrophe wherever a spreadsheet would run it."""
+    if not _holds(text, "-=+@"):
+        return text
+    runs, is_harmless = (pc.match_substring_regex(text, p) for p in (_FORMULA, _HARMLESS))
+    behind = pc.binary_join_element_wise("'", text, "")
+    return pc.if_else(pc.and_not(runs, is_harmless), behind, text)
+
+
+def _quoted(text: Cells, separator: str) -> Cells:
+    if not _holds(text, f'{separator}"\r\n'):
+        return text
+    needs = pc.match_substring_regex(text, rf'[\x{ord(separator):02x}"\r\n]')
+    within = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(needs, within, text)
+
+
+def _holds(text: Cells, characters: str) -> bool:
+    content = b"".join(joined(chunk) for chunk in text.chunks if len(chunk))
+    return any(byte in content for byte in characters.encode())
