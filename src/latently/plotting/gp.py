@@ -24,11 +24,10 @@ from latently.plotting.regression import (
     plot_regression,
     read_targets,
 )
-from latently.plotting.rows import needed, number_places, some_rows
+from latently.plotting.rows import needed, number_places, some_rows, ticks_over
 from latently.plotting.style import colour, finish, note_part, short, title_of
 
 _GRID, _MOST_BARS = 500, 25
-_MARGIN = 0.06
 
 
 def plot_gp(
@@ -54,7 +53,10 @@ def plot_gp(
     place, level = _choose_column(model, column), probability("level", level)
     if view.schema.names[place] in view.schema.categories:
         return finish(ax, draw_curve(view, place, level, ax))
-    ticks = _ticks(model, view.values[:, place], span)
+    ticks = ticks_over(view.values[:, place], _GRID)
+    if span is not None:
+        low, high = model._columns(np.asarray(span))[0]
+        ticks = np.linspace(low, high, _GRID)
     entries = draw_curve(view, place, level, ax, ticks)
     if whole_number("n_draws", n_draws, 0):
         draws = model.sample_y(view.as_input(view.along(place, ticks)), n_draws, random_state=0)
@@ -112,14 +114,6 @@ def _choose_column(model: GaussianProcessRegressor, column: Hashable) -> int:
         return schema.names.index(find_columns([column], schema.names, "column")[0])
     places = number_places(schema) or [0]
     return max(places, key=lambda j: model.relevance_.get(schema.title(schema.names[j]), 0))
-
-
-def _ticks(model: GaussianProcess, cells: Array, span: Any) -> Array:
-    if span is not None:
-        low, high = model._columns(np.asarray(span))[0]
-        return np.linspace(low, high, _GRID)
-    margin = _MARGIN * np.ptp(cells) or 1.0
-    return np.linspace(cells.min() - margin, cells.max() + margin, _GRID)
 
 
 def _as_input(model: GaussianProcess, rows: Array) -> Any:

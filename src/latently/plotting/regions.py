@@ -20,7 +20,7 @@ from latently._core.table import Table
 from latently.classify.base import ClassDensity
 from latently.classify.decisions import decide
 from latently.plotting.region_views import choose_view
-from latently.plotting.rows import needed, number_places, some_rows
+from latently.plotting.rows import needed, number_places, some_rows, ticks_over
 from latently.plotting.style import (
     Entries,
     colour,
@@ -68,7 +68,7 @@ def plot_regions(
     view = choose_view(model, values, codes, columns)
     is_flat = len(view.titles) == 1
     count = min(_GRID, int((_MOST_GRID_CELLS / values.shape[1]) ** 0.5))
-    ticks = [_span(cells, 3 * count if is_flat else max(count, 20)) for cells in view.points.T]
+    ticks = [ticks_over(cells, 3 * count if is_flat else max(count, 20)) for cells in view.points.T]
     rows = view.rows_at(np.column_stack([axis.ravel() for axis in np.meshgrid(*ticks)]))
     probabilities = _probabilities(model, rows)
     given = containers.new_rows(model._schema, rows) if probabilities is None else None
@@ -130,13 +130,6 @@ def _places(labels: Array, classes: Array) -> Array:
     if unseen := [label for label in labels.tolist() if label not in known]:
         raise ValueError(f"y holds {unseen[0]!r}, which is none of the model's classes.")
     return np.array([known[label] for label in labels.tolist()])
-
-
-def _span(cells: Array, count: int) -> Array:
-    seen = cells[~np.isnan(cells)]
-    low, high = (seen.min(), seen.max()) if len(seen) else (0.0, 0.0)
-    margin = 0.06 * (high - low) or 1.0
-    return np.linspace(low - margin, high + margin, count)
 
 
 def _probabilities(model: Classifier, rows: Array) -> Array | None:

@@ -33,6 +33,14 @@ def jittered(values: Array) -> Array:
     return values + np.random.default_rng(0).uniform(-0.25, 0.25, values.shape)
 
 
+def ticks_over(cells: Array, count: int) -> Array:
+    """Even steps over the cells that are known, and a little beyond."""
+    seen = cells[~np.isnan(cells)]
+    low, high = (seen.min(), seen.max()) if len(seen) else (0.0, 0.0)
+    margin = 0.06 * (high - low) or 1.0
+    return np.linspace(low - margin, high + margin, count)
+
+
 def typical_row(schema: Schema, values: Array) -> Array:
     """Each column's median, or its commonest label."""
     row = np.zeros(values.shape[1])
