@@ -5,6 +5,7 @@ from itertools import combinations, pairwise
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 
 import latently as lt
@@ -70,3 +71,16 @@ def test_arguments_in_the_wrong_place_are_named():
 def test_a_summary_lines_up_whatever_the_script():
     lines = text_table([["体重", "1"], ["e\u0301te\u0301", "2"], ["mass", "3"]]).splitlines()
     assert lines == ["体重  1", "e\u0301te\u0301   2", "mass  3"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "n_dots"),
+    [(lt.Ridge, 20), (lt.GaussianProcessRegressor, 20), (lt.LogisticRegression, 30)],
+)
+def test_unseen_labels_are_allowed_where_the_model_allows_them(kind, n_dots):
+    y, new = np.arange(30) % 2, SURVEY.replace(ANSWERS[0], "Never")
+    ax = drawn(kind(handle_unknown="missing").fit(SURVEY, y), new, y=y)
+    dots = [c for c in ax.collections if isinstance(c, PathCollection)]
+    assert sum(len(some.get_offsets()) for some in dots) == n_dots
+    with pytest.raises(lt.ColumnError, match="unseen label 'Never'"):
+        drawn(kind().fit(SURVEY, y), new, y=y)

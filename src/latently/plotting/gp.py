@@ -21,10 +21,11 @@ from latently.plotting.regression import (
     Fit,
     choose_output,
     draw_curve,
+    known_rows,
     plot_regression,
     read_targets,
 )
-from latently.plotting.rows import needed, number_places, some_rows, ticks_over
+from latently.plotting.rows import needed, number_places, ticks_over
 from latently.plotting.style import colour, finish, note_part, short, title_of
 
 _GRID, _MOST_BARS = 500, 25
@@ -101,10 +102,8 @@ def _draw_relevance(model: GaussianProcess, ax: Axes) -> None:
 
 def _fit(model: GaussianProcessRegressor, X: Any, y: Any, output: Hashable) -> Fit:
     table, (_, place, title) = model._read_new(model._columns(X)), choose_output(model, output)
-    some, targets = some_rows(len(table)), read_targets(X, y, model.target_names_, place)
-    targets = None if targets is None else targets[some]
-    as_input = partial(_as_input, model)
-    return Fit(model, model._schema, table.read(some), targets, place, title, as_input)
+    rows = known_rows(table.read(), read_targets(X, y, model.target_names_, place))
+    return Fit(model, model._schema, *rows, place, title, partial(_as_input, model))
 
 
 def _choose_column(model: GaussianProcessRegressor, column: Hashable) -> int:

@@ -107,8 +107,9 @@ def _draw_confusion(
 
 def _rows(model: Classifier, X: Any, y: Any) -> tuple[Array, Array]:
     """Some rows as numbers, with their classes: the true ones if known, or else the predicted."""
-    table, codes = model._read_new(X), _classes(model, X, y)
-    codes = _classes(model, X, model.predict(X)) if codes is None else codes
+    predicted = model.predict(X)  # which checks the cells
+    table, codes = model._read_new(X, scan=False), _classes(model, X, y)
+    codes = _classes(model, X, predicted) if codes is None else codes
     assert codes is not None
     some = some_rows(len(table))
     values: Any = table.values[some]

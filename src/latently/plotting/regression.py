@@ -104,10 +104,8 @@ def plot_regression(
         return
     columns = Columns(X)
     schema = last._schema if last is model else _schema_of(columns)
-    shown = some_rows(columns.n_rows)
-    values = schema.encode(columns, type(last).__name__)[shown]
-    model.predict(X if len(shown) == columns.n_rows else new_rows(schema, values))  # checks cells
-    targets = None if targets is None else targets[shown]
+    model.predict(X)  # which checks the cells
+    values, targets = known_rows(schema.encode(columns, type(last).__name__, True), targets)
     view = Fit(model, schema, values, targets, output, title, partial(new_rows, schema))
     finish(ax, draw_curve(view, _choose_place(view, column), level, ax))
 
@@ -118,6 +116,15 @@ def choose_output(model: Any, output: Hashable) -> tuple[Hashable, int, str]:
     (name,) = find_columns([output], names, "output")
     unnamed = "y" if len(names) == 1 else f"y[:, {name}]"
     return name, names.index(name), short(name, width=36) if model.target_names_ else unnamed
+
+
+def known_rows(values: Array, targets: Array | None) -> tuple[Array, Array | None]:
+    """Some of the rows without an unseen label, which would have no place on an axis."""
+    known = np.flatnonzero(~np.isnan(values).any(axis=1))
+    if not len(known):
+        raise ValueError("Every row has a label that the fit did not see, so none can be drawn.")
+    some = known[some_rows(len(known))]
+    return values[some], None if targets is None else targets[some]
 
 
 def _last(model: Any) -> Any:
