@@ -1,6 +1,5 @@
 """A network's shape, with variables as numbers, and the independencies that follow from it."""
 
-import functools
 import heapq
 import itertools
 import math
@@ -10,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from latently._core.arrays import Array, divide
+from latently._core.cached import cached_property
 from latently._core.errors import TooLargeError
 
 MOST_CELLS = 2**25  # of all tables together
@@ -29,13 +29,15 @@ class CycleError(ValueError):
 
 def _in_order(
     parents: Sequence[Sequence[int]], children: list[list[int]], names: Sequence[Hashable]
-) -> list[int]:
-    """The variables in an order that puts every parent before its children."""
-    n_waiting = list(map(len, parents))
+) -> tuple[list[int], list[int]]:
+    """An order that puts every parent before its children, and the longest path down to each."""
+    n_waiting, depths = list(map(len, parents)), [0] * len(parents)
     order, ready = [], [variable for variable, count in enumerate(n_waiting) if not count]
     while ready:
-        order.append(heapq.heappop(ready))
-        for child in children[order[-1]]:
+        order.append(variable := heapq.heappop(ready))
+        for child in children[variable]:
+            if depths[child] <= depths[variable]:
+                depths[child] = depths[variable] + 1
             n_waiting[child] -= 1
             if not n_waiting[child]:
                 heapq.heappush(ready, child)
@@ -44,10 +46,10 @@ def _in_order(
 
         cycle = nx.find_cycle(nx.DiGraph(dict(enumerate(children))))
         raise CycleError([names[parent] for parent, _ in cycle])
-    return order
+    return order, depths
 
 
-def _children_of(parents: Sequence[Sequence[int]]) -> list[list[int]]:
+def children_of(parents: Sequence[Sequence[int]]) -> list[list[int]]:
     """Each variable's children, in order."""
     children: list[list[int]] = [[] for _ in parents]
     for child, some in enumerate(parents):
@@ -89,16 +91,17 @@ class Graph:
         self, sizes: Sequence[int], parents: Sequence[Sequence[int]], names: Sequence[Hashable]
     ) -> None:
         self.sizes, self.names = tuple(sizes), tuple(names)
-        self.parents, self.children = tuple(map(tuple, parents)), _children_of(parents)
-        self.order = _in_order(self.parents, self.children, names)
+        self.parents, self.children = tuple(map(tuple, parents)), children_of(parents)
+        self.order, self.depths = _in_order(self.parents, self.children, names)
         self.families = [(*some, child) for child, some in enumerate(parents)]
         self.shapes = [tuple(map(sizes.__getitem__, family)) for family in self.families]
-        ends = [0]
-        for name, shape in zip(names, self.shapes, strict=True):
-            ends.append(check_table_size(name, shape, ends[-1]))
-        self.n_cells, self.n_states = ends[-1], sum(sizes)
+        if max(map(len, parents)) > MOST_PARENTS or sum(map(math.prod, self.shapes)) > MOST_CELLS:
+            count = 0
+            for name, shape in zip(names, self.shapes, strict=True):
+                count = check_table_size(name, shape, count)
+        *self._starts, self.n_cells = ends = [0, *itertools.accumulate(map(math.prod, self.shapes))]
         self.cell_spans = list(map(slice, ends, ends[1:]))
-        self.state_spans = spans(sizes)
+        self.state_spans, self.n_states = spans(sizes), sum(sizes)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -126,17 +129,17 @@ class Graph:
         counts = [math.prod(shape[:-1]) * (shape[-1] - 1) for shape in self.shapes]
         return sum(counts) - sum(counts[variable] for variable in held)
 
-    @functools.cached_property
+    @cached_property
     def row_lengths(self) -> Array:
         """The length of each row of each table."""
-        return np.repeat(self.sizes, [math.prod(shape[:-1]) for shape in self.shapes])
+        return np.array(self.sizes).repeat([math.prod(shape[:-1]) for shape in self.shapes])
 
-    @functools.cached_property
+    @cached_property
     def row_starts(self) -> Array:
         """Where each row of each table starts."""
         return self.row_lengths.cumsum() - self.row_lengths
 
-    @functools.cached_property
+    @cached_property
     def uniform(self) -> Array:
         """The cells of tables in which every state is as likely as the others."""
         return (1 / self.row_lengths).repeat(self.row_lengths)
@@ -154,28 +157,17 @@ class Graph:
             index += codes[variable]
         return index
 
-    @functools.cached_property
-    def depths(self) -> list[int]:
-        """The length of the longest path down to each variable."""
-        depths = [0] * len(self)
-        for variable in self.order:
-            for child in self.children[variable]:
-                if depths[child] <= depths[variable]:
-                    depths[child] = depths[variable] + 1
-        return depths
-
-    @functools.cached_property
+    @cached_property
     def first_states(self) -> Array:
         """Where each variable's states start."""
-        return np.array([span.start for span in self.state_spans])
+        return self.packed.sizes.cumsum() - self.packed.sizes
 
-    @functools.cached_property
+    @cached_property
     def packed(self) -> Packed:
         families = itertools.chain.from_iterable(self.families)
         firsts = itertools.accumulate(map(len, self.families), initial=0)
-        starts = [span.start for span in self.cell_spans]
-        fields = families, firsts, starts, self.sizes, self.order, self.depths
-        return Packed(*(np.fromiter(field, np.intp) for field in fields))
+        fields = families, firsts, self._starts, self.sizes, self.order, self.depths
+        return Packed(*[np.fromiter(field, np.intp) for field in fields])
 
     def ancestors(self, variables: Iterable[int]) -> set[int]:
         """The variables and all their ancestors."""

@@ -1,6 +1,5 @@
 """A checked network: its variables' names and labels, its graph, and its tables."""
 
-import functools
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.errors import ImpossibleEvidenceError, listing
 from latently.bayesnet.exact import Evidence, Inference
 from latently.bayesnet.graph import Graph
@@ -36,14 +36,13 @@ class Vocabulary:
         self.labels = [checked_labels(name, labels) for name, labels in states.items()]
         self._variables = _numbered(self.names)
 
-    @functools.cached_property
+    @cached_property
     def _states(self) -> list[dict[Any, int]]:
         return list(map(_numbered, self.labels))
 
     def variable(self, name: Any) -> int:
         """The number of a variable."""
-        found = find(name, self._variables)
-        if found is None:
+        if (found := find(name, self._variables)) is None:
             raise ValueError(
                 f"There is no variable {name!r}. The variables are {listing(self.names, 40)}."
             )
@@ -110,14 +109,14 @@ class Vocabulary:
 
     def graph(self, parents: Mapping[Hashable, Any]) -> Graph:
         """The graph in which these variables have these parents, and the others none."""
+        numbered: list[list[int]] = [[]] * len(self.names)
         for name, some in parents.items():
             if isinstance(some, SETS) and len(some) > 1:
                 raise ValueError(
                     f"The parents of {name!r} must be a list, in the order of its table's axes."
                 )
-        numbered = {self.variable(name): self.variables(some) for name, some in parents.items()}
-        in_order = [numbered.get(variable, []) for variable in range(len(self.names))]
-        return Graph([len(labels) for labels in self.labels], in_order, self.names)
+            numbered[self.variable(name)] = self.variables(some)
+        return Graph(list(map(len, self.labels)), numbered, self.names)
 
     def checked_tables(self, graph: Graph, given: Mapping[int, Any]) -> dict[int, Array]:
         """Fresh, flat copies of some of a caller's tables, with any rounding normalised away."""

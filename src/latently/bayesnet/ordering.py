@@ -44,8 +44,9 @@ def find_order(
     first_tries = [(_BY_WEIGHT, 0), (_BY_DEPTH, 0), (_BY_COUNT, 0)]
     noisy_tries = zip(itertools.cycle([_BY_WEIGHT, _BY_COUNT]), itertools.count(1))
     best, effort = Ordering(axes[:0], 2**62), 0
+    ties = np.log(sizes) / 1024  # so that, of equals, the smallest clique goes first
     for tried, (style, seed) in enumerate(itertools.chain(first_tries, noisy_tries), 1):
-        task = firsts, axes, sizes, depths, stages, style, seed, best.cells
+        task = firsts, axes, sizes, ties, depths, stages, style, seed, best.cells
         found, spent = _with_room(task, len(sizes), len(axes))
         best = found if found.cells < best.cells else best
         effort += spent + _TRY_EFFORT
@@ -106,17 +107,19 @@ def _neighbours(links: Array, variable: int, found: Array) -> int:
 
 
 @inlined
-def _lacking(edges: Array, sizes: Array, around: Array, count: int, is_weighted: bool) -> float:
-    """The number or weight of the edges that these neighbours lack. Small cliques win ties."""
+def _lacking(
+    edges: Array, sizes: Array, ties: Array, around: Array, count: int, is_weighted: bool
+) -> float:
+    """The number or weight of the edges that these neighbours lack, plus their `ties`."""
     if count == _MOST_NEIGHBOURS:
         return 1e300
     total = 0.0
     for first in range(count):
         left = around[first]
-        total += math.log(sizes[left]) / 1024
+        total += ties[left]
         for second in range(first):
-            if not edges[_slot(edges, left, around[second])[0]]:
-                total += sizes[left] * sizes[around[second]] if is_weighted else 1
+            is_lacking = not edges[_slot(edges, left, around[second])[0]]
+            total += is_lacking * (sizes[left] * sizes[around[second]] if is_weighted else 1)
     return total
 
 
@@ -128,7 +131,7 @@ def _set_rank(ranks: Array, winners: Array, variable: int, rank: float) -> None:
     while match > 1:
         match >>= 1
         left, right = winners[2 * match], winners[2 * match + 1]
-        is_left = ranks[left] < ranks[right] or (ranks[left] == ranks[right] and left < right)
+        is_left = (ranks[left] < ranks[right]) | ((ranks[left] == ranks[right]) & (left < right))
         winners[match] = left if is_left else right
 
 
@@ -171,6 +174,7 @@ def _eliminate(
     firsts: Array,
     axes: Array,
     sizes: Array,
+    ties: Array,
     depths: Array,
     stages: Array,
     style: int,
@@ -200,8 +204,8 @@ def _eliminate(
                 count, rank = _neighbours(links, variable, around), float(depths[variable])
                 if style != _BY_DEPTH:
                     seed, effort = seed * _GOLDEN, effort + count * count // 2
-                    rank = _lacking(edges, sizes, around, count, style == _BY_WEIGHT)
-                    rank += math.log(sizes[variable]) / 1024
+                    rank = _lacking(edges, sizes, ties, around, count, style == _BY_WEIGHT)
+                    rank += ties[variable]
                     rank *= 1 + _NOISE * (seed >> 40 & 1023) / 1024
                 if stages[variable] == SUMMED:
                     rank = -1 / (1 + rank)  # in the same order, but before all the others

@@ -5,13 +5,13 @@ clique's table is never stored. The leaves are the tables, and for each variable
 indicators that carries its evidence. A plan depends on no number in either.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from latently._core.arrays import Array, log
+from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory
 from latently._core.errors import TooLargeError
 from latently._core.simd import LANES
@@ -117,12 +117,12 @@ class Plan:
             )
         fits_in_memory(self.n_floats, "Exact inference", _ADVICE)
 
-    @functools.cached_property
+    @cached_property
     def tape(self) -> Tape:
         """The steps for one case, whose vectors run along the factors."""
         return self._write(LANES)
 
-    @functools.cached_property
+    @cached_property
     def tape_for_cases(self) -> Tape:
         """The steps for many cases, whose vectors run across the cases."""
         return self._write(HOPELESS)

@@ -44,8 +44,9 @@ def are_separated(graph: Graph, left: list[int], right: list[int], given: list[i
 def _add_ancestors(families: Array, firsts: Array, order: Array, is_member: Array) -> None:
     for turn in range(len(order) - 1, -1, -1):
         child = order[turn]
-        for place in range(firsts[child], firsts[child + 1]):
-            is_member[families[place]] |= is_member[child]
+        if is_member[child]:
+            for place in range(firsts[child], firsts[child + 1]):
+                is_member[families[place]] = True
 
 
 @inlined
@@ -75,4 +76,5 @@ def _spread(
                 leaders[other] = leader
                 is_kept[leader] |= is_kept[other]
     for variable in range(len(leaders)):
-        is_kept[variable] = is_kept[_leader(leaders, variable)]
+        if is_member[variable]:
+            is_kept[variable] = is_kept[_leader(leaders, variable)]

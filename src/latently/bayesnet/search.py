@@ -14,10 +14,11 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.jit import compiled, inlined
 from latently._core.progress import Report
-from latently.bayesnet.graph import MOST_PARENTS, reachable
+from latently.bayesnet.graph import MOST_PARENTS, children_of, reachable
 from latently.bayesnet.scores import Scorer, toggle
 
-Parents = list[tuple[int, ...]]
+Parents, Children = list[tuple[int, ...]], list[list[int]]
+Changes = dict[int, tuple[int, ...]]  # new parents for some variables
 
 _LARGEST_TABLE = 2**20  # cells that a search may give one table
 _LARGEST_SHAKEN_TABLE, _SHORT_WALK = 2**12, 3
@@ -50,35 +51,22 @@ class Peak(NamedTuple):
     score: float
 
 
-def _isolated(graph: Parents, variable: int) -> Parents:
-    cut = [toggle(parents, variable) if variable in parents else parents for parents in graph]
-    cut[variable] = ()
-    return cut
+def _isolated(graph: Parents, children: Children, variable: int) -> Changes:
+    return {child: toggle(graph[child], variable) for child in children[variable]} | {variable: ()}
 
 
-def _as_source(graph: Parents, variable: int) -> Parents:
-    turned = [
-        toggle(some, variable) if v in graph[variable] else some for v, some in enumerate(graph)
-    ]
-    turned[variable] = ()
-    return turned
+def _as_source(graph: Parents, children: Children, variable: int) -> Changes:
+    return {parent: toggle(graph[parent], variable) for parent in graph[variable]} | {variable: ()}
 
 
-def _as_sink(graph: Parents, variable: int) -> Parents:
-    turned = _isolated(graph, variable)
-    children = (child for child, parents in enumerate(graph) if variable in parents)
-    turned[variable] = tuple(sorted([*graph[variable], *children]))
-    return turned
+def _as_sink(graph: Parents, children: Children, variable: int) -> Changes:
+    neighbours = tuple(sorted([*graph[variable], *children[variable]]))
+    return _isolated(graph, children, variable) | {variable: neighbours}
 
 
-def _above_its_ancestors(graph: Parents, variable: int) -> Parents:
-    ancestors, turned = sorted(reachable([variable], graph)), list(graph)
-    for ancestor in ancestors:
-        turned[ancestor] = ()
-    for child in ancestors:
-        for parent in graph[child]:
-            turned[parent] += (child,)
-    return turned
+def _above_its_ancestors(graph: Parents, children: Children, variable: int) -> Changes:
+    ancestors = reachable([variable], graph)
+    return {v: tuple(filter(ancestors.__contains__, children[v])) for v in ancestors}
 
 
 _SHAKES = (_isolated, _as_source, _above_its_ancestors, _as_sink)  # none can close a cycle
@@ -99,6 +87,9 @@ class HillClimb:
         varies = ~scorer.is_constant  # an edge of a constant would cost nothing, and mean nothing
         self._may_join = ~constraints.forbidden.T & varies & varies[:, None]
         np.fill_diagonal(self._may_join, False)
+        self._required = list(map(set, constraints.least_graph))
+        is_barred = ~(self._may_join | constraints.required.T)
+        self._barred = [set(row.nonzero()[0].tolist()) for row in is_barred]
         # Each family that has been met has a score, and a row in `gains` and in `lists`.
         self._known: dict[tuple[int, tuple[int, ...]], tuple[float, int]] = {}
         self._gains = np.empty((8 * count, count))  # of toggling each parent
@@ -118,14 +109,15 @@ class HillClimb:
         shakes = list(itertools.product(_SHAKES, range(len(start) if self._tabu else 0)))
         allowance = max(_SHAKING_TIMES * self._scorer.work, _AMPLE_WORK)
         most_work, unimproved, visited = self._scorer.work + allowance, 0, set[bytes]()
+        children = children_of(best.parents)
         for shake, variable in itertools.cycle(shakes):
             unimproved += 1
-            shaken = shake(best.parents, variable)
-            if shaken != best.parents and self._admits(shaken, best.parents):
+            changes = shake(best.parents, children, variable)
+            if shaken := self._admitted(best.parents, changes):
                 self._go_to(shaken)
                 found = self._climb(min(self._tabu, _SHORT_WALK), visited)
                 if found.score > best.score + self._tie:
-                    best, unimproved = found, 0
+                    best, children, unimproved = found, children_of(found.parents), 0
             self._report(best.score)
             if unimproved == len(shakes) or self._scorer.work > most_work:
                 break
@@ -163,21 +155,26 @@ class HillClimb:
                     self._set_parents(child, toggle(self._parents[child], parent))
         return Peak(list(self._parents), sum(self._scores))
 
-    def _admits(self, graph: Parents, former: Parents) -> bool:
-        """Whether the families that have changed are within the constraints, and small."""
-        rules = self._constraints
-        for child in _differences(graph, former):
-            new, old = graph[child], former[child]
-            is_large = self._scorer.n_cells([child, *new]) > _LARGEST_SHAKEN_TABLE
-            if is_large or len(new) > rules.max_parents:
-                return False
-            for p in set(new).symmetric_difference(old):
-                if rules.required[p, child] if p in old else not self._may_join[child, p]:
-                    return False
-        return True
+    def _admitted(self, graph: Parents, changes: Changes) -> Parents | None:
+        """The changed graph, if it is new, within the constraints, and its new tables are small."""
+        changed = list(graph)
+        for child, parents in changes.items():
+            if parents != graph[child] and not self._admits(child, parents):
+                return None
+            changed[child] = parents
+        return None if changed == graph else changed
+
+    def _admits(self, child: int, parents: tuple[int, ...]) -> bool:
+        required = self._required[child]
+        return (
+            len(parents) <= self._constraints.max_parents
+            and self._scorer.n_cells([child, *parents]) <= _LARGEST_SHAKEN_TABLE
+            and required.issubset(parents)
+            and self._barred[child].isdisjoint(parents)
+        )
 
     def _go_to(self, graph: Parents) -> None:
-        for child in _differences(graph, self._parents):
+        for child in itertools.compress(itertools.count(), map(operator.ne, graph, self._parents)):
             self._set_parents(child, graph[child])
 
     def _set_parents(self, child: int, parents: tuple[int, ...]) -> None:
@@ -204,13 +201,8 @@ class HillClimb:
         if most_states < self._most_states:
             allowed &= self._scorer.sizes <= most_states
         for parent in parents:
-            allowed[parent] = not self._constraints.required[parent, child]
+            allowed[parent] = parent not in self._required[child]
         return allowed
-
-
-def _differences(left: Parents, right: Parents) -> list[int]:
-    """The variables whose parents differ."""
-    return list(itertools.compress(itertools.count(), map(operator.ne, left, right)))
 
 
 @inlined
