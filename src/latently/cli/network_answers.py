@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import latently as lt
 from latently._core.errors import listing
 from latently._core.text import printable, text_table
-from latently.bayesnet import BayesianNetwork
-from latently.bayesnet.network import Vocabulary
+from latently.bayesnet.network import Network
+from latently.bayesnet.queries import NetworkQueries
 
 
 class Answer(NamedTuple):
@@ -21,11 +21,12 @@ class Answer(NamedTuple):
 class Question:
     """Evidence and interventions on a network, gathered from the command line."""
 
-    def __init__(self, model: BayesianNetwork, method: Mapping[str, Any]) -> None:
-        self._model, self._method, self._vocabulary = model, method, Vocabulary(model.states_)
+    def __init__(self, network: Network, method: Mapping[str, Any]) -> None:
+        self._network, self._model = network, NetworkQueries(network)
+        self._method, self._vocabulary = method, network.vocabulary
         self._given: dict[Hashable, Any] = {}
         self._do: dict[Hashable, Any] = {}
-        self.spellings = set(map(str, model.states_))
+        self.spellings = set(map(str, network.vocabulary.names))
 
     def observe(self, name: Any, label: Any) -> None:
         self._set(self._given, name, label)
@@ -64,7 +65,7 @@ class Question:
             errors = [by_label.values() for by_label in (every.standard_error or {}).values()]
         if self._is_sampled:
             found["standard_error"] = errors
-        states = self._model.states_
+        states = self._network.states()
         figures = {
             key: {n: dict(zip(states[n], p, strict=True)) for n, p in zip(names, some, strict=True)}
             for key, some in found.items()
@@ -90,7 +91,8 @@ class Question:
         return self._answer({"most_probable": best}, text_table(rows, left=2))
 
     def draw(self, ax: Any) -> None:
-        lt.plot(self._model, ax=ax, evidence=self._given, **self._options)
+        model = lt.BayesianNetwork.from_params(**self._network.parameters())
+        lt.plot(model, ax=ax, evidence=self._given, **self._options)
 
     @property
     def _options(self) -> dict[str, Any]:

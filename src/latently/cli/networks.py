@@ -124,12 +124,8 @@ def query(
         raise ValueError("--most-probable is exact, and goes with neither --joint nor --method.")
     if plot:
         check_figure(plot, *filter(None, (network, evidence)))
-    model = lt.load(network, encoding=encoding)
-    if not isinstance(model, lt.BayesianNetwork):
-        kind = type(model).__name__
-        raise ValueError(f"{network} holds a {kind}, but query is for networks. Use predict.")
     sampling = {"random_state": seed} | ({"n_draws": draws} if draws else {})
-    question = Question(model, {"method": method, **sampling})
+    question = Question(_load(network, encoding), {"method": method, **sampling})
     for name, label in _pairs("--given", given, "=", question.spellings):
         question.observe(name, label)
     for variable, state in load_evidence(evidence).items() if evidence else ():
@@ -144,6 +140,18 @@ def query(
     if plot:
         save_figure(question.draw, plot)
     print_json(figures) if json else print(text)
+
+
+def _load(path: Path, encoding: str | None) -> Any:
+    """The bare network, which needs no estimator unless the file holds one."""
+    from latently.io.files import load_network
+
+    if path.suffix.lower() != ".ltm":
+        return load_network(path, encoding)
+    if not isinstance(model := lt.load(path), lt.BayesianNetwork):
+        kind = type(model).__name__
+        raise ValueError(f"{path} holds a {kind}, but query is for networks. Use predict.")
+    return model._current()
 
 
 def _split(value: str, names: Collection[str]) -> list[str]:

@@ -14,7 +14,7 @@ _SELDOM_USED = frozenset({"numpy.f2py", "numpy.testing", "pandas", "scipy.stats"
 
 def hasten() -> None:
     """Put off the imports that may never be needed, and collect garbage seldom."""
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     sys.meta_path.insert(0, Deferring(_SELDOM_USED))
 
