@@ -7,9 +7,13 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-# scikit-learn, SciPy and Numba import these, which takes longer than a small fit, and hardly use
-# them. `latently query` needs no pandas.
-_SELDOM_USED = frozenset({"numpy.f2py", "numpy.testing", "pandas", "scipy.stats", "yaml"})
+# scikit-learn, SciPy, Numba and joblib import these, which takes longer than a small fit, and
+# hardly use them. `latently query` needs no pandas.
+_SELDOM_USED = frozenset(
+    {"asyncio", "html", "importlib.metadata", "joblib", "pandas", "yaml"}
+    | {"numpy.f2py", "numpy.testing", "scipy.special", "scipy.stats"}
+    | {"sklearn.externals.array_api_extra"}
+)
 
 
 def hasten() -> None:
