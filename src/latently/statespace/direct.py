@@ -16,6 +16,8 @@ from latently._core.arrays import Array
 from latently._core.checks import not_negative, whole_number
 from latently._core.errors import warn_unconverged
 from latently._core.progress import progress
+from latently.inference.em import EMResult
+from latently.inference.settings import diagnostics_of
 from latently.optimize.quasi_newton import with_secant
 from latently.statespace.results import RunawayError
 
@@ -53,7 +55,8 @@ class Climb:
     @property
     def diagnostics(self) -> dict[str, Any]:
         """The fitted attributes that tell how the search went."""
-        return diagnostics(np.array(self.history), self.converged)
+        history, point = np.array(self.history), self.point
+        return diagnostics_of(EMResult(point, history, self.converged, False, None, point))
 
     def heights(self, gain: float, is_rough: bool = False) -> Iterator[float]:
         """Step until a round gains no more than `gain`. A rough climb has one round."""
@@ -139,11 +142,6 @@ class Climb:
                 self.point, self.height = x + length * direction, reached
                 return
             length /= 3
-
-
-def diagnostics(history: Array, converged: bool) -> dict[str, Any]:
-    """The fitted attributes of a search that went this way."""
-    return {"history_": history, "n_iter_": len(history), "converged_": converged}
 
 
 def maximize(

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,9 +14,9 @@ from latently._core.schema import Schema, given_schema
 from latently._core.text import text_table
 from latently._core.workers import Workers
 from latently.inference.em import MAX_ITER, em
-from latently.inference.settings import em_settings, held_values
+from latently.inference.settings import diagnostics_of, em_settings, held_values
 from latently.statespace import batches, given
-from latently.statespace.direct import diagnostics, maximize
+from latently.statespace.direct import maximize
 from latently.statespace.freedom import Freedom
 from latently.statespace.learning import LinearProblem
 from latently.statespace.linear import LinearEstimator
@@ -224,10 +225,13 @@ class StateSpaceModel(SampledStateSpace, LinearEstimator):
             statistics = {
                 "statistics_": batches.kept(result.statistics, result.gathered_at, problem)
             }
-            return result.params, diagnostics(result.history, result.converged) | statistics
+            return result.params, diagnostics_of(result) | statistics
         # EM crawls towards a singular covariance, where many optima lie. Newton's steps do not.
         params, last = self._climb(problem, [result.params], _EM_STEPS)
-        return params, diagnostics(np.append(result.history, last["history_"]), last["converged_"])
+        history = np.append(result.history, last["history_"])
+        return params, diagnostics_of(
+            replace(result, history=history, converged=last["converged_"])
+        )
 
     def _directly(self, problem: LinearProblem) -> Fit:
         rng = generator(self.random_state)

@@ -7,11 +7,14 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.forecast import Forecast
+from latently._core.partitioned.stream import Chunks
 
 
 @dataclass(frozen=True)
 class States:
     """The state's distribution at each row. For a list of sequences, each attribute is a list.
+
+    For `Chunks` and Dask collections, each is a lazy collection.
 
     Attributes
     ----------
@@ -29,6 +32,8 @@ class States:
     @property
     def std(self) -> Any:
         """Each state's standard deviation, (T, n)."""
+        if isinstance(self.cov, Chunks):
+            return Chunks(lambda: map(spreads, self.cov))
         return list(map(spreads, self.cov)) if isinstance(self.cov, list) else spreads(self.cov)
 
 
