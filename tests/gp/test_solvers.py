@@ -11,7 +11,7 @@ from scipy.stats import multivariate_normal
 import latently as lt
 from latently._core import linalg, table
 from latently._core.devices import to_host
-from latently.gp import gram, inducing, markov
+from latently.gp import gram, inducing, line_means, markov
 from tests.gp.oracle import KERNELS, K, assert_same_fit, differences, held, surface
 
 NEW = surface(7, seed=1)[0]
@@ -26,6 +26,13 @@ def series(n=150, outputs=None):
     return t, y
 
 
+@pytest.fixture(params=["by covariances", "by roots"])
+def either_filter(request, monkeypatch):
+    if request.param == "by roots":
+        monkeypatch.setattr(markov, "LEAST_NOISE", np.inf)
+
+
+@pytest.mark.usefixtures("either_filter")
 @pytest.mark.parametrize("mean", [None, 2.5])
 @pytest.mark.parametrize("noise", [0.1, np.linspace(0.05, 0.4, 150)], ids=["common", "by-row"])
 @pytest.mark.parametrize(
@@ -56,9 +63,24 @@ def test_the_spread_from_neighbours_is_that_of_a_whole_pass(length, noise):
     assert_allclose(std**2, cov.diagonal(), rtol=1e-6)
 
 
+@pytest.mark.parametrize("length", [0.01, 3, 1e4])
+@pytest.mark.parametrize("other", [None, K.Matern(30, 0.5, nu=1.5)], ids=["alone", "in a sum"])
+def test_the_faster_filter_keeps_its_digits_at_the_least_noise(length, other, monkeypatch):
+    rng, kernel = np.random.default_rng(0), K.Matern(length, 0.5)
+    t, new = rng.uniform(0, 10, 20_000), rng.uniform(-1, 11, 50)
+    t[:5000] += 1e3
+    y = np.sin(t / length) + 1e-3 * rng.normal(size=len(t))
+    model = held(kernel + other if other else kernel, line_means.LEAST_NOISE, solver="state_space")
+    evidence, mean = model.fit(t, y).log_evidence_, model.predict(new)
+    monkeypatch.setattr(markov, "LEAST_NOISE", np.inf)
+    assert_allclose(evidence, model.fit(t, y).log_evidence_, rtol=1e-9)
+    assert_allclose(mean, model.predict(new), atol=1e-8)
+
+
+@pytest.mark.usefixtures("either_filter")
 @pytest.mark.parametrize("mean", [None, 0.0])
-def test_pieces_and_stretches_join(mean, monkeypatch):
-    monkeypatch.setattr(markov, "_STRETCH", 550)
+def test_pieces_join(mean, monkeypatch):
+    monkeypatch.setattr(line_means, "_PIECE_STEPS", 250)
     monkeypatch.setattr(markov, "PIECE_STEPS", 250)
     t = np.random.default_rng(0).uniform(0, 900, 1203)
     ours = held(K.Matern(), mean=mean, solver="state_space").fit(t[:1200], np.sin(t[:1200]))

@@ -184,4 +184,4 @@ def posterior(
     if state["solver_"] == "dense":
         return DensePosterior(kernel, noise, rows, n_jobs, known)
     refuse_device(like)
-    return MarkovPosterior(kernel, noise, Line(rows), n_jobs)
+    return MarkovPosterior(kernel, noise, Line(rows))

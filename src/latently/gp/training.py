@@ -46,7 +46,7 @@ class Training:
         if self.solver == "dense":
             plain = partial(dense_evidence, self.rows, self.n_jobs)
         else:
-            plain = partial(markov_evidence, Line(self.rows), self.n_jobs)
+            plain = partial(markov_evidence, Line(self.rows))
         return counted(plain, self.table.weights, len(self.reader.scales))
 
 

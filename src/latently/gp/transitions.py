@@ -34,9 +34,10 @@ from latently.gp.kernels import Matern
 from latently.inference.kalman.loops import TILE
 from latently.inference.kalman.system import System
 
-PIECE_STEPS = 8192  # whose matrices stay in cache. Threads wait for each other between pieces
+PIECE_STEPS = 8192  # whose matrices stay in cache
 _FORGOTTEN, _SIMULTANEOUS = 70.0, 1e-40  # scaled steps
 _SERIES_END, _SERIES_TERMS = 1.0, 16
+_RECIPROCALS = 1 / np.arange(1.0, _SERIES_TERMS + 6)
 
 
 class Transitions:
@@ -45,7 +46,7 @@ class Transitions:
     def __init__(
         self, terms: Sequence[Matern], fits_level: bool, smooths: bool, n_steps: int
     ) -> None:
-        orders = tuple(int(term.nu) + 1 for term in terms)
+        orders = tuple(map(order_of, terms))
         width, units, owners = _unit_patterns(orders, fits_level, smooths)
         variances = np.array([*(term.variance for term in terms), 1.0])[:, None]
         patterns = units[0], units[1] * variances[owners[1]] ** 0.5, units[2] * variances[owners[2]]
@@ -60,7 +61,7 @@ class Transitions:
         for term, order in zip(terms, orders, strict=True):
             own = (factors[start:] for factors, start in zip(self._factors, starts, strict=True))
             self._terms.append((_rate(term), order, *own))
-            starts = list(map(operator.add, starts, _factor_counts(order)))
+            starts = list(map(operator.add, starts, factor_counts(order)))
 
     def system(self, gaps: Array, noise: Any) -> System:
         """For at most `PIECE_STEPS` steps of these lengths. It is valid until the next call."""
@@ -112,14 +113,26 @@ def _unit_patterns(
 
 def step_factors(term: Matern, gaps: Array) -> tuple[Array, ...]:
     """`_step_factors` of one term, in new arrays."""
-    order = int(term.nu) + 1
-    factors = [np.empty((count, padded(len(gaps)))) for count in _factor_counts(order)]
-    _step_factors(gaps, _rate(term), order, *factors)
-    return tuple(own[:, : len(gaps)] for own in factors)
+    a, b, c = factor_counts(order_of(term))
+    factors = np.empty((a + b + c, padded(len(gaps))))
+    fill_factors(term, gaps, factors)
+    return tuple(own[:, : len(gaps)] for own in (factors[:a], factors[a:-c], factors[-c:]))
 
 
-def _factor_counts(order: int) -> tuple[int, int, int]:
+def fill_factors(term: Matern, gaps: Array, factors: Array) -> None:
+    """`_step_factors` of one term, one kind below the other."""
+    a, b, _ = factor_counts(order := order_of(term))
+    _step_factors(gaps, _rate(term), order, factors, factors[a:], factors[a + b :])
+
+
+def factor_counts(order: int) -> tuple[int, int, int]:
+    """How many factors of each kind a term has."""
     return order, order * (order + 1) // 2, 2 * order - 1
+
+
+def order_of(term: Matern) -> int:
+    """How many states a term has."""
+    return int(term.nu) + 1
 
 
 def _rate(term: Matern) -> float:
@@ -128,7 +141,7 @@ def _rate(term: Matern) -> float:
 
 def observation_of(terms: Sequence[Matern], fits_level: bool) -> Array:
     """Which states add up to the function: each term's first, and the level."""
-    return _observation([int(term.nu) + 1 for term in terms], fits_level)
+    return _observation(list(map(order_of, terms)), fits_level)
 
 
 def _observation(orders: Sequence[int], fits_level: bool) -> Array:
@@ -175,13 +188,15 @@ def _top_moment(tau: Any, damping: Any, top: int, like: Array) -> Any:
     x = 2.0 * tau
     series, power, whole = full(like, 1.0), tau, 0.5
     for k in range(_SERIES_TERMS):
-        series = 1.0 + series * x * (1 / (top + 1 + _SERIES_TERMS - k))
+        series = 1.0 + series * (x * _RECIPROCALS[top + _SERIES_TERMS - k])
     head = term = full(like, 1.0)
     for k in range(1, top + 1):
-        term, power, whole = term * x * (1 / k), power * tau, whole * k / 2
+        term, power, whole = term * x * _RECIPROCALS[k - 1], power * tau, whole * k / 2
         head += term
     return where(
-        x < _SERIES_END, damping * power * series * (1 / (top + 1)), whole * (1.0 - damping * head)
+        x < _SERIES_END,
+        damping * power * series * _RECIPROCALS[top],
+        whole * (1.0 - damping * head),
     )
 
 
