@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 import latently as lt
 from latently.decomposition import gaps
-from latently.decomposition.profile import Profile, improved, raced
+from latently.decomposition.profile import Profile
 from tests.decomposition.oracles import covariance, log_likelihood
 
 both_models = pytest.mark.parametrize("kind", [lt.ProbabilisticPCA, lt.FactorAnalysis])
@@ -279,17 +279,16 @@ def test_too_many_factors_reach_the_best_of_many_optima(seed):
     assert model.history_[-1] > best - 1e-6
 
 
-def test_a_raced_start_is_dropped_only_if_it_cannot_lead():
-    X = rows(200, size=12, count=2)
-    root, floor = np.linalg.cholesky(np.corrcoef(X.T)).T, np.full(12, 1e-8)
-    starts = [Profile(root, 5, u**2) for u in np.random.default_rng(0).uniform(0.05, 1, (20, 12))]
-    whole = [improved(start, floor) for start in starts]
-    worst, best = (pick(whole, key=lambda end: end.loss) for pick in (max, min))
-    assert best.loss < worst.loss - 1e-3
-    assert_allclose(min(raced(start, floor, 0.0, [worst]).loss for start in starts), best.loss)
-    ends = [raced(start, floor, 0.0, [best]) for start in starts]
-    assert any(end is best for end in ends)
-    assert any(end.loss > full.loss + 1e-6 for end, full in zip(ends, whole, strict=True))
+@pytest.mark.parametrize("seed", [1, 6, 22])
+def test_too_few_factors_reach_the_best_of_many_optima(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(200, 3)) @ rng.normal(size=(3, 12))
+    X += rng.normal(size=X.shape) * 10 ** rng.uniform(-1.5, 0.3, 12)
+    best = max(
+        lt.FactorAnalysis(1, init={"noise_variance": noise}).fit(X).history_[-1]
+        for noise in (1 - 0.999 * np.eye(12)) * X.var(axis=0)
+    )
+    assert lt.FactorAnalysis(1).fit(X).history_[-1] > best - 1e-6
 
 
 @pytest.mark.parametrize("prior", [None, "weak"])

@@ -17,8 +17,6 @@ from latently.decomposition.profile import Optimum, Profile, descent, spherical_
 from latently.inference.em import EMResult
 
 _MOST_STARTS = 24
-_APART = 0.02  # the difference of loss between two optima that count as distinct
-_UNSEEN = 0.1  # the chance of a new optimum at which a search ends
 
 
 def solve_exactly(problem: FactorProblem, settings: Any) -> EMResult[Factors]:
@@ -46,22 +44,6 @@ def _steps(problem: FactorProblem, settings: Any, tol: float) -> Iterator[Optimu
     if form.shared_noise:
         yield spherical_optimum(problem.rows.spread.root, form.count, floor[0], problem.row_prior)
     else:
-        yield from descent(_best_start(problem, settings), floor, 2 * tol)
-
-
-def _best_start(problem: FactorProblem, settings: Any) -> Profile:
-    is_auto, first = settings.n_init == "auto", problem.first
-    count = problem.usual_starts(_MOST_STARTS) if is_auto else settings.n_init
-    if count == 1:
-        return first
-    rng, ends = generator(settings.random_state), [first]
-    while len(ends) < count and not (is_auto and _has_seen_enough(ends, problem.n_rows)):
-        ends.append(problem.rival(rng, len(ends), ends))
-    return min(ends, key=lambda end: end.loss)
-
-
-def _has_seen_enough(ends: list[Profile], n_rows: int) -> bool:
-    """By Boender and Rinnooy Kan's estimate of the share of starts that lead to unseen optima."""
-    losses = [end.loss for end in ends]
-    distinct = 1 + np.count_nonzero(np.diff(np.sort(losses)) * n_rows > _APART)
-    return bool(distinct * (distinct + 1) < _UNSEEN * len(losses) * (len(losses) - 1))
+        count = problem.usual_starts(_MOST_STARTS) if settings.n_init == "auto" else settings.n_init
+        best = problem.search.best(generator(settings.random_state), count)
+        yield from descent(best, floor, 2 * tol)

@@ -1,6 +1,6 @@
 """A factor model and its rows, as the EM driver sees them. Complete rows are read only once."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,25 +9,19 @@ import numpy as np
 
 from latently._core.arrays import Array, divide
 from latently._core.moments import Moments, column_moments
-from latently._core.roots import column_squares, is_constant, is_wide, root_of
+from latently._core.roots import is_constant, is_wide, root_of
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.decomposition.factors import LEAST_SHARED_NOISE, LEAST_UNIQUENESS, Factors
 from latently.decomposition.noise_prior import NoisePrior
-from latently.decomposition.profile import (
-    LARGEST_BY_NEWTON,
-    Profile,
-    improved,
-    raced,
-    spherical_optimum,
-)
+from latently.decomposition.profile import Profile, improved, spherical_optimum
+from latently.decomposition.search import Search
 from latently.decomposition.spread import Spread, usable_moments, wide_spread
 from latently.inference.problem import EMProblem
 
 _ROUNDING = 1e-24  # of the largest variance
 _CONSTANT_NOISE = 1e-6  # a constant column has no scale, so any number would do
 _START_ROWS = 2048
-_ROUGH = 2e-3  # the fall of the loss at which a start has gone far enough
 
 
 @dataclass(frozen=True)
@@ -176,66 +170,28 @@ class FactorProblem(EMProblem[Factors]):
         elif form.shared_noise:
             components, noise = self._exact_step(spread.root, variances)
         else:
-            profile = self.rival(rng, attempt) if attempt else self.first
+            profile = self.search.rival(rng, attempt) if attempt else self.search.first
             components, noise = profile.components, profile.noise
         return replace(Factors(components, spread.mean, noise), **form.init)
 
     @cached_property
-    def first(self) -> Profile:
-        """The optimum nearest to the principal components of the standardised columns."""
-        root, noise = self.rows.spread.root, self.rows.variances
-        if len(noise) <= LARGEST_BY_NEWTON:  # with more, the first step leads to much the same
-            best = spherical_optimum(root / self._scale, self.form.count, LEAST_UNIQUENESS)
-            noise = noise * np.maximum(1 - column_squares(best.components), best.noise / 10)
-        return improved(self._profile(noise), self.floor)
-
-    def rival(
-        self, rng: np.random.Generator, attempt: int, ends: Sequence[Profile] = ()
-    ) -> Profile:
-        """About an optimum from another start, unless it shows no promise beside earlier `ends`."""
-        start = self._profile(self._rival_noise(rng, attempt))
-        least_fall = _ROUGH / max(self.n_rows, 200)
-        if ends:
-            return raced(start, self.floor, least_fall, ends)
-        return improved(start, self.floor, least_fall)
-
-    def _rival_noise(self, rng: np.random.Generator, attempt: int) -> Array:
-        """Most rivals spend factors on single columns."""
-        size = len(self.floor)
-        if self._unexplained is None:
-            return rng.uniform(0.05, 1, size) ** 2 * self.rows.variances
-        (noise, order), shares = self._unexplained, np.full(size, 0.8)
-        if attempt % 2:
-            shares[order[attempt // 2 % size]] = 0.02
-        else:
-            shares[rng.choice(size, rng.integers(self.form.count) + 1, replace=False)] = 0.02
-        return shares * noise
-
-    @cached_property
-    def _unexplained(self) -> tuple[Array, Array] | None:
-        """Each column's variance given the others, and the columns by falling ties to those."""
-        root = self.rows.spread.root / self._scale
-        if not len(root) == len(self.floor) <= min(self.n_rows - 1, LARGEST_BY_NEWTON):
-            return None
-        inverse = np.linalg.pinv(root)
-        precision = inverse @ inverse.T
-        own = precision.diagonal()
-        return self.rows.variances / own, np.argsort(-(precision**2 @ (1 / own)) / own)
-
-    def _profile(self, noise: Array) -> Profile:
-        root, noise = self.rows.spread.root, np.maximum(noise, self.floor)
-        return Profile(root, self.form.count, noise, self.row_prior)
+    def search(self) -> Search:
+        """Among the optima for the rows' summary, with a noise variance for each column."""
+        return Search(self.rows.spread, self.n_rows, self.form.count, self.floor, self.row_prior)
 
     def usual_starts(self, most: int = 12) -> int:
-        """Rival optima arise where a factor is weak, or is spent on a single column."""
+        """Rival optima arise where a factor is weak, is spent on a single column, or is lacking."""
         form = self.form
         if form.shared_noise or form.starts_at_random or form.init.keys() - {"mean"}:
             return 1
-        is_sound = self.first.is_clear_cut and not self.on_floor(self.first.noise).any()
-        affordable = max(2e6 // self.first.root.size**1.5, 2)
+        first, budget = self.search.first, 2e7 / max(form.count / 8, 1) ** 2
+        if first.lacks_factors(self.n_rows):  # the starts then end soon, and differ by much
+            affordable = max(budget // first.root.size, 4)
+        else:
+            affordable = 1 if first.is_clear_cut else max(budget // first.root.size**1.5, 2)
         if self.rows.gaps_a_row is not None:  # each start then costs passes over the rows
             affordable = min(affordable, 1e6 // (self.n_rows * len(self.floor)))
-        return 1 if is_sound else int(np.clip(affordable, 1, most))
+        return int(np.clip(affordable, 1, most))
 
     def on_floor(self, noise: Array) -> Array:
         """The columns that vary, yet are left with no noise."""

@@ -7,7 +7,7 @@ variance, so they know no units, and they reach or leave a Heywood case's bound 
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -29,8 +29,8 @@ _CANCELLED = 1e-3  # of a column's squares
 _NEAR, _ARRIVED = 0.1, 1e-14  # gains a row
 _SHRINKAGE = 1e-2  # the least that a step leaves of a noise variance
 _RIDGE = 1e-7
-_MET = 0.15  # the relative difference of every noise variance within which two descents join
-_BEHIND = 100  # a descent is out of the race if so many more steps like its last would not lead
+_LOUD = 1.2  # times the largest eigenvalue that noise would give
+_SPENT = 0.9  # of a factor, on one column
 _FLAT = NoisePrior()
 
 
@@ -94,10 +94,13 @@ class Profile:
         count, guess = self.count + _SPARE, self.guess
         if 2 * _PASSES * count > min(self.root.shape):
             return leading_rows(self.root / np.sqrt(self.noise), count)
-        guess = any_start(count, len(self.root)) if guess is None else guess
-        passes = krylov(self.root, guess, 1 / self.noise)
+        start = any_start(count, len(self.root))
+        if guess is not None:
+            start[: len(guess)] = guess
+        passes = krylov(self.root, start, 1 / self.noise)
         left, misfits = next(passes)
-        enough = max(misfits[: self.count].max() / 100, _CLOSE)
+        is_new = guess is None or len(guess) < count  # so that the spare rows tell nothing yet
+        enough = 0.0 if is_new else max(misfits[: self.count].max() / 100, _CLOSE)
         for _ in range(_PASSES - 1):
             if misfits[: self.count].max() > enough:
                 left, misfits = next(passes)
@@ -141,9 +144,18 @@ class Profile:
 
     @property
     def is_clear_cut(self) -> bool:
-        """Whether the last factor stands well above what is left, so that no other could serve."""
+        """Whether the last factor stands well above what is left, and none is spent on a column."""
+        values, turned, used, _ = self._spectrum
+        if used < self.count or used == len(values):
+            return True
+        is_spent = column_squares(turned[:used] / np.sqrt(values[:used, None])).max() > _SPENT
+        return not is_spent and values[used - 1] > 3 * values[used] - 1
+
+    def lacks_factors(self, n_rows: int) -> bool:
+        """Whether more is left than noise would leave, by Marchenko and Pastur's law."""
         values, _, used, _ = self._spectrum
-        return used < self.count or used == len(values) or values[used - 1] > 3 * values[used] - 1
+        edge = (1 + math.sqrt(len(self.noise) / n_rows)) ** 2
+        return used < len(values) and values[used] > _LOUD * edge
 
     def steps(self, floor: Array) -> Iterator[tuple[Array, float]]:
         """Relative changes of the noise, the most promising first, each with its slope."""
@@ -185,23 +197,9 @@ def descent(profile: Profile, floor: Array, least_fall: float = 0.0) -> Iterator
         profile = better
 
 
-def improved(profile: Profile, floor: Array, least_fall: float = 0.0) -> Profile:
+def improved(profile: Profile, floor: Array) -> Profile:
     """The end of `descent`, or a point far along it."""
-    return deque(islice(descent(profile, floor, least_fall), _MOST_STEPS), maxlen=1)[0]
-
-
-def raced(profile: Profile, floor: Array, least_fall: float, ends: Sequence[Profile]) -> Profile:
-    """As `improved`, but cut short once it joins one of the earlier `ends` or lags too far."""
-    noises, lead, last = np.array([end.noise for end in ends]), min(e.loss for e in ends), math.inf
-    for reached in islice(descent(profile, floor, least_fall), _MOST_STEPS):
-        distances = abs(reached.noise / noises - 1).max(axis=1)
-        nearest = ends[distances.argmin()]
-        if distances.min() < _MET and nearest.loss <= reached.loss:
-            return nearest
-        if reached.loss - lead > _BEHIND * (last - reached.loss):
-            break
-        last = reached.loss
-    return reached
+    return deque(islice(descent(profile, floor), _MOST_STEPS), maxlen=1)[0]
 
 
 def _descend(profile: Profile, floor: Array) -> Profile | None:
