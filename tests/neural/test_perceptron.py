@@ -65,6 +65,31 @@ def test_defaults_separate_a_narrow_gap_in_any_units(unit, offset, average):
     assert lt.Perceptron(average=average).fit(X, y).score(X, y) == 1
 
 
+def test_overlapping_classes_do_not_end_on_unlucky_weights():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=300)
+    y = x + 1.2 * rng.normal(size=300) > 0.6
+    assert min(lt.Perceptron(random_state=s).fit(x, y).score(x, y) for s in range(20)) > 0.7
+
+
+def test_patience_ends_once_no_gap_can_be_left():
+    model = lt.Perceptron().fit(*noisy())
+    assert model.mistakes_[-1] <= 15
+    assert 6 < model.n_iter_ == len(model.mistakes_) < 100
+
+
+@pytest.mark.parametrize("average", [False, True])
+def test_passes_that_share_a_call_end_at_the_first_clean_one(average):
+    X, y = separable(0, 0.02)
+    model = lt.Perceptron(shuffle=False, average=average).fit(X, y)
+    stepped = lt.Perceptron(shuffle=False, average=average)
+    for _ in range(model.n_iter_):
+        stepped.partial_fit(X, y)
+    assert (model.mistakes_, model.t_) == (stepped.mistakes_, stepped.t_)
+    assert average or model.mistakes_.count(0) == 1
+    assert_allclose(model.coef_, stepped.coef_)
+
+
 def test_the_joint_rule_by_hand():
     (X, y), weights, total = noisy(classes=4), np.zeros((4, 4)), 0
     for x, own in zip(X, y, strict=True):

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from latently._core import simd
 from latently._core.arrays import Array
 from latently._core.jit import compiled, inlined
-from latently.neural.prefetch import ROWS_AHEAD, prefetch
+from latently.neural.rows import CELLS_AHEAD, ROWS_AHEAD
 from latently.neural.scaling import Scaling, csr_parts
 
 
@@ -59,33 +60,21 @@ class Iterate:
     n_steps: int = 0
 
     def learn(
-        self,
-        source: tuple[Array, Array, Array],
-        classes: Array,
-        row_weights: Array,
-        rule: Rule,
-        tally: Array,
-    ) -> None:
+        self, source: tuple[Array, Array, Array], classes: Array, row_weights: Array, rule: Rule
+    ) -> Array:
         """Step through the rows of a `Features.source`.
 
-        `tally` gains the number of mistakes, their weight, which is NaN if a cell is not finite,
-        and the weight of all the rows.
+        The result is 1 for each mistake, and else 0; or NaN, where a cell is not finite.
         """
         x, scores = np.empty(source[0].shape[1]), np.empty(len(self.weights))
-        _learn(
-            *source, classes, row_weights, self.weights, self.sums, x, scores, tally, tuple(rule)
-        )
+        state = self.weights, self.sums, x, scores, (wrong := np.empty(len(classes)))
+        _learn(*source, classes, row_weights, *state, tuple(rule))
         self.n_steps += len(classes)
+        return wrong
 
     def learn_sparse(
-        self,
-        cells: StoredCells,
-        rows: Array,
-        classes: Array,
-        row_weights: Array,
-        rule: Rule,
-        tally: Array,
-    ) -> None:
+        self, cells: StoredCells, rows: Array, classes: Array, row_weights: Array, rule: Rule
+    ) -> Array:
         """`learn` without a penalty, at the cost of the stored cells.
 
         A feature is factor * x − centre, where x is sparse. The loop takes the weights in x's own
@@ -95,7 +84,7 @@ class Iterate:
         weights, sums = self.weights[:, :-1], self.sums[:, :-1]
         ledger[0] = weights @ cells.centre
         weights *= cells.factors
-        state = self.weights, self.sums, ledger, tally
+        state = self.weights, self.sums, ledger, (wrong := np.empty(len(rows)))
         _learn_sparse(cells, rows, classes, row_weights, *state, tuple(rule))
         weights *= cells.scale
         weights -= ledger[1, :, None] * cells.centre
@@ -103,9 +92,10 @@ class Iterate:
             sums += ledger[2, :, None] * cells.centre
             self.sums += len(rows) * self.weights
         self.n_steps += len(rows)
+        return wrong
 
     def coast(self, n_steps: int) -> None:
-        """Take steps that are known to make no mistake."""
+        """Take steps that are known to make no mistake, or take them back."""
         self.sums += n_steps * self.weights
         self.n_steps += n_steps
 
@@ -125,20 +115,20 @@ def _learn(
     sums: Array,
     x: Array,
     scores: Array,
-    tally: Array,
+    wrong: Array,
     rule: tuple[Any, ...],
 ) -> None:
     rate, l2, l1, intercept, is_joint, averages = rule
     n_uncounted, is_penalised = 0, l2 > 0 or l1 > 0  # weights join the sums only when they change
     for r in range(len(rows)):
-        prefetch(values, rows[min(r + ROWS_AHEAD, len(rows) - 1)] * len(x), len(x))
+        for j in range(0, min(len(x), CELLS_AHEAD) + 7, 8):
+            simd.prefetch(values, (rows[min(r + ROWS_AHEAD, len(rows) - 1)], j))
         own, step = classes[r], rate * row_weights[r]
         scores[0] = _standardise_and_score(values[rows[r]], scaling[0], scaling[1], x, weights[0])
         for k in range(1, len(weights)):
             scores[k] = _score(weights[k], x)
         rival, margin = _least_margin(scores, own, is_joint)
-        tally[1] += 0.0 * scores[0]
-        tally[2] += row_weights[r]
+        wrong[r] = (margin <= 0) + 0.0 * scores[0]
         if averages and (margin <= 0 or is_penalised):
             _count(weights, n_uncounted, sums)
             n_uncounted = 0
@@ -146,8 +136,6 @@ def _learn(
         if is_penalised:
             _shrink(weights, max(0.0, 1 - rate * l2), rate * l1)
         if margin <= 0:
-            tally[0] += 1
-            tally[1] += row_weights[r]
             for k in range(len(weights)):
                 sign = _correction(scores, k, own, rival, is_joint)
                 if sign != 0:
@@ -165,7 +153,7 @@ def _learn_sparse(
     weights: Array,
     sums: Array,
     ledger: Array,
-    tally: Array,
+    wrong: Array,
     rule: tuple[Any, ...],
 ) -> None:
     """The true weights are `weights` − owed * centre. `sums` loses each step for the rows ahead."""
@@ -177,10 +165,13 @@ def _learn_sparse(
         centre_square += centre[j] * centre[j]
     for r in range(len(rows)):
         ahead = rows[min(r + ROWS_AHEAD, len(rows) - 1)]
-        prefetch(starts, rows[min(r + 2 * ROWS_AHEAD, len(rows) - 1)], 1)
-        prefetch(along, ahead, 1)
-        prefetch(places, starts[ahead], starts[ahead + 1] - starts[ahead])
-        prefetch(cells, starts[ahead], starts[ahead + 1] - starts[ahead])
+        simd.prefetch(starts, rows[min(r + 2 * ROWS_AHEAD, len(rows) - 1)])
+        simd.prefetch(along, ahead)
+        for cell in range(
+            starts[ahead], min(starts[ahead + 1], starts[ahead] + CELLS_AHEAD) + 7, 8
+        ):
+            simd.prefetch(places, cell)
+            simd.prefetch(cells, cell)
         first, stop = np.uintp(starts[rows[r]]), np.uintp(starts[rows[r] + 1])
         own, shared = classes[r], along[rows[r]]
         for k in range(len(weights)):
@@ -189,12 +180,9 @@ def _learn_sparse(
                 total += w[places[i]] * cells[i]
             scores[k] = total + w[last] - at_centre[k] + owed[k] * (centre_square - shared)
         rival, margin = _least_margin(scores, own, is_joint)
-        tally[1] += 0.0 * scores[0]
-        tally[2] += row_weights[r]
+        wrong[r] = (margin <= 0) + 0.0 * scores[0]
         if not margin <= 0:
             continue
-        tally[0] += 1
-        tally[1] += row_weights[r]
         for k in range(len(weights)):
             step = rate * row_weights[r] * _correction(scores, k, own, rival, is_joint)
             if step == 0:
@@ -247,12 +235,16 @@ def _sign(k: int, own: int, n_rows: int) -> float:
 
 @inlined
 def _least_margin(scores: Array, own: int, is_joint: bool) -> tuple[int, float]:
-    rival, least = 0, np.inf
+    """The best rival, and the margin. It takes no branch that hangs on the row's class."""
+    rival, worst, right = 0, -np.inf, scores[own] if is_joint else 0.0
+    if is_joint:
+        scores[own] = -np.inf
     for k in range(len(scores)):
-        margin = scores[own] - scores[k] if is_joint else _sign(k, own, len(scores)) * scores[k]
-        if margin < least and not (is_joint and k == own):
-            rival, least = k, margin
-    return rival, least
+        score = scores[k] if is_joint else -_sign(k, own, len(scores)) * scores[k]
+        rival, worst = k if score > worst else rival, max(score, worst)
+    if is_joint:
+        scores[own] = right
+    return rival, right - worst
 
 
 @inlined

@@ -1,6 +1,7 @@
 """The perceptron's passes over a table, and when they end."""
 
 import math
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -9,16 +10,19 @@ from latently._core.arrays import Array
 from latently._core.design import Design
 from latently._core.progress import Report
 from latently._core.sparse import is_sparse
-from latently._core.table import Table
+from latently._core.table import Table, even_spans
 from latently.neural.mistakes import Iterate, Rule, StoredCells
 from latently.neural.rows import Features
 from latently.neural.scaling import Scaling
 from latently.optimize.result import largest
-from latently.optimize.updates import Plateau, minibatches
+from latently.optimize.updates import Plateau
 
 _CHUNK_CELLS = 2**21  # at a time, which bounds expanded labels and the wait for Ctrl-C
 # A pass with few mistakes may be closing in on a narrow gap. Small data gets more such passes.
-_FEW_MISTAKES_A_WEIGHT, _PATIENT_ROWS, _MOST_PATIENCE = 3, 2**17, 40
+_FEW_MISTAKES_A_WEIGHT, _PATIENT_ROWS, _MOST_PATIENCE = 6, 2**17, 40
+_NARROWEST_GAP = 0.015  # beside a constant feature of 1. No patience would find a narrower one
+_STEPS_A_CALL = 2**12
+_CANDIDATES, _JUDGED_ROWS = 4, 2**10
 _NEAR_CENTRE = 100.0  # deviations from zero
 _MANY_ROWS, _RUN_LENGTH, _RUNS_AT_ONCE = 2**14, 32, 512
 
@@ -58,55 +62,77 @@ class Passes:
         report: Report,
     ) -> tuple[list[int], bool]:
         """The mistakes in each pass, and whether they stopped falling, on `held` rows if any."""
-        mistakes: list[int] = []
-        plateau = Plateau(stopping.tol)
-        while len(mistakes) < stopping.max_iter:
-            count, share = self._pass(iterate, rows, self._rule, rng)
-            mistakes.append(count)
-            report(count)
-            if not count and not self._rule.is_penalised:
+        rule, plateau, mistakes = self._rule, Plateau(stopping.tol), list[int]()
+        total, latest = float(self._weights[rows].sum()), deque[Array](maxlen=_CANDIDATES)
+        # A short pass costs less than its call, so those that are bound to run share one.
+        most = min(_STEPS_A_CALL, self._chunk_rows) // len(rows) if held is None else 1
+        travel, due = 0.0, 1
+        while due > 0 and (left := stopping.max_iter - len(mistakes)):
+            count = max(min(due, left, most, len(mistakes)), 1)
+            counts, costs = self._passes(iterate, rows, count, rule, rng)
+            report(counts[-1])
+            if not (counts[-1] or rule.is_penalised):
+                mistakes += counts[: (n_needed := counts.index(0) + 1)]
+                iterate.coast((n_needed - count) * len(rows))
                 self._coast(iterate, rows, mistakes, stopping)
                 return mistakes, True
-            patience = stopping.n_iter_no_change
+            mistakes += counts
+            latest.append(iterate.weights.copy())
+            travel, patience = travel + rule.rate * sum(costs), stopping.n_iter_no_change
+            shares = [cost / total for cost in costs]
             if held is not None:
-                share = self._errors(iterate, held)
-            elif 0 < count <= _FEW_MISTAKES_A_WEIGHT * iterate.weights.size:
+                shares = [self._errors(iterate.estimate(rule), held)]
+            elif self._may_separate(iterate.weights, counts[-1], travel):
                 patience *= min(max(_PATIENT_ROWS // len(rows), 1), _MOST_PATIENCE)
-            if plateau.note(share) >= patience:
-                return mistakes, True
-        return mistakes, False
+            due = patience - [plateau.note(share) for share in shares][-1]
+        if rng is not None and stopping.tol is not None and not rule.averages:
+            # Where classes overlap, the very last weights are a matter of luck.
+            judged = rows[:: len(rows) // _JUDGED_ROWS + 1] if held is None else held
+            iterate.weights = min(latest, key=lambda weights: self._errors(weights, judged))
+        return mistakes, due <= 0
+
+    def _may_separate(self, weights: Array, n_mistakes: int, travel: float) -> bool:
+        """A gap between the classes would have made the weights at least gap * travel long."""
+        least = _NARROWEST_GAP * self._rule.intercept * travel
+        is_few = 0 < n_mistakes <= _FEW_MISTAKES_A_WEIGHT * weights.size
+        return is_few and bool(np.vdot(weights, weights) ** 0.5 > least)
 
     def _coast(self, iterate: Iterate, rows: Array, mistakes: list[int], stop: Stopping) -> None:
         """The weights will never change again, but their average has yet to catch up."""
         while (left := stop.max_iter - len(mistakes)) and (
-            stop.tol is None or (self._rule.averages and self._errors(iterate, rows))
+            stop.tol is None
+            or (self._rule.averages and self._errors(iterate.estimate(self._rule), rows))
         ):
             n_passes = min(len(mistakes), left)
             iterate.coast(n_passes * len(rows))
             mistakes += [0] * n_passes
 
-    def _errors(self, iterate: Iterate, rows: Array) -> float:
-        weights = iterate.estimate(self._rule)
+    def _errors(self, weights: Array, rows: Array) -> float:
         still = self._rule._replace(rate=0.0, averages=False)
-        return self._pass(Iterate(weights, weights), rows, still, None)[1]
+        costs = self._passes(Iterate(weights, weights), rows, 1, still, None)[1]
+        return costs[0] / self._weights[rows].sum()
 
-    def _pass(
-        self, iterate: Iterate, rows: Array, rule: Rule, rng: np.random.Generator | None
-    ) -> tuple[int, float]:
-        """The number of mistakes, and their share of the weight."""
-        tally = np.zeros(3)
-        if rng is not None and len(rows) >= _MANY_ROWS:
-            rows, rng = interleaved(rows, rng), None
-        for chunk in minibatches(rows, self._chunk_rows, rng):
+    def _passes(
+        self, iterate: Iterate, rows: Array, count: int, rule: Rule, rng: np.random.Generator | None
+    ) -> tuple[list[int], list[float]]:
+        """The number of mistakes in each pass, and their weight."""
+        orders = rows[None] if count == 1 else rows[None].repeat(count, axis=0)
+        if rng is not None:
+            is_many = len(rows) >= _MANY_ROWS
+            orders = interleaved(rows, rng)[None] if is_many else rng.permuted(orders, axis=1)
+        counts, costs = np.zeros(count), np.zeros(count)
+        for span in even_spans(len(rows), self._chunk_rows):
+            chunk = orders[:, span].ravel()
             classes, weights = self._classes.take(chunk), self._weights.take(chunk)
             if self._stored:
-                iterate.learn_sparse(self._stored, chunk, classes, weights, rule, tally)
+                wrong = iterate.learn_sparse(self._stored, chunk, classes, weights, rule)
             else:
-                iterate.learn(self._features.source(chunk), classes, weights, rule, tally)
-        count, wrong, total = tally.tolist()
-        if math.isnan(wrong):
+                wrong = iterate.learn(self._features.source(chunk), classes, weights, rule)
+            counts += wrong.reshape(count, -1).sum(axis=1)
+            costs += np.vecdot(wrong.reshape(count, -1), weights.reshape(count, -1))
+        if math.isnan(sum(counts.tolist())):
             raise FloatingPointError
-        return int(count), wrong / total
+        return counts.astype(int).tolist(), costs.tolist()
 
 
 def interleaved(rows: Array, rng: np.random.Generator) -> Array:

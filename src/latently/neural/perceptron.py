@@ -54,7 +54,7 @@ class Perceptron(Learner, Classifier):
         Passes over the rows.
     tol : float or None
         Stop at a pass without mistakes, or after `n_iter_no_change` passes that lower their share
-        by less than `tol`. None runs every pass.
+        by less than `tol`, and if shuffled keep the best of the late weights. None runs every pass.
     shuffle : bool
     eta0 : float
     standardize : bool or "auto"

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
+from latently._core import simd
 from latently._core.arrays import Array
 from latently._core.cells import read_only
 from latently._core.design import Design
@@ -12,8 +13,11 @@ from latently._core.jit import compiled
 from latently._core.sparse import is_sparse, sparse_blocks
 from latently._core.table import Table, even_spans
 from latently._core.workers import Workers
-from latently.neural.prefetch import ROWS_AHEAD, prefetch
 from latently.neural.scaling import Scaling, Spread
+
+# Shuffled rows defeat the processor's guesses, so the loops ask for them, 8 cells to a cache line.
+ROWS_AHEAD = 6  # far enough for a row to arrive before its turn
+CELLS_AHEAD = 128  # the processor follows the rest of a long row by itself
 
 
 def feature_spread(table: Table, usual: Array | None, n_jobs: int | None) -> Spread:
@@ -70,7 +74,8 @@ def by_rows(values: Array) -> Array:
 def _gather(values: Array, rows: Array, scaling: Array, out: Array) -> None:
     mean, factors = scaling[0], scaling[1]
     for r in range(len(rows)):
-        prefetch(values, rows[min(r + ROWS_AHEAD, len(rows) - 1)] * len(mean), len(mean))
+        for j in range(0, min(len(mean), CELLS_AHEAD) + 7, 8):
+            simd.prefetch(values, (rows[min(r + ROWS_AHEAD, len(rows) - 1)], j))
         row, features = values[rows[r]], out[r]
         for j in range(len(mean)):
             features[j] = (row[j] - mean[j]) * factors[j]
