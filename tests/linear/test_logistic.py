@@ -10,8 +10,8 @@ from scipy.special import expit, log_expit, logsumexp, softmax
 from scipy.stats import norm
 
 import latently as lt
+from latently._core.logit_normal import expected_log_odds
 from latently.linear import SeparationWarning, logistic_mode
-from latently.linear.laplace import expected_log_odds
 from tests.linear.oracles import classes, houses
 
 

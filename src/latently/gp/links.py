@@ -3,30 +3,19 @@
 from functools import cache
 
 import numpy as np
-from scipy.special import expit, ndtr, ndtri
+from scipy.special import expit, ndtri
 
 from latently._core.arrays import Array
 from latently._core.jit import compiled
+from latently._core.logit_normal import expected_log_odds
 from latently._core.simd import LANES, exp, full, load, log, maximum, store, total
 
-# The trapezoid rule is exact to about 1e-10 for these smooth integrands, at any variance.
-_NORMAL_NODES, _LOGISTIC_NODES = np.arange(-12, 13) * 0.6, np.arange(-36, 37) * 0.7
-_NORMAL_WEIGHTS = np.exp(-0.5 * _NORMAL_NODES**2)
-_LOGISTIC_WEIGHTS = expit(_LOGISTIC_NODES) * expit(-_LOGISTIC_NODES)
 _LOG2_POINTS = 9
 
 
 def mean_logistic(mean: Array, variance: Array) -> Array:
     """The probabilities of the two classes, (m, 2)."""
-    lower, std, rarer = -abs(mean)[:, None], np.sqrt(variance)[:, None], np.empty(len(mean))
-    # Of the normal and the logistic law, the narrower is the one to sum over.
-    narrow = variance < 1
-    values = expit(lower[narrow] + std[narrow] * _NORMAL_NODES)
-    rarer[narrow] = values @ _NORMAL_WEIGHTS / _NORMAL_WEIGHTS.sum()
-    values = ndtr((lower[~narrow] - _LOGISTIC_NODES) / std[~narrow])
-    rarer[~narrow] = values @ _LOGISTIC_WEIGHTS / _LOGISTIC_WEIGHTS.sum()
-    rarer = np.minimum(rarer, 0.5)
-    return np.where((mean[:, None] > 0) == [True, False], rarer[:, None], 1 - rarer[:, None])
+    return expit(np.outer(expected_log_odds(mean, variance), [-1.0, 1.0]))
 
 
 def mean_softmax(mean: Array, cov: Array) -> Array:

@@ -11,8 +11,9 @@ from scipy.optimize import minimize_scalar
 
 from latently._core.arrays import Array
 from latently._core.devices import beside, to_host
+from latently._core.logit_normal import expected_log_odds
 from latently.linear.base import Names, intervals
-from latently.linear.laplace import Laplace, expected_log_odds, expected_log_proba, inverse_root
+from latently.linear.laplace import Laplace, expected_log_proba, inverse_root
 from latently.linear.logistic_base import LogisticModel
 from latently.linear.logistic_loss import Loss
 from latently.linear.logistic_mode import Mode, Search
