@@ -127,3 +127,35 @@ def test_features_carry_over_to_more_labels(drop_first):
     matrix, offset = later.derive(earlier)
     expected = later.expand(model._read_new(FRAME).values)
     np.testing.assert_array_equal(earlier.expand(rows) @ matrix + offset, expected)
+
+
+def _houses():
+    area = np.linspace(30, 90, 20)
+    return pd.DataFrame({"area": area, "price": 2 * area + np.sin(area), "dear": area > 60})
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas])
+def test_a_target_that_is_also_a_column_is_no_feature(convert):
+    frame = convert(_houses())
+    assert lt.LinearRegression().fit(frame, frame["price"]).coef_names_ == ["area", "dear"]
+    assert lt.LogisticRegression().fit(frame, frame["dear"]).coef_names_ == ["area", "price"]
+    assert lt.Ridge().fit(frame, frame[["price", "dear"]]).coef_names_ == ["area"]
+    assert "price" in lt.Ridge().fit(frame, frame["price"] + 1).coef_names_
+
+
+def test_mistakes_about_the_target_name_it():
+    frame = _houses()
+    with pytest.raises(ValueError, match=r"pass them as X\[y\]"):
+        lt.Ridge().fit(frame, ["price", "dear"])
+    with pytest.raises(ValueError, match="Column 'y', row 19"):
+        lt.Ridge().fit(frame, pd.Series([*range(19), None]))
+
+
+def test_summaries_show_the_spread_beside_an_offset():
+    frame = _houses()[["area", "price"]] + 1e8
+    assert "100000060" in lt.MLPRegressor(2, solver="lbfgs", tol=9).fit(frame, "price").summary()
+    assert "100000090" in lt.GaussianBasis().fit(frame[["area"]]).summary()
+    assert (
+        "100000000."
+        in lt.LinearRegression().fit(frame[["area"]] - 1e8, frame.price + 0.5).summary()
+    )

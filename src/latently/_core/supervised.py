@@ -33,7 +33,9 @@ from latently._core.sparse import SparseColumns, in_canonical_form, is_sparse, r
 from latently._core.table import Block, Table, read_weights
 from latently._core.targets import (
     class_weights,
+    columns_that_are,
     host_columns,
+    is_named,
     is_one_dimensional,
     locate_target,
     read_classes,
@@ -46,6 +48,7 @@ from latently._core.targets import (
 class SupervisedEstimator(TableEstimator):
     """`y` is an array, a series or a frame, or the name of a column of `X`.
 
+    Such a column predicts nothing, and nor does one that has the name and the cells of `y`.
     Numbers are measurements, and booleans are 0 and 1. Text, and the columns in the `categorical`
     setting, are labels, which `Design` turns into indicators. Where the estimator's tags allow
     sparse input, the table's values, and its `views`, may be CSR arrays.
@@ -66,6 +69,8 @@ class SupervisedEstimator(TableEstimator):
         names = self._modelled_columns(columns)
         if isinstance(y, str):
             names = tuple(name for name in names if name != y)
+        elif leaked := columns_that_are(y, columns):
+            names = tuple(name for name in names if name not in leaked) or names
         if not names:
             raise ValueError("No column is left to predict the target from.")
         if isinstance(y, str):
@@ -143,12 +148,13 @@ class SupervisedEstimator(TableEstimator):
             )
         target, names = locate_target(columns, y)
         if target.n_rows != columns.n_rows:
+            is_names = isinstance(y, list | tuple) and all(str(n) in columns.names for n in y)
             raise ValueError(
                 f"X and y have inconsistent numbers of samples: {columns.n_rows} and "
-                f"{target.n_rows}."
+                f"{target.n_rows}." + " For several of X's columns, pass them as X[y]." * is_names
             )
         targets, fitted = self._read_target(target, names, is_flat=is_one_dimensional(y))
-        return targets, fitted | {"target_names_": None if target.frame is None else list(names)}
+        return targets, fitted | {"target_names_": list(names) if is_named(target) else None}
 
     def _learn_schema(self, columns: Columns, names: Sequence[Hashable]) -> Schema:
         labelled = columns.find(getattr(self, "categorical", None), "categorical")
@@ -167,8 +173,16 @@ class SupervisedEstimator(TableEstimator):
     def _scan(self, table: Table) -> None:
         if is_sparse(table):
             refuse_bad_cells(table, type(self).__name__)
-        else:
-            super()._scan(table)
+            return
+        schema, is_lenient = table.schema, getattr(self, "handle_unknown", None) == "missing"
+        if is_lenient and schema.categories and table.is_in_memory and self._fills_labels(schema):
+            is_number = np.array([name not in schema.categories for name in schema.names])
+            table = replace(table, values=np.where(is_number, table.values, 0.0))
+        super()._scan(table)
+
+    def _fills_labels(self, schema: Schema) -> bool:
+        """Whether a label may be missing, under `handle_unknown="missing"`."""
+        return False
 
     def _gather_checked(
         self,

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.column_types import (
-    as_numbers,
-)
+from latently._core.column_types import as_numbers
 from latently._core.column_values import Labelled, as_labelled, is_whole
 from latently._core.columns import Columns
 from latently._core.devices import is_on_device, to_host
 from latently._core.errors import ColumnError, listing
+from latently._core.frames import as_frame
+from latently._core.partitioned.survey import PartitionedColumns
 from latently._core.schema import label_array, sorted_labels
 from latently._core.softmax import likeliest
 from latently._core.table import Table
@@ -90,6 +90,28 @@ def locate_target(columns: Columns, y: Any) -> tuple[Columns, Sequence[Hashable]
     return target, target.names
 
 
+def columns_that_are(y: Any, columns: Columns) -> list[Hashable]:
+    """The columns of a frame in memory that have both the name and the cells of one of y's."""
+    if columns.frame is None or isinstance(columns, PartitionedColumns):
+        return []
+    if (target := as_frame(y)) is None:
+        return []
+    return [
+        name
+        for name in target.names
+        if isinstance(name, str) and name in columns.names
+        if np.array_equal(*(own.get_column(name).to_numpy() for own in (columns.frame, target)))
+    ]
+
+
+def is_named(target: Columns) -> bool:
+    """Whether the columns are a frame's, or a series' that has a name."""
+    data = target.data
+    if target.frame is None:
+        return False
+    return not is_one_dimensional(data) or getattr(data, "name", None) not in (None, "")
+
+
 def host_columns(values: Any) -> Columns:
     """The values as columns, copied from their device if need be."""
     return Columns(to_host(values) if is_on_device(values) else values)
@@ -101,7 +123,7 @@ def is_one_dimensional(y: Any) -> bool:
 
 
 def _called(columns: Columns, name: Hashable) -> Hashable:
-    if columns.frame is not None:
+    if is_named(columns):
         return name
     return "y" if len(columns.names) == 1 else f"y[:, {name}]"
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -96,13 +95,8 @@ class GaussianProcess(SupervisedEstimator):
             if source in columns.dates and name not in self.date_columns_:
                 raise ColumnError(name, "holds dates, but the fit saw numbers there")
 
-    def _scan(self, table: Table) -> None:
-        """A missing label is allowed if unseen ones are."""
-        labelled = table.schema.categories
-        if self.handle_unknown == "missing" and labelled and table.is_in_memory:
-            is_number = np.array([name not in labelled for name in table.schema.names])
-            table = replace(table, values=np.where(is_number, table.values, 0.0))
-        super()._scan(table)
+    def _fills_labels(self, schema: Schema) -> bool:
+        return True
 
     @property
     def _features(self) -> Features:

@@ -1,6 +1,7 @@
 """What linear and logistic regression share: their features, scores and tables."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import scipy.sparse
 
 from latently._core.arrays import Array
 from latently._core.checks import probability
+from latently._core.design import figure
 from latently._core.devices import as_float64, beside
 from latently._core.projection import product
 from latently._core.schema import Schema
@@ -115,7 +117,8 @@ class LinearModel(SupervisedEstimator):
         n_terms, has_outputs = self.has_intercept_ + self.coef_.shape[-1], frame.index.nlevels > 1
         for row, (label, cells) in enumerate(zip(frame.index, frame.to_numpy(), strict=True)):
             labels = ["" if row % n_terms else str(label[0]), label[1]] if has_outputs else [label]
-            rows.append([*labels, *map(_shown, frame.columns, cells)])
+            spread = cells[1] if len(cells) > 1 else 0.0
+            rows.append([*labels, *map(partial(_shown, spread), frame.columns, cells)])
         return "\n".join([text_table(rows, left=frame.index.nlevels), "", *self._remarks()])
 
     def _by_term(self, intercept: Any, coef: Array) -> Array:
@@ -156,5 +159,5 @@ def listed(values: Any) -> str:
     return ", ".join(f"{value:.4g}" for value in np.ravel(values))
 
 
-def _shown(column: str, value: float) -> str:
-    return "" if np.isnan(value) else f"{value:.{3 if column in 'tzp' else 6}g}"
+def _shown(spread: float, column: str, value: float) -> str:
+    return "" if np.isnan(value) else f"{value:.3g}" if column in "tzp" else figure(value, spread)

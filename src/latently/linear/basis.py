@@ -8,6 +8,7 @@ from scipy.special import expit
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory, whole_number
 from latently._core.columns import Columns
+from latently._core.design import figure
 from latently._core.estimator import TableEstimator
 from latently._core.partitioned.methods import TransformerMixin
 from latently._core.schema import Schema
@@ -58,14 +59,15 @@ class _Basis(TransformerMixin, TableEstimator):
         """A readable table of where each column's functions lie."""
         self._require_fit()
         figures, count = self._figures(), str(len(self._labels()))
+        by_column = zip(self._schema.names, *figures.values(), strict=True)
         rows = [
-            [self._schema.title(name), count, *(f"{values[j]:.6g}" for values in figures.values())]
-            for j, name in enumerate(self._schema.names)
+            [self._schema.title(name), count, *(figure(value, own[-1]) for value in own)]
+            for name, *own in by_column
         ]
         return text_table([["column", "functions", *figures], *rows])
 
     def _figures(self) -> dict[str, Array]:
-        """What `summary` shows, with a value for each column."""
+        """What `summary` shows, with a value for each column. The last is a length."""
         raise NotImplementedError
 
     def _place(self, low: Array, span: Array) -> dict[str, Array]:

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from latently._core.arrays import Array, divide
 from latently._core.checks import fits_in_memory
-from latently._core.design import Design
+from latently._core.design import Design, figure
 from latently._core.errors import ConvergenceWarning, listing, warn, warn_unconverged
 from latently._core.progress import progress
 from latently._core.table import Table
@@ -229,8 +229,8 @@ class MLP(MLPSettings, Learner):
         strengths = np.sqrt(np.square(self.coefs_[0]).mean(axis=1)) * (self.scale_ > 0)
         rows = [["", "mean", "scale", "rms weight"]]
         columns = Design(self._schema).names, self.mean_, self.scale_, strengths
-        for name, *figures in zip(*columns, strict=True):
-            rows.append([name, *(f"{figure:.4g}" for figure in figures)])
+        for name, mean, scale, strength in zip(*columns, strict=True):
+            rows.append([name, figure(mean, scale, 4), f"{scale:.4g}", f"{strength:.4g}"])
         return "\n".join([*lines, "", text_table(rows)])
 
 

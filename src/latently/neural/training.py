@@ -6,6 +6,7 @@ import numpy as np
 
 from latently._core.arrays import Array, Seed, generator
 from latently._core.checks import fraction
+from latently._core.schema import Schema
 from latently._core.supervised import SupervisedEstimator
 from latently._core.table import Table
 
@@ -22,13 +23,8 @@ class Learner(SupervisedEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _scan(self, table: Table) -> None:
-        """Under `handle_unknown="missing"`, a fitted model lets labels be missing."""
-        schema, is_lenient = table.schema, getattr(self, "handle_unknown", None) == "missing"
-        if not (is_lenient and schema.categories and schema is vars(self).get("_schema")):
-            super()._scan(table)
-        elif places := [p for p, name in enumerate(schema.names) if name not in schema.categories]:
-            super()._scan(Table(schema.select(places), table.values[:, places]))
+    def _fills_labels(self, schema: Schema) -> bool:
+        return schema is vars(self).get("_schema")  # only a fit knows the usual indicators
 
 
 def counted_rows(table: Table) -> Array:
