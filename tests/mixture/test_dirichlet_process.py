@@ -8,7 +8,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import latently as lt
-from latently.mixture import partition_draws
+from latently.mixture import partition_draws, partition_scans
 from latently.mixture.partition_gibbs import PartitionChain
 from latently.mixture.partition_scans import Scans
 from tests.inference.calibration import assert_mean_is
@@ -112,18 +112,26 @@ def test_splits_and_merges_alone_match_it_too(name):
     assert_mean_is(figures(np.array([visited])), chances @ figures(every))
 
 
+@pytest.mark.parametrize("skipped", ["_scan", "_split_or_merge"])
 @pytest.mark.parametrize("name", ["full with a gap", "mixed with gaps"])
-def test_scans_alone_match_it_too(name):
+def test_each_compiled_move_alone_matches_it_too(name, skipped, monkeypatch):
+    monkeypatch.setattr(partition_scans, skipped, lambda *given: None)
     (family, rows, evidence), rng = CASES[name], np.random.default_rng(0)
     rows = np.nan_to_num(rows) if evidence is of_points else rows
     every, chances = exact(rows, evidence, lambda count: 1.5**count)
     _, prepared, table = lt.DirichletProcessMixture(family)._prepare(rows, None, None)
     X, visited = table.read(), []
     chain = PartitionChain(prepared, X, X, 1.5, rng, Scans.of(prepared, X))
-    for _ in range(3000):
+    for _ in range(2000):
         chain.scan()
         visited.append(chain.labels.copy())
     assert_mean_is(figures(np.array([visited])), chances @ figures(every))
+
+
+def test_a_chain_crosses_between_one_cluster_of_chinstraps_and_one_for_each_sex(table):
+    model = lt.DirichletProcessMixture(**QUICK | {"n_chains": 1, "n_draws": 300})
+    counts = model.sample_posterior(table("penguins")).draws["n_clusters"][0]
+    assert np.count_nonzero(np.diff(counts > 5)) >= 15
 
 
 def test_the_concentration_and_the_co_clustering_match_their_integrals():

@@ -24,7 +24,7 @@ from latently.inference.variates import draw_components, draw_probs
 from latently.mixture.partition_scans import Scans
 
 _UNBROKEN = 1e-3  # the share of the empty clusters' weight that the last of them stands for
-_SWEEPS_A_MOVE = 2
+_SWEEPS_A_MOVE, _WITH_SCANS = 2, 8  # scans bring splits and merges of their own
 _LLOYD_STEPS, _LAUNCH_SWEEPS, _LAUNCH_KEPT = 2, 10, 7
 
 
@@ -59,7 +59,7 @@ class PartitionChain:
     def sweep(self) -> None:
         """Leaves in `mixed` the weights and parameters from which the new labels were drawn."""
         self.n_sweeps += 1
-        if self.n_sweeps % _SWEEPS_A_MOVE == 0:
+        if self.n_sweeps % (_WITH_SCANS if self._scans else _SWEEPS_A_MOVE) == 0:
             self.move()
         self.scan()
         self.reassign()

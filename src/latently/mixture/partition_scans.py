@@ -2,6 +2,8 @@
 
 This is algorithm 3 of Neal (2000), for Gaussian and categorical columns. Few rows leave a partition
 in doubt, and it takes many scans to cross that doubt. Compiled, they cost no more than one sweep.
+No single row can cross between one cluster and two, so the same steps also make splits and merges,
+by seating the rows of two clusters anew in a random order (sequential allocation, after Dahl).
 
 Gaussian columns are whitened by the prior, whose mean is then 0 and whose scale is I. In the loops
 `r` is a row, `k` a cluster, `b` a block of columns that share a covariance, and `i`, `j` columns.
@@ -23,6 +25,7 @@ from latently.distributions.gaussian.family import Gaussian
 from latently.distributions.independent import placed_families
 
 _WORK, _MOST_SCANS = 120_000, 40  # a sweep's; the work is counted in multiplications a cluster
+_MOVES_A_SCAN, _MOST_MOVES = 4, 24
 _LOGARITHM = 16  # multiplications
 _NEAR_UNDERFLOW, _NEGLIGIBLE = 1e-200, 50.0
 
@@ -98,12 +101,15 @@ class Scans:
         cells = X[:, self.numeric] - self.centre
         points = np.nan_to_num(cells) @ self.whitener
         points[np.isnan(cells) @ (self.whitener != 0)] = np.nan
-        room, size, n_blocks = len(X) + 2, points.shape[1], len(self.base.dofs)
+        n_moves = min(_MOVES_A_SCAN * self.count, _MOST_MOVES) if len(X) > 1 else 0
+        room, size, n_blocks = len(X) + n_moves + 2, points.shape[1], len(self.base.dofs)
         shapes = (), (n_blocks,), (size,), (size, size), (n_blocks,), self.base.alphas.shape
         clusters = Clusters(*(np.empty((room, *shape)) for shape in shapes))
-        rows = points, self.codes
-        uniforms, spare = rng.random((self.count, len(X))), (np.empty(room), np.empty(size))
-        _scan(rows, labels, int(labels.max()) + 1, alpha, uniforms, self.base, clusters, *spare)
+        rows, uniforms = (points, self.codes), rng.random((self.count + n_moves, len(X)))
+        given = alpha, self.base, clusters, np.empty(room), np.empty(size)
+        orders = rng.permuted(np.tile(np.arange(len(X)), (n_moves, 1)), axis=1)
+        _split_or_merge(rows, labels, int(labels.max()) + 1, orders, uniforms[self.count :], *given)
+        _scan(rows, labels, int(labels.max()) + 1, uniforms[: self.count], *given)
 
 
 def _blocks(group: Gaussian, columns: Array) -> list[tuple[Any, ...]]:
@@ -131,8 +137,8 @@ def _scan(
     rows: Any,
     labels: Array,
     count: int,
-    alpha: float,
     uniforms: Array,
+    alpha: float,
     base: Any,
     clusters: Any,
     chances: Array,
@@ -169,6 +175,52 @@ def _scan(
                 for k, sign in (own, -1.0), (chosen, 1.0):
                     _seat(rows, r, k, sign, base, clusters, spare)
                 labels[r] = chosen
+
+
+@compiled
+def _split_or_merge(
+    rows: Any,
+    labels: Array,
+    count: int,
+    orders: Array,
+    draws: Array,
+    alpha: float,
+    base: Any,
+    clusters: Any,
+    chances: Array,
+    spare: Array,
+) -> None:
+    """The first two rows of an order found clusters 0 and 1, and cluster 2 takes the rows of both.
+
+    A row's side replaces its uniform in `draws`, and the first row's uniform decides the move.
+    """
+    for move in range(len(orders)):
+        first, second = labels[orders[move, 0]], labels[orders[move, 1]]
+        threshold = math.log(1.0 - draws[move, orders[move, 0]])
+        odds = math.log(alpha)  # of two clusters against one, over the chance of these sides
+        for k in range(-1, 3):
+            _clear(k, base, clusters)
+        for place in range(len(labels)):
+            r = orders[move, place]
+            if labels[r] != first and labels[r] != second:
+                continue
+            for k in range(3):
+                chances[k] = _log_predictive(rows, r, k, False, base, clusters, spare)
+                chances[k] += math.log(max(clusters.sizes[k], 1.0))
+            if place < 2:
+                side, either = place, chances[place]
+            else:
+                lesser = math.exp(-abs(chances[0] - chances[1]))
+                either = max(chances[0], chances[1]) + math.log1p(lesser)
+                is_drawn = draws[move, r] < math.exp(chances[1] - either)
+                side = int(is_drawn if first == second else labels[r] == second)
+            odds, draws[move, r] = odds + either - chances[2], side
+            for k in side, 2:
+                _seat(rows, r, k, 1.0, base, clusters, spare)
+        if threshold < (odds if first == second else -odds):
+            for r in range(len(labels)):
+                if labels[r] == second and draws[move, r] == 1:
+                    labels[r] = count + move if first == second else first
 
 
 @inlined
