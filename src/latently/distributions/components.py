@@ -75,7 +75,7 @@ class ComponentModel(TableEstimator):
     ) -> None:
         """Publish a fit, with what `partial_fit` needs to go on from it."""
         mixing, mixed, order = problem.mixing, result.params, np.arange(problem.n_components)
-        if problem.is_symmetric:
+        if len(order) > 1 and problem.is_symmetric:
             order = np.argsort(-mixed.weights, kind="stable")
             mixed = mixing.reordered(mixed, order)
         fitted = fitted | _progress(problem, plain(result.statistics), order, 0.0, None)

@@ -96,6 +96,13 @@ class Family(DensityModel):
         """What a component of so few rows gains in log-likelihood by chance, beyond a large one."""
         return 0.0
 
+    def _abreast(self, count: int) -> Self | None:
+        """The family for several starts of `count` components, in which each has every parameter.
+
+        With S starts, component k of start s has the place k S + s.
+        """
+        return None if self.shared_names() else self
+
     def check(self, table: Table) -> None:
         """Refuse data that lies outside the support."""
         if not self.allows_missing:

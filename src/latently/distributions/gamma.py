@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import betaln, digamma, gammainc, gammaln, polygamma, xlogy
+from scipy.special import betaln, digamma, gammainc, gammaln, xlogy, zeta
 
 from latently._core.arrays import Array, divide
 from latently._core.table import Table
@@ -192,10 +192,10 @@ def _solve_shapes(target: Array, excess: Array | None) -> Array:
         shapes = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
         shapes = shapes + np.maximum(-excess, 0)
     for _ in range(_NEWTON_STEPS):
-        error, slope = digamma(shapes) - target, polygamma(1, shapes)
+        error, slope = digamma(shapes) - target, zeta(2, shapes)
         if excess is not None:
             error, slope = error - np.log(shapes + excess), slope - 1 / (shapes + excess)
-        step = np.clip(divide(error, slope * shapes), -2, 2)
+        step = np.minimum(np.maximum(divide(error, slope * shapes), -2), 2)
         shapes = shapes * np.exp(-step)
         if (abs(step) < 1e-8 + 1e-13 * shapes).all():
             break

@@ -21,10 +21,11 @@ from latently.distributions.priors import Dirichlet, likeliest_probs
 from latently.inference import domains
 from latently.inference.problem import EMProblem
 from latently.inference.settings import named_values
-from latently.inference.starts import partition, squared_distances, subsample
+from latently.inference.starts import partition, settled, squared_distances, subsample
 
-_HARMLESS_OVERFIT = 5.0  # nats
+_HARMLESS_OVERFIT = 12.0  # nats
 _MOST_WORK_ABREAST = 500_000
+_THOROUGH_ATTEMPT = 10  # among cautious starts, k-means is needed only if the first few disagree
 _QUICK_STYLES = (4, 9, 4, 2, 5)  # attempts of `partition`
 
 
@@ -175,10 +176,17 @@ class MixtureProblem(EMProblem[Mixed]):
         """Of a step, roughly."""
         return self.n_rows * self.n_components * (self.family.n_columns + 8)
 
-    def head_start(self) -> float:
-        """With few rows for each covariance, a long search ends in fits to the noise."""
+    def head_start(self, attempt: int) -> float:
+        return self._overfit * self._is_cautious(attempt)
+
+    @cached_property
+    def _overfit(self) -> float:
+        """With few rows for each covariance, a free search ends in fits to the noise."""
         count = self.n_components
         return max(count * self.family._overfit(self._size / count) - _HARMLESS_OVERFIT, 0.0)
+
+    def _is_cautious(self, attempt: int) -> bool:
+        return self._overfit > 0 and attempt % 2 == 0
 
     def adopt(self, params: Mixed) -> Mixed:
         amount = 1 / self._scouting_rows
@@ -199,6 +207,8 @@ class MixtureProblem(EMProblem[Mixed]):
             clusters = self.family.log_density(placed.components, X).argmax(axis=1)
         else:
             clusters = self._partition(rng, attempt)
+            if self._is_cautious(attempt):
+                clusters = self._settled(clusters[None], None)[0]
             if self.labels is not None:
                 clusters = self._agree_with_labels(clusters, self.labels, attempt)
             elif self.init:
@@ -209,18 +219,39 @@ class MixtureProblem(EMProblem[Mixed]):
     def field(
         self, rng: np.random.Generator, attempts: range, leader: Mixed | None
     ) -> MixtureField | None:
-        stands_apart = self.mixing.has_every_domain and not self.family.shared_names()
         is_small = self.n_rows == self._all_rows and self._work < _MOST_WORK_ABREAST
-        if not (stands_apart and is_small and self.is_symmetric and self.n_components > 1):
+        can_race = self.mixing.has_every_domain and self.family._abreast(self.n_components)
+        if not (can_race and is_small and self.is_symmetric and self.n_components > 1):
             return None
-        if leader is None or self.is_degenerate(leader):
-            clusters = [self._quick_partition(rng, attempt) for attempt in attempts]
-        else:
-            clusters = [self._challenge(leader, rng, attempt) for attempt in attempts]
-        return self._field(np.array(clusters), attempts, rng)
+        leader = None if leader is None or self.is_degenerate(leader) else leader
+        clusters = np.array([self._entrant(leader, rng, attempt) for attempt in attempts])
+        if cautious := [a - attempts.start for a in attempts if self._is_cautious(a)]:
+            clusters[cautious] = self._settled(clusters[cautious], None if leader is None else rng)
+        return self._field(clusters, attempts, rng)
 
     def _field(self, clusters: Array, attempts: range, rng: np.random.Generator) -> MixtureField:
         return MixtureField(self.mixing, self.priors, self.table.as_block(), clusters, rng)
+
+    def _entrant(self, leader: Mixed | None, rng: np.random.Generator, attempt: int) -> Array:
+        """A partition. Cautious ones take turns: the leader's with one moved, as it is, and new."""
+        is_cautious = self._is_cautious(attempt)
+        if is_cautious and (leader is None or attempt % 6 == 4):
+            return self._partition(rng, 0 if attempt == _THOROUGH_ATTEMPT else 2)
+        if leader is None:
+            return self._quick_partition(rng, attempt)
+        if is_cautious and attempt % 6 == 2:
+            return self._joint(leader).argmax(axis=1)
+        return self._challenge(leader, rng, attempt)
+
+    def _joint(self, params: Mixed) -> Array:
+        return self.family.log_density(params.components, self._rows[0]) + params.log_weights
+
+    def _settled(self, clusters: Array, rng: np.random.Generator | None) -> Array:
+        """With a generator the labels are drawn, which tries the rows in doubt on either side."""
+        _, weights, features = self._rows
+        shape = len(clusters), self.n_components, len(weights)
+        noise = np.zeros(shape) if rng is None else rng.gumbel(size=shape)
+        return settled(features, weights, clusters, noise)
 
     def _quick_partition(self, rng: np.random.Generator, attempt: int) -> Array:
         """Abreast, a step of EM costs no more than one of k-means, so few starts take those."""
@@ -230,8 +261,7 @@ class MixtureProblem(EMProblem[Mixed]):
         """A partition that may beat a sound fit."""
         X, weights, features = self._rows
         if attempt % 3 == 0:
-            joint = self.family.log_density(leader.components, X) + leader.log_weights
-            return with_one_moved(joint, features, weights, rng)
+            return with_one_moved(self._joint(leader), features, weights, rng)
         if attempt % 6 == 1:  # left to EM, which may part the rows by shape, or not at all
             return rng.integers(self.n_components, size=len(X))
         return self._quick_partition(rng, attempt)

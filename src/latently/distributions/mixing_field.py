@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array, log
+from latently._core.jit import compiled
 from latently._core.softmax import softmax
 from latently._core.table import Block
 from latently.distributions.mixing import Mixed, Mixing
@@ -31,33 +32,29 @@ class MixtureField(Field[Mixed]):
         clusters: Array,
         rng: np.random.Generator,
     ) -> None:
-        self.mixing, self.family, self.priors, self.block = mixing, mixing.family, priors, block
+        self.mixing, self.priors, self.block = mixing, priors, block
+        self.family = mixing.family._abreast(mixing.n_components) or mixing.family
         self.count, self._weights = mixing.n_components, block.row_weights
         # Weights that sum to 1, say, must not make all fits look alike.
         self.row_weights = self._weights / min(self._weights.mean(), 1.0)
         shares = (clusters == np.arange(self.count)[:, None, None]) * self._weights
         self._components = self.family.start(block.X, _by_component(shares), rng)
-        self._has_prior = self.family.log_prior(self._components) != 0
         self._last = np.zeros(shares.shape)
+        self._has_prior = mixing.family.log_prior(self._of(0)) != 0
         # The model's own parameters, with the start on their first axis.
         self.own = {"weights": likeliest_probs(shares.sum(axis=2).T, priors.get("weights"), 0.0)}
 
     def step(self, momentum: float, is_scored: bool) -> Array:
         log_densities, gather = self.family.evaluate(self._components, self.block.X)
         logs = self._joint(log_densities.T.reshape(self._last.shape))
-        np.maximum(logs, _NEVER, out=logs)
-        scores = self._score(logs) if is_scored else np.empty(0)
-        # Log-densities are linear in the natural parameters, and any values of them give shares.
-        ahead, self._last = self._last, logs
-        ahead -= logs
-        ahead *= -momentum
-        ahead += logs
-        statistics = gather(_by_component(self._share_out(ahead)))
+        _carry_on(logs.reshape(-1), momentum, self._last.reshape(-1))
+        scores = self._score(self._last) if is_scored else np.empty(0)
+        statistics = gather(_by_component(self._share_out(logs)))
         self._components = self.family.estimate(statistics, self._components, ())
         return scores
 
     def _joint(self, log_densities: Array) -> Array:
-        """What momentum carries on, (K, S, n), as a new array."""
+        """What momentum carries on, (K, S, n), in C order."""
         return np.add(log_densities, log(self.own["weights"]).T[..., None], order="C")
 
     def _score(self, logs: Array) -> Array:
@@ -75,22 +72,35 @@ class MixtureField(Field[Mixed]):
     def log_priors(self) -> Array | float:
         terms = [prior.log_densities(self.own[name]) for name, prior in self.priors.items()]
         if self._has_prior:
-            places = range(self._last.shape[1])
-            terms.append(np.array([self.family.log_prior(self._of([place])) for place in places]))
+            starts = map(self._of, range(self._last.shape[1]))
+            terms.append(np.array([self.mixing.family.log_prior(own) for own in starts]))
         return sum((term.reshape(len(term), -1).sum(axis=1) for term in terms), 0.0)
 
     def keep(self, places: Array) -> None:
-        self._components, self._last = self._of(places), self._last.take(places, axis=1)
+        self._components = self.family.assemble(self._values(places), self._components)
+        self._last = self._last.take(places, axis=1)
         self.own = {name: values[places] for name, values in self.own.items()}
 
     def params(self, place: int) -> Mixed:
-        return Mixed(self.own["weights"][place], self._of([place]))
+        return Mixed(self.own["weights"][place], self._of(place))
 
-    def _of(self, places: Any) -> Any:
-        """The components of some of the starts."""
+    def _of(self, place: int) -> Any:
+        """One start's components, as the model has them."""
+        family, values = self.mixing.family, self._values(place)
+        shared = {name: values[name][0, ...] for name in family.shared_names()}
+        return family.assemble(values | shared, self._components)
+
+    def _values(self, places: Any) -> dict[str, Any]:
         chosen = (np.arange(self.count)[:, None] * self._last.shape[1] + places).ravel()
-        values = self.family.rearrange(self.family.export(self._components), lambda v: v[chosen])
-        return self.family.assemble(values, self._components)
+        return self.family.rearrange(self.family.export(self._components), lambda v: v[chosen])
+
+
+@compiled
+def _carry_on(logs: Array, momentum: float, last: Array) -> None:
+    """Log-densities are linear in the natural parameters, and any values of them give shares."""
+    for i in range(len(logs)):
+        now = max(logs[i], _NEVER)
+        logs[i], last[i] = now + momentum * (now - last[i]), now
 
 
 def _by_component(shares: Array) -> Array:

@@ -128,8 +128,8 @@ class EMProblem(ABC, Generic[Params]):
         """A start here from parameters found on the subsample, which may rule out other rows."""
         return params
 
-    def head_start(self) -> float:
-        """The gain over the first start that another may owe to chance, and so must exceed."""
+    def head_start(self, attempt: int) -> float:
+        """The gain over this start that a less cautious one may owe to chance, so must exceed."""
         return 0.0
 
     def field(

@@ -39,15 +39,11 @@ class _Runner:
 
 
 def race(
-    problem: EMProblem[Params],
-    rng: np.random.Generator,
-    count: int,
-    head_start: float,
-    may_end_early: bool,
+    problem: EMProblem[Params], rng: np.random.Generator, count: int, is_auto: bool
 ) -> list[tuple[Params, float]]:
     """The best few different fits from `count` starts, each with any head start that it has.
 
-    There are none if the problem has no `field`.
+    There are none if the problem has no `field`. Unless `is_auto`, all run, and on equal terms.
     """
     standings, first = _Standings(problem), 0
     while first < count:
@@ -55,9 +51,10 @@ def race(
         starts = problem.field(rng, attempts, standings.runners[0].params if first else None)
         if starts is None:
             break
-        standings.run(starts, [_Runner(a - first, 0.0 if a else head_start) for a in attempts])
+        head_starts = [is_auto * problem.head_start(attempt) for attempt in attempts]
+        standings.run(starts, [_Runner(*entry) for entry in enumerate(head_starts)])
         first = attempts.stop
-        if may_end_early and standings.is_decided(first):
+        if is_auto and standings.is_decided(first):
             break
     # Momentum may have driven a probability to the edge, which EM is very slow to leave.
     return [(problem.adopt(runner.params), runner.head_start) for runner in standings.runners]

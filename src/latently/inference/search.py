@@ -15,7 +15,7 @@ _FINAL_STEPS, _FINAL_TOL = 100, 1e-6  # how far the leaders are run before one i
 _SCOUT_STEPS, _SCOUT_TOL = 25, 1e-4  # the same on a subsample, whose fine detail is noise
 _FINALISTS = 3
 _QUORUM = 6  # this many starts that lead together, if they are half of all, end a search
-_TOGETHER = 1e-4  # a row
+_TOGETHER, _BY_CHANCE = 1e-4, 0.02  # a row
 
 
 class Search(Generic[Params]):
@@ -34,7 +34,6 @@ class Search(Generic[Params]):
         self._begin, self._rng, self._tol, self._max_iter = begin, rng, tol, max_iter
         self._is_auto = n_init == "auto"
         self._count = self._scout.usual_starts() if n_init == "auto" else n_init
-        self._head_start = self._scout.head_start() if self._is_auto else 0.0
         self._favours: dict[Climb[Params], float] = {}
 
     def __iter__(self) -> Iterator[Climb[Params]]:
@@ -43,20 +42,38 @@ class Search(Generic[Params]):
         if self._count == 1:
             yield self._begin(problem, problem.adopt(scout.start(self._rng, 0)))
             return
-        for climb in self._finalists():
-            yield climb if scout is problem else self._begin(problem, problem.adopt(climb.params))
+        for finalists in self._finals():
+            yield from finalists if scout is problem else self._on_all_rows(finalists)
 
-    def _finalists(self) -> Iterator[Climb[Params]]:
+    def _finals(self) -> Iterator[list[Climb[Params]]]:
         count = self._count
         if self._max_iter > RACE_STEPS:
-            leaders = race(self._scout, self._rng, count, self._head_start, self._is_auto)
-            yield from self._run_finals([self._enter(*leader) for leader in leaders])
+            leaders = race(self._scout, self._rng, count, self._is_auto)
+            yield self._run_finals([self._enter(*leader) for leader in leaders])
         # There was no race, or all its leaders have collapsed.
         heats = self._run_heats(range(count))
         finalists = self._run_finals(heats)
         if self._is_auto and len(finalists) < min(len(heats), _FINALISTS):  # most have collapsed
             finalists += self._run_finals(self._run_heats(range(count, 2 * count)))
-        yield from self._ranked(finalists) or heats[:1]
+        yield self._ranked(finalists) or heats[:1]
+
+    def _on_all_rows(self, finalists: list[Climb[Params]]) -> Iterator[Climb[Params]]:
+        """A close lead on the subsample may be a fit to its noise, so all the rows judge it."""
+        problem, weight = self._problem, self._scout.total_weight
+
+        def moved(finalist: Climb[Params]) -> Climb[Params]:
+            climb = self._begin(problem, problem.adopt(finalist.params))
+            self._favours[climb] = self._favours[finalist]
+            return climb
+
+        def is_close(finalist: Climb[Params]) -> bool:
+            behind = (finalists[0].objective - finalist.objective) / weight
+            is_twin = behind < _TOGETHER and finalist.has_converged(_SCOUT_TOL)
+            return behind < _BY_CHANCE and not is_twin
+
+        close = finalists[:1] + [finalist for finalist in finalists[1:] if is_close(finalist)]
+        yield from self._ranked([moved(finalist) for finalist in close])
+        yield from (moved(finalist) for finalist in finalists if finalist not in close)
 
     def _enter(self, params: Params, head_start: float) -> Climb[Params]:
         climb = self._begin(self._scout, params)
@@ -71,7 +88,7 @@ class Search(Generic[Params]):
         votes: list[Climb[Params]] = []
         for attempt in attempts:
             start = self._scout.start(self._rng, attempt)
-            climb = self._enter(start, 0.0 if attempt else self._head_start)
+            climb = self._enter(start, self._is_auto * self._scout.head_start(attempt))
             twins = [other for other in climbs if _agree(climb.objective, other.first_objective)]
             if not twins:
                 climb.run(max(self._tol, _HEAT_TOL), self._max_iter, _HEAT_STEPS)

@@ -1,7 +1,9 @@
 """The Gaussian family."""
 
+import copy
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -56,6 +58,7 @@ class Gaussian(ConjugateFamily):
     _has_device_path = True
     _form: Form | None = None  # of a prepared copy, whose settings never change
     _plane: Plane | None = None  # only while sampling
+    _n_tied = 0  # only for starts abreast: the components of each, if they share a covariance
 
     def __init__(
         self,
@@ -146,6 +149,8 @@ class Gaussian(ConjugateFamily):
         counts = form.align(counts if prior is None else counts + 1)
         if form.tied or form.spherical:
             scatter, counts = form.pool(scatter), form.pool(counts)
+        if self._n_tied:
+            scatter, counts = (_pooled_by_start(sums, self._n_tied) for sums in (scatter, counts))
         if prior is not None:
             order = self.n_columns if form.dense else 1
             scatter, counts = scatter + prior.scale, counts + prior.dof + order + 1
@@ -197,6 +202,13 @@ class Gaussian(ConjugateFamily):
         order = self.n_columns if self.form.dense else 1
         n_free, least = self.n_columns * (order + 3) / 2, order + 2
         return n_free * least / max(size - least, least)
+
+    def _abreast(self, count: int) -> Self:
+        if not self.form.tied:
+            return self
+        apart = copy.copy(self)
+        apart._form, apart._n_tied = replace(self.form, tied=False), count
+        return apart
 
     def draw(
         self, params: GaussianParameters, components: Array, rng: np.random.Generator
@@ -297,3 +309,7 @@ class Gaussian(ConjugateFamily):
     ) -> Array:
         parts, only = wishart.predictive(posterior, self.form), np.zeros(count, np.intp)
         return np.hstack([draw_tails(shape, dof, only, rng) for _, shape, dof in parts])
+
+
+def _pooled_by_start(sums: Array, count: int) -> Array:
+    return np.concatenate([sums.reshape(count, -1, *sums.shape[1:]).sum(axis=0)] * count)
