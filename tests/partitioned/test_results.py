@@ -108,9 +108,18 @@ def test_scores_read_weights_and_targets_as_in_memory(spread):
 def test_what_needs_all_the_rows_says_so(spread):
     frame = visits()[["who", "walk"]]
     model = lt.StructuralTimeSeries().fit(frame, sequence_ids="who")
-    for method in (model.forecast, model.filter):
-        with pytest.raises(TypeError, match="needs its data in memory"):
-            method(spread(frame))
+    with pytest.raises(TypeError, match="needs its data in memory"):
+        model.forecast(spread(frame))
+
+
+@either
+@pytest.mark.parametrize("method", ["filter", "smooth"])
+def test_states_come_lazily(spread, method):
+    frame = visits()[["who", "walk"]]
+    ask = getattr(lt.StructuralTimeSeries("linear").fit(frame, sequence_ids="who"), method)
+    lazy, whole = ask(spread(frame)), ask(frame)
+    for name in ("mean", "cov", "std"):
+        np.testing.assert_allclose(gathered(getattr(lazy, name)), getattr(whole, name))
 
 
 @either

@@ -4,8 +4,20 @@ import shlex
 import sys
 import warnings
 from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING
 
-from sklearn.exceptions import ConvergenceWarning
+if TYPE_CHECKING:
+    from sklearn.exceptions import ConvergenceWarning
+else:
+
+    def __getattr__(name):
+        """scikit-learn is slow to import, and querying a network's file needs none of it."""
+        if name != "ConvergenceWarning":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from sklearn.exceptions import ConvergenceWarning
+
+        return ConvergenceWarning
+
 
 __all__ = [
     "CollapseWarning",
@@ -89,5 +101,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 def warn_unconverged(what: str, max_iter: int, steps: str = "steps") -> None:
     """Say that an iteration, such as "EM", was cut short."""
+    from sklearn.exceptions import ConvergenceWarning
+
     message = f"{what} had not converged after max_iter={max_iter} {steps}. Raise max_iter."
     warn(message, ConvergenceWarning)

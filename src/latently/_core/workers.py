@@ -14,14 +14,19 @@ import joblib
 import numpy as np
 from threadpoolctl import OpenBLASController, ThreadpoolController
 
+from latently._core.cached import cached_property
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-_cores = functools.cache(joblib.cpu_count)
 
 # glibc keeps freed memory for reuse only up to the size of the largest array freed so far, to
 # 32 MB. Without this one, which is never touched, each block's temporaries would fault in anew.
 np.empty(30 * 2**20, np.uint8)
+
+
+@functools.cache
+def _cores() -> int:
+    return joblib.cpu_count()
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -67,7 +72,7 @@ class SharedSetting(ABC):
 
 
 class _SerialBlas(SharedSetting):
-    @functools.cached_property
+    @cached_property
     def _libraries(self) -> list[Any]:
         return ThreadpoolController().select(user_api="blas").lib_controllers
 
@@ -94,8 +99,13 @@ class Workers:
     """Threads for the length of a `with` block, so that none is left to trouble a fork."""
 
     def __init__(self, n_jobs: int | None = None) -> None:
-        self.count = thread_count(n_jobs)
+        self._asked = None if n_jobs is None else thread_count(n_jobs)
         self._pool: ThreadPoolExecutor | None = None
+
+    @cached_property
+    def count(self) -> int:
+        """The threads, which a job of one block never needs to know."""
+        return self._asked or thread_count(None)
 
     def __enter__(self) -> Self:
         _BLAS.__enter__()
@@ -124,12 +134,11 @@ class Workers:
         """
         if hasattr(items, "fold"):
             return items.fold(function, merge, self)
-        helpers = min(self.count, len(items)) - 1
-        if helpers < 1:
+        if len(items) < 2 or self.count < 2:
             return functools.reduce(merge, map(function, items))
         self._pool = self._pool or ThreadPoolExecutor(self.count - 1, "latently")
         job = _Fold(function, items, merge)
-        running = [self._pool.submit(job.work) for _ in range(helpers)]
+        running = [self._pool.submit(job.work) for _ in range(min(self.count, len(items)) - 1)]
         job.work()
         for helper in running:
             helper.result()

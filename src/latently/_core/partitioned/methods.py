@@ -1,6 +1,7 @@
 """A fitted model's methods on partitioned data: each partition gets the method as it is."""
 
 import copy
+import dataclasses
 import functools
 import inspect
 import operator
@@ -24,7 +25,7 @@ from latently._core.workers import Workers
 
 _BY_ROW = (
     "predict", "predict_proba", "predict_log_proba", "decision_function", "transform",
-    "inverse_transform", "score_samples", "impute", "filter",
+    "inverse_transform", "score_samples", "impute", "filter", "smooth",
 )  # fmt: skip
 _TOTALS = ("log_likelihood", "score", "aic", "bic")
 
@@ -93,24 +94,26 @@ def _by_row(model: Any, name: str, X: Any, options: dict[str, Any]) -> Any:
         raise TypeError("return_cov joins every row to every other, so it needs X in memory.")
     is_sequential = hasattr(model, "_timing")
 
-    def result(piece: Piece, *first_row: int) -> tuple[Any, ...]:
+    def result(piece: Piece, *first_row: int) -> Any:
         with _locating(*first_row):
-            found = _call(model, name, piece, options)
-        return found if type(found) is tuple else (found,)
+            return _call(model, name, piece, options)
 
-    def for_no_rows(piece: Piece) -> tuple[Any, ...]:
-        """This shows the kind and shape of each result."""
-        parts = result(piece if is_sequential else some_rows(piece, slice(0, 1)), 0)
-        if strange := [part for part in parts if not hasattr(part, "shape")]:
+    def for_no_rows(piece: Piece) -> tuple[type, tuple[Any, ...]]:
+        """This shows the kind of result, and the kind and shape of each of its parts."""
+        found = result(piece if is_sequential else some_rows(piece, slice(0, 1)), 0)
+        if strange := [part for part in _parts(found) if not hasattr(part, "shape")]:
             kind = type(strange[0]).__name__
             raise TypeError(f"{name} gives {kind}, so it needs its data in memory.")
-        return tuple(copy.deepcopy(some_rows(part, slice(0, 0))) for part in parts)
+        return type(found), tuple(copy.deepcopy(some_rows(p, slice(0, 0))) for p in _parts(found))
 
-    examples = pieces.first(lambda piece: for_no_rows(piece) if len(piece["X"]) else None)
-    if examples is None:
+    shown = pieces.first(lambda piece: for_no_rows(piece) if len(piece["X"]) else None)
+    if shown is None:
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
+    kind, examples = shown
     results = pieces.map(
-        lambda piece, *first_row: result(piece, *first_row) if len(piece["X"]) else examples,
+        lambda piece, *first_row: (
+            _parts(result(piece, *first_row)) if len(piece["X"]) else examples
+        ),
         *_first_rows(lengths),
     )
 
@@ -126,7 +129,16 @@ def _by_row(model: Any, name: str, X: Any, options: dict[str, Any]) -> Any:
         return whole.reshape(*X.shape[:2], *whole.shape[1:]) if has_steps else whole
 
     collections = tuple(collection(*each) for each in enumerate(examples))
-    return collections if len(collections) > 1 else collections[0]
+    if dataclasses.is_dataclass(kind):
+        return kind(*collections)
+    return collections if kind is tuple else collections[0]
+
+
+def _parts(result: Any) -> tuple[Any, ...]:
+    """The arrays or frames in a result, which may be a tuple or a record such as `States`."""
+    if dataclasses.is_dataclass(result):
+        return tuple(part for part in vars(result).values() if part is not None)
+    return result if type(result) is tuple else (result,)
 
 
 def _of_one_type(
