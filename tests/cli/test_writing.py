@@ -87,6 +87,16 @@ def test_csv_to_parquet_has_numbers(rewrite):
     }
 
 
+def test_a_long_parquet_file_compresses_what_repeats(rewrite, monkeypatch):
+    monkeypatch.setattr(writing, "_GROUP_ROWS", 4000)
+    rows = np.arange(10_000)
+    added = {"noise": np.random.default_rng(0).normal(size=len(rows)), "half": rows % 2 / 2}
+    file = pq.ParquetFile(rewrite("i\n" + "\n".join(map(str, rows)), added, "out.parquet"))
+    assert file.read().equals(pa.table({"i": rows} | added))
+    sizes = [file.metadata.row_group(1).column(i).total_compressed_size for i in (1, 2)]
+    assert sizes[0] > 10 * sizes[1]
+
+
 def test_parquet_keeps_its_types(tmp_path):
     table = pa.table({"a": pa.array([-1, None], pa.int8()), "b": [True, False], "c": [[1], []]})
     pq.write_table(table, tmp_path / "in.parquet")

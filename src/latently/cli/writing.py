@@ -1,7 +1,9 @@
 """Write a table back with the model's columns added. docs/files.md gives the rules."""
 
+import os
 import sys
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +21,7 @@ from latently.cli.reading import BYTE_ORDER_MARK, Source, distinct_names, is_par
 # Cells that a spreadsheet would run, and those among them that it takes as they are.
 _FORMULA = r"^\s*[-=+@]"
 _HARMLESS = r"^\s*(-+|[-+][\d.,\s\pZ]+([eE][-+]?\d+)?)\s*$"
-_BATCH_ROWS = 2**15
+_GLANCE_ROWS, _BATCH_ROWS, _GROUP_ROWS = 2**13, 2**15, 2**19
 
 
 def check_table_format(path: Path) -> None:
@@ -123,9 +125,31 @@ def _write_parquet(source: Source, extra: Mapping[str, Cells], file: BinaryIO) -
         ]
     names, metadata = [*source.typed.column_names, *extra], source.cells.schema.metadata
     table = pa.table([*columns, *extra.values()], names, metadata=metadata)
-    # Measurements seldom repeat, so a dictionary would only cost time.
-    others = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
-    parquet.write_table(table, file, use_dictionary=others)
+    # Measurements seldom repeat, and then a dictionary or compression only costs time.
+    others = [name for name in names if not _is_dense(table[name])]
+    is_flat = not any(map(pa.types.is_nested, table.schema.types))  # whose parts have other names
+    packing = dict.fromkeys(others, "snappy") if is_flat else "snappy"
+    with (
+        parquet.ParquetWriter(
+            file, table.schema, use_dictionary=others, compression=packing, write_batch_size=2**15
+        ) as writer,
+        ThreadPoolExecutor(1) as disk,  # which stores one group while the next is encoded
+    ):
+        syncs = []
+        for start in range(0, len(table), _GROUP_ROWS):
+            if start:
+                syncs.append(disk.submit(os.fsync, file.fileno()))
+            writer.write_table(table[start : start + _GROUP_ROWS])
+        for sync in syncs:
+            sync.result()
+
+
+def _is_dense(cells: Cells) -> bool:
+    """Whether these are doubles whose first ones do not compress."""
+    if cells.type != pa.float64() or len(cells) < _GLANCE_ROWS:
+        return False
+    first = cells[:_GLANCE_ROWS].to_numpy()
+    return len(pa.compress(first, "snappy")) > 0.9 * first.nbytes
 
 
 def _separator(source: Source, path: Path | None) -> str:
