@@ -146,6 +146,12 @@ def test_locked_variables_too_many_for_a_block_are_refused(bound, noise):
         net.marginals(evidence, **GIBBS)
 
 
+def test_weighted_draws_that_miss_the_mode_are_refused():
+    net, evidence = conjunction(0)
+    with pytest.raises(ValueError, match="missed 100% of the posterior"):
+        net.marginals(evidence, method="likelihood-weighting", n_draws=2000, random_state=0)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_narrow_mode_that_no_one_table_walls_off_is_not_missed(bound, seed):
     """Each of 24 switches is rarely on, but every ten in a row are far likelier all on."""

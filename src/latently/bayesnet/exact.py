@@ -104,11 +104,12 @@ class Inference:
         logs = root_logs(plan, *self._leaves(plan, cells, evidence))
         return logs.item() + plan.log_constant(cells) + evidence.log_scale
 
-    def is_known_impossible(self, cells: Array, evidence: Evidence) -> bool:
-        """Whether the evidence has probability zero, as far as that can be found out quickly."""
-        if not _is_quick(plan := self._above((), evidence)):
-            return plan.log_constant(cells) == -math.inf
-        return self.log_probability(cells, evidence) == -math.inf
+    def quick_log_probability(self, cells: Array, evidence: Evidence) -> float:
+        """The same, less the evidence's `log_scale`, or NaN where it would take long."""
+        if _is_quick(plan := self._above((), evidence)):
+            logs = root_logs(plan, *self._leaves(plan, cells, evidence))
+            return logs.item() + plan.log_constant(cells)
+        return -math.inf if plan.log_constant(cells) == -math.inf else math.nan
 
     def marginals(self, cells: Array, evidence: Evidence) -> Beliefs:
         """The posterior of every state."""

@@ -29,7 +29,7 @@ _COMMON = 40  # draws of a state, enough to judge its mixing by
 _SHARPNESS = 100  # chance then only settles near ties
 _FLOORS = -np.geomspace(0.5, 50, 12)  # what a zero's logarithm counts as, while a start is sought
 _SWEEPS_A_FLOOR = (1, 2, 4, 8, 16, 32, 64)
-_OTHER_METHODS = 'the exact method or method="likelihood-weighting"'
+_OTHER_METHODS = 'the exact method or, for likely evidence, method="likelihood-weighting"'
 
 
 class Chains:
@@ -50,7 +50,7 @@ class Chains:
         try:
             blocks = list(Blocking(graph, factors))
         except ValueError as error:
-            raise self._refusal(str(error)) from None
+            raise network.refusal(evidence, f"{error} Use {_OTHER_METHODS}.") from None
         settled = {variable for block in blocks if block.is_closed for variable in block.variables}
         self._open = [each for each in factors if each.scope[0] not in settled]
         self._constraints = [each for each in factors if each.logs.min() == -math.inf]
@@ -113,14 +113,8 @@ class Chains:
                 self.sweep.run(states, count, rng, floor)
             if self._fits(states):
                 return states
-        raise self._refusal("The Gibbs chains have found no states that fit the evidence.")
-
-    def _refusal(self, cause: str) -> ValueError:
-        """The error for chains that cannot run, which may be for impossible evidence."""
-        network, evidence = self._network, self._evidence
-        if network.inference.is_known_impossible(network.cells, evidence):
-            return network.vocabulary.impossible(evidence)
-        return ValueError(f"{cause} Use {_OTHER_METHODS}.")
+        problem = f"No Gibbs chain found states that fit the evidence. Use {_OTHER_METHODS}."
+        raise network.refusal(evidence, problem)
 
     def _fits(self, states: Array) -> bool:
         codes = states.tolist()

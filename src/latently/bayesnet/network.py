@@ -234,6 +234,12 @@ class Network:
         tables = self.graph.tables(self.cells)
         return {"states": self.states(), "parents": self.parents(), "tables": tables}
 
+    def refusal(self, evidence: Evidence, problem: str) -> ValueError:
+        """The error of a sampler that fails, unless the evidence proves to be impossible."""
+        if self.inference.quick_log_probability(self.cells, evidence) == -math.inf:
+            return self.vocabulary.impossible(evidence)
+        return ValueError(problem)
+
     def intervened(self, interventions: Any) -> "Network":
         """The network in which these variables lose their parents and are set to these states."""
         forced = self.vocabulary.evidence(interventions)

@@ -72,7 +72,7 @@ class NetworkQueries:
         TooLargeError
             Before starting, if an exact answer is out of reach.
         ValueError
-            If Gibbs chains have not mixed.
+            If a sampler is seen to have missed part of the posterior, or Gibbs chains might.
 
         Examples
         --------
@@ -180,12 +180,4 @@ class NetworkQueries:
             from latently.bayesnet.gibbs import Chains  # its diagnostics import SciPy
 
             return Chains(network, groups, seen).estimate(count, rng, self.n_jobs)
-        found = estimate(network.graph, network.cells, groups, seen, count, rng, clamps)
-        if found is not None:
-            return found
-        if network.inference.is_known_impossible(network.cells, seen):
-            raise network.vocabulary.impossible(seen)
-        advice = "Take more" if clamps else 'Use method="likelihood-weighting"'
-        raise ValueError(
-            f"None of {count:,} draws fits the evidence. {advice}, or the exact method."
-        )
+        return estimate(network, groups, seen, count, rng, clamps)

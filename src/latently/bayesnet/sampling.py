@@ -1,5 +1,6 @@
 """Forward sampling, and likelihood weighting."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,9 +9,11 @@ import numpy as np
 from latently._core.arrays import Array, log
 from latently.bayesnet.exact import Evidence
 from latently.bayesnet.graph import Graph
+from latently.bayesnet.network import Network
 from latently.bayesnet.tables import draw_states
 
 _BLOCK_CELLS = 2**22
+_MOST_MISSED, _SURPRISE = 0.002, 6  # a share of the posterior, and standard errors beyond that
 UNSEEN = 4  # draws credited to each state in its error: one that was not seen may only be rare
 
 
@@ -53,15 +56,15 @@ class Estimate:
 
 
 def estimate(
-    graph: Graph,
-    cells: Array,
+    network: Network,
     groups: Sequence[Sequence[int]],
     evidence: Evidence,
     n_draws: int,
     rng: np.random.Generator,
     clamps: bool,
-) -> list[Estimate] | None:
-    """The joint posterior of each group of variables, or None if no draw fits the evidence."""
+) -> list[Estimate]:
+    """The joint posterior of each group of variables."""
+    graph, cells = network.graph, network.cells
     needed = graph.ancestors([*evidence.variables, *(v for group in groups for v in group)])
     order = [variable for variable in graph.order if variable in needed]
     # For each cell, the sum of its draws' weights and of their squares, relative to exp(peak).
@@ -80,9 +83,28 @@ def estimate(
                 total *= np.exp(power * (earlier - peak))
                 total += np.bincount(where, weights**power, len(total))
     if peak == -np.inf:
-        return None
+        advice = "Take more" if clamps else 'Use method="likelihood-weighting"'
+        problem = f"None of {n_draws:,} draws fits the evidence. {advice}, or the exact method."
+        raise network.refusal(evidence, problem)
+    _refuse_short_weight(network, evidence, sums[0], peak, n_draws)
     are_known = (evidence.states.keys() >= {*group} for group in groups)
     return [_summarise(pair, is_known) for pair, is_known in zip(sums, are_known, strict=True)]
+
+
+def _refuse_short_weight(
+    network: Network, evidence: Evidence, sums: Array, peak: float, n_draws: int
+) -> None:
+    """The mean weight estimates the evidence's probability, so a shortfall is a mode not drawn."""
+    total, total_square = sums.reshape(2, -1).sum(axis=1).tolist()
+    worth = total**2 / total_square
+    error = math.sqrt(max(1 / worth - 1 / n_draws, 0.0) + UNSEEN / worth**2)
+    exact = network.inference.quick_log_probability(network.cells, evidence)
+    share = math.exp(math.log(total / n_draws) + peak - exact)  # NaN if that is unknown
+    if share < 1 - _MOST_MISSED - _SURPRISE * error:
+        raise ValueError(
+            f"The draws have missed {1 - share:.0%} of the posterior, whose causes are too rare to "
+            'come up by chance. Use the exact method, or method="gibbs".'
+        )
 
 
 def _summarise(sums: Array, is_known: bool) -> Estimate:

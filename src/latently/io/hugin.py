@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from latently.bayesnet.network import Network
 from latently.io.draft import Draft, unsupported
 from latently.io.spelling import identifiers, restored, spell
-from latently.io.text import FormatError, Passage, Scanner, number_rows, statements
+from latently.io.text import FormatError, Passage, Scanner, joined, number_rows, statements
 
 NAME = "Hugin NET"
 
@@ -133,12 +133,12 @@ def write(network: Network) -> Iterator[str]:
             yield f"    {_ORIGINAL} = {_quoted(name)};"
         yield f"    states = ({' '.join(map(_quoted, some))});\n}}"
     for variable, rows in enumerate(number_rows(network)):
-        parents, rows = graph.parents[variable], [f"({row})" for row in rows]
+        parents = graph.parents[variable]
         given = " | " + " ".join(words[parent] for parent in parents) if parents else ""
-        for parent in reversed(parents):
-            groups = zip(*[iter(rows)] * graph.sizes[parent], strict=True)
-            rows = ["(" + "\n        ".join(group) + ")" for group in groups]
-        yield f"\npotential ({words[variable]}{given})\n{{\n    data = {rows[0]};\n}}"
+        for depth, parent in enumerate(reversed(parents), 1):
+            rows = joined(rows, graph.sizes[parent], f"{')' * depth}\n        {'(' * depth}")
+        data = "(" * (len(parents) + 1) + rows[0] + ")" * (len(parents) + 1)
+        yield f"\npotential ({words[variable]}{given})\n{{\n    data = {data};\n}}"
 
 
 def _quoted(text: str) -> str:

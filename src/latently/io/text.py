@@ -136,4 +136,9 @@ def number_rows(network: "Network", separator: str = " ") -> Iterator[list[str]]
     distinct, places = np.unique(network.cells, return_inverse=True)
     words = np.array(list(map(repr, distinct.tolist())), object)[places].tolist()
     for span, size in zip(network.graph.cell_spans, network.graph.sizes, strict=True):
-        yield list(map(separator.join, zip(*[iter(words[span])] * size, strict=True)))
+        yield joined(words[span], size, separator)
+
+
+def joined(texts: list[str], count: int, separator: str) -> list[str]:
+    """Each run of so many texts, as one."""
+    return list(map(separator.join, zip(*[iter(texts)] * count, strict=True)))
