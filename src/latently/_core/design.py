@@ -1,6 +1,5 @@
 """Rows as a model's features: numbers as they are, and an indicator for each label."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -92,10 +91,3 @@ class Design:
         """The features of each column."""
         ends = np.searchsorted(self.sources, np.arange(len(self.schema.names) + 1)).tolist()
         return [slice(start, stop) for start, stop in pairwise(ends)]
-
-
-def figure(value: float, spread: float, least: int = 6) -> str:
-    """A number to at least this many digits, and to enough to show its spread beside an offset."""
-    ratio = abs(value) / spread if spread > 0 else 0.0
-    needed = math.ceil(math.log10(ratio)) + 2 if 1 < ratio < 1e13 else 0
-    return f"{value:.{max(least, needed)}g}"

@@ -9,12 +9,11 @@ import scipy.sparse
 
 from latently._core.arrays import Array
 from latently._core.checks import probability
-from latently._core.design import figure
 from latently._core.devices import as_float64, beside
 from latently._core.projection import product
 from latently._core.schema import Schema
 from latently._core.supervised import SupervisedEstimator
-from latently._core.text import text_table
+from latently._core.text import resolved, text_table
 from latently.linear.features import Features, dense, feature_blocks
 
 Names = Sequence[Hashable] | None
@@ -160,4 +159,4 @@ def listed(values: Any) -> str:
 
 
 def _shown(spread: float, column: str, value: float) -> str:
-    return "" if np.isnan(value) else f"{value:.3g}" if column in "tzp" else figure(value, spread)
+    return "" if np.isnan(value) else f"{value:.3g}" if column in "tzp" else resolved(value, spread)

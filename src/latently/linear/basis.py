@@ -8,12 +8,11 @@ from scipy.special import expit
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory, whole_number
 from latently._core.columns import Columns
-from latently._core.design import figure
 from latently._core.estimator import TableEstimator
 from latently._core.partitioned.methods import TransformerMixin
 from latently._core.schema import Schema
 from latently._core.table import Block
-from latently._core.text import text_table
+from latently._core.text import resolved, text_table
 
 
 class _Basis(TransformerMixin, TableEstimator):
@@ -61,7 +60,7 @@ class _Basis(TransformerMixin, TableEstimator):
         figures, count = self._figures(), str(len(self._labels()))
         by_column = zip(self._schema.names, *figures.values(), strict=True)
         rows = [
-            [self._schema.title(name), count, *(figure(value, own[-1]) for value in own)]
+            [self._schema.title(name), count, *(resolved(value, own[-1]) for value in own)]
             for name, *own in by_column
         ]
         return text_table([["column", "functions", *figures], *rows])

@@ -10,11 +10,11 @@ from threadpoolctl import threadpool_limits
 
 from latently._core.arrays import Array, divide
 from latently._core.checks import fits_in_memory
-from latently._core.design import Design, figure
+from latently._core.design import Design
 from latently._core.errors import ConvergenceWarning, listing, warn, warn_unconverged
 from latently._core.progress import progress
 from latently._core.table import Table
-from latently._core.text import text_table
+from latently._core.text import resolved, text_table
 from latently._core.workers import Workers, thread_count
 from latently.neural.mlp_settings import MLPSettings
 from latently.neural.network import Network, count_parameters
@@ -230,7 +230,7 @@ class MLP(MLPSettings, Learner):
         rows = [["", "mean", "scale", "rms weight"]]
         columns = Design(self._schema).names, self.mean_, self.scale_, strengths
         for name, mean, scale, strength in zip(*columns, strict=True):
-            rows.append([name, figure(mean, scale, 4), f"{scale:.4g}", f"{strength:.4g}"])
+            rows.append([name, resolved(mean, scale, 4), f"{scale:.4g}", f"{strength:.4g}"])
         return "\n".join([*lines, "", text_table(rows)])
 
 
