@@ -11,10 +11,11 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.progress import Report
-from latently.gp.solver import Evidence
+from latently.gp.solver import CURVATURE, GRADIENT, Evidence
 from latently.optimize.quasi_newton import bounded_step, with_secant
 
 _LONGEST_STEP = 2.0  # in any one logarithm
+_SHORT_STEP = 0.3  # over which the curvature holds
 _MOST_RETREATS = 6
 _CAUTION = 0.1  # the curvature is only approximate, and so is the gain that it promises
 
@@ -30,7 +31,7 @@ class Summit(NamedTuple):
 
 
 def climb(
-    evaluate: Callable[[Array], Evidence],
+    evaluate: Callable[[Array, int], Evidence],
     theta: Array,
     curvature: Array,
     bounds: Array,
@@ -39,7 +40,7 @@ def climb(
     report: Report,
 ) -> Summit:
     """Go up until less than `allowance` is left to gain, or rounding hides the way."""
-    here = evaluate(theta)
+    here = evaluate(theta, CURVATURE)
     curvature = curvature if here.curvature is None else here.curvature
     for n_iter in range(max_iter):
         assert here.gradient is not None
@@ -47,8 +48,11 @@ def climb(
         promise = float(here.gradient @ step)
         if promise / 2 <= _CAUTION * allowance:
             return Summit(theta, here.value, n_iter, True, curvature)
+        is_short = abs(step).max() <= _SHORT_STEP
+        if is_short and promise / 2 <= allowance:  # so small a step needs no checking
+            return Summit(theta + step, here.value + promise / 2, n_iter + 1, True, curvature)
         for _ in range(_MOST_RETREATS):
-            there = evaluate(theta + step)
+            there = evaluate(theta + step, GRADIENT if is_short else CURVATURE)
             if (gain := there.value - here.value) > 0:
                 break
             shrink = np.fmax(promise / (2 * (promise - gain)), 0.1)  # the top of a parabola

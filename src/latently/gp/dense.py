@@ -4,6 +4,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy.linalg import blas
 
 from latently._core.arrays import Array
 from latently._core.devices import beside, namespace, to_host
@@ -15,8 +16,10 @@ from latently._core.linalg import (
     solve_lower,
     threads_for,
 )
+from latently._core.workers import Workers
 from latently.gp.gram import contract_lower, derivatives_times, lower_gram, zeros_beside
 from latently.gp.kernels import Kernel
+from latently.gp.kernels.loops import mirror
 from latently.gp.solver import (
     CURVATURE,
     NOISE_FLOORS,
@@ -106,11 +109,16 @@ class DensePosterior:
     def predict(self, X: Any, spread: Spread) -> tuple[Any, Any]:
         """The function's mean (m, outputs), and its variance (m,) or covariance (m, m)."""
         cross = self.kernel.gram(X, self.rows.X)
-        fits = cross @ self._weights
         if spread == "none":
-            return self.level.complete(fits, None)
-        explained = squares(solve_lower(self._factor, cross.T), spread)
-        return self.level.complete(fits, prior_spread(self.kernel, X, spread) - explained)
+            return self.level.complete(cross @ self._weights, None)
+        # NumPy's BLAS has threads of its own, which once woken would spin beside SciPy's.
+        with Workers(1):
+            fits = cross @ self._weights
+        loadings, prior = solve_lower(self._factor, cross.T), prior_spread(self.kernel, X, spread)
+        if spread == "variance" or not isinstance(prior, np.ndarray):
+            return self.level.complete(fits, prior - squares(loadings, spread))
+        mirror(left := blas.dsyrk(-1.0, loadings, 1.0, prior.T, trans=1, overwrite_c=True).T)
+        return self.level.complete(fits, left)
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """Each residual's mean and variance given the other rows."""

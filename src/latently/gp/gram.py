@@ -5,7 +5,6 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import array_api_compat
 import numpy as np
 
 from latently._core.arrays import Array
@@ -21,7 +20,7 @@ _FEWEST_STRIP_ROWS, _MOST_STRIP_ROWS = 16, 112
 
 def zeros_beside(model: Any, *shape: int) -> Any:
     """Zeros on the device of `model`."""
-    return namespace(model).zeros(shape, dtype=model.dtype, device=array_api_compat.device(model))
+    return namespace(model).zeros(shape, dtype=model.dtype, device=model.device)
 
 
 def add_to_diagonal(matrix: Any, values: Any) -> Any:

@@ -52,7 +52,7 @@ class Search:
         is_tied = prospect.marks("length_scale") & prospect.is_blank
         moves = np.column_stack([is_tied, np.eye(len(start))[:, ~is_tied]])
 
-        def evaluate(steps: Array) -> Evidence:
+        def evaluate(steps: Array, _: int) -> Evidence:
             value, gradient, curvature, *_ = prospect.space.evaluate(
                 objective, start + moves @ steps, CURVATURE
             )
@@ -100,7 +100,7 @@ class Search:
         # Each row tells of the noise. It tells far less of the rest.
         noise = prospect.marks("noise_variance")
         guess = np.where(np.outer(noise, noise), n_rows / 2, guess)
-        evaluate = partial(prospect.space.evaluate, objective, order=CURVATURE)
+        evaluate = partial(prospect.space.evaluate, objective)
         limits = self.tol * n_rows, self.max_iter
         return climb(evaluate, start, guess, prospect.bounds, *limits, self.report)
 
