@@ -151,3 +151,15 @@ def test_a_gamma_component_that_is_all_but_empty_stays_finite_under_a_prior():
     init = {"weights": [1, 1e-40], "rates": [1, 1], "shapes": [2, 2]}
     model = lt.Mixture(2, lt.Gamma(prior="weak"), init=init, tol=1e-3).fit([1.0, 2.0, 4.0, 8.0])
     assert np.isfinite([model.shapes_, model.rates_]).all()
+
+
+def test_a_summary_shows_what_moments_leave_unsaid():
+    rows = np.random.default_rng(0).normal(size=200) + np.repeat([0, 9], [150, 50])
+    assert lt.StudentT(dof=4).fit(rows).summary().splitlines()[1].split() == ["dof", "4.0"]
+    line = lt.MixtureOf(lt.Gaussian()).fit(rows).summary().splitlines()[1]
+    assert sorted(line.split()) == ["25%", "75%", "inner", "shares"]
+
+
+def test_a_collapsed_fit_does_not_blame_the_m_step():
+    with pytest.warns(lt.CollapseWarning):
+        lt.StudentT().fit(np.random.default_rng(0).normal(size=(12, 70)))

@@ -233,7 +233,7 @@ def test_a_frame_with_mixed_columns_and_gaps(form):
     rows, clusters = pickle.loads(pickle.dumps(model)).sample(200, random_state=0)
     assert np.mean((rows["kg"] > 4.5) == clusters) > 0.95
     assert model.posterior_.sample_predictive(n_draws=1)[0].shape == (120, 3)
-    assert "sound = purr" in model.summary()
+    assert "sound=purr" in model.summary()
     assert not hasattr(model, "bic")
     before = model.score(frame)
     assert (
@@ -272,3 +272,9 @@ def test_columns_of_noise_neither_join_clusters_nor_make_them(count, n_noise):
     X[:, :2] += 8 * np.eye(3, 2)[groups]
     model = lt.DirichletProcessMixture(n_draws=8, n_warmup=4, n_chains=1, random_state=0)
     assert adjusted_rand_score(groups, model.fit_predict(X)) == 1
+
+
+def test_errors_name_the_model_that_the_user_holds():
+    model = lt.DirichletProcessMixture(POISSON, **QUICK).fit(COUNTS)
+    with pytest.raises(ValueError, match="DirichletProcessMixture is expecting 1"):
+        model.predict(np.ones((2, 5)))

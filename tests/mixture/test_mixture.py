@@ -88,7 +88,7 @@ def test_groups_report_their_columns_and_parameters():
     assert model.families_["numeric"].columns == ["x", "y"]
     assert_array_equal(model.families_["numeric"].means_, model.numeric__means_)
     assert model.n_parameters_ == 2 + 3 * (2 + 3 + 2)
-    assert model.summary().splitlines()[3].split() == ["kind", "=", "q", "100%", "0%", "0%"]
+    assert model.summary().splitlines()[3].split() == ["kind=q", "100%", "0%", "0%"]
     rebuilt = lt.Mixture.from_params(
         family=model.family_, categories=model.categories_, **model.parameters_
     )

@@ -321,6 +321,10 @@ class Family(DensityModel):
             return type(self)(**settings)
         return super().__sklearn_clone__()
 
+    def _summary_rows(self, params: Any) -> dict[str, list[str]]:
+        """What the columns' moments leave unsaid of each component."""
+        return {}
+
     def _own(self, params: Any) -> tuple[Self, Any]:
         """This family and `params` or, without them, the prepared family and its fit."""
         if params is not None:

@@ -278,6 +278,9 @@ class Independent(ConjugateFamily):
     def _overfit(self, size: float) -> float:
         return sum(part.family._overfit(size) for part in self.parts)
 
+    def _summary_rows(self, params: dict[str, Any]) -> dict[str, list[str]]:
+        return self._prefixed(lambda part: part.family._summary_rows(params[part.name]))
+
     # Sampling the posterior
 
     def draw_parameters(

@@ -113,6 +113,13 @@ class Mixing:
         return responsibilities
 
 
+def memberships(labels: Array, weights: Array, count: int) -> Array:
+    """Each row's weight in its own component's column, (n, count). A label of -1 is none."""
+    shares = np.zeros((count + 1, len(labels)))
+    shares[labels, np.arange(len(labels))] = weights
+    return shares[:count].T
+
+
 def refuse_impossible(log_likelihoods: Array, block: Block) -> None:
     """Name the first row that has probability zero."""
     xp = namespace(log_likelihoods)

@@ -15,7 +15,13 @@ from latently._core.quadratic import has_gaps
 from latently._core.softmax import Shares, softmax
 from latently._core.table import Block, Table
 from latently._core.workers import Workers, add_pairs
-from latently.distributions.mixing import Mixed, MixedStatistics, Mixing, refuse_impossible
+from latently.distributions.mixing import (
+    Mixed,
+    MixedStatistics,
+    Mixing,
+    memberships,
+    refuse_impossible,
+)
 from latently.distributions.mixing_field import MixtureField, with_one_moved
 from latently.distributions.priors import Dirichlet, likeliest_probs
 from latently.inference import domains
@@ -25,7 +31,7 @@ from latently.inference.starts import partition, settled, squared_distances, sub
 
 _HARMLESS_OVERFIT = 12.0  # nats
 _MOST_WORK_ABREAST = 500_000
-_THOROUGH_ATTEMPT = 10  # among cautious starts, k-means is needed only if the first few disagree
+_FEW_COMPONENTS, _LATER_ATTEMPT = 5, 10
 _QUICK_STYLES = (4, 9, 4, 2, 5)  # attempts of `partition`
 
 
@@ -236,7 +242,7 @@ class MixtureProblem(EMProblem[Mixed]):
         """A partition. Cautious ones take turns: the leader's with one moved, as it is, and new."""
         is_cautious = self._is_cautious(attempt)
         if is_cautious and (leader is None or attempt % 6 == 4):
-            return self._partition(rng, 0 if attempt == _THOROUGH_ATTEMPT else 2)
+            return self._partition(rng, 0 if attempt == self._thorough_attempt else 2)
         if leader is None:
             return self._quick_partition(rng, attempt)
         if is_cautious and attempt % 6 == 2:
@@ -255,7 +261,13 @@ class MixtureProblem(EMProblem[Mixed]):
 
     def _quick_partition(self, rng: np.random.Generator, attempt: int) -> Array:
         """Abreast, a step of EM costs no more than one of k-means, so few starts take those."""
-        return self._partition(rng, attempt and _QUICK_STYLES[attempt % len(_QUICK_STYLES)])
+        style = _QUICK_STYLES[attempt % len(_QUICK_STYLES)] if attempt else 2
+        return self._partition(rng, 0 if attempt == self._thorough_attempt else style)
+
+    @property
+    def _thorough_attempt(self) -> int:
+        """Of a race. A few seeds mostly fall well, so k-means waits until starts disagree."""
+        return _LATER_ATTEMPT if self.n_components <= _FEW_COMPONENTS else 0
 
     def _challenge(self, leader: Mixed, rng: np.random.Generator, attempt: int) -> Array:
         """A partition that may beat a sound fit."""
@@ -285,12 +297,11 @@ class MixtureProblem(EMProblem[Mixed]):
         return block.X, block.row_weights, self.family.features(block.X, block.row_weights)
 
     def _memberships(self, clusters: Array) -> Array:
-        """Each row's weight, put in its cluster's column. A cluster of -1 is none."""
-        return ((clusters == np.arange(self.n_components)[:, None]) * self._rows[1]).T
+        return memberships(clusters, self._rows[1], self.n_components)
 
-    def _fit_to(self, memberships: Array, rng: np.random.Generator) -> Mixed:
-        shares = memberships.sum(axis=0)
-        return Mixed(shares / shares.sum(), self.family.start(self._rows[0], memberships, rng))
+    def _fit_to(self, members: Array, rng: np.random.Generator) -> Mixed:
+        shares = members.sum(axis=0)
+        return Mixed(shares / shares.sum(), self.family.start(self._rows[0], members, rng))
 
     def _with_init(self, start: Mixed) -> Mixed:
         init = named_values(self.init, "init", self.mixing.export(start))
@@ -298,16 +309,15 @@ class MixtureProblem(EMProblem[Mixed]):
 
     def _agree_with_init(self, clusters: Array, rng: np.random.Generator, attempt: int) -> Array:
         """Number the clusters so that each gets those given weights or spreads that suit it."""
-        count, memberships = self.n_components, self._memberships(clusters)
-        start = self._begun(self._fit_to(memberships, rng), clusters, attempt)
+        count, members = self.n_components, self._memberships(clusters)
+        start = self._begun(self._fit_to(members, rng), clusters, attempt)
         own, fits = np.arange(count), np.empty((count, count))
         for shift in range(count):
             holders = (own - shift) % count  # the cluster in each component's place
             trial = self._with_init(self.mixing.reordered(start, holders))
-            joint = self.family.log_density(trial.components, self._rows[0]) + self._log_shares(
-                trial
-            )
-            fits[holders, own] = (memberships[:, holders] * np.maximum(joint, -1e100)).sum(axis=0)
+            joint = self.family.log_density(trial.components, self._rows[0])
+            joint += self._log_shares(trial)
+            fits[holders, own] = (members[:, holders] * np.maximum(joint, -1e100)).sum(axis=0)
         return scipy.optimize.linear_sum_assignment(fits, maximize=True)[1][clusters]
 
     def _log_shares(self, params: Mixed) -> Array:

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array, draw_categories
-from latently._core.jit import compiled
 from latently._core.quadratic import has_gaps
 from latently._core.table import Block, even_spans
-from latently.distributions.mixing import Mixed
+from latently.distributions.mixing import Mixed, memberships
 from latently.distributions.mixing_em import MixtureProblem
 from latently.inference.alignment import kinds_of
 from latently.inference.evidence import MixtureEvidence
@@ -137,16 +136,3 @@ def _without_blank_rows(block: Block) -> Block:
 def informative(X: Array) -> Array:
     """0 for a blank row, whose drawn cells would only slow the chain, and 1 for any other."""
     return np.where(np.isnan(X).all(axis=1), 0.0, 1.0)
-
-
-def memberships(labels: Array, weights: Array, count: int) -> Array:
-    """Each row's weight in its own component's column, (n, count)."""
-    shares = np.zeros((count, len(labels)))
-    _place(labels, weights, shares)
-    return shares.T
-
-
-@compiled
-def _place(labels: Array, weights: Array, shares: Array) -> None:
-    for r in range(len(labels)):
-        shares[np.uintp(labels[r]), r] = weights[r]

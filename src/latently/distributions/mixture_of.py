@@ -152,6 +152,9 @@ class MixtureOf(Family):
         inner_weights = likeliest_probs(counts, None, 1 / self.n_components)
         return Mixed(inner_weights, self.family.start(X, spread, rng))
 
+    def _summary_rows(self, params: Mixed) -> dict[str, list[str]]:
+        return {"inner shares": [" ".join(f"{w:.0%}" for w in own) for own in params.weights]}
+
     def usual_starts(self) -> int:
         return 12
 

@@ -37,6 +37,7 @@ def describe_components(
     first_rows: Mapping[str, Sequence[str]],
 ) -> str:
     """A table with a column a component: mean ± standard deviation, and each label's share."""
+    first_rows = {**first_rows, **family._summary_rows(params)}
     rows = [["", *headings], *([name, *cells] for name, cells in first_rows.items())]
     for name, (means, spreads) in moments_by_column(family, params, schema).items():
         title = schema.title(name)
@@ -48,7 +49,7 @@ def describe_components(
         shown = np.sort(np.argsort(-means.max(axis=0), kind="stable")[:_MOST_LABELS])
         for code in shown:
             label = schema.categories[name][code]
-            rows.append([f"{title} = {label}", *(f"{share:.0%}" for share in means[:, code])])
+            rows.append([f"{title}={label}", *(f"{share:.0%}" for share in means[:, code])])
         if hidden := means.shape[1] - len(shown):
             rest = np.delete(means, shown, axis=1).sum(axis=1)
             rows.append([f"{title}: {hidden} others", *(f"{share:.0%}" for share in rest)])

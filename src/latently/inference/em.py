@@ -131,7 +131,7 @@ def em(
         best, degenerate = _first_sound(climbs, tol, max_iter)
     fall = max(best.first_objective, *best.history) - best.objective
     is_noticeable = fall > _NOTICEABLE_FALL * problem.total_weight
-    if is_noticeable and not (problem.may_fall() or best.is_lost_in_rounding(fall)):
+    if is_noticeable and not (degenerate or problem.may_fall() or best.is_lost_in_rounding(fall)):
         message = f"The objective fell by {fall:.3g}, which EM cannot do. Check the M-step."
         warn(message, ConvergenceWarning)
     converged = best.has_converged(tol)

@@ -19,7 +19,7 @@ from latently.distributions.conjugate import ConjugateFamily
 from latently.distributions.family import Family
 from latently.distributions.gaussian.family import Gaussian
 from latently.distributions.independent import placed_families
-from latently.distributions.mixing_gibbs import memberships
+from latently.distributions.mixing import memberships
 from latently.mixture.partition_gibbs import PartitionChain
 from latently.mixture.partition_search import search
 

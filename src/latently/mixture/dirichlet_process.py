@@ -191,7 +191,7 @@ class DirichletProcessMixture(TableEstimator):
 
     def _blank_mixture(self) -> Mixture:
         shared = "family", "categorical", "numeric", "ignore", "handle_unknown", "n_jobs"
-        return Mixture(**{name: getattr(self, name) for name in shared})
+        return _Drawn(**{name: getattr(self, name) for name in shared})
 
     def _mixture(self, family: Family, schema: Schema, values: Mapping[str, Any]) -> Mixture:
         """A ready mixture of these columns."""
@@ -280,6 +280,13 @@ class DirichletProcessMixture(TableEstimator):
         shown = (f"{count}: {probs[count]:.0%}" for count in np.flatnonzero(probs >= 0.005))
         verdict = "" if self.converged_ else "\nThe chains have not mixed."
         return f"{table}\nClusters, stray rows included: {', '.join(shown)}{verdict}"
+
+
+class _Drawn(Mixture):
+    """A mixture that a Dirichlet process reads rows with, and whose errors go by its name."""
+
+
+_Drawn.__name__ = DirichletProcessMixture.__name__
 
 
 def _new_rows(

@@ -17,8 +17,8 @@ from latently._core.arrays import Array
 from latently._core.quadratic import has_gaps
 from latently._core.table import row_spans
 from latently.distributions.conjugate import ConjugateFamily
-from latently.distributions.mixing import Mixed
-from latently.distributions.mixing_gibbs import informative, memberships
+from latently.distributions.mixing import Mixed, memberships
+from latently.distributions.mixing_gibbs import informative
 from latently.distributions.priors import GammaPrior
 from latently.inference.variates import draw_components, draw_probs
 from latently.mixture.partition_scans import Scans

@@ -10,8 +10,8 @@ from latently._core.softmax import softmax
 from latently._core.table import Table
 from latently.distributions.conjugate import ConjugateFamily
 from latently.distributions.family import Family
-from latently.distributions.mixing import Mixed, MixedStatistics, Mixing
-from latently.distributions.mixing_gibbs import informative, memberships
+from latently.distributions.mixing import Mixed, MixedStatistics, Mixing, memberships
+from latently.distributions.mixing_gibbs import informative
 
 _JUDGED_ROWS, _SHORTLIST = 500, 5
 _DRAWS_AT_ONCE = 25

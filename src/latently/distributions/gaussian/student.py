@@ -163,6 +163,9 @@ class StudentT(Family):
     def _overfit(self, size: float) -> float:
         return self._gaussian._overfit(size)
 
+    def _summary_rows(self, params: StudentParameters) -> dict[str, list[str]]:
+        return {"dof": [f"{dof:.1f}" for dof in params.dofs]}
+
     def draw(self, params: StudentParameters, components: Array, rng: np.random.Generator) -> Array:
         return draw_tails(params.shape, params.dofs, components, rng)
 
