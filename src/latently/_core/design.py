@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.schema import Schema
 from latently._core.text import text_table
 

@@ -4,12 +4,11 @@ import numpy as np
 
 from latently._core.arrays import divide
 from latently._core.coverage import too_few_rows
-from latently._core.moments import column_moments
 from latently._core.roots import is_constant
 from latently._core.table import Table
 from latently._core.targets import class_weights
 from latently._core.workers import Workers
-from latently.classify.labelled import memberships
+from latently.classify.labelled import observed_moments
 from latently.distributions.family import Family
 from latently.distributions.priors import NormalInverseWishart
 
@@ -26,7 +25,7 @@ def with_prior_if_needed(family: Family, table: Table, count: int) -> Family:
     if not too_few_rows(numbers, workers, count).any():
         return family
     table.scan()
-    seen = workers.fold(lambda b: column_moments(b.X, memberships(b, count)), numbers.blocks(count))
+    seen = observed_moments(numbers, count, workers)
     variances = divide(seen.scatter.sum(axis=0), seen.weight.sum(axis=0))
     sizes = abs(seen.mean).max(axis=0)
     # A column without spread within classes needs only a variance that is small beside its gaps.

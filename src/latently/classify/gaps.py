@@ -6,12 +6,12 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.coverage import too_few_rows
-from latently._core.moments import Moments, column_moments
+from latently._core.moments import Moments
 from latently._core.roots import is_constant
-from latently._core.table import Block, Table
+from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.classify.covariances import Shrinkage
-from latently.classify.labelled import LabelledProblem, memberships
+from latently.classify.labelled import LabelledProblem, observed_moments
 from latently.classify.statistics import class_means
 from latently.distributions.gaussian.forms import GaussianParameters
 from latently.distributions.mixing import Mixed, MixedStatistics, Mixing
@@ -26,11 +26,7 @@ class ShrunkProblem(LabelledProblem):
         super().__init__(mixing, table, {}, (), {})
         are_counts = table.total_weight >= len(table)  # smaller weights are shares
         self.shrinkage, count = replace(shrinkage, goes_by_count=are_counts), mixing.n_components
-
-        def of_block(block: Block) -> Moments:
-            return column_moments(block.X, memberships(block, count))
-
-        self._seen = seen = workers.fold(of_block, self.blocks)
+        self._seen = seen = observed_moments(table, count, workers)
         # A filled cell would give a constant column some variance, which only slowly dies away.
         self._is_flat = is_constant(seen.mean * np.sqrt(seen.weight), seen.scatter)
         if self.family.form.tied:

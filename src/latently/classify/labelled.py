@@ -7,10 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.moments import Moments, column_moments
 from latently._core.softmax import Shares
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
-from latently.distributions.mixing import Mixed, MixedStatistics, Mixing
+from latently.distributions.mixing import Mixed, MixedStatistics, Mixing, memberships
 from latently.distributions.mixing_em import MixtureProblem
 from latently.distributions.priors import Dirichlet, likeliest_probs
 from latently.inference.em import EMResult
@@ -62,7 +63,7 @@ class LabelledProblem(MixtureProblem):
 
     def start(self, rng: np.random.Generator, attempt: int) -> Mixed:
         block = self.table.as_block()
-        weights = memberships(block, self.n_components)
+        weights = memberships(block.y, block.row_weights, self.n_components)
         shares, components = weights.sum(axis=0), self.family.start(block.X, weights, rng)
         return self._with_init(Mixed(shares / shares.sum(), components))
 
@@ -71,7 +72,7 @@ class LabelledProblem(MixtureProblem):
         family, count = self.family, self.n_components
 
         def gather(block: Block) -> MixedStatistics:
-            weights = memberships(block, count)
+            weights = memberships(block.y, block.row_weights, count)
             return MixedStatistics(weights.sum(axis=0), family.statistics(block.X, weights, None))
 
         statistics = workers.fold(gather, self.blocks)
@@ -84,6 +85,10 @@ class LabelledProblem(MixtureProblem):
         )
 
 
-def memberships(block: Block, count: int) -> Array:
-    """Each row's weight, put in its class's column, (n, K)."""
-    return ((block.y == np.arange(count)[:, None]) * block.row_weights).T
+def observed_moments(table: Table, count: int, workers: Workers) -> Moments:
+    """Those of each column's observed cells in each class, all (K, d)."""
+
+    def of_block(block: Block) -> Moments:
+        return column_moments(block.X, memberships(block.y, block.row_weights, count))
+
+    return workers.fold(of_block, table.blocks(count))

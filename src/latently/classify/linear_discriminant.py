@@ -1,7 +1,6 @@
 """Linear discriminant analysis, and Fisher's projection."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from latently._core.arrays import Array, divide, log
 from latently._core.axes import leading_vectors
+from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory, whole_number
 from latently._core.partitioned.methods import TransformerMixin
 from latently._core.projection import Projection

@@ -1,12 +1,13 @@
 """The exact solver: one Cholesky factorisation of the n x n covariance."""
 
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.linalg import blas
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.devices import beside, namespace, to_host
 from latently._core.linalg import (
     cholesky,

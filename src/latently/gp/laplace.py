@@ -5,13 +5,13 @@ the logistic link, and otherwise one a class, under the softmax. At the mode, f 
 slope of the log-likelihood. W is its curvature, and R = inv(K + inv(W)).
 """
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, log_expit
 
 from latently._core.arrays import Array, divide
+from latently._core.cached import cached_property
 from latently._core.linalg import (
     cholesky,
     cholesky_inverse,

@@ -3,12 +3,12 @@
 import itertools
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently.gp.kernels import Elementary, Kernel, Product, Radial, Sum
 from latently.gp.solver import Evidence, Objective
 

@@ -28,7 +28,8 @@ class Laplace(NamedTuple):
         covariances = to_host(
             stacked @ stacked.mT if len(roots) > 1 else xp.vecdot(stacked, stacked)[..., None]
         )
-        variances = np.einsum("pa,nab,pb->np", ways, covariances, ways, optimize=len(roots) > 1)
+        pairs = (ways[:, :, None] * ways[:, None]).reshape(len(ways), -1)
+        variances = np.dot(covariances.reshape(len(covariances), -1), pairs.T)
         if self.outside:
             rest = centred - inside @ beside(centred, self.basis).T
             variances += self.outside * np.outer(to_host(xp.vecdot(rest, rest)), (ways**2).sum(1))
