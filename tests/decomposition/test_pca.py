@@ -190,3 +190,15 @@ def test_a_bad_number_of_components_is_refused(count):
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_large_wide_data_is_shared_among_threads_without_changing_a_bit(order):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(301, 2)) @ rng.normal(size=(2, 7001)) + rng.normal(size=(301, 7001))
+    X, weights = np.asarray(X + 1e6, order=order), np.arange(301) % 3
+    one, two = (lt.PCA(2, n_jobs=n).fit(X, sample_weight=weights) for n in (1, 2))
+    assert_array_equal(one.components_, two.components_)
+    centred = X.repeat(weights, axis=0) - np.average(X, axis=0, weights=weights)
+    assert_allclose(one.singular_values_**2, np.linalg.eigvalsh(centred @ centred.T)[:-3:-1])
+    assert_allclose(one.var_, centred.var(axis=0, ddof=1))

@@ -21,5 +21,5 @@ def test_the_compiled_products_cover_every_edge(shape, count, dtype, order):
 def test_the_search_does_not_give_up_on_components_that_stand_out():
     rng = np.random.default_rng(0)
     root = rng.normal(size=(5000, 16)) @ rng.normal(size=(16, 600)) + rng.normal(size=(5000, 600))
-    found = axes._search(root, 16)
+    found = axes._search(root, 16, 1)
     assert_allclose(np.linalg.norm(found @ root, axis=1), np.linalg.svdvals(root)[:16])

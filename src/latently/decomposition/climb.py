@@ -18,15 +18,16 @@ from latently._core.simd import LANES, load, store
 
 TILE = 4  # rows whose sums stay in registers together
 _MOMENTUM, _SLOW = 0.85, 0.2
-_ARRIVED = 1e-14  # the fall of the loss in a step, for each column
 _ROUNDING = 1e-14  # of a variance
 _FISHER = 0.4  # columns that share a factor would overshoot on more
 _SHRINKAGE = 0.3  # the least that a step leaves of a noise variance
 
 
 @compiled
-def climb(data: Any, state: Array, record: Array, n_steps: int, scratch: Any) -> float:
-    """Take some steps. Return how far the loss moved, or zero if it has come to rest.
+def climb(
+    data: Any, state: Array, record: Array, n_steps: int, least: float, scratch: Any
+) -> float:
+    """Take some steps. Return how far the loss moved, or zero once a step moves it under `least`.
 
     `data` is S, or a root of it with room for the scores; q; and by column the variance, the floor,
     and the prior's rows and squares. `state` (2, q + 1, d) is W over the noise, and their last
@@ -37,7 +38,7 @@ def climb(data: Any, state: Array, record: Array, n_steps: int, scratch: Any) ->
     for _ in range(n_steps):
         loss = _look_ahead(data, state[0, :-1], state[0, -1], scratch[0], scratch[1])
         fall, record[0] = record[0] - loss, loss
-        if abs(fall) < _ARRIVED * state.shape[2] and record[3] > 0:
+        if abs(fall) < least and record[3] > 0:
             return 0.0
         # Momentum builds while the steps shrink slowly, and is lost when one overshoots.
         run = record[2] + (fall > _SLOW * record[1]) if fall > 0 else 0.0

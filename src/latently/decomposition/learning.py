@@ -9,7 +9,7 @@ import numpy as np
 
 from latently._core.arrays import Array, divide
 from latently._core.moments import Moments, column_moments
-from latently._core.roots import is_constant, is_wide, root_of
+from latently._core.roots import column_squares, is_constant, is_wide, root_of
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.decomposition.factors import LEAST_SHARED_NOISE, LEAST_UNIQUENESS, Factors
@@ -45,7 +45,7 @@ class Rows:
     def measure(cls, table: Table, workers: Workers) -> "Rows":
         """The table need not have been scanned."""
         if table.is_in_memory and is_wide(len(table), len(table.schema.names)):
-            if (spread := wide_spread(table)) is not None:
+            if (spread := wide_spread(table, workers)) is not None:
                 return cls(table, spread, spread.variances, None, len(table))
         elif (moments := usable_moments(table, workers)) is not None:
             return cls.summarised(table, moments, len(table))
@@ -66,7 +66,8 @@ def _rough_spread(table: Table, mean: Array, variances: Array) -> Spread:
     block = table.take(np.linspace(0, len(table) - 1, count).astype(np.intp)).as_block()
     root = np.nan_to_num(block.X - mean) * np.sqrt(block.row_weights)[:, None]
     root *= np.sqrt(divide(variances, (root**2).sum(axis=0)))
-    return Spread(table.total_weight, mean, root_of(root.T @ root) if count > len(mean) else root)
+    root = root_of(root.T @ root) if count > len(mean) else root
+    return Spread(table.total_weight, mean, column_squares(root), root)
 
 
 @dataclass(frozen=True)

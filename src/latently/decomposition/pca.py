@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from latently._core.arrays import Array, Seed, divide
-from latently._core.axes import Axes, principal_axes, suits_krylov, with_fixed_signs
+from latently._core.axes import Axes, suits_krylov, with_fixed_signs
 from latently._core.checks import fits_in_memory, one_of
 from latently._core.devices import namespace
 from latently._core.linalg import threads_for
@@ -123,21 +123,23 @@ class PCA(Reducer):
         n_rows, size = n_rows + len(table), len(table.schema.names)
         with threads_for(size):
             spread = Spread.of_moments(moments)
-            axes = principal_axes(spread.root, self._count_to_find(n_rows, size, False))
+            axes = spread.axes(self._count_to_find(n_rows, size, False), self.n_jobs)
         self._install(table, spread, axes, n_rows, moments)
         return self
 
     def _fit_table(self, table: Table) -> None:
-        count = self._count_to_find(len(table), len(table.schema.names), True)
-        with threads_for(len(table.schema.names)):
+        size = len(table.schema.names)
+        count = self._count_to_find(len(table), size, True)
+        with threads_for(round((min(len(table), size) ** 2 * size) ** (1 / 3))):
             if _goes_by_rows(table, count):
-                moments, spread = None, wide_spread(table) or self._refuse(table)
+                with Workers(self.n_jobs) as workers:
+                    moments, spread = None, wide_spread(table, workers) or self._refuse(table)
             else:
                 moments = self._moments(table)
                 spread = Spread.of_moments(moments)
-            axes = principal_axes(spread.root, count)
+            axes = spread.axes(count, self.n_jobs)
             if moments is not None and _is_doubtful(axes, spread):
-                axes = principal_axes(self._refined(table, spread).root, count)
+                axes = self._refined(table, spread).axes(count, self.n_jobs)
         self._install(table, spread, axes, len(table), moments)
 
     def _moments(self, table: Table) -> Moments:
@@ -150,7 +152,7 @@ class PCA(Reducer):
 
     def _refined(self, table: Table, spread: Spread) -> Spread:
         """From a second pass along the axes found so far, where nothing cancels any more."""
-        turn = principal_axes(spread.root, len(spread.mean)).directions
+        turn = spread.axes(len(spread.mean)).directions
         project = Projection(spread.mean, np.zeros(len(turn)), turn.T)
         with Workers(self.n_jobs) as workers:
             moments = workers.fold(lambda b: block_moments(project(b.X), b.weights), table.views())

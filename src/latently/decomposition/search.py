@@ -116,11 +116,12 @@ class Search:
         records = np.full((len(runners), 4), [np.inf, np.inf, 0.0, -_HELD])
         scratch = aligned_zeros(4, height, width), aligned_zeros(3, height, height)
         n_steps = int(min(max(_LAP_WORK / (height * (matrix.size + 5 * height * width)), 1), _LAP))
+        least = size * (1e-10 if size <= LARGEST_BY_NEWTON else 1e-14)  # Newton ends it exactly
         falls, field = np.full(len(runners), np.inf), np.arange(len(runners))
         for lap in range(_MOST_LAPS):
             running = [k for k in field.tolist() if falls[k]]
             for k in running:
-                falls[k] = climb(self._data, states[k], records[k], n_steps, scratch)
+                falls[k] = climb(self._data, states[k], records[k], n_steps, least, scratch)
             if not running:
                 break
             if lap and len(field) > 1:

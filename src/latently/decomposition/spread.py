@@ -1,19 +1,21 @@
 """What a factor model needs of complete rows: their mean, and a root of their covariance."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.axes import Axes, principal_axes
 from latently._core.checks import fits_in_memory
 from latently._core.devices import beside
 from latently._core.moments import Moments
 from latently._core.roots import column_squares, is_constant, is_usable, root_of
 from latently._core.scatter import centred_rows, table_moments
-from latently._core.table import Table
+from latently._core.table import Table, even_spans
 from latently._core.workers import Workers
+
+_CENTRED_CELLS = 2**19  # at a time, so that they stay in cache
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Spread:
 
     weight: float
     mean: Array  # (d,)
+    variances: Array  # (d,)
     root: Array  # (m, d), which for PCA may lie on a device
 
     @classmethod
@@ -31,26 +34,37 @@ class Spread:
         covariance = moments.scatter[0] / weight
         constant = is_constant(mean, covariance.diagonal())
         covariance[constant], covariance[:, constant] = 0.0, 0.0
-        return cls(weight, mean.copy(), root_of(covariance))
+        return cls(weight, mean.copy(), covariance.diagonal().copy(), root_of(covariance))
 
-    @cached_property
-    def variances(self) -> Array:
-        """Of each column, (d,)."""
-        return column_squares(self.root)
+    def axes(self, count: int, n_jobs: int | None = 1) -> Axes:
+        """The covariance's leading eigenpairs."""
+        return principal_axes(self.root, count, n_jobs, self.variances.sum())
 
     def root_about(self, point: Array) -> Array:
         """A root of the mean square deviation from another point than the mean."""
         return self.root if point is self.mean else np.vstack([self.root, self.mean - point])
 
 
-def wide_spread(table: Table) -> Spread | None:
+def wide_spread(table: Table, workers: Workers) -> Spread | None:
     """From all the rows at once. None if some cell is missing or out of range."""
-    fits_in_memory(2 * len(table) * len(table.schema.names), "Centring X", "Use fewer columns.")
-    weights = None if table.weights is None else beside(table.values, table.weights)
-    with np.errstate(all="ignore"):
-        mean, rows = centred_rows(table.values, weights)
-        rows /= table.total_weight**0.5
-    spread = Spread(table.total_weight, mean, rows)
+    X, size, total = table.values, len(table.schema.names), table.total_weight
+    fits_in_memory(2 * len(table) * size, "Centring X", "Use fewer columns.")
+    weights = None if table.weights is None else beside(X, table.weights)
+    by_columns = table.is_in_memory and X.flags.f_contiguous
+    spans = even_spans(size, _CENTRED_CELLS // len(table) + 1 if by_columns else size)
+    root = np.empty_like(X, np.float64) if len(spans) > 1 else None
+
+    @np.errstate(all="ignore")
+    def centre(span: slice) -> tuple[Array, Array, Any]:
+        mean, rows = centred_rows(X[:, span], weights)
+        if root is None:
+            rows *= total**-0.5
+            return mean, column_squares(rows), rows
+        np.multiply(rows, total**-0.5, out=root[:, span])
+        return mean, column_squares(root[:, span]), root
+
+    means, variances, roots = zip(*workers.map(centre, spans), strict=True)
+    spread = Spread(total, np.concatenate(means), np.concatenate(variances), roots[0])
     return spread if is_usable(table.schema.names, spread.mean, spread.variances) else None
 
 
