@@ -5,7 +5,7 @@ The estimator is imported on first use. A `Network` can be read and queried with
 
 from typing import TYPE_CHECKING
 
-import lazy_loader
+import lazy_loader  # type: ignore[import-untyped]
 
 if TYPE_CHECKING:
     from latently.bayesnet.model import BayesianNetwork as BayesianNetwork

@@ -100,16 +100,17 @@ class Inference:
         if tree := self._tree_for(evidence) if one_of_many else self._small_tree:
             logs = root_logs(tree, cells, evidence.indicators(self.graph))
             return logs.item() + evidence.log_scale
-        plan = self._above((), evidence)
-        logs = root_logs(plan, *self._leaves(plan, cells, evidence))
-        return logs.item() + plan.log_constant(cells) + evidence.log_scale
+        return self._log_total(self._above((), evidence), cells, evidence) + evidence.log_scale
 
     def quick_log_probability(self, cells: Array, evidence: Evidence) -> float:
         """The same, less the evidence's `log_scale`, or NaN where it would take long."""
         if _is_quick(plan := self._above((), evidence)):
-            logs = root_logs(plan, *self._leaves(plan, cells, evidence))
-            return logs.item() + plan.log_constant(cells)
+            return self._log_total(plan, cells, evidence)
         return -math.inf if plan.log_constant(cells) == -math.inf else math.nan
+
+    def _log_total(self, plan: Plan, cells: Array, evidence: Evidence) -> float:
+        logs = root_logs(plan, *self._leaves(plan, cells, evidence))
+        return logs.item() + plan.log_constant(cells)
 
     def marginals(self, cells: Array, evidence: Evidence) -> Beliefs:
         """The posterior of every state."""

@@ -17,7 +17,8 @@ from latently._core.progress import Report
 from latently.bayesnet.graph import MOST_PARENTS, children_of, reachable
 from latently.bayesnet.scores import Scorer, toggle
 
-Parents, Children = list[tuple[int, ...]], list[list[int]]
+Parents = list[tuple[int, ...]]
+Children = list[list[int]]
 Changes = dict[int, tuple[int, ...]]  # new parents for some variables
 
 _LARGEST_TABLE = 2**20  # cells that a search may give one table
@@ -88,11 +89,10 @@ class HillClimb:
         self._may_join = ~constraints.forbidden.T & varies & varies[:, None]
         np.fill_diagonal(self._may_join, False)
         self._required = list(map(set, constraints.least_graph))
-        is_barred = ~(self._may_join | constraints.required.T)
-        self._barred = [set(row.nonzero()[0].tolist()) for row in is_barred]
+        self._verdicts: dict[tuple[int, tuple[int, ...]], bool] = {}  # on shaken families
         # Each family that has been met has a score, and a row in `gains` and in `lists`.
         self._known: dict[tuple[int, tuple[int, ...]], tuple[float, int]] = {}
-        self._gains = np.empty((8 * count, count))  # of toggling each parent
+        self._gains = np.empty((8 * count, count + 1))  # of toggling each parent, then the best
         self._lists = np.empty((8 * count, MOST_PARENTS + 1), np.intp)  # the parents, then -1
         self._parents: Parents = [()] * count
         self._scores, self._rows = [0.0] * count, np.zeros(count, np.intp)
@@ -165,13 +165,15 @@ class HillClimb:
         return None if changed == graph else changed
 
     def _admits(self, child: int, parents: tuple[int, ...]) -> bool:
-        required = self._required[child]
-        return (
-            len(parents) <= self._constraints.max_parents
-            and self._scorer.n_cells([child, *parents]) <= _LARGEST_SHAKEN_TABLE
-            and required.issubset(parents)
-            and self._barred[child].isdisjoint(parents)
-        )
+        if (child, parents) not in self._verdicts:
+            required = self._required[child]
+            self._verdicts[child, parents] = (
+                len(parents) <= self._constraints.max_parents
+                and self._scorer.n_cells([child, *parents]) <= _LARGEST_SHAKEN_TABLE
+                and required.issubset(parents)
+                and all(p in required or self._may_join[child, p] for p in parents)
+            )
+        return self._verdicts[child, parents]
 
     def _go_to(self, graph: Parents) -> None:
         for child in itertools.compress(itertools.count(), map(operator.ne, graph, self._parents)):
@@ -187,11 +189,9 @@ class HillClimb:
         if row == len(self._gains):
             self._gains, self._lists = np.tile(self._gains, (2, 1)), np.tile(self._lists, (2, 1))
         scores = self._scorer.toggled(child, parents, allowed)
-        score = scores.item(child)
-        self._gains[row] = np.where(allowed, scores - score, -np.inf)
+        _write_gains(scores, child, allowed, self._gains[row])
         self._lists[row, : len(parents) + 1] = (*parents, -1)
-        self._known[child, parents] = score, row
-        return score, row
+        return self._known.setdefault((child, parents), (scores.item(child), row))
 
     def _allowed(self, child: int, parents: tuple[int, ...]) -> Array:
         """The variables that may join these parents, or leave them."""
@@ -203,6 +203,15 @@ class HillClimb:
         for parent in parents:
             allowed[parent] = parent not in self._required[child]
         return allowed
+
+
+@compiled
+def _write_gains(scores: Array, child: int, allowed: Array, gains: Array) -> None:
+    best = -np.inf
+    for other in range(len(scores)):
+        gains[other] = scores[other] - scores[child] if allowed[other] else -np.inf
+        best = max(best, gains[other])
+    gains[len(scores)] = best
 
 
 @inlined
@@ -242,7 +251,7 @@ def _best_move(
     best_parent, best_child, reverses = -1, -1, False
     for child in range(len(rows) - 1, -1, -1):
         own = gains[rows[child]]
-        for parent in range(len(rows)):
+        for parent in range(len(rows) if own[len(rows)] > least else 0):
             is_better = own[parent] > least and walks[child, parent] != walk
             if is_better and not _descends(lists, rows, parent, child, len(rows), scratch):
                 best_parent, best_child, reverses, least = parent, child, False, own[parent] + tie

@@ -149,7 +149,8 @@ def read_constraints(
     rules = Constraints(
         matrix("required_edges", required), matrix("forbidden_edges", forbidden), limit
     )
-    vocabulary.graph({}).with_parents(rules.least_graph)  # refuses cycles and enormous tables
+    if rules.required.any():  # this refuses cycles and enormous tables
+        vocabulary.graph({}).with_parents(rules.least_graph)
     for parent, child in np.argwhere(rules.required & rules.forbidden):
         raise ValueError(f"The edge {names[parent]} -> {names[child]} is required and forbidden.")
     for child in np.flatnonzero(rules.required.sum(axis=0) > limit):
