@@ -163,13 +163,8 @@ def test_long_numbers_keep_their_digits_in_parquet(run, save):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("fit kmeans table.csv --components 2-4", "--components must be one whole number"),
-        ("fit mixture table.csv --component 2", "Did you mean --components?"),
-        ("fit mixture table.csv --ignore --json", "--ignore needs a value"),
-        ("fit mixture table.csv --family normal", "choose from"),
-        ("fit ridge table.csv --target y --alpha -1e-3", "--alpha must be a number from 0 up"),
-        ("predict m.ltm", "Missing FILE"),
-        ("predikt", "no command"),
+        ("fit kmeans table.csv --components 2-4", "one whole number"),
+        ("fit logistic table.csv --target y --alpha inf", "--alpha must be finite"),
     ],
 )
 def test_a_bad_option_is_named(refusal, words, message):

@@ -143,7 +143,7 @@ def test_rows_with_gaps_are_left_out_only_on_request(run, refusal):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("linear", "Missing --target"),
+        ("linear", "Missing option '--target'"),
         ("linear --target z", "unknown column 'z'"),
         ("linear --target kind --columns a", "'kind', row 1, holds"),
         ("linear --target y", "--ignore month"),

@@ -126,21 +126,33 @@ ODD_CELLS = [
     "Nan",
     "-",
 ]
-ODD_CELLS += ["nan(1)", "True", "20240131", "9" * 20, "5,6", "$5", "1.", ".5", "5 km", "0.3e-307"]
+ODD_CELLS += [
+    "nan(1)",
+    "? ",
+    "True",
+    "20240131",
+    "9" * 20,
+    "5,6",
+    "$5",
+    "1.",
+    ".5",
+    "5 km",
+    "0.3e-307",
+]
 
 
-@pytest.mark.parametrize("cell", ODD_CELLS)
-def test_the_short_cut_reads_a_column_as_the_census_does(read, monkeypatch, cell):
-    def outcome():
+@pytest.mark.parametrize("usual", ["0.5", "0,5 "])
+def test_a_glance_reads_a_column_as_a_full_count_does(read, monkeypatch, usual):
+    def outcome(cell):
         try:
-            source = read(column("0.5", "1.5", cell))
+            source = read(column(*[usual] * 25, cell))
         except ValueError as error:
             return str(error)
         return source.typed["x"].to_pylist(), source.notes, source.decimal
 
-    expected = outcome()
-    monkeypatch.setattr(reading_census, "_bare_doubles", lambda cells: None)
-    assert outcome() == expected
+    expected = list(map(outcome, ODD_CELLS))
+    monkeypatch.setattr(reading_census.Census, "_at_a_glance", lambda census: None)
+    assert list(map(outcome, ODD_CELLS)) == expected
 
 
 def test_a_shape_is_of_the_kind_of_its_cell():

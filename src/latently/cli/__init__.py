@@ -1,10 +1,11 @@
 """The `latently` command. Models are imported only once the options have been read."""
 
 import inspect
-import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import typer
 
 import latently
 from latently.cli import (
@@ -16,7 +17,6 @@ from latently.cli import (
     fit_supervised,
     messages,
     networks,
-    parsing,
     startup,
     use,
 )
@@ -54,75 +54,69 @@ COMMANDS = {
     "query": networks.query,
 }
 
-_ABOUT = """Probabilistic models for real tables: gaps, text columns and odd units included.
+_OF_INTEGERS = (
+    "Input should be a valid integer, unable to parse string as an integer",
+    "it must be one whole number.",
+)
+_HELP = """Probabilistic models for real tables: gaps, text columns and odd units included.
 
+\b
 Examples:
   latently fit mixture birds.csv --save birds.ltm
   latently predict birds.ltm new_birds.csv --output rows.csv
   latently fit --help
-
-commands:"""
-_ABOUT_FIT = """Fit a model to a CSV, TSV or Parquet file.
-
-Examples:
-  latently fit mixture birds.csv --save birds.ltm
-  latently fit linear houses.csv --target price
-  latently fit mixture --help
-
-models:"""
+"""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command. Bad input gives one line on standard error, and the exit code 2."""
     if arguments is None:
         startup.hasten()
-    words, options, problem = list(sys.argv[1:] if arguments is None else arguments), [], None
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if arguments == ["--version"]:
+        print("latently", latently.__version__)
+        return 0
+    if arguments in ([], ["fit"]):
+        arguments.append("--help")
+    command = next(filter(None, map((MODELS | COMMANDS).get, arguments)), None)
+    options = list(inspect.signature(command).parameters) if command else []
+    problem = None
     try:
-        if answer := _answer(words):
-            print(answer)
-            return 0
-        command, n_words = _command(words)
-        options = list(inspect.signature(command).parameters)
+        _check_model(arguments)
         with warnings.catch_warnings():
             warnings.showwarning = messages.warn
-            parsing.run(command, " ".join(["latently", *words[:n_words]]), words[n_words:])
-        sys.stdout.flush()
-        return 0
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # as under `| head`, after which nothing more can be flushed
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+            return _app(arguments)(arguments, prog_name="latently", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        problem = error.format_message().replace(*_OF_INTEGERS)
     except (ValueError, OSError, MemoryError) as error:
         problem = messages.describe(error, options)
-        return 2
     finally:
         messages.conclude(options, problem)
+    return 2
 
 
-def _answer(words: Sequence[str]) -> str | None:
-    """What to print, where the words ask about `latently` or `fit` themselves."""
-    first, second = [*words, "-h", "-h"][:2]
-    if first == "--version":
-        return f"latently {latently.__version__}"
-    if first in parsing.HELP:
-        commands = {"fit": _ABOUT_FIT} | {name: c.__doc__ for name, c in COMMANDS.items()}
-        return parsing.menu("latently COMMAND ...", _ABOUT, commands)
-    if first == "fit" and second in parsing.HELP:
-        models = {name: command.__doc__ for name, command in MODELS.items()}
-        return parsing.menu("latently fit MODEL FILE [options]", _ABOUT_FIT, models)
-    return None
-
-
-def _command(words: Sequence[str]) -> tuple[Command, int]:
-    """The command that the words start with, and how many of them name it."""
-    first = words[0]
-    if first in COMMANDS:
-        return COMMANDS[first], 1
+def _check_model(arguments: Sequence[str]) -> None:
+    first, second = [*arguments, ""][:2]
     if first in MODELS:
         raise ValueError(f"{first} is a model. Run `latently fit {first} FILE`.")
-    if first != "fit":
-        raise ValueError(f"{first!r} is no command. Choose from fit, {', '.join(COMMANDS)}.")
-    if words[1] not in MODELS:
-        raise ValueError(f"{words[1]!r} is no model. After fit comes one of {', '.join(MODELS)}.")
-    return MODELS[words[1]], 2
+    if first == "fit" and second not in MODELS and not second.startswith("-"):
+        raise ValueError(f"{second!r} is no model. After fit comes one of {', '.join(MODELS)}.")
+
+
+def _app(arguments: Sequence[str]) -> typer.Typer:
+    asking = {"help_option_names": ["-h", "--help"]}
+    app = typer.Typer(
+        help=_HELP, add_completion=False, rich_markup_mode=None, context_settings=asking
+    )
+    fit = typer.Typer(help="Fit a model to a CSV, TSV or Parquet file.", rich_markup_mode=None)
+    app.add_typer(fit, name="fit")
+    _register(fit, MODELS, arguments)
+    _register(app, COMMANDS, arguments)
+    return app
+
+
+def _register(group: typer.Typer, commands: Mapping[str, Command], words: Sequence[str]) -> None:
+    """Typer builds every option of every command at each start, so the uncalled ones get none."""
+    for name, command in commands.items():
+        headline = (command.__doc__ or "").partition("\n")[0]
+        group.command(name, short_help=headline)(command if name in words else lambda: None)

@@ -52,6 +52,13 @@ def without(cells: Cells, gaps: Collection[str]) -> Cells:
     return pc.if_else(among(cells, gaps), None, cells) if gaps else cells
 
 
+def as_labels(cells: Cells, gaps: Collection[str]) -> Cells:
+    """Trimmed text, null where it is one of the `gaps`, with accents in one form."""
+    labels = without(pc.utf8_trim_whitespace(cells), gaps)
+    is_ascii = pc.all(pc.string_is_ascii(labels), min_count=0).as_py()
+    return labels if is_ascii else pc.utf8_normalize(labels, "NFC")
+
+
 def as_text(cells: Cells) -> Cells:
     """A column of any type as text."""
     kind = cells.type

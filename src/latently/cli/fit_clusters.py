@@ -2,9 +2,11 @@
 
 from typing import Annotated
 
+import typer
+
 import latently as lt
 from latently.cli import options
-from latently.cli.options import Given, Option, fits
+from latently.cli.options import Given, fits
 
 
 @fits(options.Families, options.Types, options.Sampling)
@@ -18,6 +20,7 @@ def mixture(
 ) -> None:
     """Find clusters in a table, gaps and text columns included.
 
+    \b
     Examples:
       latently fit mixture birds.csv --components 1-6 --output rows.csv --plot fit.png
       latently fit mixture visits.csv --family poisson --ignore id --save visits.ltm --json
@@ -34,12 +37,15 @@ def mixture(
 @fits()
 def kmeans(
     given: Given,
-    components: Annotated[int, Option("The number of clusters.", "N", least=1)] = 8,
+    components: Annotated[
+        int, typer.Option(metavar="N", min=1, help="The number of clusters.")
+    ] = 8,
     weight: options.Weight = None,
     drop_incomplete: options.DropIncomplete = False,
 ) -> None:
     """Split complete rows of numbers, all in one unit, among their nearest centres.
 
+    \b
     Example:
       latently fit kmeans stops.csv --columns east,north --components 5 --output rows.csv
     """
@@ -63,12 +69,13 @@ def kmeans(
 def dirichlet_process(
     given: Given,
     concentration: Annotated[
-        float | None, Option("How readily clusters open. Without it, it is inferred.", "X")
+        float | None, options.option("How readily clusters open. Without it, it is inferred.", "X")
     ] = None,
     weight: options.Weight = None,
 ) -> None:
     """Find clusters and their number together, by sampling.
 
+    \b
     Example:
       latently fit dirichlet-process birds.csv --draws 500 --output rows.csv --plot fit.png
     """

@@ -2,12 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
+import typer
+
 import latently as lt
 from latently.cli import options
-from latently.cli.options import Given, Option, fits
+from latently.cli.options import Given, fits, option
 
 Factors = Annotated[
-    str | None, Option("How many, or a range for BIC to choose from; else it tries any.", "3|1-8")
+    str | None, option("How many, or a range to choose from. Without it, BIC chooses.", "3|1-8")
 ]
 
 
@@ -15,14 +17,17 @@ Factors = Annotated[
 def pca(
     given: Given,
     components: Annotated[
-        float | None, Option("How many, or the share of the variance to keep.", "3|0.9", least=0)
+        float | None, option("How many, or the share of the variance to keep.", "3|0.9", min=0)
     ] = None,
-    whiten: Annotated[bool, Option("Give the scores unit variance.")] = False,
+    whiten: Annotated[
+        bool, typer.Option("--whiten", help="Give the scores unit variance.")
+    ] = False,
     weight: options.Weight = None,
     drop_incomplete: options.DropIncomplete = False,
 ) -> None:
     """Find the directions in which complete rows of numbers, all in one unit, vary most.
 
+    \b
     Example:
       latently fit pca spectra.csv --components 0.95 --output scores.csv --plot scree.png
     """
@@ -37,6 +42,7 @@ def pca(
 def ppca(given: Given, components: Factors = None, weight: options.Weight = None) -> None:
     """Principal components as a probability model, which takes gaps and can fill them.
 
+    \b
     Example:
       latently fit ppca spectra.csv --components 3 --save spectra.ltm
     """
@@ -49,12 +55,13 @@ def factor(
     given: Given,
     components: Factors = None,
     rotation: Annotated[
-        Literal["varimax", "quartimax", "promax"] | None, Option("Make the loadings simpler.")
+        Literal["varimax", "quartimax", "promax"] | None, option("Make the loadings simpler.")
     ] = None,
     weight: options.Weight = None,
 ) -> None:
     """Find the common factors behind columns of any units, gaps included.
 
+    \b
     Example:
       latently fit factor survey.csv --ignore id --components 5 --rotation varimax --plot fit.png
     """

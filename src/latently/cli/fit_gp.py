@@ -4,9 +4,11 @@ import functools
 import operator
 from typing import Annotated, Any, Literal
 
+import typer
+
 import latently as lt
 from latently.cli.fit_supervised import Target
-from latently.cli.options import Given, Option, fits
+from latently.cli.options import Given, fits, option
 
 _KERNELS: dict[str, tuple[str, dict[str, float]]] = {
     "matern": ("Matern", {}),
@@ -25,22 +27,23 @@ _KERNELS: dict[str, tuple[str, dict[str, float]]] = {
 def gp(
     given: Given,
     kernel: Annotated[
-        str, Option(f"Sums and products of {', '.join(_KERNELS)}.", "A+B*C")
+        str, typer.Option(metavar="A+B*C", help=f"Sums and products of {', '.join(_KERNELS)}.")
     ] = "matern",
     period: Annotated[
-        float | None, Option("Hold the periodic kernel's period; for dates, in days.", "X")
+        float | None, option("Hold the periodic kernel's period; for dates, in days.", "X")
     ] = None,
-    noise_variance: Annotated[float | None, Option("Hold it; else it is fitted.", "X")] = None,
+    noise_variance: Annotated[float | None, option("Hold it; else it is fitted.", "X")] = None,
     solver: Annotated[
         Literal["dense", "inducing", "state_space"] | None,
-        Option("For many rows: 'inducing' approximates; 'state_space' is exact on one column."),
+        option("For many rows: 'inducing' approximates; 'state_space' is exact on one column."),
     ] = None,
-    inducing_points: Annotated[int | None, Option("How many to use.", "N", least=1)] = None,
+    inducing_points: Annotated[int | None, option("How many to use.", "N", min=1)] = None,
 ) -> None:
     """A Gaussian process: a smooth function of any columns, with its uncertainty.
 
     It regresses on a target of measurements, and classifies one of labels. Dates count in days.
 
+    \b
     Examples:
       latently fit gp concrete.csv --target strength --folds 5 --save concrete.ltm
       latently fit gp co2.csv --target ppm --kernel 'rbf+periodic*rbf' --plot fit.png

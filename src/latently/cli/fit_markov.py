@@ -2,9 +2,11 @@
 
 from typing import Annotated, Any
 
+import typer
+
 import latently as lt
 from latently.cli import options
-from latently.cli.options import Given, Option, fits
+from latently.cli.options import Given, fits
 
 
 @fits(options.Order, options.Families, options.Types, options.Sampling)
@@ -13,11 +15,14 @@ def hmm(
     components: options.Counts = "1-5",
     criterion: options.Criterion = "bic",
     prior: options.Prior = None,
-    sticky: Annotated[float, Option("Prior counts of each state's staying as it is.", "N")] = 0.0,
+    sticky: Annotated[
+        float, typer.Option(metavar="N", help="Prior counts of each state's staying as it is.")
+    ] = 0.0,
     labels: options.Labels = None,
 ) -> None:
     """Find the hidden states that one or many series move among.
 
+    \b
     Examples:
       latently fit hmm quakes.csv --time year --family poisson --plot states.png
       latently fit hmm tracks.csv --sequence animal --time date --components 3 --output rows.csv
@@ -39,11 +44,14 @@ def hmm(
 @fits(options.Order, options.Sampling)
 def markov_chain(
     given: Given,
-    order: Annotated[int, Option("How many labels the next depends on.", "N", least=1)] = 1,
+    order: Annotated[
+        int, typer.Option(metavar="N", min=1, help="How many labels the next depends on.")
+    ] = 1,
     prior: options.Prior = None,
 ) -> None:
     """Find how the labels in one column follow one another.
 
+    \b
     Example:
       latently fit markov-chain clicks.csv --columns page --sequence visitor --plot moves.png
     """

@@ -2,11 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
+import typer
+
 import latently as lt
 from latently.cli import options
-from latently.cli.options import Given, Option, fits
+from latently.cli.options import Given, fits
 
-Ahead = Annotated[int, Option("Forecast this many steps.", "N", least=0)]
+Ahead = Annotated[int, typer.Option(metavar="N", min=0, help="Forecast this many steps.")]
 
 _LEVEL = 0.95
 
@@ -15,16 +17,19 @@ _LEVEL = 0.95
 def state_space(
     given: Given,
     states: Annotated[
-        int, Option("The state's size.", "N", least=1, aliases=("--components",))
+        int, typer.Option("--states", "--components", metavar="N", min=1, help="The state's size.")
     ] = 2,
     noise: Annotated[
-        Literal["full", "diag"], Option("The form of the columns' noise covariance.")
+        Literal["full", "diag"], typer.Option(help="The form of the columns' noise covariance.")
     ] = "full",
-    controls: Annotated[options.Names, Option("Known inputs that drive the state.", "A,B")] = None,
+    controls: Annotated[
+        options.Names, typer.Option(metavar="A,B", help="Known inputs that drive the state.")
+    ] = None,
     forecast: Ahead = 0,
 ) -> None:
     """Smooth, fill in and forecast columns that move together in time.
 
+    \b
     Examples:
       latently fit state-space air.csv --time date --states 2 --output filled.csv --plot fit.png
       latently fit state-space runs.csv --sequence run --controls power --json
@@ -42,20 +47,21 @@ def state_space(
 def structural(
     given: Given,
     trend: Annotated[
-        Literal["level", "linear"], Option("'linear' adds a slope to the level.")
+        Literal["level", "linear"], typer.Option(help="'linear' adds a slope to the level.")
     ] = "level",
     seasonal: Annotated[
         list[float] | None,
-        Option("A season's period. Repeat it for several.", "STEPS"),
+        typer.Option(metavar="STEPS", help="A season's period. Repeat it for several."),
     ] = None,
     log: Annotated[
         bool,
-        Option("Model the logarithm, for seasons that grow with the level."),
+        typer.Option("--log", help="Model the logarithm, for seasons that grow with the level."),
     ] = False,
     forecast: Ahead = 0,
 ) -> None:
     """Split one series into level, seasons and noise, and forecast it.
 
+    \b
     Example:
       latently fit structural sales.csv --time month --trend linear --seasonal 12 --forecast 6
     """

@@ -4,17 +4,19 @@ import contextlib
 import math
 from typing import Annotated, Any, Literal
 
+import typer
+
 import latently as lt
 from latently.cli import options
-from latently.cli.options import Given, Option, fits
+from latently.cli.options import Given, fits, option
 
 
 class Target(options.Types):
     """What every supervised model takes."""
 
-    target: Annotated[str, Option("The column to predict.", "NAME")]
+    target: Annotated[str, option("The column to predict.", "NAME")]
     folds: Annotated[
-        int | None, Option("Also score on held-out rows, by N-fold cross-validation.", "N", least=2)
+        int | None, option("Also score on held-out rows, by N-fold cross-validation.", "N", min=2)
     ] = None
     drop_incomplete: options.DropIncomplete = False
 
@@ -25,8 +27,12 @@ class WeightedTarget(Target):
     weight: options.Weight = None
 
 
-Balanced = Annotated[bool, Option("Give each class the same total weight.")]
-Shrinkage = Annotated[str | None, Option("Steady the covariance, for few rows.", "0.1|auto")]
+def _flag(name: str, text: str) -> Any:
+    return typer.Option(name, help=text)
+
+
+Balanced = Annotated[bool, _flag("--balanced", "Give each class the same total weight.")]
+Shrinkage = Annotated[str | None, option("Steady the covariance, for few rows.", "0.1|auto")]
 
 
 def _run(given: Given, title: str, *models: Any) -> None:
@@ -39,6 +45,7 @@ def _run(given: Given, title: str, *models: Any) -> None:
 def linear(given: Given) -> None:
     """Least-squares regression, with standard errors. Text columns become indicators.
 
+    \b
     Example:
       latently fit linear houses.csv --target price --folds 5 --save houses.ltm
     """
@@ -49,11 +56,12 @@ def linear(given: Given) -> None:
 def ridge(
     given: Given,
     alpha: Annotated[
-        float | None, Option("The penalty. Without it, leave-one-out chooses.", "X", least=0)
+        float | None, option("The penalty. Without it, leave-one-out chooses.", "X", min=0)
     ] = None,
 ) -> None:
     """Least squares with a penalty on the coefficients.
 
+    \b
     Example:
       latently fit ridge spectra.csv --target protein --output rows.csv
     """
@@ -63,10 +71,11 @@ def ridge(
 @fits(WeightedTarget, options.Sampling)
 def bayesian_ridge(
     given: Given,
-    ard: Annotated[bool, Option("Learn each column's relevance.")] = False,
+    ard: Annotated[bool, _flag("--ard", "Learn each column's relevance.")] = False,
 ) -> None:
     """Bayesian linear regression, with the prior that the evidence favours.
 
+    \b
     Example:
       latently fit bayesian-ridge houses.csv --target price --ard --plot fit.png
     """
@@ -77,12 +86,13 @@ def bayesian_ridge(
 def logistic(
     given: Given,
     alpha: Annotated[
-        float, Option("The penalty, 1/C. 0 is maximum likelihood.", "X", least=0)
+        float, typer.Option(metavar="X", min=0, help="The penalty, 1/C. 0 is maximum likelihood.")
     ] = 1.0,
     balanced: Balanced = False,
 ) -> None:
     """Logistic regression on two or more classes, with standard errors.
 
+    \b
     Example:
       latently fit logistic patients.csv --target diabetic --alpha 0 --save risk.ltm
     """
@@ -94,11 +104,12 @@ def logistic(
 def bayesian_logistic(
     given: Given,
     alpha: Annotated[
-        float | None, Option("The prior precision. Without it, the evidence chooses.", "X", least=0)
+        float | None, option("The prior precision. Without it, the evidence chooses.", "X", min=0)
     ] = None,
 ) -> None:
     """Logistic regression whose probabilities allow for the coefficients' uncertainty.
 
+    \b
     Example:
       latently fit bayesian-logistic patients.csv --target diabetic --output rows.csv
     """
@@ -112,6 +123,7 @@ def bayesian_logistic(
 def lda(given: Given, shrinkage: Shrinkage = None) -> None:
     """Linear discriminant analysis: Gaussian classes of one shape, gaps included.
 
+    \b
     Example:
       latently fit lda flowers.csv --target species --folds 5 --plot regions.png
     """
@@ -122,6 +134,7 @@ def lda(given: Given, shrinkage: Shrinkage = None) -> None:
 def qda(given: Given, shrinkage: Shrinkage = None) -> None:
     """Quadratic discriminant analysis: Gaussian classes of their own shapes, gaps included.
 
+    \b
     Example:
       latently fit qda flowers.csv --target species --shrinkage auto --folds 5
     """
@@ -141,11 +154,12 @@ def _shrinkage(text: str | None) -> Any:
 def naive_bayes(
     given: Given,
     covariance: Annotated[
-        options.CovarianceType | None, Option("Of the numbers. By default diag, which is naive.")
+        options.CovarianceType | None, option("Of the numbers. By default diag, which is naive.")
     ] = None,
 ) -> None:
     """Classify by a density for each class, gaps and text columns included.
 
+    \b
     Example:
       latently fit naive-bayes birds.csv --target species --folds 5
     """
@@ -158,6 +172,7 @@ def naive_bayes(
 def least_squares(given: Given) -> None:
     """A linear function for each class, by least squares. It gives no probabilities.
 
+    \b
     Example:
       latently fit least-squares parts.csv --target faulty --folds 5
     """
@@ -168,13 +183,16 @@ def least_squares(given: Given) -> None:
 def perceptron(
     given: Given,
     average: Annotated[
-        bool, Option("Average the weights, which is steadier where classes overlap.")
+        bool, typer.Option(help="Average the weights, which is steadier where classes overlap.")
     ] = True,
-    max_iter: Annotated[int, Option("The most passes over the rows.", "N", least=1)] = 1000,
+    max_iter: Annotated[
+        int, typer.Option(metavar="N", min=1, help="The most passes over the rows.")
+    ] = 1000,
     balanced: Balanced = False,
 ) -> None:
     """A linear classifier that learns from its mistakes.
 
+    \b
     Example:
       latently fit perceptron parts.csv --target faulty --folds 5
     """
@@ -187,22 +205,25 @@ def perceptron(
 @fits(WeightedTarget)
 def mlp(
     given: Given,
-    layers: Annotated[str, Option("Each hidden layer's size.", "N,N")] = "100",
+    layers: Annotated[str, typer.Option(metavar="N,N", help="Each hidden layer's size.")] = "100",
     activation: Annotated[
-        Literal["relu", "tanh", "logistic", "identity"], Option("Of the hidden units.")
+        Literal["relu", "tanh", "logistic", "identity"], typer.Option(help="Of the hidden units.")
     ] = "relu",
     solver: Annotated[
-        Literal["adam", "sgd", "lbfgs"], Option("'lbfgs' suits small tables.")
+        Literal["adam", "sgd", "lbfgs"], typer.Option(help="'lbfgs' suits small tables.")
     ] = "adam",
-    alpha: Annotated[float, Option("The weight decay.", "X", least=0)] = 1e-4,
-    learning_rate: Annotated[float | None, Option("The first step's size.", "X", least=0)] = None,
+    alpha: Annotated[float, typer.Option(metavar="X", min=0, help="The weight decay.")] = 1e-4,
+    learning_rate: Annotated[float | None, option("The first step's size.", "X", min=0)] = None,
     max_iter: Annotated[
-        int | None, Option("The most passes over the rows; else 200 to 1,000.", "N", least=1)
+        int | None, option("The most passes over the rows; else 200 to 1,000.", "N", min=1)
     ] = None,
-    early_stopping: Annotated[bool, Option("Stop when a held-out tenth no longer gains.")] = False,
+    early_stopping: Annotated[
+        bool, _flag("--early-stopping", "Stop when a held-out tenth no longer gains.")
+    ] = False,
 ) -> None:
     """A neural network, which regresses on measurements and classifies labels.
 
+    \b
     Example:
       latently fit mlp digits.csv --target digit --layers 64,32 --folds 5 --save digits.ltm
     """

@@ -5,13 +5,15 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import typer
+
 import latently as lt
 from latently.cli import options
-from latently.cli.options import Given, Option, fits
+from latently.cli.options import Given, fits
 
 
 def _repeatable(metavar: str, text: str) -> Any:
-    return Option(f"{text} May be repeated.", metavar)
+    return typer.Option(metavar=metavar, help=f"{text} May be repeated.", show_default=False)
 
 
 @fits()
@@ -24,24 +26,27 @@ def fit_network(
         options.Names, _repeatable("NAME=N", "A variable without a column, of N states.")
     ] = None,
     search: Annotated[
-        Literal["hill-climbing", "chow-liu"], Option("How to learn the edges.")
+        Literal["hill-climbing", "chow-liu"], typer.Option(help="How to learn the edges.")
     ] = "hill-climbing",
     criterion: Annotated[
-        Literal["bic", "bdeu", "k2"], Option("What hill climbing maximises.")
+        Literal["bic", "bdeu", "k2"], typer.Option(help="What hill climbing maximises.")
     ] = "bic",
     max_parents: Annotated[
-        int | None, Option("The most parents of a variable.", "N", least=0)
+        int | None, typer.Option(metavar="N", min=0, help="The most parents of a variable.")
     ] = None,
-    prior: Annotated[Literal["weak", "none"], Option("'none' is maximum likelihood.")] = "weak",
+    prior: Annotated[
+        Literal["weak", "none"], typer.Option(help="'none' is maximum likelihood.")
+    ] = "weak",
     categorical: options.Categorical = None,
     weight: options.Weight = None,
     save: Annotated[
         Path | None,
-        Option("Write a .ltm, .bif, .xmlbif, .net, .xdsl or .uai file.", "FILE"),
+        options.option("Write a .ltm, .bif, .xmlbif, .net, .xdsl or .uai file.", "FILE"),
     ] = None,
 ) -> None:
     """Learn a Bayesian network from a table of labels, gaps included.
 
+    \b
     Examples:
       latently fit network patients.csv --save patients.bif --plot graph.png
       latently fit network patients.csv --edges 'smoke->lung,lung->xray' --json
@@ -89,26 +94,33 @@ def fit_network(
 def query(
     network: Annotated[
         Path,
-        Option("A .ltm, .bif, .xmlbif, .net, .xdsl or .uai file.", "NETWORK", is_argument=True),
+        typer.Argument(metavar="NETWORK", help="A .ltm, .bif, .xmlbif, .net, .xdsl or .uai file."),
     ],
     target: Annotated[options.Names, _repeatable("A,B", "What to ask about; else all.")] = None,
     given: Annotated[options.Names, _repeatable("NAME=STATE", "An observation.")] = None,
     do: Annotated[options.Names, _repeatable("NAME=STATE", "An intervention.")] = None,
-    evidence: Annotated[Path | None, Option("A UAI evidence file.", "FILE")] = None,
-    joint: Annotated[bool, Option("The targets' joint posterior.")] = False,
-    most_probable: Annotated[bool, Option("The targets' jointly likeliest states.")] = False,
+    evidence: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A UAI evidence file.")
+    ] = None,
+    joint: Annotated[bool, typer.Option("--joint", help="The targets' joint posterior.")] = False,
+    most_probable: Annotated[
+        bool, typer.Option("--most-probable", help="The targets' jointly likeliest states.")
+    ] = False,
     method: Annotated[
         Literal["exact", "gibbs", "likelihood-weighting", "forward"],
-        Option("The last three sample, and report their error."),
+        typer.Option(help="The last three sample, and report their error."),
     ] = "exact",
-    draws: Annotated[int | None, Option("How many to sample.", "N", least=1)] = None,
+    draws: Annotated[int | None, options.option("How many to sample.", "N", min=1)] = None,
     seed: options.Seed = 0,
-    plot: Annotated[Path | None, Option("Draw the posteriors to PNG, SVG or PDF.", "FILE")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the posteriors to PNG, SVG or PDF.")
+    ] = None,
     json: options.Json = False,
-    encoding: Annotated[str | None, Option("Such as cp1252.", "NAME")] = None,
+    encoding: Annotated[str | None, typer.Option(help="Such as cp1252.", metavar="NAME")] = None,
 ) -> None:
     """Ask a Bayesian network for posteriors.
 
+    \b
     Examples:
       latently query asia.bif --target lung --given xray=yes --given dysp=yes
       latently query asia.bif --given xray=yes --most-probable

@@ -5,6 +5,8 @@ The decisions are made on those, so that every row has a say and Python touches 
 """
 
 import contextlib
+import math
+import re
 from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
@@ -12,10 +14,12 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latently.cli.cells import Cells, among, translated, without
-from latently.cli.reading_kinds import MINUS, ORNAMENTS, UNITS, Kind, kind_of
+from latently.cli.cells import Cells, among, as_labels, translated, without
+from latently.cli.reading_kinds import MINUS, MISSING, ORNAMENTS, PLACEHOLDERS, UNITS, Kind, kind_of
 
 _GLANCE_ROWS = 20
+_TO_SHAPE = str.maketrans("23456789", "11111111")
+_BARE = re.compile(r" *-?\d*[.,]\d+([eE][-+]?\d+)? *")
 _WHOLE_KINDS = {Kind.WHOLE, Kind.CODE}
 _GAPS = {Kind.GAP, Kind.PLACEHOLDER}
 _MARKED = {".": {Kind.POINT, Kind.POINT_OR_THOUSANDS}, ",": {Kind.COMMA, Kind.COMMA_OR_THOUSANDS}}
@@ -33,13 +37,7 @@ class Census:
         self.name, self.cells, self.is_told_numbers = name, cells, is_told_numbers
         self.counts: Counter[Kind] = Counter()
         self.shapes: dict[Kind, list[str]] = {}
-        self._doubles = None
-        first = next((cell for cell in glance(cells) if kind_of(cell) == Kind.POINT), None)
-        if first and (doubles := _bare_doubles(cells)) is not None:
-            self._doubles, counts = doubles, {_shapes(pa.chunked_array([[first]]))[0].as_py(): 1}
-        else:
-            found = pc.value_counts(_shapes(cells).drop_null())
-            counts = dict(zip(*(part.to_pylist() for part in found.flatten()), strict=True))
+        self._doubles, counts = self._at_a_glance() or (None, self._count_shapes())
         for shape, count in counts.items():
             kind = kind_of(shape)
             self.counts[kind] += count
@@ -88,6 +86,35 @@ class Census:
                 return plain.cast(pa.int64())
         return plain.cast(pa.float64())
 
+    def labels(self, gaps: Collection[str]) -> Cells:
+        """The column as `as_labels` gives it."""
+        shapes = (shape for some in self.shapes.values() for shape in some)
+        is_clean = all(s.isascii() and s == s.strip() and s not in gaps for s in shapes)
+        return self.cells if is_clean else as_labels(self.cells, gaps)
+
+    def _count_shapes(self) -> dict[str, int]:
+        found = pc.value_counts(_shapes(self.cells).drop_null())
+        return dict(zip(*(part.to_pylist() for part in found.flatten()), strict=True))
+
+    def _at_a_glance(self) -> tuple[Cells, dict[str, int]] | None:
+        """The numbers, and shapes to speak for them, if an early cell shows the decimal mark.
+
+        Arrow must then be able to read every cell that is no gap, so none could change the reading.
+        """
+        first = [cell.translate(_TO_SHAPE) for cell in glance(self.cells)]
+        sure = next((s for s in first if kind_of(s) in (Kind.POINT, Kind.COMMA)), None)
+        if sure is None or not _BARE.fullmatch(sure):
+            return None
+        is_padded = any(shape != shape.strip() for shape in first)
+        cells = pc.ascii_trim_whitespace(self.cells) if is_padded else self.cells
+        cells = translated(cells, ",.", ".,") if "," in sure else cells
+        if (doubles := _doubles(cells)) is not None:
+            return doubles, {sure: 1}
+        is_gap = among(cells, MISSING | PLACEHOLDERS)
+        gaps = pc.unique(self.cells.filter(is_gap)).to_pylist()
+        doubles = _doubles(pc.if_else(is_gap, None, cells))
+        return None if doubles is None else (doubles, dict.fromkeys([sure, *gaps], 1))
+
     @cached_property
     def _number_shapes(self) -> list[str]:
         return [s for kind, shapes in self.shapes.items() if kind < Kind.ODD_NUMBER for s in shapes]
@@ -116,13 +143,13 @@ def _shapes(cells: Cells) -> Cells:
     return translated(cells, "23456789", "11111111")
 
 
-def _bare_doubles(cells: Cells) -> Cells | None:
-    """The column as Arrow reads it, if that leaves no question to a census."""
+def _doubles(cells: Cells) -> Cells | None:
+    """The cells as Arrow reads them, unless any is a NaN, of which it knows more spellings."""
     try:
         doubles = cells.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
-    return None if pc.any(pc.is_nan(doubles)).as_py() else doubles
+    return None if math.isnan(pc.sum(doubles).as_py()) else doubles
 
 
 def choose_decimal(censuses: Collection[Census], decimal: str | None, separator: str) -> str | None:

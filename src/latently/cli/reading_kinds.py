@@ -9,7 +9,7 @@ MISSING = frozenset(
     | {"null", "NULL", r"\N"}
 )
 # In any case, these are missing among numbers, but real labels among words.
-_PLACEHOLDERS = frozenset(
+PLACEHOLDERS = frozenset(
     {"none", "null", "na", "n/a", "n.a.", "nan", "?", ".", ".."}
     | {"-", "--", "\N{EN DASH}", "\N{EM DASH}"}
 )
@@ -65,7 +65,7 @@ def kind_of(cell: str) -> Kind:
     cell = cell.strip()
     if cell in MISSING:
         return Kind.GAP
-    if cell.lower() in _PLACEHOLDERS:
+    if cell.lower() in PLACEHOLDERS:
         return Kind.PLACEHOLDER
     if not cell.isascii() and _OTHER_DIGITS.search(cell):
         return Kind.ODD_NUMBER if is_number(cell.replace("\uff0e", ".")) else Kind.WORD
@@ -93,4 +93,4 @@ def is_number(cell: str) -> bool:
 
 def is_word(cell: str) -> bool:
     """Whether a cell is neither a number nor any way of writing a gap."""
-    return kind_of(cell) in (Kind.WORD, Kind.ODD_NUMBER) and not is_number(cell)
+    return not is_number(cell) and kind_of(cell) not in (Kind.GAP, Kind.PLACEHOLDER)

@@ -51,6 +51,7 @@ class Layout:
     has_header: bool
     has_title: bool
     width: int
+    n_cells: int  # in a row of data, where those beyond the width are empty
 
     @property
     def lines_above_data(self) -> int:
@@ -100,7 +101,7 @@ def find_layout(
         header = _is_header(rows[start], rows[start + 1 :], numeric)
     # Empty cells at the end of the first row are columns only if the other rows have them too.
     width = max(rows[start].reach, min(len(row.cells) for row in rows[start:]))
-    return Layout(separator, rows[start], header, has_title=start > 0, width=width)
+    return Layout(separator, rows[start], header, start > 0, width, max(width, len(body[0].cells)))
 
 
 def first_lines(text: str, count: int) -> list[str]:

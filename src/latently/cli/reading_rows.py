@@ -17,21 +17,22 @@ def read_cells(text: str, layout: Layout, blank_rows: BlankRows) -> tuple[pa.Tab
     """The table as text under its header, and notes for the user."""
     start = sum(map(len, first_lines(text, layout.lines_above_data)))
     notes: list[str] = []
-    table = _parse(text.encode(), len(text[:start].encode()), layout)
+    table = _parse(text.encode(), len(text[:start].encode()), layout, layout.n_cells)
     if table is None or _has_blank_row(table):
         rows, notes = settle_blank_rows(text[start:], layout, blank_rows)
-        table = _parse(rows.encode(), 0, layout)
-        table = _parse(_tidied(rows, layout).encode(), 0, layout) if table is None else table
-    if table is None:
+        table = _parse(rows.encode(), 0, layout, layout.n_cells)
+        if table is None:
+            table = _parse(_tidied(rows, layout).encode(), 0, layout, layout.width)
+    if table is None or not all(map(_is_empty, table.columns[layout.width :])):
         raise ValueError(describe_bad_row(text[start:], layout))
-    written = layout.first_row.cells
+    written, header = layout.first_row.cells, layout.header
     kept = [i for i in range(layout.width) if written[i].strip() or not _is_empty(table[i])]
-    return table.rename_columns(layout.header).select(kept), notes
+    return table.select(kept).rename_columns([header[i] for i in kept]), notes
 
 
-def _parse(content: bytes, start: int, layout: Layout) -> pa.Table | None:
+def _parse(content: bytes, start: int, layout: Layout, n_cells: int) -> pa.Table | None:
     """The rows from `start` on, or None unless they are regular."""
-    end, names = len(content), list(map(str, range(layout.width)))
+    end, names = len(content), list(map(str, range(n_cells)))
     while end > start and content[end - 1] == ord("\n"):
         end -= 1
     if end == start:

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latently.cli.cells import Cells, as_text, each, without
+from latently.cli.cells import Cells, as_labels, as_text, each, without
 from latently.cli.reading_census import Census, choose_decimal, glance, passing_decimal
 from latently.cli.reading_kinds import MISSING, Kind, is_word
 
@@ -74,7 +74,7 @@ def with_types(cells: pa.Table, told: Told, separator: str) -> Typed:
         if told.unused(column.name):
             return column.numbers(decimal) if column.is_sure(decimal) else column.cells
         if not column.is_numbers:
-            return _labels(column.cells, gaps)
+            return column.labels(gaps)
         numbers = column.numbers(decimal)
         return numbers if column.is_told_numbers else _compact_dates(numbers) or numbers
 
@@ -96,7 +96,7 @@ def _surveyed(name: str, cells: Cells, told: Told) -> Census | Cells:
     text = as_text(cells)
     text = without(pc.utf8_trim_whitespace(text), told.missing) if told.missing else text
     if told.as_text(name):
-        return _labels(text, MISSING.difference(told.labels(name)))
+        return as_labels(text, MISSING.difference(told.labels(name)))
     if told.unused(name):
         return text if any(map(is_word, glance(text))) else Census(name, text, False)
     if told.date_format and not told.as_numbers(name):
@@ -113,13 +113,6 @@ def _stored_numbers(name: str, cells: Cells, told: Told) -> Cells:
         numbers = pc.if_else(pc.equal(numbers.cast(pa.float64(), safe=False), code), None, numbers)
     is_open = not (told.as_numbers(name) or told.unused(name))
     return (is_open and _compact_dates(numbers)) or numbers
-
-
-def _labels(cells: Cells, gaps: Collection[str]) -> Cells:
-    """Trimmed text, null where it is missing, with accents in one form."""
-    labels = without(pc.utf8_trim_whitespace(cells), gaps)
-    is_ascii = pc.all(pc.string_is_ascii(labels), min_count=0).as_py()
-    return labels if is_ascii else pc.utf8_normalize(labels, "NFC")
 
 
 def _compact_dates(numbers: Cells) -> Cells | None:
@@ -139,7 +132,7 @@ def _compact_dates(numbers: Cells) -> Cells | None:
 
 def _dates(name: str, cells: Cells, spelling: str) -> Cells | None:
     """The column's dates, if most of its cells are in this spelling."""
-    texts = _labels(cells, MISSING).to_pandas()
+    texts = as_labels(cells, MISSING).to_pandas()
     dates = pd.to_datetime(texts, format=spelling, errors="coerce")
     if 2 * dates.count() <= texts.count():
         return None

@@ -1,25 +1,27 @@
 """`latently predict`, `impute` and `forecast`: a saved model on a new table."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
+
+import typer
 
 from latently.cli import options
-from latently.cli.options import Given, Option, shares
+from latently.cli.options import Given, option, shares
 
 
 class _Using:
     model: Annotated[
-        Path, Option("A .ltm file, or a network in any format.", "MODEL", is_argument=True)
+        Path, typer.Argument(metavar="MODEL", help="A .ltm file, or a network in any format.")
     ]
     file: options.File
     columns: Annotated[
-        options.Names, Option("The model's columns in order, if not by its names.", "A,B")
+        options.Names, option("The model's columns in order, if not by its names.", "A,B")
     ] = None
     handle_unknown: Annotated[
-        Literal["error", "missing"] | None, Option("What to do with a label that is new.")
+        Literal["error", "missing"] | None, option("What to do with a label that is new.")
     ] = None
     output: Annotated[
-        Path | None, Option("Write the result here, and not to standard output.", "FILE")
+        Path | None, option("Write the result here, and not to standard output.", "FILE")
     ] = None
     json: options.Json = False
 
@@ -31,7 +33,7 @@ _uses = shares(_Using, options.Order, options.Reading)
 def predict(
     given: Given,
     target: Annotated[
-        str | None, Option("A network's variable to predict, or the column of true values.", "NAME")
+        str | None, option("A network's variable to predict, or the column of true values.", "NAME")
     ] = None,
     drop_incomplete: options.DropIncomplete = False,
     plot: options.Plot = None,
@@ -40,6 +42,7 @@ def predict(
 
     Where the table has the true values, this also says how good the predictions are.
 
+    \b
     Examples:
       latently predict birds.ltm new_birds.csv --output rows.csv
       latently predict asia.bif patients.csv --target lung
@@ -52,10 +55,13 @@ def predict(
 @_uses
 def impute(
     given: Given,
-    std: Annotated[bool, Option("Add each filled number's standard deviation.")] = False,
+    std: Annotated[
+        bool, typer.Option("--std", help="Add each filled number's standard deviation.")
+    ] = False,
 ) -> None:
     """Fill a table's gaps from a saved model. Every other cell stays as it is written.
 
+    \b
     Example:
       latently impute birds.ltm birds.csv --std --output filled.csv
     """
@@ -64,23 +70,30 @@ def impute(
     Applied.open(given, ability="impute").impute()
 
 
+def _check_level(level: float) -> Any:
+    if not 0 < level < 1:
+        raise typer.BadParameter("it must lie between 0 and 1, as 0.95 does.")
+    return level
+
+
 @_uses
 def forecast(
     given: Given,
-    steps: Annotated[int, Option("How far ahead.", "N", least=1)] = 1,
-    level: Annotated[float, Option("The intervals' probability.", "P")] = 0.95,
+    steps: Annotated[int, typer.Option(metavar="N", min=1, help="How far ahead.")] = 1,
+    level: Annotated[
+        float, typer.Option(metavar="P", callback=_check_level, help="The intervals' probability.")
+    ] = 0.95,
     future: Annotated[
-        Path | None, Option("A table of the controls at the steps ahead.", "FILE")
+        Path | None, option("A table of the controls at the steps ahead.", "FILE")
     ] = None,
     plot: options.Plot = None,
 ) -> None:
     """Forecast the steps that follow each sequence in a table.
 
+    \b
     Example:
       latently forecast sales.ltm sales.csv --steps 12 --output ahead.csv --plot ahead.png
     """
-    if not 0 < level < 1:
-        raise ValueError(f"--level must lie between 0 and 1, as 0.95 does; got {level:g}.")
     from latently.cli.applied import Applied
 
     Applied.open(given, ability="forecast").forecast()
