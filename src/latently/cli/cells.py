@@ -61,7 +61,8 @@ def as_labels(cells: Cells, gaps: Collection[str]) -> Cells:
 
 def as_text(cells: Cells) -> Cells:
     """A column of any type as text."""
-    kind = cells.type
+    if (kind := cells.type) == pa.string():
+        return cells
     if pa.types.is_dictionary(kind):
         return as_text(cells.cast(kind.value_type))
     if (pa.types.is_timestamp(kind) or pa.types.is_time(kind)) and not _has_fractions(cells):

@@ -161,12 +161,15 @@ def _find_separator(lines: list[str], decimal: str | None) -> str:
         return ";"  # One column of numbers, whose commas separate nothing.
 
     def agreeing_rows(separator: str) -> int:
+        if not any(separator in text for text in lines):
+            return 0
         widths = Counter(len(row.cells) for row in parse_rows(lines, separator))
         return max((count for width, count in widths.items() if width > 1), default=0)
 
     tabs_are_padding = all(re.search(r"[,;]\t", text) for text in texts)
     candidates = SEPARATORS.replace("\t", "") if tabs_are_padding else SEPARATORS
-    if agreeing_rows(best := max(candidates, key=agreeing_rows)):
+    counts = {separator: agreeing_rows(separator) for separator in candidates}
+    if counts[best := max(counts, key=counts.__getitem__)]:
         return best
     words = [text.split() for text in texts[len(texts) // 2 :]]
     if (

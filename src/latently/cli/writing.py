@@ -185,7 +185,7 @@ def _is_numbers(cells: Cells) -> bool:
 
 def _spelled(cells: Cells, decimal: str) -> Cells:
     if cells.type not in (pa.float32(), pa.float64()):
-        return cells if cells.type == pa.string() else as_text(cells)
+        return as_text(cells)
     text = as_text(cells)
     is_whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**53))
     if pc.any(is_whole).as_py():  # which Arrow writes as 1, or as 1.2345678901e+10
