@@ -95,8 +95,8 @@ def test_importing_loads_no_model_and_fitting_loads_no_figures():
     code = """import sys, latently as lt
 print('numpy' in sys.modules)
 lt.Poisson().fit([1, 2])
-print('matplotlib' in sys.modules, 'duckdb' in sys.modules)"""
-    assert run_python(code).split() == ["False"] * 3
+print('matplotlib' in sys.modules)"""
+    assert run_python(code).split() == ["False"] * 2
 
 
 def test_it_works_where_no_cache_folder_can_be_written():

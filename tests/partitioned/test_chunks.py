@@ -69,6 +69,16 @@ def test_parquet_with_nulls_decimals_and_dates(tmp_path):
     assert_same_parameters(fit(model, lt.Chunks(tmp_path)), fit(model, rows))
 
 
+def test_files_are_joined_by_name_and_cut_by_rows(tmp_path):
+    parts = [{"a": [1, 2, 3], "b": ["x", "y", None]}, {"c": [0.5, 1.5], "a": [4.5, 5.5]}]
+    for number, part in enumerate(parts):
+        pyarrow.parquet.write_table(pyarrow.table(part), tmp_path / f"{number}.parquet")
+    chunks = list(lt.Chunks(tmp_path, rows=2))
+    assert list(map(len, chunks)) == [2, 2, 1]
+    np.testing.assert_array_equal(chunks[1][["a", "c"]], [[3, np.nan], [4.5, 0.5]])
+    assert chunks[0]["b"].tolist() == ["x", "y"]
+
+
 def test_an_unnamed_index_in_parquet_is_no_column(tmp_path):
     frame = mixed_frame(300).sample(200, random_state=0)
     frame.to_parquet(tmp_path / "rows.parquet")

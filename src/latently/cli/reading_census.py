@@ -37,6 +37,7 @@ class Census:
         self.name, self.cells, self.is_told_numbers = name, cells, is_told_numbers
         self.counts: Counter[Kind] = Counter()
         self.shapes: dict[Kind, list[str]] = {}
+        self._doubles: Cells | None
         self._doubles, counts = self._at_a_glance() or (None, self._count_shapes())
         for shape, count in counts.items():
             kind = kind_of(shape)

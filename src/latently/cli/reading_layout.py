@@ -1,6 +1,6 @@
 """Find a text table's separator and header from its first lines.
 
-DuckDB's own sniffer is not used, because it skips lines and settles doubts without saying so.
+No library's sniffer is used, because they skip lines and settle doubts without saying so.
 """
 
 import csv

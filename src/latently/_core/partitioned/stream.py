@@ -17,7 +17,6 @@ from latently._core.rows import joined_rows, some_rows
 from latently._core.workers import Workers
 
 CHUNK_CELLS = 2**22
-_DUCKDB_VECTOR = 2048  # rows
 _INDEX = r"__(index_level_\d+|null_dask_index)__"  # an unnamed one, as pandas and Dask write it
 _CHANGED = "The source gave other chunks than on its first pass. It must give the same each time."
 
@@ -173,7 +172,7 @@ def _files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
             )
         if not found:
             raise FileNotFoundError(f"{path}: there is no Parquet file here")
-        files += [glob.escape(str(file.resolve())) for file in sorted(found, key=_natural_order)]
+        files += [str(file.resolve()) for file in sorted(found, key=_natural_order)]
     return files
 
 
@@ -183,15 +182,40 @@ def _natural_order(path: Path) -> list[Any]:
 
 
 def _read_parquet(files: list[str], rows: int | None) -> Iterator[Any]:
-    import duckdb
+    """Frames of about `rows` rows, however the files divide them. Columns are matched by name."""
+    import pyarrow as pa
+    from pyarrow import parquet
 
     try:
-        with duckdb.connect(config={"enable_external_file_cache": False}) as connection:
-            connection.execute("SET enable_progress_bar = false")  # or each slow pass prints one
-            result = connection.execute("FROM read_parquet(?, union_by_name = true)", [files])
-            index = [name for name, *_ in result.description if re.fullmatch(_INDEX, name)]
-            length = rows or CHUNK_CELLS // len(result.description)
-            while len(chunk := result.fetch_df_chunk(-(-length // _DUCKDB_VECTOR))):
-                yield chunk.drop(columns=index)
-    except duckdb.Error as error:
-        raise ValueError(f"Cannot read Parquet: {str(error).splitlines()[0]}") from None
+        schemas = (pa.schema(map(_plain, parquet.read_schema(file))) for file in files)
+        schema = pa.unify_schemas(list(schemas), promote_options="permissive")
+        schema = pa.schema(field for field in schema if not re.fullmatch(_INDEX, field.name))
+        length, held = rows or max(CHUNK_CELLS // len(schema), 1), schema.empty_table()
+        for file in files:
+            with parquet.ParquetFile(file, buffer_size=2**16, pre_buffer=False) as source:
+                for batch in source.iter_batches(length):
+                    held = pa.concat_tables([held, _conformed(batch, schema)])
+                    if len(held) >= length:
+                        yield held[:length].to_pandas()
+                        held = held[length:]
+        if len(held):
+            yield held.to_pandas()
+    except pa.ArrowException as error:
+        raise ValueError(f"Cannot read Parquet: {error}") from None
+
+
+def _plain(field: Any) -> Any:
+    """The field in a type that pandas holds without objects, and that no file's labels fix."""
+    import pyarrow as pa
+
+    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    kind = pa.float64() if pa.types.is_decimal(kind) else kind
+    return pa.field(field.name, pa.timestamp("ms") if pa.types.is_date(kind) else kind)
+
+
+def _conformed(batch: Any, schema: Any) -> Any:
+    import pyarrow as pa
+
+    names = set(batch.schema.names)
+    columns = [batch[name] if name in names else pa.nulls(len(batch)) for name in schema.names]
+    return pa.table(columns, schema.names).cast(schema)
