@@ -92,8 +92,8 @@ class Family(DensityModel):
         """Whether one `estimate` from complete rows is the best fit of one component."""
         return False
 
-    def _overfit(self, size: float) -> float:
-        """What a component of so few rows gains in log-likelihood by chance, beyond a large one."""
+    def _overfit(self, size: float, count: int) -> float:
+        """What `count` components of so few rows in all gain by chance, beyond large ones."""
         return 0.0
 
     def _abreast(self, count: int) -> Self | None:

@@ -275,8 +275,8 @@ class Independent(ConjugateFamily):
     def _has_closed_form(self) -> bool:
         return all(part.family._has_closed_form() for part in self.parts)
 
-    def _overfit(self, size: float) -> float:
-        return sum(part.family._overfit(size) for part in self.parts)
+    def _overfit(self, size: float, count: int) -> float:
+        return sum(part.family._overfit(size, count) for part in self.parts)
 
     def _summary_rows(self, params: dict[str, Any]) -> dict[str, list[str]]:
         return self._prefixed(lambda part: part.family._summary_rows(params[part.name]))

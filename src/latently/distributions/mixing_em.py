@@ -188,8 +188,7 @@ class MixtureProblem(EMProblem[Mixed]):
     @cached_property
     def _overfit(self) -> float:
         """With few rows for each covariance, a free search ends in fits to the noise."""
-        count = self.n_components
-        return max(count * self.family._overfit(self._size / count) - _HARMLESS_OVERFIT, 0.0)
+        return max(self.family._overfit(self._size, self.n_components) - _HARMLESS_OVERFIT, 0.0)
 
     def _is_cautious(self, attempt: int) -> bool:
         return self._overfit > 0 and attempt % 2 == 0

@@ -195,13 +195,14 @@ class Gaussian(ConjugateFamily):
         can_shrink = self._prior is None and "covariances" not in fixed
         return can_shrink and self._floor.has_collapsed(self.form, params, sizes)
 
-    def _overfit(self, size: float) -> float:
+    def _overfit(self, size: float, count: int) -> float:
         """The small-sample term of the corrected AIC, held finite."""
-        if self.form.tied or self.form.spherical:
+        if self.form.spherical:
             return 0.0
         order = self.n_columns if self.form.dense else 1
-        n_free, least = self.n_columns * (order + 3) / 2, order + 2
-        return n_free * least / max(size - least, least)
+        n_groups, n_means = (1, count) if self.form.tied else (count, 1)
+        n_free, least = self.n_columns * (n_means + (order + 1) / 2), order + n_means + 1
+        return n_groups * n_free * least / max(size / n_groups - least, least)
 
     def _abreast(self, count: int) -> Self:
         if not self.form.tied:

@@ -160,8 +160,8 @@ class StudentT(Family):
     def is_collapsed(self, params: StudentParameters, sizes: Array, fixed: Collection[str]) -> bool:
         return "scales" not in fixed and self._gaussian.is_collapsed(params.shape, sizes, ())
 
-    def _overfit(self, size: float) -> float:
-        return self._gaussian._overfit(size)
+    def _overfit(self, size: float, count: int) -> float:
+        return self._gaussian._overfit(size, count)
 
     def _summary_rows(self, params: StudentParameters) -> dict[str, list[str]]:
         return {"dof": [f"{dof:.1f}" for dof in params.dofs]}
