@@ -201,6 +201,15 @@ def test_roots_that_plain_steps_miss(fun, x0):
     np.testing.assert_allclose(fun(result.x), 0, atol=1e-9)
 
 
+def test_powells_singular_root_is_called_one():
+    def fun(x):
+        return x[0] + 10 * x[1], x[2] - x[3], (x[1] - 2 * x[2]) ** 2, (x[0] - x[3]) ** 2
+
+    result = newton_root(fun, [3, -1, 0, 1])
+    assert result.success
+    np.testing.assert_allclose(result.x, 0, atol=1e-12)
+
+
 def test_a_missing_root_is_not_called_one():
     assert newton_root(lambda x: x * x + 1, 0.7).reason == "no root"
     assert newton_root(lambda x: x * x + 1e-6, 0.7).reason == "no root"

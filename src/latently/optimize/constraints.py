@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy.optimize import LinearConstraint, NonlinearConstraint
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently.optimize.differences import BALANCED_STEP, central_differences, differentiate
 from latently.optimize.objective import Objective, finite_array, shaped
 from latently.optimize.result import largest

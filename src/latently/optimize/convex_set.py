@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.linalg.blas import dnrm2
 from scipy.optimize import brentq
 
 from latently._core.arrays import Array
@@ -224,8 +225,7 @@ def _nearest_within(base: ConvexSet, x: Array, center: Array, radius: float) -> 
 
 def norm(x: Array) -> float:
     """The Euclidean norm, without overflow or underflow."""
-    size = largest(x)
-    return size * math.sqrt(np.vdot(unit := x / size, unit)) if size else 0.0
+    return dnrm2(x.ravel()) if x.size else 0.0
 
 
 def common_shape(*shapes: tuple[int, ...] | None) -> tuple[int, ...] | None:

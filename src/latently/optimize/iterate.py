@@ -1,11 +1,11 @@
 """A point of a constrained problem with its multipliers, and what follows from them."""
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently.optimize.barrier_loops import survey
 from latently.optimize.constraints import Constraints
 from latently.optimize.objective import Bend, Point

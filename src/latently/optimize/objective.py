@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from copy import copy
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory
 from latently.optimize.differences import BALANCED_STEP, differentiate
 from latently.optimize.result import largest

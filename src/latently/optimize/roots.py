@@ -1,7 +1,6 @@
 """Newton's method for equations."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from scipy.linalg import lapack
 from scipy.optimize import OptimizeResult
 
 from latently._core.arrays import Array, everywhere
+from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory, not_negative, whole_number
 from latently.optimize.convex_set import norm
 from latently.optimize.differences import EPSILON, differentiate
@@ -114,20 +114,16 @@ class _Equations:
     @cached_property
     def terms(self) -> Array:
         """How large the parts are that cancel in each residual. The start scales a root at zero."""
-        return np.abs(self.jacobian) @ (np.abs(self.x) + EPSILON * np.abs(self.objective.start))
+        return np.abs(self.jacobian).dot(np.abs(self.x) + EPSILON * np.abs(self.objective.start))
 
     def improve(self) -> "_Equations | None":
         """The least damped step that lowers the residual's norm."""
-        scales = np.abs(self.jacobian).max(axis=0)
-        scales[scales == 0] = 1.0
-        matrix = self.jacobian / scales
-        # Each equation in its own units, or rounding would hide the small ones.
-        units = np.abs(matrix).max(axis=1) if len(matrix) <= len(scales) else np.ones(len(matrix))
-        units[units == 0] = 1.0
-        step = _solve(matrix / units[:, None], -self.residuals / units) / scales
+        step = _solve(self.jacobian, self.residuals)
         for length in (1.0, 0.5, 0.25):
-            if (trial := _Equations(self.objective, self.x + length * step)).size < self.size:
+            if (trial := _Equations(self.objective, self.x - length * step)).size < self.size:
                 return trial
+        scales = _largest_along(self.jacobian, 0)
+        matrix = self.jacobian / scales
         left, values, right = np.linalg.svd(matrix, full_matrices=False)
         pulls, damping = values * (self.residuals @ left), 1e-12
         while np.isfinite(damping):
@@ -159,10 +155,18 @@ def _evaluate(objective: Objective, x: Array) -> Any:
 def _solve(matrix: Array, right: Array) -> Array:
     """The shortest least-squares solution, by elimination where there is clearly only one."""
     if matrix.shape[0] == matrix.shape[1]:
-        factors, _, solution, failed = lapack.dgesv(matrix, right)
-        if not failed and lapack.dgecon(factors, 1.0)[0] > _WELL_POSED:
-            return solution
-    return np.linalg.lstsq(matrix, right)[0]
+        *_, solution, conditioning, _, _, failed = lapack.dgesvx(matrix, right[:, None])
+        if not failed and conditioning > _WELL_POSED:
+            return solution[:, 0]
+    matrix = matrix / (scales := _largest_along(matrix, 0))
+    # Each equation in its own units, or rounding would hide the small ones.
+    units = _largest_along(matrix, 1) if len(matrix) <= len(scales) else np.ones(len(matrix))
+    return np.linalg.lstsq(matrix / units[:, None], right / units)[0] / scales
+
+
+def _largest_along(matrix: Array, axis: int) -> Array:
+    sizes = np.abs(matrix).max(axis=axis)
+    return np.where(sizes > 0, sizes, 1.0)
 
 
 def _reason(point: _Equations, xtol: float, ftol: float) -> str | None:
@@ -176,7 +180,8 @@ def _reason(point: _Equations, xtol: float, ftol: float) -> str | None:
 def _verdict(point: _Equations) -> str:
     """Why no step helps."""
     objective, x = point.objective, point.x
-    beside = _Equations(objective, x + objective.steps(x))  # a double root has no slope
+    # A double root has no slope. The steps are uneven, or a difference of cells would not move.
+    beside = _Equations(objective, x + objective.steps(x) * np.cos(np.arange(len(x))))
     terms = point.terms + np.abs(beside.residuals - point.residuals)
     if np.all(np.abs(point.residuals) <= _ROUNDING * terms):
         return "precision"
