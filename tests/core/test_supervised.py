@@ -143,6 +143,12 @@ def test_a_target_that_is_also_a_column_is_no_feature(convert):
     assert "price" in lt.Ridge().fit(frame, frame["price"] + 1).coef_names_
 
 
+def test_a_column_with_gaps_is_not_the_target_that_fills_them():
+    frame = _houses().assign(kind=pd.array(["a", None] + ["b"] * 18, "string"))
+    with pytest.raises(ValueError, match="Column 'kind', row 1, is missing"):
+        lt.LogisticRegression().fit(frame, frame.kind.fillna("a"))
+
+
 def test_mistakes_about_the_target_name_it():
     frame = _houses()
     with pytest.raises(ValueError, match=r"pass them as X\[y\]"):

@@ -69,7 +69,7 @@ class SupervisedEstimator(TableEstimator):
         names = self._modelled_columns(columns)
         if isinstance(y, str):
             names = tuple(name for name in names if name != y)
-        elif leaked := columns_that_are(y, columns):
+        elif leaked := columns_that_are(y, columns, names):
             names = tuple(name for name in names if name not in leaked) or names
         if not names:
             raise ValueError("No column is left to predict the target from.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.column_types import as_numbers
-from latently._core.column_values import Labelled, as_labelled, is_whole
+from latently._core.column_values import Column, Labelled, as_labelled, is_whole
 from latently._core.columns import Columns
 from latently._core.devices import is_on_device, to_host
 from latently._core.errors import ColumnError, listing
@@ -90,18 +90,23 @@ def locate_target(columns: Columns, y: Any) -> tuple[Columns, Sequence[Hashable]
     return target, target.names
 
 
-def columns_that_are(y: Any, columns: Columns) -> list[Hashable]:
-    """The columns of a frame in memory that have both the name and the cells of one of y's."""
+def columns_that_are(y: Any, columns: Columns, names: Sequence[Hashable]) -> list[Hashable]:
+    """Those of these columns, if in memory, that have the name and the cells of one of y's."""
     if columns.frame is None or isinstance(columns, PartitionedColumns):
         return []
-    if (target := as_frame(y)) is None:
-        return []
+    target = as_frame(y)
     return [
         name
-        for name in target.names
-        if isinstance(name, str) and name in columns.names
-        if np.array_equal(*(own.get_column(name).to_numpy() for own in (columns.frame, target)))
+        for name in (() if target is None else target.names)
+        if isinstance(name, str) and name in names
+        if np.array_equal(_cells(columns[name]), _cells(Columns(y)[name]))
     ]
+
+
+def _cells(column: Column) -> Array:
+    if isinstance(column, Labelled):
+        return np.array([*column.labels, None], object)[column.codes]
+    return column
 
 
 def is_named(target: Columns) -> bool:

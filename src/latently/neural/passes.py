@@ -63,7 +63,8 @@ class Passes:
     ) -> tuple[list[int], bool]:
         """The mistakes in each pass, and whether they stopped falling, on `held` rows if any."""
         rule, plateau, mistakes = self._rule, Plateau(stopping.tol), list[int]()
-        total, latest = float(self._weights[rows].sum()), deque[Array](maxlen=_CANDIDATES)
+        total = float(self._weights.sum() if held is None else self._weights[rows].sum())
+        latest = deque[Array](maxlen=_CANDIDATES)
         # A short pass costs less than its call, so those that are bound to run share one.
         most = min(_STEPS_A_CALL, self._chunk_rows) // len(rows) if held is None else 1
         travel, due = 0.0, 1
@@ -85,7 +86,7 @@ class Passes:
             elif self._may_separate(iterate.weights, counts[-1], travel):
                 patience *= min(max(_PATIENT_ROWS // len(rows), 1), _MOST_PATIENCE)
             due = patience - [plateau.note(share) for share in shares][-1]
-        if rng is not None and stopping.tol is not None and not rule.averages:
+        if rng is not None and stopping.tol is not None and len(latest) > 1 and not rule.averages:
             # Where classes overlap, the very last weights are a matter of luck.
             judged = rows[:: len(rows) // _JUDGED_ROWS + 1] if held is None else held
             iterate.weights = min(latest, key=lambda weights: self._errors(weights, judged))
