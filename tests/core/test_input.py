@@ -380,3 +380,15 @@ def test_what_is_taken_for_a_table_is_told_apart_from_one(mistaken, message):
     frame = pd.DataFrame({"a": [0.5, 1.5, 4.0], "b": [2.5, 0.5, 1.0]})
     with pytest.raises(ValueError, match=message):
         lt.KMeans(1).fit(frame).predict(mistaken(frame))
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_short_text_columns_that_are_read_together_keep_their_own_labels(library):
+    cells = {"a": ["x", "y", None], "b": ["y", "y", "z"], "c": ["w", None, "x"], "d": ["x"] * 3}
+    for given in (cells, {name: [None] * 3 for name in cells}):
+        frame = pl.DataFrame(given, dict.fromkeys(given, pl.String))
+        columns = Columns(frame if library == "polars" else frame.to_pandas())
+        for name, expected in given.items():
+            column = columns.labelled(name)
+            assert [column.labels[code] if code >= 0 else None for code in column.codes] == expected
+            assert set(column.labels) == set(expected) - {None}

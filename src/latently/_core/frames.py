@@ -141,12 +141,22 @@ def _bare(series: Any) -> Any:
 class _PolarsFrame(Frame):
     implementation = nw.Implementation.POLARS
 
+    @cached_property
+    def _texts(self) -> dict[Hashable, Labelled]:
+        pl = sys.modules["polars"]
+        parts = [series for series in self._native.get_columns() if type(series.dtype) is pl.String]
+        if len(parts) not in _TEXTS_AT_ONCE or self.n_rows > _FEW_ROWS:
+            return {}
+        return _split_texts([part.name for part in parts], _hash_polars_text(pl.concat(parts)))
+
     def read(self, name: Hashable) -> Column:
         series, pl = self._native.get_column(name), sys.modules["polars"]
         dtype = series.dtype
         kind = type(dtype)
         if kind is pl.Float64 or kind is pl.Float32:
             return series.to_numpy()
+        if kind is pl.String and name in self._texts:
+            return self._texts[name]
         if kind is pl.String or kind is pl.Categorical or kind is pl.Enum:
             return settled(name, _read_polars_text(series, declared=kind is not pl.String))
         if kind is pl.Boolean:
@@ -169,13 +179,19 @@ class _PolarsFrame(Frame):
 def _read_polars_text(series: Any, declared: bool) -> Labelled:
     if len(series) <= _FEW_ROWS:
         return Labelled.of_text(series.to_list(), declared)
+    return _hash_polars_text(series, declared).tidied()
+
+
+def _hash_polars_text(series: Any, declared: bool = False) -> Labelled:
     pl = sys.modules["polars"]
     if not declared:
         series = series.cast(pl.Categorical(pl.Categories.random()))
     categories = series.dtype.categories
     labels = (categories if isinstance(categories, pl.Series) else categories.to_series()).to_list()
-    codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-    return Labelled(codes, labels, declared).tidied()
+    codes = series.to_physical().cast(pl.Int32)
+    return Labelled(
+        (codes.fill_null(-1) if codes.has_nulls() else codes).to_numpy(), labels, declared
+    )
 
 
 def _read_polars_flags(series: Any) -> Labelled:
@@ -225,17 +241,21 @@ def _read_texts(columns: Mapping[Hashable, Any]) -> dict[Hashable, Labelled]:
     if len(parts) not in _TEXTS_AT_ONCE or len(parts[0]) > _FEW_ROWS:
         return {}
     joined = sys.modules["pyarrow"].concat_arrays([chunk for p in parts for chunk in p.chunks])
-    whole = _read_dictionary(joined.dictionary_encode(), declared=False)
+    return _split_texts(list(columns), _read_dictionary(joined.dictionary_encode(), declared=False))
+
+
+def _split_texts(names: list[Hashable], whole: Labelled) -> dict[Hashable, Labelled]:
+    """Columns that were hashed end to end, each with its own labels. Empty ones are left out."""
     if len(whole.labels) > _FEW_ROWS:
         return {}
     width = len(whole.labels) + 1  # with a first place for the gaps
-    cells = whole.codes.reshape(len(parts), -1) + np.arange(1, len(parts) * width, width)[:, None]
-    is_shown = np.zeros((len(parts), width), bool)
+    cells = whole.codes.reshape(len(names), -1) + (1 + width * np.arange(len(names)))[:, None]
+    is_shown = np.zeros((len(names), width), bool)
     is_shown.ravel()[cells] = True
     is_shown[:, 0] = False
     codes = (is_shown.cumsum(axis=1) - 1).take(cells)
     labels = (list(compress(whole.labels, own)) for own in is_shown[:, 1:].tolist())
-    read = zip(columns, codes, labels, strict=True)
+    read = zip(names, codes, labels, strict=True)
     return {name: Labelled(own, shown) for name, own, shown in read if shown}
 
 

@@ -11,17 +11,26 @@ def silent(figure: float) -> None:
 
 
 @contextmanager
-def progress(title: str, verbose: bool, figure_name: str = "objective") -> Iterator[Report]:
-    """A function to call after each step, with a figure to show beside the count."""
+def counter(
+    title: str, verbose: bool, unit: str, total: int | None = None
+) -> Iterator[Callable[..., None]]:
+    """A function to call with the units just done, and any note to show beside their count."""
     if not verbose:
-        yield silent
+        yield lambda count, note="": None
         return
     from tqdm.auto import tqdm
 
-    with tqdm(desc=title, unit=" steps") as bar:
+    with tqdm(desc=title, unit=f" {unit}", total=total) as bar:
 
-        def report(figure: float) -> None:
-            bar.set_postfix_str(f"{figure_name} {figure:.10g}", refresh=False)
-            bar.update()
+        def advance(count: int, note: str = "") -> None:
+            bar.set_postfix_str(note, refresh=False)
+            bar.update(count)
 
-        yield report
+        yield advance
+
+
+@contextmanager
+def progress(title: str, verbose: bool, figure_name: str = "objective") -> Iterator[Report]:
+    """A function to call after each step, with a figure to show beside the count."""
+    with counter(title, verbose, "steps") as advance:
+        yield (lambda figure: advance(1, f"{figure_name} {figure:.10g}")) if verbose else silent

@@ -43,7 +43,7 @@ def resolved(value: float, spread: float, digits: int = 6) -> str:
 def with_spread(centre: float, spread: float, step: float) -> str:
     """ "centre ± spread", to the digits that show two of `step`."""
     decimals = 1 - math.floor(math.log10(step)) if 0 < step < math.inf else 2
-    if decimals > 6 or abs(centre) >= 1e15:
+    if abs(decimals) > 6 or abs(centre) >= 1e15:
         digits = math.floor(math.log10(abs(centre))) + decimals if centre else 1
         return f"{centre:.{min(max(digits, 1), 15)}e} ± {spread:.1e}"
-    return f"{centre:.{max(decimals, 0)}f} ± {spread:.{max(decimals, 0)}f}"
+    return f"{centre:z.{max(decimals, 0)}f} ± {spread:.{max(decimals, 0)}f}"

@@ -4,7 +4,6 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from latently._core.arrays import Array, Seed, generator
 from latently._core.checks import fits_in_memory, whole_number
+from latently._core.progress import counter
 from latently._core.workers import Workers
 
 N_DRAWS, N_CHAINS = 1000, 4
@@ -85,7 +85,8 @@ class Schedule:
                 stop.set()
                 raise
 
-        with Workers(self.n_jobs) as workers, _bar(self) as report:
+        bar = counter("Gibbs", self.verbose, "sweeps", self.n_chains * self.n_sweeps)
+        with Workers(self.n_jobs) as workers, bar as report:
             chains = [
                 _Chain(index, begin(index, np.random.default_rng(seed)), store, report)
                 for index, seed in enumerate(seeds)
@@ -185,14 +186,3 @@ class _Chain:
         self._batch = max(min(int(_SECONDS_A_CALL / seconds), 16 * count), 1)
         self._report(count)
         return seconds
-
-
-@contextmanager
-def _bar(schedule: Schedule) -> Iterator[Callable[[int], Any]]:
-    if not schedule.verbose:
-        yield lambda count: None
-        return
-    from tqdm.auto import tqdm
-
-    with tqdm(desc="Gibbs", unit=" sweeps", total=schedule.n_chains * schedule.n_sweeps) as bar:
-        yield bar.update
