@@ -28,17 +28,11 @@ class Scales:
 
 
 def sample_rows(table: Table) -> Array:
-    """A bounded sample of the rows, which the table keeps, as partitions take a pass to read it."""
-    if "sample" not in vars(table):
-        vars(table)["sample"] = table.read(_sampled_places(table))
-    return vars(table)["sample"]
-
-
-def _sampled_places(table: Table) -> slice | Array:
+    """A bounded sample of the rows, the same on every call."""
     if len(table) <= _SAMPLE_ROWS:
-        return slice(None) if table.is_in_memory else np.arange(len(table))
+        return table.read(slice(None) if table.is_in_memory else np.arange(len(table)))
     jitter = np.random.default_rng(0).random(_SAMPLE_ROWS)
-    return ((np.arange(_SAMPLE_ROWS) + jitter) * len(table) / _SAMPLE_ROWS).astype(int)
+    return table.read(((np.arange(_SAMPLE_ROWS) + jitter) * len(table) / _SAMPLE_ROWS).astype(int))
 
 
 def measure_scales(table: Table, sample: Array) -> Scales:
