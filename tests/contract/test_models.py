@@ -1,6 +1,7 @@
 """What every model promises."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -80,7 +81,8 @@ def test_no_nearby_parameters_beat_the_fit(case):
     X = rows(case, 200)
     model = case.fit(X)
     best, rng = model.log_likelihood(X), np.random.default_rng(0)
-    other = parameters(case.fit(rows(case, 200, seed=5), max_iter=3, init=parameters(model)))
+    with warnings.catch_warnings(action="ignore", category=lt.CollapseWarning):  # it only points
+        other = parameters(case.fit(rows(case, 200, seed=5), max_iter=3, init=parameters(model)))
 
     def between(ours, theirs, step):
         if isinstance(ours, dict):
@@ -111,7 +113,8 @@ def test_each_parameter_can_be_held(case):
         model = case.fit(X, init=start, fixed=(name,), max_iter=25, tol=0)
         assert_array_equal(flat({name: parameters(model)[name]}), flat({name: value}))
         assert np.diff(model.history_).min() > -1e-9
-        assert model.history_[-1] > case.log_likelihood(start, X)
+        gain = model.history_[-1] - case.log_likelihood(start, X)
+        assert abs(gain) < 1e-9 if name == "tables" else gain > 1e-6  # a network has no others
 
 
 @every_model

@@ -93,4 +93,4 @@ def test_logarithms_are_named_as_such(fit, data_folder, tmp_path):
 
 def test_a_figure_says_when_it_leaves_columns_out():
     ax = lt.plot(model_of(UNIT, observation=np.ones((6, 1))), np.ones((9, 6)), ax=axes())
-    assert ax.get_title("right") == "the first 4 of 6 columns"
+    assert ax.get_title("left") == "the first 4 of 6 columns"

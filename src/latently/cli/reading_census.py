@@ -9,11 +9,11 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection
-from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latently._core.cached import cached_property
 from latently.cli.cells import Cells, among, as_labels, translated, without
 from latently.cli.reading_kinds import MINUS, MISSING, ORNAMENTS, PLACEHOLDERS, UNITS, Kind, kind_of
 

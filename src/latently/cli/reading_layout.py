@@ -9,9 +9,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice, pairwise
 
+from latently._core.cached import cached_property
 from latently.cli.reading_kinds import is_number, is_word
 
 # In order of preference: on a tie, the commas in a semicolon file are decimal marks.

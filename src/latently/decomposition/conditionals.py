@@ -8,12 +8,12 @@ variance v has density 1 / (1 + v)², and each mean is normal.
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently.decomposition.factors import Factors
 from latently.inference.normals import draw_normals, inverse_wishart_root, wishart_root
 

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dgeqrf, dorgqr, dtrtrs
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.devices import as_float64, beside, namespace
 from latently._core.projection import Projection, product
 from latently._core.roots import column_squares

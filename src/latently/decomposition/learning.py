@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from latently._core.arrays import Array, divide
+from latently._core.cached import cached_property
 from latently._core.moments import Moments, column_moments
 from latently._core.roots import column_squares, is_constant, is_wide, root_of
 from latently._core.table import Table

@@ -9,7 +9,6 @@ import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.axes import any_start, krylov, leading_rows, principal_axes
+from latently._core.cached import cached_property
 from latently._core.projection import product
 from latently._core.roots import column_squares
 from latently.decomposition.noise_prior import NoisePrior

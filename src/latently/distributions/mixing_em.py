@@ -3,13 +3,13 @@
 import copy
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import scipy
 
 from latently._core.arrays import Array, divide
+from latently._core.cached import cached_property
 from latently._core.devices import beside, namespace
 from latently._core.quadratic import has_gaps
 from latently._core.softmax import Shares, softmax

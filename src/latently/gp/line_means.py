@@ -38,8 +38,8 @@ class LineMeans:
 
     def filter(self, y: Array, records: Array | None = None) -> tuple[Array, float]:
         """y.T @ inv(covariance) @ y, and the covariance's log-determinant."""
-        n, count, noise = self._n, y.shape[1], self._noise
-        work, products, log_det = np.zeros((3 * n + 1 + count) * n), np.zeros((count + 1, count)), 0
+        n, count, noise, log_det = self._n, y.shape[1], self._noise, 0.0
+        work, products = np.zeros((3 * n + 1 + count) * n), np.zeros((count + 1, count))
         for piece, factors in self._pieces(self._gaps):
             rows = y[piece], noise[piece] if len(noise) > 1 else noise
             kept = _NO_RECORDS if records is None else records[piece]
@@ -92,7 +92,7 @@ def _tables(orders: tuple[int, ...]) -> tuple[Array, ...]:
 
 
 @inlined
-def _load_move(model: Any, factors: Array, t: int, work: Array) -> None:
+def _load_move(model: Any, factors: Array, t: Any, work: Array) -> None:
     """Put A's lower triangle at the start of the work space."""
     sizes, multiples, moves, _, _ = model
     n = len(sizes)

@@ -1,12 +1,13 @@
 """The exact solver in linear time, for Matern kernels on one input: a Kalman filter along it."""
 
 import math
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.jit import compiled
 from latently.gp.bridges import bridge
 from latently.gp.kernels import Kernel, Matern, Sum

@@ -52,7 +52,7 @@ class Search:
         is_tied = prospect.marks("length_scale") & prospect.is_blank
         moves = np.column_stack([is_tied, np.eye(len(start))[:, ~is_tied]])
 
-        def evaluate(steps: Array, _: int) -> Evidence:
+        def evaluate(steps: Array, _order: int) -> Evidence:
             value, gradient, curvature, *_ = prospect.space.evaluate(
                 objective, start + moves @ steps, CURVATURE
             )

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory, one_of
 from latently._core.columns import Columns
 from latently._core.devices import as_float64, is_on_device, namespace, to_host

@@ -6,12 +6,12 @@ unconstrained coordinates in which EM is extrapolated.
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from latently._core.arrays import Array, everywhere
+from latently._core.cached import cached_property
 from latently._core.devices import to_host
 from latently._core.softmax import normalised
 

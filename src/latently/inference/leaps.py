@@ -8,11 +8,11 @@ they are, and the Gibbs sweeps between them reach what they miss.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 
 LogDensity = Callable[[Array], Array]  # of points (B, size); NaN where it cannot be computed
 

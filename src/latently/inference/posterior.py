@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 
 from latently._core.arrays import Array, Seed, generator
+from latently._core.cached import cached_property
 from latently._core.checks import probability, whole_number
 from latently._core.errors import ConvergenceWarning, listing, warn
 from latently._core.text import text_table, with_spread

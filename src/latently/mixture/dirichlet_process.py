@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn.base import clone
 
 from latently._core import containers
 from latently._core.arrays import Array, Seed
+from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory
 from latently._core.columns import Columns
 from latently._core.estimator import TableEstimator

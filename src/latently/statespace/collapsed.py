@@ -9,13 +9,13 @@ import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.errors import ConvergenceWarning
 from latently.inference.chains import Schedule
 from latently.inference.gibbs import Conditional, Sweeps

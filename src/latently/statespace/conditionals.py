@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently.inference.kalman.passes import SMOOTHED, Series
 from latently.inference.kalman.system import root
 from latently.inference.normals import draw_normals

@@ -3,12 +3,12 @@
 import copy
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory
 from latently._core.errors import ImpossibleEvidenceError, listing
 from latently._core.workers import Workers

@@ -1,12 +1,12 @@
 """The matrices of a linear model, and how they line up with the steps of its sequences."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory
 from latently.inference.kalman.passes import Pass, Series
 from latently.inference.kalman.system import System, initial_state, linear_system, root

@@ -1,7 +1,6 @@
 """K centres with their covariances, in the two layouts that the loops know: dense and diagonal."""
 
 import math
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from scipy.linalg.lapack import dtrtri
 
 from latently._core import quadratic
 from latently._core.arrays import Array, everywhere
+from latently._core.cached import cached_property
 from latently._core.jit import compiled
 from latently._core.moments import Moments
 from latently._core.quadratic import NO_FILLS, Fills, has_gaps

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from latently._core.arrays import Array, everywhere
+from latently._core.cached import cached_property
 from latently._core.devices import beside, namespace, to_host
 from latently._core.moments import Moments
 from latently._core.quadratic import has_gaps

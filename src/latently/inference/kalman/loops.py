@@ -137,7 +137,7 @@ def _gather(W: Array, scratch: Any, j: int) -> tuple[Any, ...]:
     Returns their count, the largest of them, the variance, and the terms behind that.
     """
     terms, column, rows = scratch[4:]
-    count, chief, variance, gross = 0, 0, 0.0, 0.0
+    count, chief, variance, gross = 0, np.intp(0), 0.0, 0.0
     for k in range(np.uintp(len(W))):
         loading = column[count] = W[k, j]
         variance += loading * loading

@@ -183,7 +183,7 @@ class Pass:
             shocks = shocks @ self.system.moves[-1, : self.n, state]
         variances = self.records.roots.diagonal(0, 1, 2)
         usual = np.where(usual > 0, usual, variances[-1])
-        is_blurred, is_in_doubt = (self._blurred > _VAST * usual).any(axis=1)
+        is_blurred, is_in_doubt = map(np.any, self._blurred > _VAST * usual)
         if is_blurred and not self.system.exact:
             return True
         if not (is_blurred or is_in_doubt):
