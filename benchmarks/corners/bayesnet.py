@@ -307,7 +307,7 @@ def first_questions(name):
 
     def unplanned(ask):
         def setup(_):
-            copies = [net.do({}) for _ in range(MOST_RUNS)]
+            copies = [net.do({}) for _ in range(1 + MOST_RUNS)]
             return lambda: ask(copies.pop())
 
         return setup
