@@ -2,6 +2,8 @@
 
 import datetime
 import decimal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -158,6 +160,65 @@ def test_long_numbers_keep_their_digits_in_parquet(run, save):
     found = pq.read_table("out.parquet").to_pydict()
     assert (found["account"], found["phone"]) == ([*accounts, None], phones)
     assert found["card"][0] == "9" * 20
+
+
+@pytest.mark.parametrize(
+    ("usual", "last"),
+    [("250.01", "007.10"), ("5", "12E4"), ("0.5", "12345678901234567.89"), ("NA", "NA")],
+)
+def test_other_columns_stay_text_in_parquet_if_a_double_would_spoil_them(run, save, usual, last):
+    cells = [usual] * (N - 1) + [last]
+    save(CLEAN.assign(other=cells, small=1e-5, long=0.1 + 0.2).to_csv(index=False))
+    run(f"{FIT} --columns x --output out.parquet")
+    found = pq.read_table("out.parquet").to_pydict()
+    assert (found["other"], found["small"][0], found["long"][0]) == (cells, 1e-5, 0.1 + 0.2)
+
+
+def test_a_mark_in_doubt_is_not_guessed_for_other_columns(run, save):
+    save("x;y;price\n1;2;1.234\n2;5;900\n3;5;12.500\n")
+    run(f"{FIT} --columns x --output out.parquet")
+    assert pq.read_table("out.parquet")["price"].to_pylist() == ["1.234", "900", "12.500"]
+
+
+def test_periods_are_dates_in_a_process_where_pandas_has_written_no_parquet(command):
+    months = pd.period_range("2024-01", periods=N, freq="M")
+    CLEAN.assign(t=months, band=pd.interval_range(0, N)).to_parquet("in.parquet")
+    line = "fit structural in.parquet --columns y --time t --forecast 1 --output out.csv"
+    script = "from latently.cli import main; main()"
+    assert "2027-05" in subprocess.check_output(
+        [sys.executable, "-c", script, *line.split()], text=True
+    )
+    assert pd.read_csv("out.csv").loc[0, ["t", "band"]].tolist() == ["2024-01", "(0, 1]"]
+
+
+def test_impute_keeps_what_pandas_knows_of_the_other_columns(run, save):
+    save(TEXT)
+    run("fit mixture table.csv --components 1 --save m.ltm")
+    given = pd.DataFrame(
+        {
+            "site": pd.Categorical(["north", None], ["south", "north"], ordered=True),
+            "x": pd.array([50, None], "Int64"),
+            "y": [9.0, 8.0],
+            " account ": pd.array([2**62 + 1, None], "Int64"),
+        },
+        pd.RangeIndex(10, 12, name="case"),
+    )
+    given.to_parquet("in.parquet")
+    run("impute m.ltm in.parquet --output out.parquet")
+    filled = pd.read_parquet("out.parquet")
+    pd.testing.assert_frame_equal(filled.iloc[:, 2:], given.iloc[:, 2:], check_exact=True)
+    assert filled["site"].cat.categories.tolist() == ["south", "north"]
+    assert filled["site"].cat.ordered
+    assert filled[["site", "x"]].notna().all(axis=None)
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_a_forecast_has_timestamps_in_parquet(run, zone):
+    days = pd.date_range("2024-01-01", periods=N + 1, tz=zone)
+    CLEAN.assign(t=days[:-1]).to_parquet("in.parquet")
+    run("fit structural in.parquet --columns y --time t --save m.ltm")
+    run("forecast m.ltm in.parquet --output out.parquet")
+    assert pd.read_parquet("out.parquet")["t"].tolist() == [days[-1]]
 
 
 @pytest.mark.parametrize(

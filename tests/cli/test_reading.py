@@ -238,6 +238,10 @@ def test_bad_input_gets_one_line_with_the_cause(read, content, options, message)
     assert "\n" not in str(caught.value)
 
 
+def test_a_long_cell_is_not_taken_for_an_open_quote(read):
+    assert len(read(column("a" * 200_000, "b")).frame["x"][0]) == 200_000
+
+
 def test_an_open_quote_deep_in_a_file_swallows_no_rows(read):
     with pytest.raises(ValueError, match="line 5002 has a quote"):
         read(column(*["a"] * 5000, '"b', *["c"] * 5000))

@@ -65,6 +65,8 @@ def as_text(cells: Cells) -> Cells:
         return cells
     if pa.types.is_dictionary(kind):
         return as_text(cells.cast(kind.value_type))
+    if getattr(kind, "extension_name", "").startswith("pandas."):  # periods, and intervals
+        return pa.chunked_array([cells.to_pandas().astype("string")]).cast(pa.string())
     if (pa.types.is_timestamp(kind) or pa.types.is_time(kind)) and not _has_fractions(cells):
         is_time = pa.types.is_time(kind)
         cells = cells.cast(pa.time32("s") if is_time else pa.timestamp("s", kind.tz))

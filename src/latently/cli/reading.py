@@ -39,6 +39,8 @@ class Source:
     separator, decimal : str
         The file's marks; a comma and a point for Parquet.
     has_byte_order_mark : bool
+    unused : frozenset of str
+        The columns that are only passed through.
     """
 
     path: Path
@@ -49,6 +51,7 @@ class Source:
     separator: str
     decimal: str
     has_byte_order_mark: bool
+    unused: frozenset[str]
 
 
 def read_table(
@@ -109,7 +112,8 @@ def read_table(
         if skip_footer is None:
             refuse_footer(frame)
     all_notes = (*notes, *on_names, *on_cells)
-    return Source(path, cells, typed, frame, all_notes, separator, decimal, has_mark)
+    unused = frozenset(filter(told.unused, names))
+    return Source(path, cells, typed, frame, all_notes, separator, decimal, has_mark, unused)
 
 
 def is_parquet(path: Path) -> bool:
@@ -164,6 +168,8 @@ def _read_text(path: Path, encoding: str) -> str:
 
 
 def _read_parquet(path: Path) -> pa.Table:
+    # Until its types are registered, pandas' periods are read as bare integers.
+    import pandas.core.arrays.arrow.extension_types  # noqa: F401
     from pyarrow import parquet
 
     path.open("rb").close()  # for the system's own word on a file that cannot be read

@@ -179,7 +179,7 @@ def choose_decimal(censuses: Collection[Census], decimal: str | None, separator:
     return "." if find(Kind.POINT_OR_THOUSANDS) else None
 
 
-def passing_decimal(censuses: Collection[Census]) -> str:
+def passing_decimal(censuses: Collection[Census]) -> str | None:
     """The mark of the columns that only pass through, so that added numbers are written alike."""
     kinds = {kind for census in censuses if census.is_numbers for kind in census.kinds}
-    return "," if Kind.COMMA in kinds and Kind.POINT not in kinds else "."
+    return "." if Kind.POINT in kinds else "," if Kind.COMMA in kinds else None

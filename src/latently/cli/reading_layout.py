@@ -21,6 +21,7 @@ SAMPLE_LINES = 200
 _MOST_SAMPLE_TEXT = 2**18
 _MOST_SAMPLE_CELLS = 5000
 _MOST_TITLE_LINES = 20
+_MOST_CELL_TEXT = 2**30
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,7 @@ def parse_rows(
     lines: Iterable[str], separator: str, skipped: int = 0, *, strict: bool = False
 ) -> Iterator[Row]:
     """Yield the rows that are not blank, numbered as if ``skipped`` lines came first."""
+    csv.field_size_limit(_MOST_CELL_TEXT)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     line = skipped + 1
     try:

@@ -57,7 +57,9 @@ def with_types(cells: pa.Table, told: Told, separator: str) -> Typed:
     surveyed = list(each(lambda pair: _surveyed(pair[0], pair[1], told), pairs, n_rows))
     censuses = [column for column in surveyed if isinstance(column, Census)]
     used = [census for census in censuses if not told.unused(census.name)]
-    decimal = choose_decimal(used, told.decimal, separator) or passing_decimal(censuses)
+    shown = choose_decimal(used, told.decimal, separator) or passing_decimal(censuses)
+    decimal = shown or "."
+    doubts = {Kind.POINT_OR_THOUSANDS} if separator == ";" and not shown else set()
     held = [census for census in used if Kind.PLACEHOLDER in census.shapes]
     notes = [f"{c.holds(Kind.PLACEHOLDER)}, which is read as missing" for c in held if c.is_numbers]
     # A file that has it for an unknown number has it for an unknown label too.
@@ -72,7 +74,8 @@ def with_types(cells: pa.Table, told: Told, separator: str) -> Typed:
         if not column.counts.keys() - {Kind.GAP}:
             return pa.chunked_array([pa.nulls(n_rows, pa.float64())])
         if told.unused(column.name):
-            return column.numbers(decimal) if column.is_sure(decimal) else column.cells
+            is_sure = column.is_sure(decimal) and not doubts & column.kinds
+            return column.numbers(decimal) if is_sure else column.cells
         if not column.is_numbers:
             return column.labels(gaps)
         numbers = column.numbers(decimal)

@@ -1,5 +1,6 @@
 """Write a table back with the model's columns added. docs/files.md gives the rules."""
 
+import json
 import os
 import sys
 from collections.abc import Mapping
@@ -21,6 +22,8 @@ from latently.cli.reading import BYTE_ORDER_MARK, Source, distinct_names, is_par
 # Cells that a spreadsheet would run, and those among them that it takes as they are.
 _FORMULA = r"^\s*[-=+@]"
 _HARMLESS = r"^\s*(-+|[-+][\d.,\s\pZ]+([eE][-+]?\d+)?)\s*$"
+# Cells that a double would spoil: codes such as 007.1 or 12E4, and more digits than it holds.
+_NO_DOUBLE = r"^\s*-?(0\d|\d+[eE]\d|\d{16})"
 _GLANCE_ROWS, _BATCH_ROWS, _GROUP_ROWS = 2**13, 2**15, 2**19
 
 
@@ -61,8 +64,9 @@ def write_rows(source: Source, added: Mapping[str, np.ndarray], path: Path | Non
 
 def write_new_rows(like: Source, frame: pd.DataFrame, path: Path | None) -> None:
     """Write a table that has none of the source's rows, with the source's marks."""
+    is_text = not (path and is_parquet(path))
     columns = {
-        name: (cells.astype(str) if cells.dtype.kind == "M" else cells).to_numpy()
+        name: (cells.astype(str) if is_text and cells.dtype.kind == "M" else cells).to_numpy()
         for name, (_, cells) in zip(distinct_names(map(str, frame)), frame.items(), strict=True)
     }
     write_rows(replace(like, cells=pa.table({}), typed=pa.table({}), frame=frame), columns, path)
@@ -99,9 +103,34 @@ def _with_fills(table: pa.Table, place: int, gaps: Any, fills: Cells, decimal: s
     if fills.type != old.type:
         old = pa.nulls(len(old), fills.type) if gaps.all() else old.cast(fills.type, safe=False)
     column = pc.replace_with_mask(old, pa.array(gaps), fills.combine_chunks())
-    if column.type != kind:  # of which pandas' own metadata would no longer be true
-        table = table.replace_schema_metadata()
-    return table.set_column(place, table.field(place).name, column)
+    if pa.types.is_dictionary(kind) and column.type == kind.value_type:
+        column = _as_categories(column, table[place])
+    name = table.field(place).name
+    if column.type != kind:
+        table = _retyped_for_pandas(table, name, column)
+    return table.set_column(place, name, column)
+
+
+def _as_categories(cells: Cells, like: Cells) -> Cells:
+    """The cells under the other column's categories, in their order, and then any new ones."""
+    labels = pc.unique(pa.chunked_array([*(c.dictionary for c in like.chunks), *cells.chunks]))
+    codes = pc.index_in(cells, labels := labels.drop_null()).combine_chunks()
+    with suppress(pa.ArrowInvalid):  # too many for that type
+        codes = codes.cast(like.type.index_type)
+    return pa.chunked_array(
+        [pa.DictionaryArray.from_arrays(codes, labels, ordered=like.type.ordered)]
+    )
+
+
+def _retyped_for_pandas(table: pa.Table, name: str, column: Cells) -> pa.Table:
+    """Mend one column in pandas' own metadata, which also holds the index and the others' types."""
+    if not (described := table.schema.pandas_metadata):
+        return table
+    [new] = pa.Schema.from_pandas(column[:0].to_pandas().to_frame()).pandas_metadata["columns"]
+    for old in described["columns"]:
+        if old.get("field_name") == name:
+            old |= {key: new[key] for key in ("pandas_type", "numpy_type", "metadata")}
+    return table.replace_schema_metadata(table.schema.metadata | {b"pandas": json.dumps(described)})
 
 
 def _cells(values: np.ndarray) -> Cells:
@@ -116,15 +145,15 @@ def _cells(values: np.ndarray) -> Cells:
 def _write_parquet(source: Source, extra: Mapping[str, Cells], file: BinaryIO) -> None:
     from pyarrow import parquet
 
-    columns = source.cells.columns
-    if not is_parquet(source.path):  # Numbers that came as text go out as numbers.
-        pairs = zip(source.typed.columns, columns, strict=True)
-        columns = [
-            typed if _is_numbers(typed) else pc.if_else(pc.equal(text, ""), None, text)
-            for typed, text in pairs
-        ]
-    names, metadata = [*source.typed.column_names, *extra], source.cells.schema.metadata
-    table = pa.table([*columns, *extra.values()], names, metadata=metadata)
+    columns, names = source.cells.columns, source.typed.column_names
+    if not is_parquet(source.path):
+        is_unused = map(source.unused.__contains__, names)
+        triples = zip(columns, source.typed.columns, is_unused, strict=True)
+        columns = list(each(lambda triple: _stored(*triple), triples, len(source.frame)))
+    elif len({*source.cells.column_names}) == len(names):
+        names = source.cells.column_names
+    names = [*names, *extra]
+    table = pa.table([*columns, *extra.values()], names, metadata=source.cells.schema.metadata)
     # Measurements seldom repeat, and then a dictionary or compression only costs time.
     others = [name for name in names if not _is_dense(table[name])]
     is_flat = not any(map(pa.types.is_nested, table.schema.types))  # whose parts have other names
@@ -142,6 +171,15 @@ def _write_parquet(source: Source, extra: Mapping[str, Cells], file: BinaryIO) -
             writer.write_table(table[start : start + _GROUP_ROWS])
         for sync in syncs:
             sync.result()
+
+
+def _stored(text: Cells, typed: Cells, is_unused: bool) -> Cells:
+    """Text goes out as its numbers, unless it only passes through and that would spoil it."""
+    is_numbers = _is_numbers(typed)
+    if is_unused and typed.type == pa.float64():
+        pattern = r"\S" if typed.null_count == len(typed) else _NO_DOUBLE  # as NA may be a label
+        is_numbers = not pc.any(pc.match_substring_regex(text, pattern)).as_py()
+    return typed if is_numbers else pc.if_else(pc.equal(text, ""), None, text)
 
 
 def _is_dense(cells: Cells) -> bool:
