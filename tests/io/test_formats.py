@@ -214,7 +214,7 @@ def test_xdsl_deterministic_and_noisy_max_nodes(read):
         (".bif", b"\n\xe9", "line 2: The text is not utf-8"),
         (".bif", "", "declares no variable"),
         (".bif.gz", "plain", "gzip"),
-        (".bif.gz", gzip.compress(b"network n {}")[:-9], "gzip"),
+        (".bif.gz", gzip.compress(b"network n {}", mtime=0)[:-9], "gzip"),
     ],
 )
 def test_what_cannot_be_read_is_refused(read, extension, text, message):
