@@ -274,6 +274,8 @@ def test_a_file_without_the_times_of_the_fit(command, run, refusal):
         ("predict unfitted.ltm table.csv", "has not been fitted"),
         ("predict m.ltm narrow.csv", "lacks the model's column(s) 'b'"),
         ("predict m.ltm gappy.csv", "'b', row 2, is missing"),
+        ("predict m.ltm stray.csv", "pass it to --missing"),
+        ("fit kmeans two_headers.csv --columns a", "pass --skip-rows"),
         ("predict m.ltm table.csv --output table.csv", "is the input file"),
         ("predict m.ltm table.csv --time month", "neither --sequence nor --time"),
         ("predict m.ltm table.csv --target a", "no use for --target"),
@@ -305,6 +307,8 @@ def test_bad_input_gets_one_line(refusal, line, cause):
     lt.save(lt.KMeans(), "unfitted.ltm")
     Path("cut.ltm").write_bytes(Path("m.ltm").read_bytes()[:100])
     write("narrow.csv", "a\n1\n")
+    write("stray.csv", "a,b\n1,2\n2,#DIV/0!\n3,4\n4,5\n")
+    write("two_headers.csv", "Period,Shop\nday,a\nMon,2\nTue,3\nWed,5\n")
     write("empty.csv", "a,b\n" + "1.5,\n" * 9)
     write("titled.csv", "Title\n\na,b\n1,2\n")
     Path("link.csv").symlink_to("new.ltm")

@@ -32,6 +32,7 @@ ColumnType = Literal["numeric", "categorical"]
 _GLANCE = 200  # cells that settle most columns without reading the rest
 _STRAY_SHARE = 0.05
 _ROW_NUMBERS = "looks like an id: it numbers the rows"
+_STRAY = " among numbers. Correct that cell, or empty it"
 _EITHER_WAY = ("ignore", "categorical")
 
 
@@ -89,7 +90,8 @@ def as_numbers(name: Hashable, column: Column) -> Array:
         return column.recode(values)
     if all(map(spells_date, words[:_GLANCE])):
         raise refusal_of_dates(name)
-    problem = f"holds {words[0]!r}, but the model needs numbers there"
+    is_stray = len(words) < len(values) / 2
+    problem = f"holds {words[0]!r}{_STRAY if is_stray else ', but the model needs numbers there'}"
     raise ColumnError(name, problem, ("ignore",), column.first_row(words[0]))
 
 
@@ -142,8 +144,7 @@ def _check_numbers_in_text(name: Hashable, column: Labelled, counts: Array) -> N
     stray = n_numbers > n_words and n_words <= max(_STRAY_SHARE * n_numbers, 1)
     if stray or (measured and (n_numbers > n_words or numeric.mean() > 0.5)):
         word = column.labels[int(np.argmin(numeric))]
-        problem = f"holds {word!r} among numbers. Correct that cell, or empty it"
-        raise ColumnError(name, problem, _EITHER_WAY, column.first_row(word))
+        raise ColumnError(name, f"holds {word!r}{_STRAY}", _EITHER_WAY, column.first_row(word))
 
 
 def _has_few_values(whole: Array) -> bool:

@@ -85,9 +85,12 @@ class Job:
         ]
         for name in names:
             if name not in present:
+                is_below = name in map(str, self.frame[:1].to_numpy(object).ravel())
                 raise ValueError(
                     f"--{option} names the unknown column {name!r}. "
                     f"The columns are {listing(present, 30)}."
+                    + " If the names are in the row below these, pass --skip-rows."
+                    * is_below
                 )
         return list(dict.fromkeys(names))
 
