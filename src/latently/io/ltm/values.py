@@ -14,7 +14,7 @@ from latently.io.ltm.archive import ARRAY_KINDS, Refusal, check_implied
 from latently.io.ltm.classes import class_named, is_derived, is_ours, public_name
 from latently.io.ltm.kinds import KINDS
 
-_PLAIN = (type(None), bool, int, str)
+_PLAIN = {type(None), bool, int, str}
 _ARGUMENTS_OF_LOAD = ("path", "encoding")
 
 
@@ -29,7 +29,7 @@ class Writer:
     def write(self, value: Any, name: str) -> Any:
         """The JSON for a value that lies in the setting or attribute of this name."""
         kind = type(value)
-        if kind in _PLAIN or (kind is float and math.isfinite(value)):
+        if kind in _PLAIN or (kind is float and math.isfinite(value)) or _is_plain_list(value):
             return value
         if is_derived(kind):
             return self._model(value)
@@ -72,6 +72,11 @@ class Writer:
         return {"supplied": name}
 
 
+def _is_plain_list(value: Any) -> bool:
+    """Such as thousands of columns' names, which need no call each."""
+    return type(value) is list and _PLAIN.issuperset(map(type, value))
+
+
 def _describe(value: Any) -> str:
     if isinstance(value, type):
         return "a class"
@@ -89,7 +94,7 @@ class Reader:
 
     def read(self, content: Any) -> Any:
         """The value that this JSON stands for."""
-        if type(content) in _PLAIN:
+        if type(content) in _PLAIN or _is_plain_list(content):
             return content
         match content:
             case list():
