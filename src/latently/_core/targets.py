@@ -105,7 +105,7 @@ def columns_that_are(y: Any, columns: Columns, names: Sequence[Hashable]) -> lis
 
 def _cells(column: Column) -> Array:
     if isinstance(column, Labelled):
-        return np.array([*column.labels, None], object)[column.codes]
+        return column.recode(np.array(column.labels, object), None)
     return column
 
 

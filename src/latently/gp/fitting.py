@@ -66,8 +66,11 @@ class Fitting:
         y = block.y[copies]
         offset, deviations = y[0] + (y - y[0]).mean(axis=0) if mean is None else mean, spreads(y)
         # Outputs share the hyperparameters, so each must have a unit of its own.
-        plain = Space(kernel.with_parts(Elementary.with_ones), frees_kernel=frees_kernel)
-        is_scalable = frees_kernel and plain.overall_scale is not None and not np.any(noise)
+        is_scalable = (
+            frees_kernel
+            and not np.any(noise)
+            and Space(kernel.with_parts(Elementary.with_ones)).overall_scale is not None
+        )
         scales = deviations if is_scalable else np.ones(len(offset))
         reader = Reader(features, offset, scales / scales[0], mean is None, by_row)
         self.training, self.pool = Training(table, reader, solver, n_jobs), reader(block)
@@ -78,9 +81,7 @@ class Fitting:
             if mean is None
             else max(float(np.vdot(residuals, residuals)) / y.size, variance)
         )
-        prospect = Prospect(plain, np.empty(0), np.empty(0, bool))
-        if frees_kernel:
-            prospect = Prospect.of(kernel, self.inputs, residuals[:, 0], reach, frees_kernel)
+        prospect = Prospect.of(kernel, self.inputs, residuals[:, 0], reach, frees_kernel)
         self.prospect = prospect.with_noise(noise, variance)
 
     def maximise(self, search: Search, points: Array | int | None) -> tuple[Summit, Array | None]:

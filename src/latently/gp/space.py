@@ -106,7 +106,10 @@ class Prospect:
         cls, kernel: Kernel, X: Array, y: Array, variance: float, frees_kernel: bool
     ) -> "Prospect":
         """For a kernel that explains about this variance of y, and no noise."""
-        suggestions = iter(_typical_settings(kernel, X, y, variance) if frees_kernel else ())
+        if not frees_kernel:
+            held = Space(kernel.with_parts(Elementary.with_ones), frees_kernel=False)
+            return cls(held, np.empty(0), np.empty(0, bool))
+        suggestions = iter(_typical_settings(kernel, X, y, variance))
         filled, typical, blank = [], [], []
         for part in kernel.parts:
             settings = next(suggestions, {})
@@ -118,7 +121,7 @@ class Prospect:
                     np.broadcast_to(logs if np.ndim(value) else logs.mean(), np.size(value))
                 )
                 blank += [getattr(part, name) is None] * np.size(value)
-        space = Space(kernel.with_parts(lambda _: filled.pop(0)), frees_kernel=frees_kernel)
+        space = Space(kernel.with_parts(lambda _: filled.pop(0)))
         free = space.is_free[:-1]
         return cls(space, np.concatenate(typical)[free], np.array(blank)[free])
 
