@@ -88,7 +88,7 @@ class Sweep:
         length = max(min(_PIECE_CELLS // width, bounds.item(-1) // 2 + 1), _LEAST_STEPS)
         self._room: Messages | None = None  # for an only piece, whose every pass is on one thread
         self.pieces = _plan(bounds, length, can_cut)
-        self._margin = max(length // _MARGINS_A_PIECE, _LEAST_MARGIN)
+        self.margin = max(length // _MARGINS_A_PIECE, _LEAST_MARGIN)
         self._widest_margin = length // 2
 
     def run(
@@ -114,13 +114,11 @@ class Sweep:
                 self.pieces,
             )
         job = _Job(chain, emit, visit, depth)
-        # A state that is never left is never forgotten.
-        forgets = len(chain.start) == 1 or chain.matrices[0].diagonal().max() < 1
-        if forgets and self._margin <= self._widest_margin:
-            run = workers.fold(lambda piece: job.part(piece, self._margin), self.pieces)
+        if chain.forgets and self.margin <= self._widest_margin:
+            run = workers.fold(lambda piece: job.part(piece, self.margin), self.pieces)
             if run.is_exact:
                 return run.value
-            self._margin *= _MARGIN_GROWTH
+            self.margin *= _MARGIN_GROWTH
         return workers.fold(job.in_turn, self.strings)
 
     @property

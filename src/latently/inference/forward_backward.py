@@ -32,6 +32,11 @@ class Chain:
     matrices: Array
 
     @cached_property
+    def forgets(self) -> bool:
+        """Whether it may forget its start. A state that is never left is never forgotten."""
+        return bool(len(self.start) == 1 or self.matrices[0].diagonal().max() < 1)
+
+    @cached_property
     def log_start(self) -> Array:
         return lanes_last(log(self.start), -np.inf)
 

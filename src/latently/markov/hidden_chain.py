@@ -92,9 +92,9 @@ class Passes(NamedTuple):
 
     def likeliest_path(self) -> tuple[Array, float]:
         """The states (T,), and their joint log-probability with the data."""
-        path, gains = viterbi(self.chain, self.sweep, self.emit, self.workers)
-        if (total := float(gains.sum())) == -np.inf:
-            refuse_impossible(gains, self.table, self.arrangement)
+        path, total = viterbi(self.chain, self.sweep, self.emit, self.workers)
+        if total == -np.inf:
+            refuse_impossible(self.log_likelihoods(), self.table, self.arrangement)
         return path, total
 
     def last_filtered(self) -> Array:
