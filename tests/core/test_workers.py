@@ -25,19 +25,60 @@ def test_results_merge_in_order_whenever_they_finish():
 
 
 def test_the_first_failure_is_raised_and_stops_the_rest():
-    started = []
+    started, ended = [], []
 
     def fail(item):
         started.append(item)
         time.sleep(0.02 * (item == 3))
+        ended.append(item)
         if item in (3, 4):
             raise ValueError(f"item {item}")
 
-    before = threading.active_count()
     with pytest.raises(ValueError, match="item 3"), Workers(2) as workers:
         workers.map(fail, range(10_000))
     assert len(started) < 100
-    assert threading.active_count() == before
+    assert sorted(ended) == sorted(started)
+
+
+def helpers():
+    return {thread for thread in threading.enumerate() if thread.name.startswith("latently")}
+
+
+def meet(count):
+    """The threads of a job that needs this many at once."""
+    barrier = threading.Barrier(count, timeout=30)
+    with Workers(count) as workers:
+        return set(workers.map(lambda _: (barrier.wait(), threading.get_ident())[1], range(count)))
+
+
+def test_as_many_threads_work_as_are_asked_for_and_they_are_reused():
+    assert [len(meet(count)) for count in (2, 5, 3)] == [2, 5, 3]
+    assert len(set().union(*(meet(2) for _ in range(200)))) <= max(8, os.cpu_count())
+
+
+def test_jobs_within_jobs_do_not_wait_for_one_another():
+    def inner(item):
+        with Workers(2) as workers:
+            return workers.fold(lambda other: item * other, range(10))
+
+    with Workers(2) as workers:
+        assert workers.map(inner, range(50)) == [45 * item for item in range(50)]
+
+
+def test_ctrl_c_leaves_no_helper_at_work():
+    has_begun, ended = threading.Event(), []
+
+    def work(_):
+        if threading.current_thread() not in helpers():
+            assert has_begun.wait(30)
+            raise KeyboardInterrupt
+        has_begun.set()
+        time.sleep(0.05)
+        ended.append(True)
+
+    with pytest.raises(KeyboardInterrupt), Workers(2) as workers:
+        workers.map(work, range(100))
+    assert ended == [True]
 
 
 def test_blas_is_held_to_one_thread_and_then_restored():
@@ -71,6 +112,8 @@ def test_a_forked_child_can_fit():
     expected = score(0)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(score, [0]).get(60) == expected
+        assert len(pool.apply_async(meet, [2]).get(60)) == 2
+        assert not helpers()
 
 
 def test_a_fit_holds_less_than_one_copy_of_the_data():

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -214,10 +215,14 @@ class TableEstimator(BaseEstimator):
 def _gathered(
     function: Callable[[Block], Array], blocks: Sequence[Block], workers: Workers
 ) -> Array:
-    # The first results to come show the shape and type of them all.
-    leading = workers.map(function, blocks[: workers.count])
-    shape = blocks[-1].rows.stop, *leading[0].shape[1:]
-    out = np.empty(shape, leading[0].dtype)
-    np.concatenate(leading, out=out[: sum(map(len, leading))])
-    workers.map(lambda block: np.copyto(out[block.rows], function(block)), blocks[workers.count :])
-    return out
+    lock, room = threading.Lock(), list[Array]()
+
+    def keep(block: Block) -> None:
+        part = function(block)
+        with lock:
+            if not room:  # the first result to come shows the shape and type of them all
+                room.append(np.empty((blocks[-1].rows.stop, *part.shape[1:]), part.dtype))
+        room[0][block.rows] = part
+
+    workers.map(keep, blocks)
+    return room[0]

@@ -6,7 +6,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from numbers import Integral
 from typing import Any, Self, TypeVar
 
@@ -52,6 +52,11 @@ class SharedSetting(ABC):
         self._lock = threading.Lock()
         self._callers = 0
 
+    @property
+    def is_held(self) -> bool:
+        """Whether any thread is within the block."""
+        return self._callers > 0
+
     @abstractmethod
     def _apply(self) -> None: ...
 
@@ -95,12 +100,40 @@ class _SerialBlas(SharedSetting):
 _BLAS = _SerialBlas()
 
 
+class _Helpers:
+    """Threads that sleep between calls, since starting one takes as long as a middling pass."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._pool: ThreadPoolExecutor | None = None
+        self._size = 0
+
+    def start(self, work: Callable[[], None], count: int) -> list[Future[None]]:
+        with self._lock:
+            if self._pool is None or count > self._size:
+                self._size = max(count, _cores() - 1)
+                self._pool = ThreadPoolExecutor(self._size, "latently")
+            return [self._pool.submit(work) for _ in range(count)]
+
+    def dismiss(self) -> None:
+        """Before a fork, which is safe only from a process of one thread."""
+        with self._lock:
+            pool, self._pool = self._pool, None
+        if pool is not None:
+            pool.shutdown(wait=not _BLAS.is_held)
+
+
+_HELPERS = _Helpers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_HELPERS.dismiss, after_in_child=_HELPERS.__init__)  # type: ignore[misc]
+
+
 class Workers:
-    """Threads for the length of a `with` block, so that none is left to trouble a fork."""
+    """The caller's thread and its helpers, which have all stopped when the `with` block ends."""
 
     def __init__(self, n_jobs: int | None = None) -> None:
         self._asked = None if n_jobs is None else thread_count(n_jobs)
-        self._pool: ThreadPoolExecutor | None = None
+        self._helping: list[Future[None]] = []
 
     @cached_property
     def count(self) -> int:
@@ -113,8 +146,8 @@ class Workers:
 
     def __exit__(self, *_: object) -> None:
         try:
-            if self._pool is not None:
-                self._pool.shutdown()
+            if self._helping:  # Ctrl-C has cut a fold short
+                wait([helper for helper in self._helping if not helper.cancel()])
         finally:
             _BLAS.__exit__()
 
@@ -136,12 +169,13 @@ class Workers:
             return items.fold(function, merge, self)
         if len(items) < 2 or self.count < 2:
             return functools.reduce(merge, map(function, items))
-        self._pool = self._pool or ThreadPoolExecutor(self.count - 1, "latently")
         job = _Fold(function, items, merge)
-        running = [self._pool.submit(job.work) for _ in range(min(self.count, len(items)) - 1)]
+        self._helping = helpers = _HELPERS.start(job.work, min(self.count, len(items)) - 1)
         job.work()
-        for helper in running:
-            helper.result()
+        for helper in helpers:
+            if not helper.cancel():  # one that has not yet woken is not waited for
+                helper.result()
+        self._helping = []
         if job.failures:
             raise job.failures[min(job.failures)]
         return job.merged
