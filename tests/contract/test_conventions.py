@@ -165,6 +165,13 @@ def test_an_id_is_not_modelled(name):
         refit(name, data.assign(id=3 * np.arange(len(data))))
 
 
+@pytest.mark.parametrize("name", [n for n in ONE_OF_EACH.values() if "y" in CASES[n].fit_args])
+def test_a_target_that_is_left_among_the_columns_is_no_feature(name):
+    data, target = CASES[name].data, CASES[name].fit_args["y"]
+    model = clone(fitted(name)).fit(data, data[target])
+    assert model.column_types_ == fitted(name).column_types_
+
+
 @having("max_iter")
 def test_a_fit_that_is_cut_short_says_so_at_the_callers_line(name):
     with warnings.catch_warnings(record=True) as seen:

@@ -16,7 +16,7 @@ X = clusters(40_000) - 1e6
 MODELS = {
     "mixture": (lt.GaussianMixture(3, random_state=0, n_jobs=2), X),
     "kmeans": (lt.KMeans(3, random_state=0), X),
-    "hmm": (lt.HiddenMarkovModel(2, random_state=0), X[:3000]),
+    "hmm": (lt.HiddenMarkovModel(2, random_state=0), X[:20_000]),
     "state-space": (lt.StateSpaceModel(1, random_state=0), X[:300, :1].cumsum(axis=0)),
     "network": (lt.BayesianNetwork(), np.where(X > 5, np.nan, X > 1)[:2000]),
 }

@@ -68,3 +68,10 @@ def fits_in_memory(n_floats: int, what: str, advice: str) -> None:
             f"{what} would need {needed / 1e9:,.0f} GB of memory, and this machine has "
             f"{present / 1e9:,.0f} GB. {advice}"
         )
+
+
+def sample_size(n_samples: Any, floats_a_row: int) -> int:
+    """The `n_samples` argument, for rows that each need this much room."""
+    count = whole_number("n_samples", n_samples)
+    fits_in_memory(count * floats_a_row, f"A sample of {count:,} rows", "Draw fewer at a time.")
+    return count

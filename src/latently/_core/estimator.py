@@ -13,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 from latently._core.arrays import Array, Seed, generator
 from latently._core.checks import one_of
+from latently._core.column_types import refuse_named_ids
 from latently._core.columns import Columns
 from latently._core.devices import namespace
 from latently._core.errors import ColumnError
@@ -98,6 +99,15 @@ class TableEstimator(BaseEstimator):
         if not names:
             raise ValueError("Every column is ignored, so there is nothing to model.")
         return names
+
+    def _read_numbers(self, X: Any, sample_weight: Any, *, scan: bool) -> Table:
+        """The rows for a fit that takes every column as measurements."""
+        columns = self._columns(X)
+        names = self._modelled_columns(columns)
+        if columns.frame is not None:
+            refuse_named_ids(columns, names)
+        schema = Schema.learn(columns, dict.fromkeys(names, "numeric"), {})
+        return self._read(schema, columns, sample_weight, scan=scan)
 
     def _read(
         self,
@@ -221,7 +231,7 @@ def _gathered(
         part = function(block)
         with lock:
             if not room:  # the first result to come shows the shape and type of them all
-                room.append(np.empty((blocks[-1].rows.stop, *part.shape[1:]), part.dtype))
+                room.append(np.empty_like(part, shape=(blocks[-1].rows.stop, *part.shape[1:])))
         room[0][block.rows] = part
 
     workers.map(keep, blocks)

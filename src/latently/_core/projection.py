@@ -10,6 +10,7 @@ from latently._core.cells import read_only
 from latently._core.devices import beside, namespace
 from latently._core.jit import compiled
 
+PROJECTED_CELLS = 2**20  # in a block. So little work a cell repays no thread on fewer
 _WORTH_COMPILING = 2**15  # cells
 _FAR = 16  # spreads from the origin; nearer than this, centring can wait until after the product
 

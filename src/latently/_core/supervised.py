@@ -66,18 +66,19 @@ class SupervisedEstimator(TableEstimator):
     ) -> tuple[Table, dict[str, Any]]:
         """The rows with their targets, and the fitted attributes that describe the target."""
         columns = self._columns(X)
+        schema = self._learn_schema(columns, self._predicting_columns(columns, y))
+        return self._with_targets(schema, columns, y, sample_weight, scan)
+
+    def _predicting_columns(self, columns: Columns, y: Any) -> tuple[Hashable, ...]:
         names = self._modelled_columns(columns)
         if isinstance(y, str):
+            columns.find(y, "y")
             names = tuple(name for name in names if name != y)
         elif leaked := columns_that_are(y, columns, names):
             names = tuple(name for name in names if name not in leaked) or names
         if not names:
             raise ValueError("No column is left to predict the target from.")
-        if isinstance(y, str):
-            columns.find(y, "y")
-        return self._with_targets(
-            self._learn_schema(columns, names), columns, y, sample_weight, scan
-        )
+        return names
 
     def _with_targets(
         self, schema: Schema, columns: Columns, y: Any, sample_weight: Any, scan: bool

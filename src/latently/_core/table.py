@@ -203,7 +203,7 @@ class Table:
 def row_spans(n_rows: int, width: int, cells: int = _BLOCK_CELLS) -> list[slice]:
     """Spans of nearly equal length that cover the rows, each of about `cells` cells."""
     count = -(-n_rows * width // cells)
-    count = max(count, min(4 * n_rows * width // cells, 8))  # a middling table still shares out
+    count = max(count, min(round(2 * n_rows * width / cells), 8))  # a middling one still shares out
     count = min(count, n_rows // _LEAST_BLOCK_ROWS)
     if count <= 1:
         return [slice(0, n_rows)]
@@ -264,7 +264,10 @@ class _DeviceBlocks(_Blocks):
 def _take(values: Array, places: Array, axis: int) -> Array:
     if is_on_device(values):
         return namespace(values).take(values, beside(values, places), axis=axis)
-    return values[:, places] if axis else values[places]
+    if axis:
+        return values[:, places]
+    is_by_rows = isinstance(values, np.ndarray) and values.flags.c_contiguous
+    return values.take(places, axis=0) if is_by_rows else values[places]  # or `take` would copy all
 
 
 def _part(values: Array | None, rows: slice | Array) -> Array | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from latently._core import containers
 from latently._core.arrays import Array, Seed
-from latently._core.checks import fits_in_memory, whole_number
+from latently._core.checks import fits_in_memory, sample_size
 from latently._core.columns import Columns
 from latently._core.row_scores import RowScores
 from latently._core.schema import Schema, label_array
@@ -74,9 +74,8 @@ class NetworkRows(NetworkStructure, NetworkQueries, RowScores):
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Any:
         """Draw rows. With hidden variables, returns them too: (X, hidden)."""
-        network, count = self._current(), whole_number("n_samples", n_samples)
-        graph, rng = network.graph, self._rng(random_state)
-        fits_in_memory(2 * count * len(graph), f"A sample of {count:,} rows", "Draw it in parts.")
+        network, rng = self._current(), self._rng(random_state)
+        graph, count = network.graph, sample_size(n_samples, 2 * len(network.graph))
         codes = np.empty((len(graph), count), np.int32)
         draw_states(graph, network.cells, graph.order, codes, rng)
         hidden = network.vocabulary.variables(self.hidden_)

@@ -16,7 +16,6 @@ from latently._core.softmax import log_probabilities, probabilities
 from latently._core.supervised import Classifier
 from latently._core.table import Block, Table
 from latently._core.targets import best_classes
-from latently.distributions.components import check_family
 from latently.distributions.density import DensityModel
 from latently.distributions.mixing import refuse_impossible
 from latently.distributions.summary import describe_components
@@ -35,13 +34,6 @@ class ClassDensity(Classifier, DensityModel):  # type: ignore[misc]
     priors: Any
     max_iter: int
     tol: float | None
-
-    def _read_new(self, X: Any, sample_weight: Any = None, *, scan: bool = True) -> Table:
-        self._require_fit()
-        columns = X if isinstance(X, Columns) else self._columns(X)
-        table = self._read(self._schema, columns, sample_weight, scan=scan)
-        check_family(self._mixing.family, table)
-        return table
 
     def _check_settings(self) -> None:
         """EM's are checked even by a fit that has no need of it."""

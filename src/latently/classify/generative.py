@@ -9,20 +9,13 @@ from latently._core.arrays import Array, Seed
 from latently._core.errors import CollapseWarning, warn
 from latently._core.schema import Schema
 from latently._core.table import Table
-from latently._core.workers import Workers
 from latently.classify.base import ClassDensity, given_classes
 from latently.classify.few_rows import with_prior_if_needed
 from latently.classify.labelled import LabelledProblem
 from latently.distributions.automatic import choose_family, fitted_groups, split_prior
-from latently.distributions.bernoulli import Bernoulli
-from latently.distributions.categorical import Categorical
 from latently.distributions.family import Family
-from latently.distributions.gamma import Exponential
 from latently.distributions.gaussian.family import Gaussian
-from latently.distributions.independent import Independent
 from latently.distributions.mixing import Mixing
-from latently.distributions.multinomial import Multinomial
-from latently.distributions.poisson import Poisson
 from latently.inference.domains import off_edges
 from latently.inference.em import MAX_ITER, em
 from latently.inference.settings import em_settings, held_values, named_values
@@ -147,10 +140,9 @@ class GenerativeClassifier(ClassDensity):
             self._learn(family, table, fitted, named_values(self.init))
             return self
         table, _ = self._read_batch(X, y, sample_weight, classes=classes, scan=False)
-        problem, is_exact = self._pose(
-            self.family_, self._as_next_batch(table), self.classes_, self._last_fit()
-        )
-        self._learn_batch(problem, is_exact)
+        table = self._as_next_batch(table)
+        problem = self._pose(self.family_, table, self.classes_, self._last_fit())
+        self._learn_batch(problem, problem.is_exact)
         return self
 
     def _last_fit(self) -> dict[str, Any]:
@@ -158,8 +150,7 @@ class GenerativeClassifier(ClassDensity):
 
     def _pose(
         self, family: Family, table: Table, classes: Array, init: dict[str, Any]
-    ) -> tuple[LabelledProblem, bool]:
-        """The problem, and whether its statistics are the same whatever the parameters."""
+    ) -> LabelledProblem:
         self._check_settings()
         has_gaps = table.scan()
         family.check(table)
@@ -171,20 +162,16 @@ class GenerativeClassifier(ClassDensity):
         mixing = Mixing(with_prior.prepare(table), count)
         start = mixing.checked(init | held, "init")
         problem = LabelledProblem(mixing, table, start, tuple(held), priors)
-        return problem, _has_closed_form(mixing.family, has_gaps)
+        is_latent = has_gaps and not mixing.family._gaps_drop_out()
+        problem.is_exact = mixing.family._has_closed_form() and not is_latent
+        return problem
 
     def _learn(
         self, family: Family, table: Table, fitted: dict[str, Any], init: dict[str, Any]
     ) -> None:
         table.refuse_empty_columns()
-        problem, is_exact = self._pose(family, table, fitted["classes_"], init)
-        mixing, start = problem.mixing, problem.init
-        if is_exact and start.keys() <= {"weights"}:
-            with Workers(self.n_jobs) as workers:
-                result = problem.solve_at_once(workers)
-        else:
-            whole = mixing.assemble(start) if mixing.is_complete(start) else None
-            result = em(problem, init=whole, **em_settings(self))
+        problem = self._pose(family, table, fitted["classes_"], init)
+        result = em(problem, init=problem.whole_init, **em_settings(self))
         if result.degenerate:
             warn(
                 "A class has too few rows, or a column that does not vary, so its density is a "
@@ -202,10 +189,7 @@ class GenerativeClassifier(ClassDensity):
         self, X: Any, y: Any, sample_weight: Any
     ) -> tuple[Family, Table, dict[str, Any]]:
         columns = self._columns(X)
-        taken = columns.find(y, "y") if isinstance(y, str) else ()
-        names = [name for name in self._modelled_columns(columns) if name not in taken]
-        if not names:
-            raise ValueError("No column is left to predict the target from.")
+        names = self._predicting_columns(columns, y)
         family = choose_family(self.family, columns, names, self.categorical, self.numeric)
         types = family.column_types(names)
         schema = Schema.learn(columns, types, family.declared_categories(list(types)))
@@ -233,14 +217,3 @@ class GenerativeClassifier(ClassDensity):
         model._adopt_values(Mixing(family, count), values, columns, categories)
         model.__dict__.update(given_classes(classes, count), family_=family)
         return model
-
-
-def _has_closed_form(family: Family, has_gaps: bool) -> bool:
-    """Whether a prepared family's first estimate is already the best."""
-    if isinstance(family, Independent):
-        return all(_has_closed_form(part.family, has_gaps) for part in family.parts)
-    if type(family) is Gaussian:
-        return not (has_gaps and family.form.dense)
-    if type(family) is Multinomial:
-        return not has_gaps
-    return type(family) in (Bernoulli, Categorical, Exponential, Poisson)

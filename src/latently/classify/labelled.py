@@ -14,11 +14,12 @@ from latently._core.workers import Workers
 from latently.distributions.mixing import Mixed, MixedStatistics, Mixing, memberships
 from latently.distributions.mixing_em import MixtureProblem
 from latently.distributions.priors import Dirichlet, likeliest_probs
-from latently.inference.em import EMResult
 
 
 class LabelledProblem(MixtureProblem):
     """What is left to infer is the missing cells, and any latent variable of the family's."""
+
+    is_exact = False  # whether its statistics are the same whatever the parameters
 
     def __init__(
         self,
@@ -67,8 +68,9 @@ class LabelledProblem(MixtureProblem):
         shares, components = weights.sum(axis=0), self.family.start(block.X, weights, rng)
         return self._with_init(Mixed(shares / shares.sum(), components))
 
-    def solve_at_once(self, workers: Workers) -> EMResult[Mixed]:
-        """The fit where nothing is latent, and the family's estimate has a closed form."""
+    def closed_form(self, workers: Workers) -> tuple[Mixed, MixedStatistics] | None:
+        if not (self.is_exact and self.init.keys() <= {"weights"}):
+            return None
         family, count = self.family, self.n_components
 
         def gather(block: Block) -> MixedStatistics:
@@ -78,11 +80,7 @@ class LabelledProblem(MixtureProblem):
         statistics = workers.fold(gather, self.blocks)
         weights = likeliest_probs(statistics.counts, self.priors.get("weights"), 1 / count)
         components = family.estimate(statistics.components, None, ())
-        mixed = Mixed(self._held.get("weights", weights), components)
-        objective = self.sweep(mixed, workers, False)[1] + self.log_prior(mixed)
-        return EMResult(
-            mixed, np.array([objective]), True, self.is_degenerate(mixed), statistics, mixed
-        )
+        return Mixed(self._held.get("weights", weights), components), statistics
 
 
 def observed_moments(table: Table, count: int, workers: Workers) -> Moments:

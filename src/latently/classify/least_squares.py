@@ -10,7 +10,7 @@ from latently._core.axes import principal_axes
 from latently._core.checks import not_negative
 from latently._core.design import Design
 from latently._core.moments import Moments
-from latently._core.projection import Projection
+from latently._core.projection import PROJECTED_CELLS, Projection
 from latently._core.roots import column_squares, is_constant, root_of
 from latently._core.supervised import Classifier
 from latently._core.table import Table
@@ -144,7 +144,8 @@ class LeastSquaresClassifier(Classifier):
         table, design = self._read_new(X, scan=False), Design(self._schema)
         usual = self.mean_ if self.handle_unknown == "missing" else None
         project = Projection(self.mean_, np.sqrt(self.var_), self.coef_.T, _at_mean(self.priors_))
-        blocks = table.views(design.width - len(self._schema.names) + len(self.coef_))
+        n_added = design.width - len(self._schema.names) + len(self.coef_)
+        blocks = table.views(n_added, PROJECTED_CELLS)
         return self._gather_checked(
             table, blocks, lambda X: project(design.expand(X, usual)), finish
         )

@@ -12,7 +12,7 @@ from latently._core.axes import leading_vectors
 from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory, whole_number
 from latently._core.partitioned.methods import TransformerMixin
-from latently._core.projection import Projection
+from latently._core.projection import PROJECTED_CELLS, Projection
 from latently._core.roots import column_squares
 from latently._core.schema import Schema
 from latently._core.softmax import every_class
@@ -187,7 +187,7 @@ class LinearDiscriminantAnalysis(  # type: ignore[misc]
             scores += offsets
             return finish(every_class(scores) if is_binary else scores)
 
-        results = self._gather_rows(of_block, table.views(len(self.classes_)))
+        results = self._gather_rows(of_block, table.views(len(self.classes_), PROJECTED_CELLS))
         if faults:
             self._scan(table)
             rows = np.sort(np.concatenate(faults))
@@ -201,7 +201,8 @@ class LinearDiscriminantAnalysis(  # type: ignore[misc]
         """
         table = self._read_new(X, scan=False)
         project = Projection(self.xbar_, np.sqrt(self.var_), self.scalings_)
-        scores = self._gather_rows(lambda b: project(b.X), table.views(self._n_features_out))
+        blocks = table.views(self._n_features_out, PROJECTED_CELLS)
+        scores = self._gather_rows(lambda block: project(block.X), blocks)
         if not np.isfinite(scores).all():
             self._scan(table)
             rows = np.flatnonzero(np.isnan(scores[:, 0]))

@@ -8,7 +8,8 @@ import numpy as np
 
 from latently._core import containers
 from latently._core.arrays import Array, Seed
-from latently._core.checks import fits_in_memory, whole_number
+from latently._core.checks import fits_in_memory, sample_size
+from latently._core.projection import PROJECTED_CELLS
 from latently._core.schema import Schema, given_schema
 from latently._core.table import Block
 from latently._core.workers import Workers
@@ -83,7 +84,9 @@ class FactorDensity(Reducer):
         """The factors' posterior means given each row's observed cells, (n, q)."""
         table, factors, turn = self._read_new(X), self._factors(), self._turn()
         project = factors.projection(turn)
-        means = self._gather_rows(lambda block: project(block.X), table.views(len(turn)))
+        means = self._gather_rows(
+            lambda block: project(block.X), table.views(len(turn), PROJECTED_CELLS)
+        )
         return self._mend(means, table, lambda X: factors.infer(X).means @ turn)
 
     def latent_posterior(self, X: Any) -> tuple[Array, Array]:
@@ -135,8 +138,7 @@ class FactorDensity(Reducer):
         """Draw rows, and return them with their factors. The seed defaults to the model's."""
         factors, rng = self._factors(), self._rng(random_state)
         count, size = factors.components.shape
-        cells = whole_number("n_samples", n_samples) * 2 * (count + size)
-        fits_in_memory(cells, f"A sample of {n_samples:,} rows", "Draw it in parts.")
+        n_samples = sample_size(n_samples, 2 * (count + size))
         latent, rows = (rng.standard_normal((n_samples, width)) for width in (count, size))
         rows *= np.sqrt(factors.noise)
         rows += latent @ factors.components

@@ -14,7 +14,7 @@ from latently._core.devices import namespace
 from latently._core.linalg import threads_for
 from latently._core.moments import Moments
 from latently._core.partitioned.table import PartitionedTable
-from latently._core.projection import Projection, is_finite
+from latently._core.projection import PROJECTED_CELLS, Projection, is_finite
 from latently._core.roots import is_wide, root_of
 from latently._core.scatter import block_moments
 from latently._core.schema import given_schema
@@ -255,7 +255,9 @@ class PCA(Reducer):
             matrix = divide(matrix, self._deviations())
         single = table.values.dtype == namespace(table.values).float32
         project = Projection(self.mean_, np.sqrt(self.var_), matrix, single=single)
-        scores = self._gather_rows(lambda block: project(block.X), table.views(count))
+        scores = self._gather_rows(
+            lambda block: project(block.X), table.views(count, PROJECTED_CELLS)
+        )
         if not is_finite(scores):
             self._scan(table)
         return scores

@@ -9,7 +9,6 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
-from latently._core.column_types import refuse_named_ids
 from latently._core.devices import as_float64, beside, namespace, to_host
 from latently._core.estimator import TableEstimator
 from latently._core.moments import Moments
@@ -48,12 +47,7 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowScores, Tabl
         return factors
 
     def _read_training(self, X: Any, sample_weight: Any) -> Table:
-        columns = self._columns(X)
-        names = self._modelled_columns(columns)
-        if columns.frame is not None:
-            refuse_named_ids(columns, names)
-        schema = Schema.learn(columns, dict.fromkeys(names, "numeric"), {})
-        return self._read(schema, columns, sample_weight, scan=False)
+        return self._read_numbers(X, sample_weight, scan=False)
 
     def _read_new(self, X: Any, sample_weight: Any = None, *, scan: bool = False) -> Table:
         return super()._read_new(X, sample_weight, scan=scan)
@@ -96,9 +90,10 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, RowScores, Tabl
         size = columns.n_rows * matrix.shape[1]
         fits_in_memory(size, f"{columns.n_rows:,} restored rows", "Ask for them in parts.")
         scores = Schema(places, places).encode(columns, type(self).__name__)
-        rows = as_float64(scores) @ beside(scores, matrix)
-        rows += beside(scores, self.mean_)
-        return namespace(rows).astype(rows, scores.dtype, copy=False)
+        xp, ones = namespace(scores), beside(scores, np.ones((columns.n_rows, 1)))
+        with_ones = xp.concat([as_float64(scores), ones], axis=1)  # which saves a pass for the mean
+        rows = with_ones @ beside(scores, np.vstack([matrix, self.mean_]))
+        return xp.astype(rows, scores.dtype, copy=False)
 
     @property
     def _n_features_out(self) -> int:

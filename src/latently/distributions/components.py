@@ -57,10 +57,7 @@ class ComponentModel(TableEstimator):
         return table
 
     def _solve(self, problem: MixtureProblem, settings: Mapping[str, Any]) -> None:
-        mixing, init = problem.mixing, problem.init
-        result = em(
-            problem, init=mixing.assemble(init) if mixing.is_complete(init) else None, **settings
-        )
+        result = em(problem, init=problem.whole_init, **settings)
         if result.degenerate:
             warn(
                 "A component has collapsed onto a few rows, or onto a value that many rows share, "

@@ -8,7 +8,7 @@ import numpy as np
 
 from latently._core import containers
 from latently._core.arrays import Array, Seed, generator
-from latently._core.checks import whole_number
+from latently._core.checks import sample_size
 from latently._core.column_types import ColumnType
 from latently._core.columns import Columns
 from latently._core.errors import listing
@@ -156,6 +156,6 @@ class Predictive:
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Any:
         """Independent draws of the next row."""
-        count, rng = whole_number("n_samples", n_samples), generator(random_state)
+        count, rng = sample_size(n_samples, 4 * len(self._schema.names)), generator(random_state)
         rows = self._family._draw_predictive(self._posterior, count, rng)
         return containers.new_rows(self._schema, rows)

@@ -10,7 +10,7 @@ import numpy as np
 
 from latently._core import containers
 from latently._core.arrays import Array, draw_categories
-from latently._core.checks import fits_in_memory, whole_number
+from latently._core.checks import sample_size
 from latently._core.columns import Columns
 from latently._core.row_scores import RowScores
 from latently._core.table import Block, Table, even_spans
@@ -114,8 +114,7 @@ class DensityModel(ComponentModel, RowScores):
 
     def _draw(self, n_samples: int, rng: np.random.Generator) -> tuple[Array, Array]:
         mixing, mixed = self._current()
-        size = whole_number("n_samples", n_samples) * (2 * mixing.family.n_columns + 2)
-        fits_in_memory(size, f"A sample of {n_samples:,} rows", "Draw it in parts.")
+        n_samples = sample_size(n_samples, 2 * mixing.family.n_columns + 2)
         components = draw_categories(mixed.weights[None], np.zeros(n_samples, np.intp), rng)
         draw = functools.partial(mixing.family.draw, mixed.components)
         first, *later = even_spans(n_samples, _DRAWN_CELLS // mixing.family.n_columns + 1)

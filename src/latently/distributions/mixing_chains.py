@@ -26,8 +26,8 @@ _CELLS_A_ROUND = 10**8  # so that Ctrl-C need not wait long
 def find_starts(sampler: MixtureSampler, schedule: Schedule, n_init: Any) -> list[Mixed]:
     """A start for each chain, the highest peak first, with its components in a fit's order."""
     problem, mixing = sampler.problem, sampler.mixing
-    if mixing.is_complete(problem.init):
-        return [mixing.assemble(problem.init)] * schedule.n_chains
+    if (given := problem.whole_init) is not None:
+        return [given] * schedule.n_chains
     starts = find_peaks(_with_a_mode(problem), schedule, n_init)
     if not problem.is_symmetric:
         return starts

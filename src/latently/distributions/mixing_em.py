@@ -71,6 +71,11 @@ class MixtureProblem(EMProblem[Mixed]):
         return flat and not self.init and self.labels is None
 
     @property
+    def whole_init(self) -> Mixed | None:
+        """The parameters, if `init` gives them all."""
+        return self.mixing.assemble(self.init) if self.mixing.is_complete(self.init) else None
+
+    @property
     def total_weight(self) -> float:
         return self._total_weight
 

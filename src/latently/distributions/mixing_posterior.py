@@ -9,7 +9,7 @@ import numpy as np
 
 from latently._core import containers
 from latently._core.arrays import Array
-from latently._core.checks import fits_in_memory, whole_number
+from latently._core.checks import fits_in_memory, sample_size
 from latently._core.quadratic import has_gaps
 from latently._core.schema import Schema
 from latently._core.table import Table
@@ -173,8 +173,7 @@ def _new_rows(
 ) -> Any:
     """A new data set, with as many rows as the old one unless told."""
     if n_samples is not None:
-        size = whole_number("n_samples", n_samples) * (2 * len(schema.names) + 2)
-        fits_in_memory(size, f"A sample of {n_samples:,} rows", "Draw it in parts.")
+        n_samples = sample_size(n_samples, 2 * len(schema.names) + 2)
     own = {name: values.get(name, value) for name, value in mixing.export(like).items()}
     params = mixing.assemble(own, like)
     rows = mixing.family.draw(params.components, new_labels(params, n_samples, rng), rng)

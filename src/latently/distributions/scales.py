@@ -12,6 +12,7 @@ from latently._core.table import Block, Table
 from latently._core.workers import Workers
 
 _SAMPLE_ROWS = 2048
+_SAMPLE_PLACES = np.arange(_SAMPLE_ROWS) + np.random.default_rng(0).random(_SAMPLE_ROWS)
 _FLOOR = 1e-3  # times the squared resolution
 _CONSTANT_FLOOR = 1e-6  # a constant column has no scale, so any number would do
 _EPSILON = np.finfo(np.float64).eps
@@ -31,8 +32,7 @@ def sample_rows(table: Table) -> Array:
     """A bounded sample of the rows, the same on every call."""
     if len(table) <= _SAMPLE_ROWS:
         return table.read(slice(None) if table.is_in_memory else np.arange(len(table)))
-    jitter = np.random.default_rng(0).random(_SAMPLE_ROWS)
-    return table.read(((np.arange(_SAMPLE_ROWS) + jitter) * len(table) / _SAMPLE_ROWS).astype(int))
+    return table.read((_SAMPLE_PLACES * len(table) / _SAMPLE_ROWS).astype(int))
 
 
 def measure_scales(table: Table, sample: Array) -> Scales:

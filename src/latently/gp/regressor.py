@@ -284,12 +284,9 @@ class GaussianProcessRegressor(Predictor):
         noise, weights = as_weighted(state, self.noise_variance)
         evidence = with_copies(result.evidence, noise, weights, len(scales))
         mean = state["target_offset_"] + scales * result.level.mean
+        shaped = mean if state["target_shape_"] else float(mean[0])
         derived = {
-            "mean_": None
-            if callable(self.mean)
-            else mean
-            if state["target_shape_"]
-            else float(mean[0]),
+            "mean_": None if callable(self.mean) else shaped,
             "log_evidence_": evidence.value - state["n_rows_"] * float(np.log(scales).sum()),
             "_caches": {place_of(like): result, "latest": result},
         }

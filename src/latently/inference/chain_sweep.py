@@ -20,6 +20,7 @@ from latently._core.workers import Workers
 from latently.inference.forward_backward import ENDS_HERE, Chain, Messages
 
 _PIECE_CELLS, _LEAST_STEPS = 2**17, 2048
+_LEAST_WIDTH = 8  # a narrower step costs no less
 _LEAST_MARGIN, _MARGIN_GROWTH = 96, 4
 _MARGINS_A_PIECE = 48  # at first: a failed guess costs a whole pass
 _AGREEMENT = 1e-12
@@ -85,7 +86,8 @@ class Sweep:
     """The pieces of some sequences. `width` is the cells a step that a piece works on."""
 
     def __init__(self, bounds: Array, width: int, can_cut: bool = True) -> None:
-        length = max(min(_PIECE_CELLS // width, bounds.item(-1) // 2 + 1), _LEAST_STEPS)
+        length, n_steps = _PIECE_CELLS // max(width, _LEAST_WIDTH), bounds.item(-1)
+        length = max(n_steps // 2 + 1 if length < n_steps < 2 * length else length, _LEAST_STEPS)
         self._room: Messages | None = None  # for an only piece, whose every pass is on one thread
         self.pieces = _plan(bounds, length, can_cut)
         self.margin = max(length // _MARGINS_A_PIECE, _LEAST_MARGIN)

@@ -65,7 +65,7 @@ class BayesianLogisticRegression(LogisticModel):
         categorical: Names = None,
         numeric: Names = None,
         ignore: Names = None,
-        handle_unknown: str = "error",
+        handle_unknown: Literal["error", "missing"] = "error",
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.base import clone
@@ -91,7 +91,7 @@ class BayesianRidge(LinearRegressor):
         categorical: Names = None,
         numeric: Names = None,
         ignore: Names = None,
-        handle_unknown: str = "error",
+        handle_unknown: Literal["error", "missing"] = "error",
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:

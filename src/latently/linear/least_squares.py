@@ -1,6 +1,6 @@
 """Ordinary least squares."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class LinearRegression(LinearRegressor):
         categorical: Names = None,
         numeric: Names = None,
         ignore: Names = None,
-        handle_unknown: str = "error",
+        handle_unknown: Literal["error", "missing"] = "error",
         n_jobs: int | None = None,
     ) -> None:
         self.fit_intercept = fit_intercept

@@ -69,7 +69,7 @@ class LogisticRegression(LogisticModel):
         categorical: Names = None,
         numeric: Names = None,
         ignore: Names = None,
-        handle_unknown: str = "error",
+        handle_unknown: Literal["error", "missing"] = "error",
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:

@@ -1,7 +1,7 @@
 """Ridge regression, with its penalty given or chosen by leave-one-out."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy.linalg import lapack
@@ -61,7 +61,7 @@ class Ridge(LinearRegressor):
         categorical: Names = None,
         numeric: Names = None,
         ignore: Names = None,
-        handle_unknown: str = "error",
+        handle_unknown: Literal["error", "missing"] = "error",
         n_jobs: int | None = None,
     ) -> None:
         self.alpha = alpha

@@ -8,7 +8,7 @@ import numpy as np
 
 from latently._core import containers
 from latently._core.arrays import Array, Seed, identical
-from latently._core.checks import fits_in_memory, whole_number
+from latently._core.checks import fits_in_memory, sample_size, whole_number
 from latently._core.schema import label_array
 from latently._core.sequence_estimator import Steps
 from latently._core.table import Table
@@ -156,10 +156,7 @@ class ChainQueries(SequenceScores, LongRun):
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Any:
         """Draw one sequence: an array of labels (n,), or a frame if the column has a name."""
         tables, count, order = self._tables(), len(self.states_), self._layout.order
-        fits_in_memory(
-            4 * whole_number("n_samples", n_samples), "The sample", "Draw a shorter one."
-        )
-        self._layout.check_length(n_samples)
+        self._layout.check_length(sample_size(n_samples, 4))
         states = draw_walk(
             tables.start, tables.rows, max(n_samples - order + 1, 1), self._rng(random_state)
         )

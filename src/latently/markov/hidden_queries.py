@@ -7,7 +7,7 @@ import numpy as np
 
 from latently._core import containers
 from latently._core.arrays import Array, Seed
-from latently._core.checks import fits_in_memory, whole_number
+from latently._core.checks import fits_in_memory, sample_size, whole_number
 from latently._core.sequence_estimator import Steps
 from latently._core.workers import Workers
 from latently.distributions.chosen import ChosenFamilyModel
@@ -159,8 +159,7 @@ class HiddenQueries(SequenceScores, ChosenFamilyModel, LongRun):
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> tuple[Any, Array]:
         """Draw one sequence, and return it with its states. The seed defaults to the model's."""
         (chaining, params), rng = self._current(), self._rng(random_state)
-        size = whole_number("n_samples", n_samples) * (2 * chaining.family.n_columns + 2)
-        fits_in_memory(size, f"A sample of {n_samples:,} steps", "Draw a shorter one.")
+        n_samples = sample_size(n_samples, 2 * chaining.family.n_columns + 2)
         states = draw_walk(params.chain.start, params.chain.matrices, n_samples, rng)
         rows = chaining.family.draw(params.components, states, rng)
         return containers.new_rows(self._schema, rows), self.component_labels_[states]

@@ -73,7 +73,7 @@ class SampledHiddenModel:
         known = None if known is None else arrangement.lay_out(known, -1)
 
         family, priors = self._under_prior(family, steps)
-        chaining = Chaining((family.with_prior("weak") or family).prepare(table), count)
+        chaining = Chaining(family._with_some_prior().prepare(table), count)
         chaining.family._check_sampling()
         init, alphas = chaining.checked(self._init(), "init"), concentrations(chaining, priors)
         alphas["transmat"] += not_negative("sticky", self.sticky) * np.eye(count)

@@ -8,13 +8,12 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin
 
 from latently._core.arrays import Array, Seed, divide, generator
 from latently._core.checks import fits_in_memory, not_negative, one_of, whole_number
-from latently._core.column_types import refuse_named_ids
 from latently._core.devices import is_on_device, to_host
 from latently._core.errors import ConvergenceWarning, warn, warn_unconverged
 from latently._core.estimator import TableEstimator
 from latently._core.partitioned.methods import TransformerMixin
 from latently._core.progress import progress
-from latently._core.schema import Schema, given_schema
+from latently._core.schema import given_schema
 from latently._core.table import Table
 from latently._core.text import resolved, text_table
 from latently._core.workers import Workers
@@ -106,11 +105,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         count = whole_number("n_clusters", self.n_clusters)
         whole_number("max_iter", self.max_iter)
         not_negative("tol", self.tol)
-        columns = self._columns(X)
-        names = self._modelled_columns(columns)
-        refuse_named_ids(columns, names)
-        schema = Schema.learn(columns, dict.fromkeys(names, "numeric"), {})
-        table = self._read(schema, columns, sample_weight)
+        table = self._read_numbers(X, sample_weight, scan=True)
+        schema = table.schema
         if count > len(table):
             raise ValueError(f"n_clusters={count} is more than the rows: n_samples={len(table)}.")
         with Workers(self.n_jobs) as workers, progress("k-means", self.verbose, "moved") as report:

@@ -45,7 +45,7 @@ class MLPSettings:
     categorical: Sequence[Hashable] | None = None
     numeric: Sequence[Hashable] | None = None
     ignore: Sequence[Hashable] | None = None
-    handle_unknown: str = "error"
+    handle_unknown: Literal["error", "missing"] = "error"
     random_state: Seed = None
     n_jobs: int | None = None
     verbose: bool = False

@@ -110,7 +110,7 @@ class Perceptron(Learner, Classifier):
     categorical: Sequence[Hashable] | None = None
     numeric: Sequence[Hashable] | None = None
     ignore: Sequence[Hashable] | None = None
-    handle_unknown: str = "error"
+    handle_unknown: Literal["error", "missing"] = "error"
     random_state: Seed = 0
     n_jobs: int | None = None
     verbose: bool = False

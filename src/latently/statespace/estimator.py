@@ -7,7 +7,7 @@ import numpy as np
 
 from latently._core import containers
 from latently._core.arrays import Array, Seed
-from latently._core.checks import fits_in_memory, whole_number
+from latently._core.checks import fits_in_memory, sample_size, whole_number
 from latently._core.errors import ImpossibleEvidenceError
 from latently._core.forecast import Forecast
 from latently._core.row_scores import criterion
@@ -191,8 +191,7 @@ class StateEstimator(SeriesEstimator):
     ) -> tuple[Any, Array]:
         """Simulate one sequence, and return it with its states. Diffuse ones start at the mean."""
         self._require_fit()
-        size = whole_number("n_samples", n_samples) * (self._n_states + len(self._schema.names))
-        fits_in_memory(6 * size, f"A sample of {n_samples:,} rows", "Draw it in parts.")
+        n_samples = sample_size(n_samples, 6 * (self._n_states + len(self._schema.names)))
         inputs = self._future_inputs(controls, n_samples, 1, self._n_inputs, "controls")[0]
         with np.errstate(over="ignore", invalid="ignore"):
             rows, states = self._simulate(inputs, self._rng(random_state))
