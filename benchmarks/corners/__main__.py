@@ -12,7 +12,7 @@ from benchmarks.harness import duration, parse
 AREAS = [
     m.name for m in pkgutil.iter_modules(corners.__path__) if m.name not in {"corner", "__main__"}
 ]
-SIZES = ["small", "large"]
+SIZES = ["small", "middle", "large"]
 
 
 def cell(row):
@@ -48,7 +48,7 @@ def summarise(timed):
 
 def main():
     parser = argparse.ArgumentParser(description=corners.__doc__)
-    parser.add_argument("--size", choices=SIZES, help="run the small or the large inputs alone")
+    parser.add_argument("--size", choices=SIZES, help="run the inputs of one size alone")
     parser.add_argument("--only", default="", help="run those whose 'Model.method' holds this text")
     parser.add_argument("--cpu", action="store_true", help="time by this process's CPU clock")
     arguments = parse(parser, AREAS)

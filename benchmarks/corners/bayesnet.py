@@ -456,10 +456,16 @@ def small():
     yield from files("insurance")
 
 
+def middle():
+    yield from counting("insurance", 6000, peer_count=6000)
+    yield from searching("insurance", 4000)
+    yield from frames("insurance", 4000, peer_count=300)
+    yield from sampling("insurance", 4000)
+
+
 def large():
     yield from counting("insurance", 1_000_000, peer_count=50_000)
-    yield from searching("insurance", 1_000_000, has_peer=False)
-    yield from searching("insurance", 20_000)
+    yield from searching("insurance", 1_000_000)
     yield from searching("andes", 20_000, has_peer=False)
     yield from learning_with_gaps("alarm", 50_000, searches=False)
     yield from frames("insurance", 100_000, peer_count=300)

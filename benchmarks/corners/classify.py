@@ -90,5 +90,12 @@ def small():
     yield from corners(*classes(200, 7, 3), 200)
 
 
+def middle():
+    yield from corners(*classes(4000, 30, 4), 4000)
+
+
 def large():
     yield from corners(*classes(5_000_000, 8, 3), 200_000)
+    X, y = classes(5_000_000, 50, 2)
+    rows = Supervised(X, ", 2 classes")
+    yield from (rows.fit(ours, RIVALS[ours], y, same_predictions(X)) for ours in (LDA, QDA))

@@ -258,6 +258,12 @@ def small():
         yield query(Path(folder))
 
 
+def middle():
+    with scratch() as folder:
+        for race in (LINEAR, PREDICT, GAPPY, IMPUTE, NETWORK):
+            yield corner(race, Path(folder), 15_000)
+
+
 def large():
     with scratch() as folder:
         for race in (LINEAR, LOGISTIC):

@@ -1,6 +1,6 @@
 """One method on one input, and how it is timed.
 
-An area's module has `small()` and `large()`, which yield `Corner`s.
+An area's module has `small()`, `middle()` and `large()`, which yield `Corner`s.
 """
 
 import time

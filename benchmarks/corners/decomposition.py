@@ -141,14 +141,25 @@ def small():
         yield from without_peers(name, narrow, 3)
 
 
+def middle():
+    narrow, wide = factors(6000, 30, 4), factors(3000, 400, 6)
+    yield from pca_fits(narrow, 4, ["covariance_eigh"], ["fit", "fit_transform", "partial_fit"])
+    yield from pca_fits(wide, 6, ["covariance_eigh", "arpack", "randomized"])
+    yield ppca_fit(narrow, 4, "covariance_eigh")
+    yield analysis_fit(narrow, 4)
+    for name in ("PCA", "FactorAnalysis"):
+        yield from uses(name, narrow, 4, [*ROW_WISE, "score"])
+    yield from uses("PCA", wide, 6, ROW_WISE)
+
+
 def large():
-    tall = factors(2_000_000, 64, 8)
+    tall = factors(5_000_000, 64, 8)
     yield from pca_fits(tall, 8, ["covariance_eigh"], ["fit", "fit_transform"])
     yield ppca_fit(tall, 8, "covariance_eigh")
-    yield from uses("PCA", tall, 8, ROW_WISE)
+    yield from uses("PCA", tall[:, :32].copy(), 8, ROW_WISE)
     yield from uses("FactorAnalysis", tall[:1_000_000], 8, ["transform", "score_samples"])
     yield from pca_fits(tall[:200_000], 8, [], ["partial_fit"])
-    yield analysis_fit(tall[:100_000], 8)
+    yield analysis_fit(tall[:1_000_000], 8)
     yield analysis_fit(tall[:20_000], 14, " of 8, peer's default stop")
     yield from without_peers("FactorAnalysis", tall[:100_000, :32], 8)
     tall = tall.astype(np.float32)

@@ -208,9 +208,18 @@ def small():
     yield from kernels(200, 3)
 
 
+def middle():
+    yield regression_fit(450, 2)
+    yield from regression(600, 4, 4000, 300)
+    yield from inducing(6000, 3, 50)
+    yield from line(4000)
+    yield from classification(450, 4, 2, 2000, optimize=False)
+
+
 def large():
     yield regression_fit(800, 3)
-    yield from regression(3200, 5, 3200, 500)
+    yield from regression(3000, 5, 3200, 500)
+    yield next(regression(12_000, 5, 12_000, 0))  # the peer's fit needs several such matrices
     yield from regression(1000, 12, 15_000, 1500)
     yield from inducing(1_000_000, 5, 64)
     yield from line(1_000_000)

@@ -43,6 +43,11 @@ def small():
     yield from corners(blobs(200, 300, 3), 3, steps=5)
 
 
+def middle():
+    yield from corners(blobs(4000, 7, 4), 4, steps=5)
+    yield from corners(blobs(15_000, 60, 9), 9, steps=5)
+
+
 def large():
     yield from corners(blobs(10_000_000, 6, 12).astype(np.float32), 12, steps=10)
     yield from corners(blobs(2_000_000, 48, 40).astype(np.float32), 40, steps=10)

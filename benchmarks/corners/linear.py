@@ -170,14 +170,31 @@ def small():
     yield from sparse(200, 30, 0.15)
 
 
+def middle():
+    X, y, labels = problem(4000, 25)
+    rows = Supervised(X)
+    yield from regressions(rows, y)
+    yield from logistic(rows, labels)
+    X, y, labels = problem(15_000, 150, 3)
+    yield from regression_fits(Supervised(X), y)
+    yield from logistic(Supervised(X, ", 3 classes"), labels, ["lbfgs"])
+    yield from sparse(6000, 800, 0.01)
+
+
 def large():
     X, y, labels = problem(5_000_000, 16)
     rows = Supervised(X)
     yield from regressions(rows, y)
     yield from logistic(rows, labels, ["lbfgs"])
     yield from bases(Supervised(X[:, :1].copy()))
+    X, y, labels = problem(5_000_000, 50)
+    rows = Supervised(X)
+    yield from regression_fits(rows, y)
+    theirs = logistic_peers(["lbfgs"])
+    yield rows.fit(lt.LogisticRegression, theirs, labels, same_coefficients(1e-3))
     X, y, labels = problem(500_000, 40, 4)
-    yield from logistic(Supervised(X, ", 4 classes"), labels, ["lbfgs"])
+    rows = Supervised(X, ", 4 classes")
+    yield from logistic(rows, labels, ["lbfgs"])
     X[:, -1] = X[:, 0] - X[:, 1]
     yield from regression_fits(Supervised(X, ", collinear"), y)
     yield from sparse(500_000, 60_000, 0.0004)

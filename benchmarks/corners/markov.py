@@ -213,6 +213,16 @@ def small():
     yield from chains(200, 3, 2, is_whole=False)
 
 
+def middle():
+    yield from hidden_beside_peer("diag", 4000, 4, 2, steps=10, is_whole=True)
+    yield from hidden_beside_peer("full", 15_000, 3, 5, steps=5)
+    yield from hidden_beside_peer("categorical", 15_000, 2, 6, steps=10)
+    yield from hidden_beside_peer("Poisson", 4000, 12, 1, steps=5)
+    yield from default_fits(4000, 3, 2, peer_starts=0)
+    yield from panel(200, 30, 3, 2)
+    yield from chains(6000, 8, 1, is_whole=False)
+
+
 def large():
     yield from hidden_beside_peer("diag", 5_000_000, 6, 3, steps=2)
     yield from hidden_beside_peer("categorical", 5_000_000, 3, 12, steps=2)

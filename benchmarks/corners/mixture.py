@@ -228,9 +228,21 @@ def small():
     yield from samplers(apart[:, :2], 3, 50)
 
 
+def middle():
+    apart = blobs(4000, 7, 4, spread=4)
+    yield default_fit(apart, 4, "full")
+    yield default_fit(blobs(3000, 40, 4), 4, "diag")
+    yield default_fit(blobs(20_000, 9, 2), 2, "tied")
+    yield from gaussian_mixture(apart, 4, "full", 5)
+    yield from gaussian_mixture(blobs(15_000, 30, 5), 5, "diag", 5)
+    yield from other_mixtures(6000, 8, 3, 5)
+    yield from mixed_table(6000, 3)
+    yield from families(apart)
+
+
 def large():
     yield from gaussian_mixture(blobs(2_000_000, 10, 4), 4, "full", 1)
-    yield from gaussian_mixture(blobs(200_000, 100, 8), 8, "diag", 2)
+    yield from gaussian_mixture(blobs(500_000, 100, 8), 8, "diag", 1)
     yield default_fit(blobs(2_000_000, 5, 4, spread=4), 4, "diag")
     surplus = partial(default_fit, blobs(30_000, 6, 3), 6, "full", ", 3 clusters")
     yield surplus()

@@ -76,6 +76,15 @@ def small():
     yield from perceptron(Supervised(X, ", sparse"), y)
 
 
+def middle():
+    X, y = labelled(6000, 20, 3)
+    rows = Supervised(X, ", 3 classes")
+    yield from perceptron(rows, y)
+    yield from networks(rows, y, 5)
+    X, y = words(6000, 5000)
+    yield from perceptron(Supervised(X, ", sparse"), y)
+
+
 def large():
     X, y = labelled(5_000_000, 12)
     yield from perceptron(Supervised(X), y)

@@ -171,6 +171,12 @@ def small():
     yield from checks(15)
 
 
+def middle():
+    yield from map(convex, (linear, quadratic, entropy), (120, 80, 300))
+    yield from minima(6000, 20)
+    yield from roots(60)
+
+
 def large():
     yield from map(convex, (linear, quadratic, dense_svm, entropy), (800, 400, 800, 2000))
     yield factored_svm(1500)

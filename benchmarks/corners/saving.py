@@ -51,6 +51,11 @@ def small():
     yield from corners("MLPRegressor", sklearn.neural_network, X, X[:, 0], max_iter=2)
 
 
+def middle():
+    X = blobs(3000, 60, 8)
+    yield from corners("GaussianMixture", sklearn.mixture, X, n_components=8, n_init=1)
+
+
 def large():
     X = np.random.default_rng(0).normal(size=(1000, 1000))
     wide = {"hidden_layer_sizes": (2000, 2000), "batch_size": 1000, "max_iter": 1}

@@ -325,10 +325,18 @@ def small():
     yield nonlinear_fit(200)
 
 
+def middle():
+    yield from linear(4000, 2, 1, HEAVY)
+    yield from linear(2000, 8, 4, HEAVY[:4])
+    yield one_factor_fit(2000, 4)
+    yield from many_series(200, 30, 2)
+    yield from structural_uses(3000, "linear", 7, [*HEAVY[:5], "decompose"])
+    yield structural_fit(2000, "level", 12)
+
+
 def large():
-    yield from linear(2_000_000, 3, 2, ["log_likelihood"])
-    yield from linear(300_000, 3, 2, HEAVY[1:])
-    yield from linear(10_000, 24, 12, HEAVY[:4])
+    yield from linear(2_000_000, 3, 2, HEAVY)
+    yield from linear(50_000, 24, 12, HEAVY[:4])
     yield from linear(10_000, 4, 60, ["log_likelihood", "impute"])
     yield from learning(200_000, 3, 2, max_iter=5, n_init=1)
     yield from many_series(10_000, 60, 3)
