@@ -105,6 +105,21 @@ def test_neither_numbers_nor_dates_are_labels_by_default(run, refusal, save, mod
     assert found["column_types"]["odd"] == "categorical"
 
 
+@pytest.mark.parametrize("spelling", ["C{:04d}", "visit {}", "user{}@example.org", "{:032x}"])
+def test_an_id_that_repeats_is_no_category(run, refusal, tmp_path, spelling):
+    def save_with(count):
+        who = [spelling.format(2**70 + row % count) for row in range(300)]
+        table = pd.DataFrame({"x": np.sin(np.arange(300)), "who": who})
+        table.to_csv(tmp_path / "visits.csv", index=False)
+
+    line = "fit mixture visits.csv --components 1 --json"
+    save_with(60)
+    assert "'who' looks like an id" in refusal(line)
+    assert run(f"{line} --categorical who")["column_types"]["who"] == "categorical"
+    save_with(5)
+    assert run(line)["column_types"]["who"] == "categorical"
+
+
 def test_an_id_of_few_values_is_no_measurement(refusal, save):
     save(CLEAN.assign(plot_id=np.arange(N) % 5).to_csv(index=False))
     assert "--categorical plot_id" in refusal(FIT)

@@ -1,5 +1,6 @@
 """Columns that are seldom meant for a model, and that one would take without a word."""
 
+import re
 import unicodedata
 from typing import Any
 
@@ -18,6 +19,8 @@ from latently.cli.reading_kinds import Kind, kind_of
 _PARQUET_INDEX = "__index_level_"
 _GLANCE_ROWS = 200
 _FEWEST_REPEATS = 5  # in which a label occurs on average, unlike a measurement
+_MOST_SERIAL_LABELS = 50  # as many as zones or weeks of a trial may be
+_SERIAL = re.compile(r"[\da-fA-F-]{16,}|[^@\s]+@[^@\s]+|(?P<stem>[^\W\d]\D*)\d[\d-]*")
 _EITHER_WAY = ("ignore", "categorical", "numeric")
 
 
@@ -36,10 +39,24 @@ def refuse_doubtful(job: Job) -> None:
             raise ColumnError(name, problem, ("time", "ignore", "numeric"))
         if ID_NAME.fullmatch(name):
             raise ColumnError(name, "looks like an id, by its name", _EITHER_WAY)
+        if types[name] == pa.string() and (example := _serial_label(column)):
+            problem = f"looks like an id: it holds {column.nunique():,} codes such as {example!r}"
+            raise ColumnError(name, problem, _EITHER_WAY[:2])
         if types[name] == pa.string() and (example := _misspelled_number(column)):
             problem = f"holds {example!r} and the like, which are not plain numbers"
             is_code = kind_of(example) == Kind.CODE
             raise ColumnError(name, problem, _EITHER_WAY[: 3 if is_code else 2])
+
+
+def _serial_label(column: pd.Series) -> str | None:
+    """One of them, if the labels are many, and are addresses, hashes or one stem with a number."""
+    first = column[:_GLANCE_ROWS].dropna()
+    if not (len(first) and (found := _SERIAL.fullmatch(first.iloc[0]))):
+        return None
+    labels = column.dropna().unique()
+    others = (_SERIAL.fullmatch(label) for label in labels[:_GLANCE_ROWS])
+    are_alike = all(other and other["stem"] == found["stem"] for other in others)
+    return found[0] if are_alike and len(labels) > _MOST_SERIAL_LABELS else None
 
 
 def _misspelled_number(column: pd.Series) -> str | None:
