@@ -13,8 +13,8 @@ from latently.bayesnet.products import FIRST, FIRST_FREE, OTHER, SCANNED, STAGE,
 # The columns of a step, as `messages` reads them: the starts of the factors a, b and c; the maps of
 # the outer loop into b and c, and its length; the same of the inner loop; the map of the blocks,
 # their number and their length; and whether it maximises.
-_A, _B, _C, _OUTER_B, _OUTER_C, _N_OUTER, _INNER_B, _INNER_C, _N_INNER = range(9)
-_BLOCKS, _N_BLOCKS, _RUN, _MAXIMISES, STEP_WIDTH = range(9, 14)
+A, B, C, OUTER_B, OUTER_C, N_OUTER, INNER_B, INNER_C, N_INNER = range(9)
+BLOCKS, N_BLOCKS, RUN, MAXIMISES, STEP_WIDTH = range(9, 14)
 
 Span = tuple[int, int]  # where some axes start and stop
 
@@ -128,19 +128,19 @@ def write_steps(
             split, n_inner = split - 1, n_inner * sizes[axes[split - 1]]
 
         for column, mapped, factor in (
-            (_OUTER_B, (first, split), other),
-            (_OUTER_C, (first, split), result),
-            (_INNER_B, (split, stop), other),
-            (_INNER_C, (split, stop), result),
-            (_BLOCKS, (free, blocked), other),
+            (OUTER_B, (first, split), other),
+            (OUTER_C, (first, split), result),
+            (INNER_B, (split, stop), other),
+            (INNER_C, (split, stop), result),
+            (BLOCKS, (free, blocked), other),
         ):
             maps[recent[-1]] = 0
             length = _write_map(axes, mapped, axes, factor, sizes, maps, recent[-1])
             steps[step, column] = _keep_map(maps, length, recent)
-        steps[step, _A], steps[step, _B] = factors[a, START], factors[b, START]
-        steps[step, _C], steps[step, _MAXIMISES] = factors[c, START], factors[c, STAGE] == MAXIMISED
-        steps[step, _N_OUTER] = (factors[a + 1, START] - factors[a, START]) // n_inner
-        steps[step, _N_INNER], steps[step, _N_BLOCKS], steps[step, _RUN] = (
+        steps[step, A], steps[step, B] = factors[a, START], factors[b, START]
+        steps[step, C], steps[step, MAXIMISES] = factors[c, START], factors[c, STAGE] == MAXIMISED
+        steps[step, N_OUTER] = (factors[a + 1, START] - factors[a, START]) // n_inner
+        steps[step, N_INNER], steps[step, N_BLOCKS], steps[step, RUN] = (
             n_inner,
             n_free // run,
             run,
@@ -150,13 +150,13 @@ def write_steps(
 def in_pieces(steps: Array, most_work: int) -> list[Array]:
     """The steps in runs of bounded work. A longer step is cut along its outer loop."""
     steps = steps.view(np.intp)
-    turn_work = steps[:, _N_INNER] * steps[:, _N_BLOCKS] * steps[:, _RUN]
+    turn_work = steps[:, N_INNER] * steps[:, N_BLOCKS] * steps[:, RUN]
     strides = np.maximum(most_work // turn_work, 1)
-    counts = -(-steps[:, _N_OUTER] // strides)
+    counts = -(-steps[:, N_OUTER] // strides)
     cut, strides, turn_work = (each.repeat(counts, axis=0) for each in (steps, strides, turn_work))
     done = strides * (np.arange(len(cut)) - (counts.cumsum() - counts).repeat(counts))
-    cut[:, _A] += done * cut[:, _N_INNER]
-    cut[:, [_OUTER_B, _OUTER_C]] += done[:, None]
-    cut[:, _N_OUTER] = np.minimum(strides, cut[:, _N_OUTER] - done)
-    ends = np.flatnonzero(np.diff(np.cumsum(turn_work * cut[:, _N_OUTER]) // most_work)) + 1
+    cut[:, A] += done * cut[:, N_INNER]
+    cut[:, [OUTER_B, OUTER_C]] += done[:, None]
+    cut[:, N_OUTER] = np.minimum(strides, cut[:, N_OUTER] - done)
+    ends = np.flatnonzero(np.diff(np.cumsum(turn_work * cut[:, N_OUTER]) // most_work)) + 1
     return np.split(cut.view(np.uintp), ends)

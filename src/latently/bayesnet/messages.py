@@ -15,32 +15,46 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.jit import compiled, inlined
 from latently._core.simd import LANES, anywhere, full, load, store, total, where
+from latently.bayesnet.layout import (
+    BLOCKS,
+    INNER_B,
+    INNER_C,
+    MAXIMISES,
+    N_BLOCKS,
+    N_INNER,
+    N_OUTER,
+    OUTER_B,
+    OUTER_C,
+    RUN,
+    A,
+    B,
+    C,
+)
 
 # No factor or slope exceeds 1, so each underflow costs under 1e-307. Evidence at least this
 # probable is therefore exact without any rescaling. The rest is done again in logarithms.
 LEAST_PROBABILITY = 1e-250
 
 _ONE, _WIDTH = np.uint64(1), np.uint64(LANES)
-_N_OUTER, _N_INNER, _BLOCKS, _N_BLOCKS, _RUN, _MAXIMISES = 5, 8, 9, 10, 11, 12
 
 
 @inlined
 def _outer(steps: Array, s: int, maps: Array, i: int) -> tuple[int, int, int]:
     """The offsets in a, b and c at which turn i of the outer loop starts."""
-    a = steps[s, 0] + i * steps[s, _N_INNER]
-    return a, steps[s, 1] + maps[steps[s, 3] + i], steps[s, 2] + maps[steps[s, 4] + i]
+    a = steps[s, A] + i * steps[s, N_INNER]
+    return a, steps[s, B] + maps[steps[s, OUTER_B] + i], steps[s, C] + maps[steps[s, OUTER_C] + i]
 
 
 @inlined
 def _inner(steps: Array, s: int) -> tuple[int, int, int, int, int, int]:
     """The inner loop's maps into b and c, and its length; the blocks' map, count and length."""
     return (
-        steps[s, 6],
-        steps[s, 7],
-        steps[s, _N_INNER],
-        steps[s, _BLOCKS],
-        steps[s, _N_BLOCKS],
-        steps[s, _RUN],
+        steps[s, INNER_B],
+        steps[s, INNER_C],
+        steps[s, N_INNER],
+        steps[s, BLOCKS],
+        steps[s, N_BLOCKS],
+        steps[s, RUN],
     )
 
 
@@ -52,7 +66,7 @@ def collect(steps: Array, maps: Array, values: Array) -> None:
     for s in range(len(steps)):
         into_b, into_c, n_inner, blocks, n_blocks, run = _inner(steps, s)
         whole = run - run % _WIDTH
-        for i in range(steps[s, _N_OUTER]):
+        for i in range(steps[s, N_OUTER]):
             a, b0, c0 = _outer(steps, s, maps, i)
             for j in range(n_inner):
                 x = values[a + j]
@@ -76,7 +90,7 @@ def distribute(steps: Array, maps: Array, values: Array, slopes: Array) -> None:
     for s in range(len(steps) - 1, -1, -1):
         into_b, into_c, n_inner, blocks, n_blocks, run = _inner(steps, s)
         whole = run - run % _WIDTH
-        for i in range(steps[s, _N_OUTER]):
+        for i in range(steps[s, N_OUTER]):
             a, b0, c0 = _outer(steps, s, maps, i)
             for j in range(n_inner):
                 x, slope = values[a + j], 0.0
@@ -110,8 +124,8 @@ def distribute(steps: Array, maps: Array, values: Array, slopes: Array) -> None:
 def collect_logs(steps: Array, maps: Array, logs: Array) -> None:
     for s in range(len(steps)):
         into_b, into_c, n_inner, blocks, n_blocks, run = _inner(steps, s)
-        adds = not steps[s, _MAXIMISES]
-        for i in range(steps[s, _N_OUTER]):
+        adds = not steps[s, MAXIMISES]
+        for i in range(steps[s, N_OUTER]):
             a, b0, c0 = _outer(steps, s, maps, i)
             for j in range(n_inner):
                 if logs[a + j] == -math.inf:
@@ -135,7 +149,7 @@ def distribute_logs(steps: Array, maps: Array, logs: Array, shares: Array, best:
     """
     for s in range(len(steps) - 1, -1, -1):
         into_b, into_c, n_inner, blocks, n_blocks, run = _inner(steps, s)
-        for i in range(steps[s, _N_OUTER]):
+        for i in range(steps[s, N_OUTER]):
             a, b0, c0 = _outer(steps, s, maps, i)
             for j in range(n_inner):
                 if logs[a + j] == -math.inf:
@@ -162,7 +176,7 @@ def distribute_logs(steps: Array, maps: Array, logs: Array, shares: Array, best:
 def _collect_lanes(steps: Array, maps: Array, values: Array) -> None:
     for s in range(len(steps)):
         into_b, into_c, n_inner, blocks, n_free, _ = _inner(steps, s)
-        for i in range(steps[s, _N_OUTER]):
+        for i in range(steps[s, N_OUTER]):
             a, b0, c0 = _outer(steps, s, maps, i)
             for j in range(n_inner):
                 x = load(values, (a + j) * _WIDTH)
@@ -179,7 +193,7 @@ def _collect_lanes(steps: Array, maps: Array, values: Array) -> None:
 def _distribute_lanes(steps: Array, maps: Array, values: Array, slopes: Array) -> None:
     for s in range(len(steps) - 1, -1, -1):
         into_b, into_c, n_inner, blocks, n_free, _ = _inner(steps, s)
-        for i in range(steps[s, _N_OUTER]):
+        for i in range(steps[s, N_OUTER]):
             a, b0, c0 = _outer(steps, s, maps, i)
             for j in range(n_inner):
                 x = load(values, (a + j) * _WIDTH)

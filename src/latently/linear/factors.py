@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 
 from latently._core.arrays import Array, divide
 from latently._core.devices import is_on_device, namespace, to_host
+from latently._core.roots import column_squares
 
 EPSILON = float(np.finfo(np.float64).eps)
 _WELL_CONDITIONED = 1e6  # a product A'A may lose this factor of its precision
@@ -119,7 +120,7 @@ def whiten(system: System) -> Whitening:
     if len(A) == len(live) > 0:
         basis, failed = lapack.dtrtri(A)
         with np.errstate(all="ignore"):
-            has_full_rank = not failed and np.linalg.norm(basis * noise[:, None]) < 1
+            has_full_rank = not failed and np.square(noise) @ column_squares(basis.T) < 1
         if has_full_rank:
             determined[live] = True
             return Whitening(system.widen(live, basis), Z, residual, determined)

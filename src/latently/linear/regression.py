@@ -22,7 +22,7 @@ from latently.linear.spread import Spread
 
 Fitted = dict[str, Any]
 
-_WORTH_THREADS = 2**18  # cells
+_WORTH_THREADS = 2**20  # cells
 _MOST_DIRECT_INDICATORS = 1000
 
 

@@ -14,15 +14,9 @@ from latently.inference.kalman.system import root
 from latently.inference.normals import draw_normals
 from latently.statespace.collapsed import Values
 from latently.statespace.gaps import batches, noise_given_seen
-from latently.statespace.parameters import Parameters, apply, varies
+from latently.statespace.parameters import COEFFICIENTS, Parameters, apply, varies
 from latently.statespace.priors import NoisePrior, NormalPrior, Prior
 from latently.statespace.rebasing import Rebasing
-
-COEFFICIENTS = {
-    "initial_cov": ("initial_mean",),
-    "transition_cov": ("transition", "control", "transition_offset"),
-    "observation_cov": ("observation", "observation_offset"),
-}
 
 
 def draw_latents(

@@ -26,7 +26,7 @@ from latently.statespace.freedom import (
 )
 from latently.statespace.given import Sizes
 from latently.statespace.linear import conditioned, refuse_unresolved
-from latently.statespace.parameters import COVARIANCES, Parameters, varies
+from latently.statespace.parameters import COEFFICIENTS, COVARIANCES, Parameters, varies
 from latently.statespace.reading import Training
 from latently.statespace.starts import Sketch, starting_values
 from latently.statespace.statistics import Origins, Statistics, gather, gradients, likeliest
@@ -34,11 +34,7 @@ from latently.statespace.statistics import Origins, Statistics, gather, gradient
 _FEW_CELLS = 20_000  # up to here, more starts cost little
 _MOST_WITH_GRADIENT, _MOST_WITHOUT = 1000, 30
 _LIFT = 1e-7
-_WEIGHTED_BY = {
-    "transition_cov": ("transition", "control", "transition_offset"),
-    "noise_loading": ("transition", "control", "transition_offset", "transition_cov"),
-    "observation_cov": ("observation", "observation_offset"),
-}
+_WEIGHTED_BY = COEFFICIENTS | {"noise_loading": (*COEFFICIENTS["transition_cov"], "transition_cov")}
 
 
 class LinearProblem(EMProblem[Parameters]):

@@ -16,9 +16,9 @@ from latently.inference.posterior import Posterior
 from latently.inference.settings import held_values
 from latently.statespace import given
 from latently.statespace.collapsed import Target, Values, run_chains
-from latently.statespace.conditionals import COEFFICIENTS, Conditionals, regular_noises
+from latently.statespace.conditionals import Conditionals, regular_noises
 from latently.statespace.learning import LinearProblem
-from latently.statespace.parameters import Parameters
+from latently.statespace.parameters import COEFFICIENTS, Parameters
 from latently.statespace.predictive import Build, Predictive, check_room_for_latents, latent_draws
 from latently.statespace.priors import NormalPrior, Prior, stated_priors
 from latently.statespace.reading import Training

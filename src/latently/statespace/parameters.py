@@ -16,6 +16,11 @@ OF_TRANSITIONS = ("transition", "transition_cov", "noise_loading", "control", "t
 OF_OUTPUTS = ("observation", "observation_cov", "observation_offset")
 COVARIANCES = ("transition_cov", "observation_cov", "initial_cov")
 OF_START = ("initial_mean", "initial_cov")
+COEFFICIENTS = {  # of the regression that has each noise
+    "initial_cov": ("initial_mean",),
+    "transition_cov": ("transition", "control", "transition_offset"),
+    "observation_cov": ("observation", "observation_offset"),
+}
 
 
 def varies(name: str, value: Array | None) -> bool:
