@@ -5,6 +5,7 @@ import re
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -170,6 +171,18 @@ def test_a_target_that_is_left_among_the_columns_is_no_feature(name):
     data, target = CASES[name].data, CASES[name].fit_args["y"]
     model = clone(fitted(name)).fit(data, data[target])
     assert model.column_types_ == fitted(name).column_types_
+
+
+@each()
+def test_values_under_the_same_index_in_another_order_are_not_paired_by_position(name):
+    case, model = CASES[name], clone(fitted(name))
+    places = pd.Series(np.arange(len(case.data)), case.data.index)
+    by_row = {"sample_weight": 1.0 + places % 2, "labels": places % 2, "times": places}
+    by_row |= {"y": case.data[case.fit_args["y"]]} if "y" in case.fit_args else {}
+    for argument in by_row.keys() & arguments(model.fit):
+        rows = case.data.drop(columns=case.fit_args["y"]) if argument == "y" else case.data
+        with pytest.raises(ValueError, match=f"^{argument} has the index of X in another order"):
+            model.fit(rows, **case.fit_args | {argument: by_row[argument][::-1]})
 
 
 @having("max_iter")

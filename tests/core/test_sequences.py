@@ -211,3 +211,63 @@ def test_a_list_that_could_be_rows_or_sequences_is_refused():
 def test_a_column_of_dates_is_pointed_to_times():
     with pytest.raises(ValueError, match="Use times='day'"):
         lt.HiddenMarkovModel().fit(pd.DataFrame({"x": A[:, 0], "day": DAYS[:6]}))
+
+
+DAYS = pd.date_range("2024-01-01", periods=10)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        *(DAYS, DAYS.to_period(), DAYS.tz_localize("Europe/Paris"), pd.Index(DAYS.date)),
+        *(
+            DAYS.strftime("%Y-%m-%d"),
+            DAYS.strftime("%d.%m.%Y"),
+            DAYS.astype("timestamp[s][pyarrow]"),
+        ),
+    ],
+)
+def test_an_index_that_goes_back_in_time_is_not_taken_as_it_stands(index):
+    rows = pd.DataFrame({"x": np.vstack([A, B])[:, 0]}, index)
+    newest_first = rows[::-1]
+    for given in (newest_first, newest_first.x, [rows, newest_first], rows.iloc[ORDER]):
+        with pytest.raises(ValueError, match="index goes back in time"):
+            MODEL.filter(given)
+    assert_allclose(MODEL.filter(newest_first, times=index[::-1])[::-1], MODEL.filter(rows))
+    assert_allclose(MODEL.filter(rows), MODEL.filter(rows.to_numpy()))
+
+
+def test_each_sequence_has_dates_of_its_own():
+    index = pd.MultiIndex.from_product([["a", "b"], DAYS[:5]], names=["who", "day"])
+    rows = pd.DataFrame({"x": RNG.normal(size=10)}, index)
+    total = MODEL.log_likelihood([rows.loc["a"], rows.loc["b"]])
+    for given in (rows, rows.sort_index(level="day")):
+        assert MODEL.log_likelihood(given, sequence_ids="who") == pytest.approx(total)
+    with pytest.raises(ValueError, match="sequence_ids if there are several"):
+        MODEL.log_likelihood(rows)
+
+
+def seasonal(period, index):
+    variances = {"observation": 1.0, "level": 0.1, "seasonal": 0.1}
+    model = lt.StructuralTimeSeries.from_params(variances=variances, seasonal=period)
+    return model, pd.Series(model.sample(len(index), 0)[0][:, 0], index)
+
+
+@pytest.mark.parametrize("place", [2, 20])
+@pytest.mark.parametrize("make", [pd.date_range, pd.period_range])
+def test_a_dropped_row_does_not_shift_the_season(make, place):
+    months = make("2020-01", periods=48, freq="M" if make is pd.period_range else "MS")
+    model, whole = seasonal(12, months)
+    short = whole.drop(months[place])
+    for call in (model.forecast, model.fit):
+        with pytest.raises(ValueError, match=f"index skips from {months[place - 1]} to"):
+            call(short)
+    with_gap = whole.where(months != months[place])
+    assert_allclose(model.forecast(short, times=short.index).mean, model.forecast(with_gap).mean)
+
+
+def test_working_days_are_even_steps():
+    days = pd.DatetimeIndex(pd.bdate_range("2024-01-03", periods=40).tolist())
+    model, series = seasonal(5, days)
+    both = model.log_likelihood([series, series[2:]])
+    assert both == pytest.approx(model.log_likelihood([series.to_numpy(), series.to_numpy()[2:]]))

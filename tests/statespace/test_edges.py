@@ -94,3 +94,13 @@ def test_logarithms_are_named_as_such(fit, data_folder, tmp_path):
 def test_a_figure_says_when_it_leaves_columns_out():
     ax = lt.plot(model_of(UNIT, observation=np.ones((6, 1))), np.ones((9, 6)), ax=axes())
     assert ax.get_title("left") == "the first 4 of 6 columns"
+
+
+def test_a_figures_bands_are_of_the_level_asked_for():
+    model = lt.StructuralTimeSeries.from_params(variances={"observation": 1.0, "level": 0.1})
+    y = model.sample(40, 0)[0]
+    ax = lt.plot(model, y, ax=axes(), steps=5, level=0.5)
+    heights = ax.collections[1].get_paths()[0].vertices[:, 1]
+    lower, upper = model.forecast(y, 5).interval(0.5)
+    assert (heights.min(), heights.max()) == pytest.approx((lower.min(), upper.max()))
+    assert "50% of new rows" in [text.get_text() for text in ax.get_legend().get_texts()]

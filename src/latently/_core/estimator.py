@@ -17,6 +17,7 @@ from latently._core.column_types import refuse_named_ids
 from latently._core.columns import Columns
 from latently._core.devices import namespace
 from latently._core.errors import ColumnError
+from latently._core.indexes import refuse_misaligned
 from latently._core.partitioned.methods import extend_to_partitions
 from latently._core.partitioned.partitions import is_partitioned, starts_of
 from latently._core.partitioned.stream import Chunks, is_large_memory_map
@@ -131,6 +132,7 @@ class TableEstimator(BaseEstimator):
             values = schema.among(columns, reserved).encode(columns, type(self).__name__, lenient)
         except ColumnError as error:
             raise self._with_sound_advice(error, schema is vars(self).get("_schema")) from None
+        refuse_misaligned(columns.data, sample_weight=sample_weight)
         table = Table(schema, values, read_weights(sample_weight, columns.n_rows))
         if scan or (table.weights is not None and not table.weights.all()):
             self._scan(table)

@@ -9,6 +9,7 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.columns import Columns
 from latently._core.errors import ColumnError
+from latently._core.indexes import has_index, refuse_misaligned
 
 _TEXT = (nw.String, nw.Categorical, nw.Enum)
 
@@ -20,7 +21,7 @@ def names_a_column(given: Any) -> bool:
 
 def index_names(data: Any) -> list[Hashable]:
     """The names of a pandas index, which can hold ids and times as a column can."""
-    if not (nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_pandas_series(data)):
+    if not has_index(data):
         return []
     return [name for name in data.index.names if name not in getattr(data, "columns", ())]
 
@@ -38,6 +39,7 @@ def _own_cells(columns: Columns, given: Any, setting: str) -> tuple[Hashable, An
                 f"{setting} must be a column's name, or one value for each of "
                 f"{columns.n_rows} rows."
             )
+        refuse_misaligned(columns.data, **{setting: given})
         return setting, given
     if given in index_names(columns.data):
         return given, columns.data.index.get_level_values(given)

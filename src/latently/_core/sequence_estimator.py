@@ -58,6 +58,9 @@ class SequenceEstimator(TableEstimator):
     def _check_cells(self, table: Table) -> None:
         """Refuse values that the fitted model cannot take."""
 
+    def _check_order(self, given: Sequences) -> None:
+        """Refuse rows that the model cannot take as consecutive steps."""
+
     def _open_for_fit(
         self, X: Any, sequence_ids: Any, times: Any, y: Any = None, **by_row: Any
     ) -> tuple[Sequences, list[Hashable], Timing]:
@@ -70,6 +73,7 @@ class SequenceEstimator(TableEstimator):
             )
         else:
             given = read_sequences(X, sequence_ids, times, one_column=self._one_column)
+            self._check_order(given)
         given.refuse_lengths(y)
         names = [n for n in self._modelled_columns(given.columns) if n not in given.reserved]
         if not names:
@@ -120,6 +124,7 @@ class SequenceEstimator(TableEstimator):
             given = read_sequences(X, sequence_ids, times, clock, one_column)
         else:
             given = self._by_remembered_columns(X, sequence_ids, times, clock, one_column)
+        self._check_order(given)
         with given.locating_errors():
             rows = self._read(self._schema, given.columns, reserved=given.reserved)
             self._check_cells(rows)

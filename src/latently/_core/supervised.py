@@ -22,6 +22,7 @@ from latently._core.columns import Columns
 from latently._core.devices import namespace, to_host
 from latently._core.errors import listing, warn
 from latently._core.estimator import TableEstimator
+from latently._core.indexes import refuse_misaligned
 from latently._core.moments import explained_share
 from latently._core.partitioned.partitions import starts_of
 from latently._core.partitioned.survey import PartitionedColumns
@@ -154,6 +155,7 @@ class SupervisedEstimator(TableEstimator):
                 f"X and y have inconsistent numbers of samples: {columns.n_rows} and "
                 f"{target.n_rows}." + " For several of X's columns, pass them as X[y]." * is_names
             )
+        refuse_misaligned(columns.data, y=y)
         targets, fitted = self._read_target(target, names, is_flat=is_one_dimensional(y))
         return targets, fitted | {"target_names_": list(names) if is_named(target) else None}
 
@@ -213,6 +215,7 @@ class SupervisedEstimator(TableEstimator):
         """The targets, what describes them, and the weights, for `score`."""
         self._require_fit()
         targets, found = self._find_targets(self._columns(X), y)
+        refuse_misaligned(X, sample_weight=sample_weight)
         return targets, found, read_weights(sample_weight, len(targets))
 
     def _in_fitted_order(self, targets: Array, names: Any) -> Array:

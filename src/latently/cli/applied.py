@@ -150,7 +150,8 @@ class Applied:
 
             plot_forecast(ahead, ax, self.options["level"])
         else:
-            lt.plot(self.model, self.match.data, ax=ax, steps=self.options["steps"], **future)
+            style = {name: self.options[name] for name in ("steps", "level")}
+            lt.plot(self.model, self.match.data, ax=ax, **style, **future)
 
     def _future(self) -> dict[str, Any]:
         """The argument that gives the controls ahead."""

@@ -10,6 +10,7 @@ from latently._core.arrays import Array, Seed
 from latently._core.checks import fits_in_memory
 from latently._core.columns import Columns
 from latently._core.devices import namespace
+from latently._core.indexes import refuse_misaligned
 from latently._core.labels import labels_at, read_labels
 from latently._core.row_scores import weighted_total
 from latently._core.table import Block, Table
@@ -134,6 +135,7 @@ class Mixture(SampledMixture, DensityModel, ChosenFamilyModel):
             from 0 to K - 1 are the components themselves. Other labels name the first components,
             in sorted order, and `predict` then returns them.
         """
+        refuse_misaligned(X, labels=labels)
         columns = self._columns(X)
         family, table, init, names = self._begin(
             columns, self._modelled_columns(columns), sample_weight

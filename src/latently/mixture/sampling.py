@@ -5,6 +5,7 @@ from typing import Any
 from latently._core.arrays import Seed
 from latently._core.checks import whole_number
 from latently._core.columns import Columns
+from latently._core.indexes import refuse_misaligned
 from latently._core.labels import read_labels
 from latently.distributions.automatic import split_prior
 from latently.distributions.mixing import Mixing
@@ -60,6 +61,7 @@ class SampledMixture:
         family = self._choose_family(columns, modelled)
         table = self._read_for_fit(family, columns, modelled, sample_weight)
         self._check_room(len(table))
+        refuse_misaligned(X, labels=labels)
         known, names = read_labels(labels, len(table), count)
         family, priors = split_prior(self.prior, family, Mixing(family, count).own_domains)
         return sample_mixture(

@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from latently._core import containers
 from latently._core.arrays import Array
 from latently._core.checks import one_of, probability, whole_number
-from latently._core.columns import find_columns
 from latently.gp import GaussianProcessClassifier, GaussianProcessRegressor
 from latently.gp.base import GaussianProcess
 from latently.gp.inputs import as_dates
@@ -25,7 +24,7 @@ from latently.plotting.regression import (
     plot_regression,
     read_targets,
 )
-from latently.plotting.rows import needed, number_places, ticks_over
+from latently.plotting.rows import needed, number_places, place_of, ticks_over
 from latently.plotting.style import colour, finish, note_part, short, title_of
 
 _GRID, _MOST_BARS = 500, 25
@@ -110,7 +109,7 @@ def _choose_column(model: GaussianProcessRegressor, column: Hashable) -> int:
     """The place of the column that is asked for, or else of the most relevant number column."""
     schema = model._schema
     if column is not None:
-        return schema.names.index(find_columns([column], schema.names, "column")[0])
+        return place_of(schema, column)
     places = number_places(schema) or [0]
     return max(places, key=lambda j: model.relevance_.get(schema.title(schema.names[j]), 0))
 

@@ -6,11 +6,17 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from latently._core.columns import find_columns
 from latently.distributions.summary import moments_by_column
 from latently.markov.chain import MarkovChain
 from latently.markov.hidden import HiddenMarkovModel
-from latently.plotting.rows import MOST_POINTS, choose_sequence, jittered, needed, times_of
+from latently.plotting.rows import (
+    MOST_POINTS,
+    choose_sequence,
+    jittered,
+    needed,
+    place_of,
+    times_of,
+)
 from latently.plotting.style import (
     Entries,
     colour,
@@ -83,7 +89,7 @@ def _choose_column(model: HiddenMarkovModel, column: Hashable | None) -> Hashabl
     """The column asked for, or the one on which the states differ most. Numbers come first."""
     schema, (chaining, params) = model._schema, model._current()
     if column is not None:
-        return find_columns([column], schema.names, "column")[0]
+        return schema.names[place_of(schema, column)]
     moments = moments_by_column(chaining.family, params.components, schema)
 
     def telling(name: Hashable) -> tuple[bool, float]:

@@ -18,8 +18,9 @@ from latently._core.column_types import as_numbers
 from latently._core.column_values import Labelled
 from latently._core.columns import Columns, find_columns
 from latently._core.containers import new_rows
+from latently._core.indexes import refuse_misaligned
 from latently._core.schema import Schema
-from latently.plotting.rows import jittered, needed, number_places, some_rows, typical_row
+from latently.plotting.rows import jittered, needed, number_places, place_of, some_rows, typical_row
 from latently.plotting.style import (
     Entries,
     colour,
@@ -144,6 +145,7 @@ def read_targets(X: Any, y: Any, names: list[Hashable] | None, output: int) -> A
         given, n_rows = Columns(y), X.shape[0] if hasattr(X, "shape") else len(X)
         if given.n_rows != n_rows:
             raise ValueError(f"X has {n_rows} rows, but y has {given.n_rows}.")
+        refuse_misaligned(X, y=y)
         is_named = names is not None and names[output] in given.names
         return as_numbers("y", given[names[output] if names and is_named else given.names[output]])
     if scipy.sparse.issparse(X):
@@ -159,7 +161,7 @@ def _choose_place(view: Fit, column: Hashable | None) -> int:
     """The column asked for, or the number column along which the fit varies most."""
     schema = view.schema
     if column is not None:
-        return schema.names.index(find_columns([column], schema.names, "column")[0])
+        return place_of(schema, column)
     places = number_places(schema) or [0]
 
     def reach(place: int) -> float:

@@ -52,6 +52,11 @@ def typical_row(schema: Schema, values: Array) -> Array:
     return row
 
 
+def place_of(schema: Schema, column: Hashable) -> int:
+    """The place of the one column that is asked for."""
+    return schema.names.index(find_columns([column], schema.names, "column")[0])
+
+
 def number_places(schema: Schema, columns: Sequence[Hashable] | None = None) -> list[int]:
     """The places of the one or two number columns that are asked for, or else of them all."""
     if columns is None:

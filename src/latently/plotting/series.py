@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 from scipy.special import ndtri
 
 from latently._core.arrays import Array
-from latently._core.checks import whole_number
+from latently._core.checks import probability, whole_number
 from latently._core.columns import find_columns
 from latently.plotting.rows import choose_sequence, needed, times_of
 from latently.plotting.style import (
@@ -30,7 +30,6 @@ from latently.statespace.structural import StructuralTimeSeries
 
 _MOST_COLUMNS = 4
 _MOST_POINTS = 5000
-_REACH = float(ndtri(0.975))
 
 
 def plot_state_space(
@@ -40,13 +39,14 @@ def plot_state_space(
     columns: Sequence[Hashable] | None = None,
     steps: int | None = None,
     sequence: Any = None,
+    level: float = 0.95,
     **layout: Any,
 ) -> None:
-    """Draw one sequence's data, smoothed series and 95% band, and a forecast of `steps` steps.
+    """Draw one sequence's data, smoothed series and band, and a forecast of `steps` steps.
 
     Several columns are drawn one above the other, since their units may differ.
     """
-    view, schema = _View(model, needed(X), steps, sequence, **layout), model._schema
+    view, schema = _View(model, needed(X), steps, sequence, level, **layout), model._schema
     names = find_columns(columns, schema.names, "columns") or schema.names[:_MOST_COLUMNS]
     rows = panels(ax, len(names), share_x=True)
     for panel, name in zip(rows, names, strict=True):
@@ -64,21 +64,25 @@ def plot_structural(
     parts: bool = False,
     steps: int | None = None,
     sequence: Any = None,
+    level: float = 0.95,
     **layout: Any,
 ) -> None:
     """The same for a structural model, with its level. `parts` adds a panel for each other part."""
-    view, readouts = _View(model, needed(X), steps, sequence, **layout), model._structure.readouts
+    view, readouts = (
+        _View(model, needed(X), steps, sequence, level, **layout),
+        model._structure.readouts,
+    )
     others = [name for name in readouts if name != "level"]
     rows = panels(ax, 1 + parts * len(others), share_x=True)
     view.draw(rows[0], 0)
     rows[0].set_ylabel(title_of(model._schema, model._schema.names[0], LETTERS_DOWN // len(rows)))
     entries: Entries = []
     if any(name.startswith("seasonal") for name in others):
-        level = view.mean @ readouts["level"]
-        entries.append((rows[0].plot(view.times, level, color=colour(2), lw=1.2)[0], "level"))
+        heights = view.mean @ readouts["level"]
+        entries.append((rows[0].plot(view.times, heights, color=colour(2), lw=1.2)[0], "level"))
     for panel, name in zip(rows[1:], others, strict=False):
         row = readouts[name]
-        _draw_band(panel, view.times, view.mean @ row, np.sqrt(abs(view.cov @ row @ row)), 0)
+        view.draw_band(panel, view.times, view.mean @ row, np.sqrt(abs(view.cov @ row @ row)), 0)
         panel.set_ylabel(name)
     view.label(rows, entries)
 
@@ -92,9 +96,11 @@ class _View:
         X: Any,
         steps: int | None,
         sequence: Any,
+        level: float,
         future_controls: Any = None,
         **layout: Any,
     ) -> None:
+        self._level = probability("level", level)
         read, series = model._read_series(X, **layout)
         arrangement = read.arrangement
         place, self._title = choose_sequence(arrangement, sequence)
@@ -122,29 +128,30 @@ class _View:
     def draw(self, ax: Axes, column: int) -> None:
         """Draw one column."""
         ax.plot(self.times, self._y[:, column], ".", color="#333333", markersize=3, zorder=3)
-        _draw_band(ax, self.times, self._signal[:, column], self._std[:, column], 0)
+        self.draw_band(ax, self.times, self._signal[:, column], self._std[:, column], 0)
         if self._ahead is not None:
             mean, std = self._ahead
-            _draw_band(ax, self._later, mean[:, column], std[:, column], 4)
+            self.draw_band(ax, self._later, mean[:, column], std[:, column], 4)
 
     def label(self, panels: Sequence[Axes], entries: Entries) -> None:
         """Add the title, the time axis's name and the legend."""
+        share = f"{100 * self._level:g}%"
         common: Entries = [
             (Line2D([], [], color="#333333", marker=".", linestyle=""), "observed"),
             (Line2D([], [], color=colour(0)), "smoothed"),
-            (Patch(color=colour(0), alpha=0.2, lw=0), "its 95% band"),
+            (Patch(color=colour(0), alpha=0.2, lw=0), f"its {share} band"),
         ]
         if self._ahead is not None:
             common.append((Line2D([], [], color=colour(4)), "forecast"))
-            common.append((Patch(color=colour(4), alpha=0.2, lw=0), "95% of new rows"))
+            common.append((Patch(color=colour(4), alpha=0.2, lw=0), f"{share} of new rows"))
         for panel in panels:
             finish(panel, common + entries if panel is panels[0] else [])
             panel.tick_params(labelbottom=panel is panels[-1])
         note(panels[0], self._title)
         panels[-1].set_xlabel(self._time_name)
 
-
-def _draw_band(ax: Axes, times: Any, mean: Array, std: Array, hue: int) -> None:
-    lower, upper = mean - _REACH * std, mean + _REACH * std
-    ax.fill_between(times, lower, upper, color=colour(hue), alpha=0.2, linewidth=0)
-    ax.plot(times, mean, color=colour(hue), linewidth=1.2, marker="o" * (len(mean) == 1))
+    def draw_band(self, ax: Axes, times: Any, mean: Array, std: Array, hue: int) -> None:
+        """Draw a mean and its central interval."""
+        reach = ndtri((1 + self._level) / 2) * std
+        ax.fill_between(times, mean - reach, mean + reach, color=colour(hue), alpha=0.2, lw=0)
+        ax.plot(times, mean, color=colour(hue), linewidth=1.2, marker="o" * (len(mean) == 1))

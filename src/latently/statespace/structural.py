@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, Self, Unpack
 
 import numpy as np
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, Seed
 from latently._core.checks import not_negative
 from latently._core.errors import listing
+from latently._core.indexes import refuse_shifted_season
 from latently._core.schema import Schema, given_schema
+from latently._core.sequences import Sequences
 from latently._core.text import text_table
 from latently.inference.em import MAX_ITER
 from latently.inference.kalman.passes import Series
@@ -54,7 +57,7 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
     fixed : tuple of str
         The variances to hold at their value in `init`, or `"variances"` for all that it gives.
     ignore : list of column names, optional
-    max_iter, tol, warm_start, n_jobs, verbose
+    max_iter, tol, warm_start, random_state, n_jobs, verbose
         As in `StateSpaceModel`.
 
     Attributes
@@ -94,7 +97,7 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         max_iter: int = MAX_ITER,
         tol: float | None = None,
         warm_start: bool = False,
-        random_state: Any = None,
+        random_state: Seed = None,
         n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
@@ -163,6 +166,10 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         fitted = best.diagnostics | remembered | {"n_parameters_": len(free)}
         self._install(schema, structure, variances(best.point), fitted)
         return self
+
+    def _check_order(self, given: Sequences) -> None:
+        for period in () if self.seasonal is None else np.ravel(self.seasonal)[:1]:
+            given.check_dates(partial(refuse_shifted_season, period=round(period)))
 
     def _given(self, names: Sequence[str]) -> tuple[dict[str, float], tuple[str, ...]]:
         values = given.named_values(self.init, ("variances", *names), "init")
