@@ -94,7 +94,8 @@ def glance(call, clock, compiles):
     first, result = timed(call, clock)
     if not compiles and first > SLOW_SECONDS:
         return first, result
-    return median_seconds(call, 1, MOST_RUNS, SECONDS_A_SIDE, clock), result
+    least_runs = 3 if first < SLOW_SECONDS else 1  # or one pause of the collector would decide
+    return median_seconds(call, least_runs, MOST_RUNS, SECONDS_A_SIDE, clock), result
 
 
 def rows(corner, large, clock=time.perf_counter):
