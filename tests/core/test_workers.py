@@ -134,6 +134,12 @@ def run_python(code, **environment):
     return subprocess.check_output(command, env=os.environ | environment, text=True).strip()
 
 
+def test_a_job_can_run_once_the_script_has_ended():
+    job = "lambda: print(Workers(2).fold(abs, [-1, -2, -3]))"
+    code = f"import atexit; from latently._core.workers import Workers; atexit.register({job})"
+    assert run_python(code) == "6"
+
+
 def test_importing_loads_no_model_and_fitting_loads_no_figures():
     code = """import sys, latently as lt
 print('numpy' in sys.modules)

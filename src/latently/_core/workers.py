@@ -113,7 +113,14 @@ class _Helpers:
             if self._pool is None or count > self._size:
                 self._size = max(count, _cores() - 1)
                 self._pool = ThreadPoolExecutor(self._size, "latently")
-            return [self._pool.submit(work) for _ in range(count)]
+            started: list[Future[None]] = []
+            try:
+                for _ in range(count):
+                    started.append(self._pool.submit(work))
+            except RuntimeError as error:
+                if "shutdown" not in str(error):  # after the script ends, the caller works alone
+                    raise
+            return started
 
     def dismiss(self) -> None:
         """Before a fork, which is safe only from a process of one thread."""
