@@ -105,7 +105,7 @@ def test_neither_numbers_nor_dates_are_labels_by_default(run, refusal, save, mod
     assert found["column_types"]["odd"] == "categorical"
 
 
-@pytest.mark.parametrize("spelling", ["C{:04d}", "visit {}", "user{}@example.org", "{:032x}"])
+@pytest.mark.parametrize("spelling", ["C{:04d}", "visit {}", "user{}@example.org", "f{:031x}"])
 def test_an_id_that_repeats_is_no_category(run, refusal, tmp_path, spelling):
     def save_with(count):
         who = [spelling.format(2**70 + row % count) for row in range(300)]
@@ -113,10 +113,10 @@ def test_an_id_that_repeats_is_no_category(run, refusal, tmp_path, spelling):
         table.to_csv(tmp_path / "visits.csv", index=False)
 
     line = "fit mixture visits.csv --components 1 --json"
-    save_with(60)
+    save_with(120)
     assert "'who' looks like an id" in refusal(line)
     assert run(f"{line} --categorical who")["column_types"]["who"] == "categorical"
-    save_with(5)
+    save_with(52)
     assert run(line)["column_types"]["who"] == "categorical"
 
 

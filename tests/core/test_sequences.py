@@ -243,7 +243,7 @@ def test_each_sequence_has_dates_of_its_own():
     total = MODEL.log_likelihood([rows.loc["a"], rows.loc["b"]])
     for given in (rows, rows.sort_index(level="day")):
         assert MODEL.log_likelihood(given, sequence_ids="who") == pytest.approx(total)
-    with pytest.raises(ValueError, match="sequence_ids if there are several"):
+    with pytest.raises(ValueError, match=r"times='day'.*Several series need sequence_ids"):
         MODEL.log_likelihood(rows)
 
 
@@ -260,7 +260,7 @@ def test_a_dropped_row_does_not_shift_the_season(make, place):
     model, whole = seasonal(12, months)
     short = whole.drop(months[place])
     for call in (model.forecast, model.fit):
-        with pytest.raises(ValueError, match=f"index skips from {months[place - 1]} to"):
+        with pytest.raises(ValueError, match="skips or repeats a step"):
             call(short)
     with_gap = whole.where(months != months[place])
     assert_allclose(model.forecast(short, times=short.index).mean, model.forecast(with_gap).mean)
@@ -271,3 +271,72 @@ def test_working_days_are_even_steps():
     model, series = seasonal(5, days)
     both = model.log_likelihood([series, series[2:]])
     assert both == pytest.approx(model.log_likelihood([series.to_numpy(), series.to_numpy()[2:]]))
+
+
+def without_freq(index):
+    return pd.DatetimeIndex(index.tolist())
+
+
+YEAR = pd.date_range("2024-01-01", periods=140)
+HOURS = pd.date_range("2024-03-18", periods=24 * 28, freq="h", tz="Europe/Berlin")
+OFFICE = HOURS[(HOURS.day_of_week < 5) & (HOURS.hour >= 9) & (HOURS.hour < 17)]
+IN_UTC = YEAR.tz_localize("Europe/Berlin").tz_convert("UTC")
+
+
+@pytest.mark.parametrize(
+    ("period", "index"),
+    [
+        (7, YEAR.delete(range(70, 77))),
+        (7, IN_UTC),
+        (24, HOURS),
+        (8, OFFICE),
+        (40, OFFICE),
+        (21, pd.bdate_range("2024", periods=100)),
+        (24, YEAR[:9].repeat(24)),
+        (12, pd.date_range("2020", periods=40, freq="MS") + pd.Timedelta(days=14)),
+    ],
+)
+def test_steps_that_keep_the_season_are_taken_as_they_stand(period, index):
+    model, series = seasonal(period, without_freq(index))
+    assert model.log_likelihood(series) == model.log_likelihood(series.to_numpy())
+
+
+@pytest.mark.parametrize(
+    "index", [IN_UTC.delete(range(130, 133)), YEAR.repeat(2), YEAR.insert(130, YEAR[130])]
+)
+def test_steps_that_shift_the_season_are_refused(index):
+    model, series = seasonal(7, index)
+    with pytest.raises(ValueError, match="skips or repeats a step"):
+        model.forecast(series)
+
+
+def test_the_past_must_lead_up_to_the_rows_by_its_index():
+    model, series = seasonal(7, YEAR)
+    whole = model.score_samples(series)
+    assert_allclose(model.score_samples(series[100:], past=series[:100]), whole[100:])
+    with pytest.raises(ValueError, match="skips or repeats a step"):
+        model.score_samples(series[103:], past=series[:100])
+    with pytest.raises(ValueError, match="goes back in time"):
+        model.score_samples(series[103:], past=series)
+
+
+def test_controls_and_labels_in_another_order_are_refused():
+    rows = pd.DataFrame({"x": RNG.normal(size=10)}, DAYS)
+    turned, unit = rows[::-1], dict.fromkeys(["transition", "observation", "control"], 1)
+    model = lt.StateSpaceModel.from_params(**unit, transition_cov=1, observation_cov=1)
+    with pytest.raises(ValueError, match="controls has the index of X in another order"):
+        model.filter([rows, rows], controls=[rows, turned])
+    with pytest.raises(ValueError, match="labels has the index of X in another order"):
+        lt.HiddenMarkovModel(2).fit([rows, rows], labels=[None, 1 * (turned.x > 0)])
+    with pytest.raises(ValueError, match="future_controls goes back in time"):
+        model.forecast(rows, 10, controls=rows, future_controls=turned)
+
+
+def test_an_index_of_one_level_or_with_repeats_is_compared_too():
+    rows = pd.DataFrame({"k": [1, 2, 2, 3, 3, 3], "x": [0.0, 1, 2, 3, 5, 7]})
+    means = rows.groupby("k").mean()
+    lt.Gaussian().fit(means, sample_weight=rows.value_counts(["k"], sort=False))
+    repeated = rows.set_index("k")
+    for X, weights in [(means, rows.value_counts(["k"])), (repeated, repeated.x[::-1])]:
+        with pytest.raises(ValueError, match="sample_weight has the index of X in another order"):
+            lt.Gaussian().fit(X, sample_weight=weights)

@@ -107,3 +107,12 @@ def test_evidences_of_different_targets_are_not_compared():
         with pytest.raises(ValueError, match="different rows or targets"):
             lt.compare_models([whole, lt.BayesianRidge().fit(rows, targets)])
     assert lt.compare_models([whole, lt.BayesianRidge().fit(X[:, :1], y)]).best_name == 0
+
+
+def test_bias_and_variance_refuse_targets_in_another_order():
+    X = pd.DataFrame({"x": np.sin(np.arange(30))})
+    y = 2 * X.x
+    with pytest.raises(ValueError, match="y has the index of X in another order"):
+        lt.bias_variance(lt.Ridge(), X, y.sort_values())
+    with pytest.raises(ValueError, match="y_test has the index of X in another order"):
+        lt.bias_variance(lt.Ridge(), X, y, X, y.sort_values())

@@ -2,21 +2,21 @@
 
 Rows are taken as they stand. An index is not followed unasked, since it may be stale, and since
 working days are usually meant as even steps. But where it says otherwise, the caller must choose.
+
+Here `dates` run by step, and `follows[i]` if step i + 1 is in the sequence of step i.
 """
 
 import contextlib
-import re
+from collections.abc import Iterator
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.clock import Clock, read_times
+from latently._core.clock import read_times
 from latently._core.errors import ColumnError
 from latently._core.spellings import spells_date
-
-_AS_THEY_STAND = "or X.reset_index(drop=True) to take the rows as they stand"
 
 
 def has_index(data: Any) -> bool:
@@ -30,57 +30,83 @@ def refuse_misaligned(data: Any, **by_row: Any) -> None:
     for name, values in by_row.items():
         if values is None or not (has_index(values) and has_index(data)):
             continue
-        own, other = data.index, values.index
-        if len(own) != len(other) or own.equals(other) or not (own.is_unique and other.is_unique):
+        own, other = _flat(data.index), _flat(values.index)
+        if (len(own), own.nlevels) != (len(other), other.nlevels) or own.equals(other):
             continue
-        if own.nlevels == other.nlevels and own.isin(other).all():
+        if own.isin(other).all() and other.isin(own).all():
             raise ValueError(
-                f"{name} has the index of X in another order. Use {name}.loc[X.index] to match "
-                f"the rows by it, or {name}.to_numpy() to match them by position."
+                f"{name} has the index of X in another order. If one index was reset, and the rows "
+                f"belong together as they stand, use {name}.to_numpy(). If one side was sorted or "
+                f"shuffled without the other, use {name}.loc[X.index]."
             )
 
 
+def _flat(index: Any) -> Any:
+    """`value_counts` gives its one level as a MultiIndex."""
+    return index if index.nlevels > 1 else index.get_level_values(0)
+
+
 def index_dates(data: Any) -> Any:
-    """A pandas index, or its only such level, as dates or periods, if it holds those."""
+    """A pandas index, or its only such level, as dates, if it holds dates or periods."""
     if not has_index(data):
         return None
     levels = getattr(data.index, "levels", [data.index])
     dated = [place for place, level in enumerate(levels) if len(level) and _is_date(level[0])]
     if len(dated) == 1:
-        dates = data.index.get_level_values(dated[0])
+        labels = data.index.get_level_values(dated[0])
         with contextlib.suppress(ColumnError):  # such as a spelling that could be read both ways
-            return dates if hasattr(type(dates), "quarter") else read_times("times", dates)
+            return read_times("times", labels).rename(labels.name)
     return None
 
 
 def _is_date(label: Any) -> bool:
-    is_spelled = spells_date(label) and re.search(r"\d{4}", label)  # and no mere time of day
-    return bool(is_spelled) or hasattr(label, "year")
+    is_spelled = spells_date(label) and ":" not in label[:4]  # and no mere time of day
+    return is_spelled or hasattr(label, "year")
 
 
 def refuse_falling(dates: Any, follows: Array) -> None:
-    """Refuse dates that go back. `follows[i]` if step i + 1 is in the sequence of step i."""
-    if dates.is_monotonic_increasing:
-        return
-    for at in np.flatnonzero(follows & (dates[1:] < dates[:-1])):
+    """Refuse dates that go back, as where the newest row is first."""
+    ticks = dates.asi8
+    for at in np.flatnonzero(follows & (ticks[1:] < ticks[:-1])):
         raise ValueError(
-            f"The index goes back in time, from {dates[at]} to {dates[at + 1]}. Sort the rows, "
-            f"or use times=X.index, sequence_ids if there are several series, {_AS_THEY_STAND}."
+            f"The index goes back in time, from {dates[at]} to {dates[at + 1]}. {_advice(dates)}"
         )
 
 
 def refuse_shifted_season(dates: Any, follows: Array, period: int) -> None:
-    """Refuse skipped dates, unless each season skips the same, as weeks of working days do."""
-    is_even = dates.dtype.kind == "M" and dates.freq is not None  # periods have one in any case
-    if is_even or dates.hasnans:
+    """Refuse skipped or repeated dates that move the later rows to another place in the season."""
+    if dates.freq is not None:
         return
-    times = read_times("times", dates)
-    apart = Clock.infer(times, follows).steps_between(times[:-1], times[1:])
-    apart, owners = np.where(follows, np.maximum(apart, 1), np.nan), np.cumsum(~follows)
-    differs = (abs(apart[period:] - apart[:-period]) > 0) & (owners[period:] == owners[:-period])
-    for first in np.flatnonzero(differs):
-        at = first + period * (apart[first + period] > apart[first])
+    shifts = [_shifts(ticks, follows, period) for ticks in _readings(dates)]
+    if all(map(len, shifts)):
+        at = min(shifts, key=len)[0]
         raise ValueError(
-            f"The index skips from {dates[at]} to {dates[at + 1]}, which would shift the season. "
-            f"Use times=X.index to count skipped steps as missing, {_AS_THEY_STAND}."
+            f"The index has {dates[at]} and {dates[at + period]}, {period} rows apart, at "
+            f"different places in the season: it skips or repeats a step. {_advice(dates)}"
         )
+
+
+def _readings(dates: Any) -> Iterator[Array]:
+    """The dates as elapsed time, on the wall clock, and as working days."""
+    wall = dates.tz_localize(None)
+    yield from (dates.asi8, wall.asi8)
+    days = wall.to_numpy().astype("datetime64[D]")
+    if np.is_busday(days).all() and (wall == wall.normalize()).all():
+        yield np.busday_count(days[0], days)
+
+
+def _shifts(ticks: Array, follows: Array, period: int) -> Array:
+    """The steps from which `period` rows do not span whole seasons of the usual length."""
+    gaps, owners = np.diff(ticks) * follows, np.append(0, np.cumsum(~follows))
+    starts = np.flatnonzero(owners[period:] == owners[:-period])
+    if not (len(starts) and gaps.any()):
+        return starts[:0]
+    steps = np.append(0, np.cumsum(np.round(gaps / np.median(gaps[gaps > 0]))))
+    spans = steps[starts + period] - steps[starts]
+    return starts[spans % max(np.median(spans), 1) > 0]
+
+
+def _advice(dates: Any) -> str:
+    times = "X.index" if dates.name is None else repr(dates.name)
+    ways = f"times={times} to follow it, or X.reset_index(drop=True) to take the rows as they stand"
+    return f"Use {ways}." + " Several series need sequence_ids." * dates.has_duplicates

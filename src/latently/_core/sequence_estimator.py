@@ -12,6 +12,7 @@ from latently._core.arrays import Array
 from latently._core.clock import Clock
 from latently._core.columns import Columns
 from latently._core.estimator import TableEstimator
+from latently._core.indexes import refuse_falling
 from latently._core.partitioned.arranged import PartitionedSequences
 from latently._core.partitioned.partitions import Partitions, Result, is_partitioned
 from latently._core.row_keys import index_names, names_a_column
@@ -58,8 +59,13 @@ class SequenceEstimator(TableEstimator):
     def _check_cells(self, table: Table) -> None:
         """Refuse values that the fitted model cannot take."""
 
+    def _check_dates(self, dates: Any, follows: Array) -> None:
+        """Refuse an index under which the model cannot take the rows as consecutive steps."""
+        refuse_falling(dates, follows)
+
     def _check_order(self, given: Sequences) -> None:
-        """Refuse rows that the model cannot take as consecutive steps."""
+        if (dates := given.dates) is not None:
+            self._check_dates(*given.arrangement.dated(dates))
 
     def _open_for_fit(
         self, X: Any, sequence_ids: Any, times: Any, y: Any = None, **by_row: Any
@@ -111,9 +117,14 @@ class SequenceEstimator(TableEstimator):
             given, rows = self._open(X, sequence_ids, times, finer)
             earlier, earlier_rows = self._open(past, sequence_ids, times, finer)
         own, before = given.arrangement.continuing(earlier.arrangement)
+        assert own.steps is not None
         assert before.steps is not None
+        dates, past_dates, is_kept = given.dates, earlier.dates, before.steps >= 0
+        if dates is not None and past_dates is not None and dates.tz == past_dates.tz:
+            both = Arrangement(own.bounds, np.append(own.steps, before.steps[is_kept]))
+            self._check_dates(*both.dated(dates.append(past_dates[is_kept])))
         values = own.lay_out(rows.values.astype(np.float64, copy=False))
-        values[before.steps[before.steps >= 0]] = earlier_rows.values[before.steps >= 0]
+        values[before.steps[is_kept]] = earlier_rows.values[is_kept]
         return Steps(replace(rows, values=values), own, given)
 
     def _open(

@@ -1,6 +1,6 @@
 """Sequences in any arrangement as steps in order, and results back in that arrangement."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
@@ -13,7 +13,7 @@ from latently._core.clock import Clock, read_times
 from latently._core.column_types import with_time_advice
 from latently._core.columns import Columns
 from latently._core.errors import ColumnError
-from latently._core.indexes import index_dates, refuse_falling, refuse_misaligned
+from latently._core.indexes import index_dates, refuse_misaligned
 from latently._core.labels import has_parts
 from latently._core.row_keys import index_names, named_cells, names_a_column, read_ids
 from latently._core.sequence_lists import end_to_end, is_list_of_sequences
@@ -51,6 +51,10 @@ class Arrangement:
         opens = np.zeros(self.n_steps, bool)
         opens[self.bounds[:-1]] = True
         return opens
+
+    def dated(self, dates: Any) -> tuple[Any, Array]:
+        """A date a row in the order of the steps, and whether each next one is in its sequence."""
+        return dates if self.steps is None else dates[_inverse(self.steps)], ~self.opens[1:]
 
     def lay_out(self, by_row: Array, missing: Any = np.nan) -> Array:
         """A value a row as a value a step."""
@@ -133,11 +137,10 @@ class Sequences:
         """Whether the rows were reordered, or steps were skipped."""
         return self.arrangement.steps is not None
 
-    def check_dates(self, check: Callable[[Any, Array], None]) -> None:
-        """Run a check of the dates by step, if the rows have those in an index and no times."""
-        order = self.arrangement
-        if order.clock is None and (dates := index_dates(self.columns.data)) is not None:
-            check(dates if order.steps is None else dates[_inverse(order.steps)], ~order.opens[1:])
+    @property
+    def dates(self) -> Any:
+        """Each row's date in a pandas index, if there is one and no times were given."""
+        return index_dates(self.columns.data) if self.arrangement.clock is None else None
 
     def lay_out(self, rows: Table) -> Table:
         """The table of steps, in which skipped ones are blank."""
@@ -145,10 +148,18 @@ class Sequences:
             return rows
         return replace(rows, values=self.arrangement.lay_out(rows.values))
 
+    def refuse_misaligned(self, name: str, values: Any) -> None:
+        """For a value a row, or a list with a part for each sequence."""
+        if self.parts is not None and isinstance(values, list | tuple):
+            for data, part in zip(self.parts, values, strict=False):
+                refuse_misaligned(data, **{name: part})
+        else:
+            refuse_misaligned(self.columns.data, **{name: values})
+
     def joined(self, values: Any) -> Any:
         """A value a row, which may have come as a list with a part for each sequence."""
+        self.refuse_misaligned("labels", values)
         if self.parts is None or not has_parts(values):
-            refuse_misaligned(self.columns.data, labels=values)
             return values
         lengths = [len(part) for part in self.parts]
         values = [
@@ -212,14 +223,6 @@ def read_sequences(
 
     With `one_column`, a list of lists is several sequences rather than the rows of one.
     """
-    given = _arranged(X, sequence_ids, times, clock, one_column)
-    given.check_dates(refuse_falling)
-    return given
-
-
-def _arranged(
-    X: Any, sequence_ids: Any, times: Any, clock: Clock | None, one_column: bool
-) -> Sequences:
     parts = list(X) if is_list_of_sequences(X, one_column) else None
     if parts is None:
         columns, pieces = Columns(X), None

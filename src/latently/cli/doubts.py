@@ -19,7 +19,7 @@ from latently.cli.reading_kinds import Kind, kind_of
 _PARQUET_INDEX = "__index_level_"
 _GLANCE_ROWS = 200
 _FEWEST_REPEATS = 5  # in which a label occurs on average, unlike a measurement
-_MOST_SERIAL_LABELS = 50  # as many as zones or weeks of a trial may be
+_MOST_SERIAL_LABELS = 100  # as many as weeks, districts or diagnoses may be
 _SERIAL = re.compile(r"[\da-fA-F-]{16,}|[^@\s]+@[^@\s]+|(?P<stem>[^\W\d]\D*)\d[\d-]*")
 _EITHER_WAY = ("ignore", "categorical", "numeric")
 

@@ -12,6 +12,7 @@ from latently._core.arrays import Array, Seed, divide, generator
 from latently._core.checks import whole_number
 from latently._core.column_types import as_numbers
 from latently._core.columns import Columns
+from latently._core.indexes import refuse_misaligned
 
 
 class BiasVariance(NamedTuple):
@@ -71,6 +72,8 @@ def bias_variance(
         y_test = y
     if y_test is None and truth is None:
         raise ValueError("The test rows need their targets, or the truth.")
+    refuse_misaligned(X, y=y)
+    refuse_misaligned(X_test, y_test=y_test, truth=truth)
     counts, mean, squares = np.zeros((3, 1, 1))
     for X_train, y_train, drawn in _training_sets(X, y, n_rounds, rng):
         predicted = _as_matrix(clone(model).fit(X_train, y_train).predict(X_test))

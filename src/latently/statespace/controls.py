@@ -8,9 +8,7 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.column_types import as_numbers
 from latently._core.columns import Columns
-from latently._core.indexes import refuse_misaligned
-from latently._core.sequence_lists import end_to_end, is_list_of_sequences
-from latently._core.sequences import Arrangement, Sequences
+from latently._core.sequences import Arrangement, Sequences, read_sequences
 
 
 def control_names(controls: Any) -> tuple[Hashable, ...]:
@@ -24,7 +22,7 @@ def control_rows(controls: Any, given: Sequences) -> Array:
     """The inputs (rows, k) for the caller's rows. Those of a first step may be left out."""
     if names := control_names(controls):
         return _as_matrix(given.columns, given.columns.find(names, "controls"))
-    refuse_misaligned(given.columns.data, controls=controls)
+    given.refuse_misaligned("controls", controls)
     rows, arrangement = control_values(controls), given.arrangement
     n_rows, firsts = given.columns.n_rows, arrangement.bounds[:-1]
     if len(rows) == n_rows - len(firsts) and arrangement.steps is None:
@@ -36,8 +34,7 @@ def control_rows(controls: Any, given: Sequences) -> Array:
 
 def control_values(controls: Any, names: tuple[Hashable, ...] = ()) -> Array:
     """An array, a frame or a list of them as one matrix. A frame's `names` are picked from it."""
-    is_list = is_list_of_sequences(controls, one_column=False)
-    columns = end_to_end(list(controls))[0] if is_list else Columns(controls)
+    columns = read_sequences(controls).columns
     by_name = names and columns.frame is not None
     return _as_matrix(columns, columns.find(names, "controls") if by_name else columns.names)
 

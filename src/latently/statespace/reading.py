@@ -9,6 +9,7 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.column_types import refuse_named_ids
 from latently._core.errors import listing
+from latently._core.indexes import index_dates
 from latently._core.partitioned.partitions import Partitions, is_partitioned
 from latently._core.schema import Schema
 from latently._core.sequence_estimator import SequenceEstimator, Steps
@@ -118,6 +119,9 @@ class SeriesEstimator(SequenceEstimator):
         rows = np.empty((n_steps, 0))
         if controls is not None:
             rows = control_values(controls, self._control_columns)
+        dates = index_dates(controls) if len(rows) == n_steps else None
+        if dates is not None and not dates.is_monotonic_increasing:
+            raise ValueError(f"The index of {setting} goes back in time. Sort its rows.")
         self._check_width(rows.shape[1], width, setting)
         if len(rows) not in (n_steps, count * n_steps) or not np.isfinite(rows).all():
             raise ValueError(f"{setting} must have a finite row for each of {n_steps} steps.")

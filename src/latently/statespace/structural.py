@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from functools import partial
 from typing import Any, Literal, Self, Unpack
 
 import numpy as np
@@ -12,7 +11,6 @@ from latently._core.checks import not_negative
 from latently._core.errors import listing
 from latently._core.indexes import refuse_shifted_season
 from latently._core.schema import Schema, given_schema
-from latently._core.sequences import Sequences
 from latently._core.text import text_table
 from latently.inference.em import MAX_ITER
 from latently.inference.kalman.passes import Series
@@ -167,9 +165,10 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         self._install(schema, structure, variances(best.point), fitted)
         return self
 
-    def _check_order(self, given: Sequences) -> None:
-        for period in () if self.seasonal is None else np.ravel(self.seasonal)[:1]:
-            given.check_dates(partial(refuse_shifted_season, period=round(period)))
+    def _check_dates(self, dates: Any, follows: Array) -> None:
+        super()._check_dates(dates, follows)
+        for period in () if self.seasonal is None else np.ravel(self.seasonal):
+            refuse_shifted_season(dates, follows, round(period))
 
     def _given(self, names: Sequence[str]) -> tuple[dict[str, float], tuple[str, ...]]:
         values = given.named_values(self.init, ("variances", *names), "init")

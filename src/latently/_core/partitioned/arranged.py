@@ -11,6 +11,7 @@ from latently._core.arrays import Array
 from latently._core.clock import Clock
 from latently._core.column_types import with_time_advice
 from latently._core.errors import ColumnError
+from latently._core.indexes import refuse_falling
 from latently._core.partitioned.cuts import as_rows, cut
 from latently._core.partitioned.partitions import Partitions, is_partitioned, starts_of
 from latently._core.partitioned.sequences import Piece
@@ -117,7 +118,10 @@ def _reader(named: dict[str, Any], clock: Clock | None) -> Callable[[Piece, int]
     def read(piece: Piece, first_row: int) -> Sequences:
         given = named | piece
         with counting_from(first_row):
-            return read_sequences(piece["X"], given.get("sequence_ids"), given.get("times"), clock)
+            own = read_sequences(piece["X"], given.get("sequence_ids"), given.get("times"), clock)
+        if (dates := own.dates) is not None:
+            refuse_falling(*own.arrangement.dated(dates))
+        return own
 
     return read
 
