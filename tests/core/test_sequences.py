@@ -213,17 +213,22 @@ def test_a_column_of_dates_is_pointed_to_times():
         lt.HiddenMarkovModel().fit(pd.DataFrame({"x": A[:, 0], "day": DAYS[:6]}))
 
 
-DAYS = pd.date_range("2024-01-01", periods=10)
+TEN_DAYS = pd.date_range("2024-01-01", periods=10)
 
 
 @pytest.mark.parametrize(
     "index",
     [
-        *(DAYS, DAYS.to_period(), DAYS.tz_localize("Europe/Paris"), pd.Index(DAYS.date)),
         *(
-            DAYS.strftime("%Y-%m-%d"),
-            DAYS.strftime("%d.%m.%Y"),
-            DAYS.astype("timestamp[s][pyarrow]"),
+            TEN_DAYS,
+            TEN_DAYS.to_period(),
+            TEN_DAYS.tz_localize("Europe/Paris"),
+            pd.Index(TEN_DAYS.date),
+        ),
+        *(
+            TEN_DAYS.strftime("%Y-%m-%d"),
+            TEN_DAYS.strftime("%d.%m.%Y"),
+            TEN_DAYS.astype("timestamp[s][pyarrow]"),
         ),
     ],
 )
@@ -238,7 +243,7 @@ def test_an_index_that_goes_back_in_time_is_not_taken_as_it_stands(index):
 
 
 def test_each_sequence_has_dates_of_its_own():
-    index = pd.MultiIndex.from_product([["a", "b"], DAYS[:5]], names=["who", "day"])
+    index = pd.MultiIndex.from_product([["a", "b"], TEN_DAYS[:5]], names=["who", "day"])
     rows = pd.DataFrame({"x": RNG.normal(size=10)}, index)
     total = MODEL.log_likelihood([rows.loc["a"], rows.loc["b"]])
     for given in (rows, rows.sort_index(level="day")):
@@ -321,7 +326,7 @@ def test_the_past_must_lead_up_to_the_rows_by_its_index():
 
 
 def test_controls_and_labels_in_another_order_are_refused():
-    rows = pd.DataFrame({"x": RNG.normal(size=10)}, DAYS)
+    rows = pd.DataFrame({"x": RNG.normal(size=10)}, TEN_DAYS)
     turned, unit = rows[::-1], dict.fromkeys(["transition", "observation", "control"], 1)
     model = lt.StateSpaceModel.from_params(**unit, transition_cov=1, observation_cov=1)
     with pytest.raises(ValueError, match="controls has the index of X in another order"):

@@ -77,13 +77,16 @@ def refuse_shifted_season(dates: Any, follows: Array, period: int) -> None:
     """Refuse skipped or repeated dates that move the later rows to another place in the season."""
     if dates.freq is not None:
         return
-    shifts = [_shifts(ticks, follows, period) for ticks in _readings(dates)]
-    if all(map(len, shifts)):
-        at = min(shifts, key=len)[0]
-        raise ValueError(
-            f"The index has {dates[at]} and {dates[at + period]}, {period} rows apart, at "
-            f"different places in the season: it skips or repeats a step. {_advice(dates)}"
-        )
+    shifts = []
+    for ticks in _readings(dates):
+        shifts.append(_shifts(ticks, follows, period))
+        if not len(shifts[-1]):
+            return
+    at = min(shifts, key=len)[0]
+    raise ValueError(
+        f"The index has {dates[at]} and {dates[at + period]}, {period} rows apart, at "
+        f"different places in the season: it skips or repeats a step. {_advice(dates)}"
+    )
 
 
 def _readings(dates: Any) -> Iterator[Array]:

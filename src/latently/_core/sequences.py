@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory
 from latently._core.clock import Clock, read_times
 from latently._core.column_types import with_time_advice
@@ -137,7 +138,7 @@ class Sequences:
         """Whether the rows were reordered, or steps were skipped."""
         return self.arrangement.steps is not None
 
-    @property
+    @cached_property
     def dates(self) -> Any:
         """Each row's date in a pandas index, if there is one and no times were given."""
         return index_dates(self.columns.data) if self.arrangement.clock is None else None

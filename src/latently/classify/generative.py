@@ -161,10 +161,9 @@ class GenerativeClassifier(ClassDensity):
         with_prior, priors = split_prior(self.prior, family, Mixing(family, count).own_domains)
         mixing = Mixing(with_prior.prepare(table), count)
         start = mixing.checked(init | held, "init")
-        problem = LabelledProblem(mixing, table, start, tuple(held), priors)
         is_latent = has_gaps and not mixing.family._gaps_drop_out()
-        problem.is_exact = mixing.family._has_closed_form() and not is_latent
-        return problem
+        is_exact = mixing.family._has_closed_form() and not is_latent
+        return LabelledProblem(mixing, table, start, tuple(held), priors, is_exact)
 
     def _learn(
         self, family: Family, table: Table, fitted: dict[str, Any], init: dict[str, Any]

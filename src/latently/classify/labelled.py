@@ -19,8 +19,6 @@ from latently.distributions.priors import Dirichlet, likeliest_probs
 class LabelledProblem(MixtureProblem):
     """What is left to infer is the missing cells, and any latent variable of the family's."""
 
-    is_exact = False  # whether its statistics are the same whatever the parameters
-
     def __init__(
         self,
         mixing: Mixing,
@@ -28,8 +26,10 @@ class LabelledProblem(MixtureProblem):
         init: Mapping[str, Any],
         fixed: Collection[str],
         priors: Mapping[str, Dirichlet],
+        is_exact: bool = False,
     ) -> None:
         super().__init__(mixing, table, init, fixed, None, priors)
+        self.is_exact = is_exact  # whether its statistics are the same whatever the parameters
 
     @property
     def is_symmetric(self) -> bool:

@@ -68,10 +68,8 @@ def plot_structural(
     **layout: Any,
 ) -> None:
     """The same for a structural model, with its level. `parts` adds a panel for each other part."""
-    view, readouts = (
-        _View(model, needed(X), steps, sequence, level, **layout),
-        model._structure.readouts,
-    )
+    view = _View(model, needed(X), steps, sequence, level, **layout)
+    readouts = model._structure.readouts
     others = [name for name in readouts if name != "level"]
     rows = panels(ax, 1 + parts * len(others), share_x=True)
     view.draw(rows[0], 0)
