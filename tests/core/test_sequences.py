@@ -345,3 +345,11 @@ def test_an_index_of_one_level_or_with_repeats_is_compared_too():
     for X, weights in [(means, rows.value_counts(["k"])), (repeated, repeated.x[::-1])]:
         with pytest.raises(ValueError, match="sample_weight has the index of X in another order"):
             lt.Gaussian().fit(X, sample_weight=weights)
+
+
+def test_an_index_is_judged_in_partitions_as_in_memory():
+    model, series = seasonal(7, YEAR)
+    good = series.to_frame("x").assign(who="a")
+    for bad, cause in [(good.drop(YEAR[20]), "skips or repeats a step"), (good[::-1], "goes back")]:
+        with pytest.raises(ValueError, match=cause):
+            model.fit(lt.Chunks(lambda bad=bad: [good, bad.assign(who="b")]), sequence_ids="who")

@@ -7,7 +7,7 @@ Here `dates` run by step, and `follows[i]` if step i + 1 is in the sequence of s
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import narwhals as nw
@@ -64,7 +64,14 @@ def _is_date(label: Any) -> bool:
     return is_spelled or hasattr(label, "year")
 
 
-def refuse_falling(dates: Any, follows: Array) -> None:
+def refuse_uneven(dates: Any, follows: Array, periods: Iterable[float]) -> None:
+    """Refuse dates under which a model with these seasons cannot take the rows as its steps."""
+    _refuse_falling(dates, follows)
+    for period in periods:
+        _refuse_shifted_season(dates, follows, round(period))
+
+
+def _refuse_falling(dates: Any, follows: Array) -> None:
     """Refuse dates that go back, as where the newest row is first."""
     ticks = dates.asi8
     for at in np.flatnonzero(follows & (ticks[1:] < ticks[:-1])):
@@ -73,7 +80,7 @@ def refuse_falling(dates: Any, follows: Array) -> None:
         )
 
 
-def refuse_shifted_season(dates: Any, follows: Array, period: int) -> None:
+def _refuse_shifted_season(dates: Any, follows: Array, period: int) -> None:
     """Refuse skipped or repeated dates that move the later rows to another place in the season."""
     if dates.freq is not None:
         return

@@ -12,7 +12,7 @@ from latently._core.arrays import Array
 from latently._core.clock import Clock
 from latently._core.columns import Columns
 from latently._core.estimator import TableEstimator
-from latently._core.indexes import refuse_falling
+from latently._core.indexes import refuse_uneven
 from latently._core.partitioned.arranged import PartitionedSequences
 from latently._core.partitioned.partitions import Partitions, Result, is_partitioned
 from latently._core.row_keys import index_names, names_a_column
@@ -59,13 +59,9 @@ class SequenceEstimator(TableEstimator):
     def _check_cells(self, table: Table) -> None:
         """Refuse values that the fitted model cannot take."""
 
-    def _check_dates(self, dates: Any, follows: Array) -> None:
-        """Refuse an index under which the model cannot take the rows as consecutive steps."""
-        refuse_falling(dates, follows)
-
-    def _check_order(self, given: Sequences) -> None:
-        if (dates := given.dates) is not None:
-            self._check_dates(*given.arrangement.dated(dates))
+    def _periods(self) -> list[float]:
+        """Those of the model's seasons, in steps."""
+        return []
 
     def _open_for_fit(
         self, X: Any, sequence_ids: Any, times: Any, y: Any = None, **by_row: Any
@@ -75,11 +71,11 @@ class SequenceEstimator(TableEstimator):
         if self._fits_partitions and is_partitioned(X):
             ignored = getattr(self, "ignore", None)
             given = PartitionedSequences(
-                X, ignored, sequence_ids=sequence_ids, times=times, **by_row
+                X, ignored, self._periods(), sequence_ids=sequence_ids, times=times, **by_row
             )
         else:
             given = read_sequences(X, sequence_ids, times, one_column=self._one_column)
-            self._check_order(given)
+            given.refuse_uneven(self._periods())
         given.refuse_lengths(y)
         names = [n for n in self._modelled_columns(given.columns) if n not in given.reserved]
         if not names:
@@ -122,7 +118,7 @@ class SequenceEstimator(TableEstimator):
         dates, past_dates, is_kept = given.dates, earlier.dates, before.steps >= 0
         if dates is not None and past_dates is not None and dates.tz == past_dates.tz:
             both = Arrangement(own.bounds, np.append(own.steps, before.steps[is_kept]))
-            self._check_dates(*both.dated(dates.append(past_dates[is_kept])))
+            refuse_uneven(*both.dated(dates.append(past_dates[is_kept])), self._periods())
         values = own.lay_out(rows.values.astype(np.float64, copy=False))
         values[before.steps[is_kept]] = earlier_rows.values[is_kept]
         return Steps(replace(rows, values=values), own, given)
@@ -135,7 +131,7 @@ class SequenceEstimator(TableEstimator):
             given = read_sequences(X, sequence_ids, times, clock, one_column)
         else:
             given = self._by_remembered_columns(X, sequence_ids, times, clock, one_column)
-        self._check_order(given)
+        given.refuse_uneven(self._periods())
         with given.locating_errors():
             rows = self._read(self._schema, given.columns, reserved=given.reserved)
             self._check_cells(rows)

@@ -1,6 +1,6 @@
 """Sequences in any arrangement as steps in order, and results back in that arrangement."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
@@ -14,7 +14,7 @@ from latently._core.clock import Clock, read_times
 from latently._core.column_types import with_time_advice
 from latently._core.columns import Columns
 from latently._core.errors import ColumnError
-from latently._core.indexes import index_dates, refuse_misaligned
+from latently._core.indexes import index_dates, refuse_misaligned, refuse_uneven
 from latently._core.labels import has_parts
 from latently._core.row_keys import index_names, named_cells, names_a_column, read_ids
 from latently._core.sequence_lists import end_to_end, is_list_of_sequences
@@ -148,6 +148,11 @@ class Sequences:
         if not self.has_moved_rows:
             return rows
         return replace(rows, values=self.arrangement.lay_out(rows.values))
+
+    def refuse_uneven(self, periods: Iterable[float]) -> None:
+        """For the dates of a pandas index, under seasons of these periods."""
+        if self.dates is not None:
+            refuse_uneven(*self.arrangement.dated(self.dates), periods)
 
     def refuse_misaligned(self, name: str, values: Any) -> None:
         """For a value a row, or a list with a part for each sequence."""

@@ -9,7 +9,6 @@ import numpy as np
 from latently._core.arrays import Array, Seed
 from latently._core.checks import not_negative
 from latently._core.errors import listing
-from latently._core.indexes import refuse_shifted_season
 from latently._core.schema import Schema, given_schema
 from latently._core.text import text_table
 from latently.inference.em import MAX_ITER
@@ -165,10 +164,8 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         self._install(schema, structure, variances(best.point), fitted)
         return self
 
-    def _check_dates(self, dates: Any, follows: Array) -> None:
-        super()._check_dates(dates, follows)
-        for period in () if self.seasonal is None else np.ravel(self.seasonal):
-            refuse_shifted_season(dates, follows, round(period))
+    def _periods(self) -> list[float]:
+        return [] if self.seasonal is None else np.ravel(self.seasonal).tolist()
 
     def _given(self, names: Sequence[str]) -> tuple[dict[str, float], tuple[str, ...]]:
         values = given.named_values(self.init, ("variances", *names), "init")

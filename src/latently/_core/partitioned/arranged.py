@@ -11,7 +11,6 @@ from latently._core.arrays import Array
 from latently._core.clock import Clock
 from latently._core.column_types import with_time_advice
 from latently._core.errors import ColumnError
-from latently._core.indexes import refuse_falling
 from latently._core.partitioned.cuts import as_rows, cut
 from latently._core.partitioned.partitions import Partitions, is_partitioned, starts_of
 from latently._core.partitioned.sequences import Piece
@@ -26,7 +25,8 @@ from latently._core.table import Table
 class PartitionedSequences:
     """Each partition has whole sequences. Only their ids and lengths come to the caller."""
 
-    def __init__(self, X: Any, unread: Any, **layout: Any) -> None:
+    def __init__(self, X: Any, unread: Any, periods: list[float], **layout: Any) -> None:
+        self._periods = periods
         X, layout = as_rows(X, layout)
         self.columns = PartitionedColumns(X, unread)
         self._pieces, self._named, lengths, _ = cut(X, layout, True, self.columns.lengths)
@@ -68,8 +68,8 @@ class PartitionedSequences:
         raise errors[0]
 
     def _outlines(self, clock: Clock | None) -> list[Arrangement]:
-        read = _reader(self._named, clock)
-        return self._pieces.collect(lambda *own: _outline(read(*own)), self._first_rows)
+        read, periods = _reader(self._named, clock), self._periods
+        return self._pieces.collect(lambda *own: _outline(read(*own), periods), self._first_rows)
 
     def map(self, function: Callable[..., Any], *each: Any) -> Partitions[Any]:
         """`function(sequences, arguments, *own)` for each partition."""
@@ -118,16 +118,14 @@ def _reader(named: dict[str, Any], clock: Clock | None) -> Callable[[Piece, int]
     def read(piece: Piece, first_row: int) -> Sequences:
         given = named | piece
         with counting_from(first_row):
-            own = read_sequences(piece["X"], given.get("sequence_ids"), given.get("times"), clock)
-        if (dates := own.dates) is not None:
-            refuse_falling(*own.arrangement.dated(dates))
-        return own
+            return read_sequences(piece["X"], given.get("sequence_ids"), given.get("times"), clock)
 
     return read
 
 
-def _outline(given: Sequences) -> Arrangement:
+def _outline(given: Sequences, periods: list[float]) -> Arrangement:
     """Without what has an entry for each row. Empty `steps` say that there were some."""
+    given.refuse_uneven(periods)
     own = given.arrangement
     steps: Array | None = None if own.steps is None else np.empty(0)
     return Arrangement(own.bounds, steps, own.ids, clock=own.clock)
