@@ -138,6 +138,24 @@ def test_wide_data(repeats):
     assert_allclose(terms(lt.Ridge(0.3).fit(X, y)), exact_ridge(X, y, 0.3))
 
 
+@pytest.mark.parametrize("is_sparse", [False, True])
+@pytest.mark.parametrize("repeats_a_column", [False, True])
+def test_many_columns_in_any_units_follow_the_textbook(is_sparse, repeats_a_column):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(900, 130)) * (rng.random((900, 130)) < 0.05)
+    X[:, 2] = 1e3 + rng.normal(size=900)
+    y, units = X @ rng.normal(size=130) + rng.normal(size=900), np.logspace(-6, 6, 130)
+    inverse = np.linalg.pinv(X - X.mean(axis=0))
+    coef = inverse @ (y - y.mean())
+    errors = np.linalg.norm(inverse, axis=1) * np.std(y - X @ coef, ddof=131)
+    given = np.column_stack([X * units, X[:, :1] * units[0]])[:, : 130 + repeats_a_column]
+    model = lt.LinearRegression().fit(scipy.sparse.csr_array(given) if is_sparse else given, y)
+    assert model.rank_ == 130
+    assert np.isnan(model.coef_std_[0]) == repeats_a_column
+    assert_allclose((model.coef_[:130] * units)[1:], coef[1:], atol=1e-9)
+    assert_allclose((model.coef_std_[:130] * units)[1:], errors[1:], rtol=1e-9)
+
+
 def test_the_sparse_product_of_very_many_columns():
     rng = np.random.default_rng(0)
     X = scipy.sparse.random_array((30, 40_000), density=1e-3, format="csr", rng=rng)

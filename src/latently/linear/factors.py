@@ -13,10 +13,12 @@ from scipy.linalg import lapack
 from latently._core.arrays import Array, divide
 from latently._core.devices import is_on_device, namespace, to_host
 from latently._core.roots import column_squares
+from latently._core.triangles import invert_in_cache
 
 EPSILON = float(np.finfo(np.float64).eps)
 _WELL_CONDITIONED = 1e6  # a product A'A may lose this factor of its precision
 _SMALL_CELLS = 2**13
+_QUICKER_IN_CACHE = range(100, 1024)  # fewer columns are not worth compiling, and more get threads
 _NEGLIGIBLE_PART = 3e-7  # of a column in a vanishing combination of columns
 
 
@@ -118,9 +120,9 @@ def whiten(system: System) -> Whitening:
     A, Z, residual = square(*system.split(live))
     noise, determined = system.noise[live], np.zeros(system.n_features, dtype=bool)
     if len(A) == len(live) > 0:
-        basis, failed = lapack.dtrtri(A)
+        basis, is_singular = _inverse(A), not A.diagonal().all()
         with np.errstate(all="ignore"):
-            has_full_rank = not failed and np.square(noise) @ column_squares(basis.T) < 1
+            has_full_rank = not is_singular and np.square(noise) @ column_squares(basis.T) < 1
         if has_full_rank:
             determined[live] = True
             return Whitening(system.widen(live, basis), Z, residual, determined)
@@ -128,6 +130,12 @@ def whiten(system: System) -> Whitening:
     determined[live] = space.determined
     basis = system.widen(live, space.basis @ np.linalg.inv(space.rows))
     return Whitening(basis, space.targets, residual + space.residual, determined)
+
+
+def _inverse(upper: Array) -> Array:
+    if len(upper) in _QUICKER_IN_CACHE:
+        return invert_in_cache(upper.T.copy()).T
+    return lapack.dtrtri(upper)[0]
 
 
 def spectrum(system: System) -> Spectrum:
@@ -179,10 +187,15 @@ def quick_ridge(system: System, penalty: float) -> Array | None:
 def square(A: Array, Z: Array) -> tuple[Array, Array, Array]:
     """No more rows than features, triangular if as many, and the squares of Z in the other rows."""
     size = A.shape[1]
-    if len(A) >= size and np.tril(A, -1).any():
+    if len(A) >= size and not _is_upper(A):
         rows = triangle(np.hstack([A, Z]))
         A, Z = rows[:, :size], rows[:, size:]
     return A[:size], Z[:size], np.square(Z[size:]).sum(axis=0)
+
+
+def _is_upper(A: Array) -> bool:
+    """Down the columns, as LAPACK lays its factors out. `np.tril` takes thrice as long."""
+    return not (A.T != 0)[~np.tri(*A.T.shape, dtype=bool)].any()
 
 
 class _RowSpace(NamedTuple):

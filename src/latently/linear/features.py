@@ -15,7 +15,7 @@ from latently._core.roots import column_squares
 from latently._core.scatter import block_moments, centred_rows
 from latently._core.sparse import is_sparse, sparse_blocks
 from latently._core.table import Block, Table
-from latently.linear.sparse_loops import add_products, add_squares
+from latently.linear.sparse_loops import add_squares, centred_products
 
 _DENSE_SHARE = 0.2  # of cells that are not zero, from which dense products are quicker
 _FEW_FEATURES = 48
@@ -84,21 +84,20 @@ def feature_moments(X: Any, weights: Any = None, y: Any = None) -> Moments:
     """`block_moments` for sparse rows too."""
     if not scipy.sparse.issparse(X) or X.nnz > _DENSE_SHARE * X.shape[0] * X.shape[1]:
         return block_moments(dense(X), weights, y)
-    size, lower = X.shape[1], np.zeros((X.shape[1], X.shape[1]))
-    cells = sparse_cells(X, weights)
+    size, cells = X.shape[1], sparse_cells(X, weights)
     weights = cells[-1]
-    add_products(*cells, lower)
     total, extra = weights.sum(), np.empty((X.shape[0], 0)) if y is None else y
     with np.errstate(all="ignore"):
         # Products are centred afterwards, which is harmless in a column that is mostly zero.
         mean = np.append(weights @ X / (total or 1.0), np.zeros(extra.shape[1]))
-        scatter = np.outer(mean, -total * mean)
-        scatter[:size, :size] += lower + np.tril(lower, -1).T
+        scatter = np.zeros((len(mean), len(mean)))
+        centred_products(*cells, total, mean, scatter)
         # The other columns, and the targets, are centred first.
-        far = np.flatnonzero(total * mean[:size] ** 2 > lower.diagonal() / 2)
+        far = np.flatnonzero(total * mean[:size] ** 2 > scatter.diagonal()[:size])
         places = np.append(far, np.arange(size, len(mean)))
         if len(places):
-            mean[places], rows = centred_rows(X[:, far].toarray(), weights, extra)
+            columns = X[:, far].toarray() if len(far) else np.empty((X.shape[0], 0))
+            mean[places], rows = centred_rows(columns, weights, extra)
             weighted = rows * np.sqrt(weights)[:, None]
             scatter[:size, places] = X.T @ weighted - np.outer(mean[:size], weighted.sum(axis=0))
             scatter[places] = scatter[:, places].T

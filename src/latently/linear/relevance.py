@@ -14,6 +14,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.progress import Report
 from latently._core.roots import column_squares
 from latently.linear.evidence import Evidence, Optimum, shared_prior
@@ -54,7 +55,7 @@ def own_priors(
     size, n_rows = A.shape[1], evidence.n_rows
     # Prior odds of one in `size`, and a little for a tuned ratio. Two rows could never pay that.
     price = math.log(size) + 0.5 if size and n_rows > 2 else 0.0
-    search = _Search(evidence, A, z, price, max_iter, tol, report)
+    search = _Search(evidence, _Rows(A, z), price, max_iter, tol, report)
     is_crowded = bool(price) and n_rows < _FEW_ROWS * size
     best = search.climb(np.full(size, max(size / 10, 1) / max(n_rows, 1)), _RAMP * is_crowded)
     if is_crowded:  # the way down from all may end in a fit of the noise
@@ -81,21 +82,34 @@ class _Peak(NamedTuple):
     worth: float  # the log evidence, less the prices
 
 
-class _Rows(NamedTuple):
-    """z = A b + noise, after other terms have been integrated out."""
+@dataclass(frozen=True)
+class _Rows:
+    """z = A b + noise, after other terms have been integrated out. A is square or wide."""
 
     A: Array
     z: Array
-    log_volume: float
+    log_volume: float = 0.0
 
     def absorbing(self, columns: Array) -> "_Rows":
         """With the noise white again, after it has taken in `columns` @ N(0, I)."""
-        left, values, _ = np.linalg.svd(columns, full_matrices=False)
-        kept, rows = 1 / np.hypot(1, values), np.column_stack([self.A, self.z])
-        along = left.T @ rows
-        outside = rows - left @ along if len(values) < len(rows) else 0.0
-        rows = outside + (left * kept) @ along
-        return _Rows(rows[:, :-1], rows[:, -1], self.log_volume - 2 * np.log(kept).sum())
+        height, count = columns.shape
+        rows = np.zeros((height + count, count + self.A.shape[1] + 1))
+        rows[:height, :count], rows[:height, count:-1], rows[:height, -1] = columns, self.A, self.z
+        np.fill_diagonal(rows[height:], 1.0)
+        upper = triangle(rows)
+        log_volume = self.log_volume + 2 * np.log(abs(upper.diagonal()[:count])).sum()
+        return _Rows(upper[count:, count:-1], upper[count:, -1], log_volume)
+
+    def sharing(self, ratio: float) -> "_Rows":
+        """`absorbing` A / √ratio, which only shrinks the rows along A's principal axes."""
+        values, A, z = self._on_axes
+        kept = 1 / np.hypot(1, values / math.sqrt(ratio))
+        return _Rows(kept[:, None] * A, kept * z, self.log_volume - 2 * np.log(kept).sum())
+
+    @cached_property
+    def _on_axes(self) -> tuple[Array, Array, Array]:
+        left, values, _ = np.linalg.svd(self.A, full_matrices=False)
+        return values, left.T @ self.A, self.z @ left
 
 
 @dataclass(frozen=True)
@@ -103,8 +117,7 @@ class _Search:
     """Each ratio in turn moves to its best given the others. `price` is that of an own part."""
 
     evidence: Evidence
-    A: Array
-    z: Array
+    plain: _Rows
     price: float
     max_iter: int
     tol: float
@@ -113,7 +126,7 @@ class _Search:
 
     def climb(self, own: Array, n_ramp: int = 0) -> _Peak:
         """The price rises over `n_ramp` sweeps, so that the first to go are those least missed."""
-        plain = rows = _Rows(self.A, self.z, 0.0)
+        plain = rows = self.plain
         evidence, shared, last, n_iter = self.evidence, np.inf, -np.inf, 0
         judged = np.ones(len(own), dtype=bool)  # a shared part is wanted only as features drop out
         while True:
@@ -121,8 +134,8 @@ class _Search:
             is_due = self.price and (n_iter >= max(n_ramp, 1) or not kept.any())
             if is_due and (shared < np.inf or (judged & ~kept).any()):
                 judged = kept
-                shared = self._shared_ratio(plain.absorbing(self.A[:, kept] / np.sqrt(own[kept])))
-                rows = plain.absorbing(self.A / np.sqrt(shared)) if shared < np.inf else plain
+                shared = self._shared_ratio(plain.absorbing(plain.A[:, kept] / np.sqrt(own[kept])))
+                rows = plain.sharing(shared) if shared < np.inf else plain
             if n_iter >= _RAMP and kept.any():  # one at a time, they creep where noise vanishes
                 own *= _common_ratio(evidence, rows.A[:, kept] / np.sqrt(own[kept]), rows.z).ratio
             posterior = condition(rows.A[:, kept], rows.z, own[kept])

@@ -10,14 +10,25 @@ _CACHED_CELLS, _CELLS_AHEAD = 2**16, 32
 
 
 @compiled
-def add_products(starts: Array, columns: Array, cells: Array, weights: Array, out: Array) -> None:
-    """Add the lower triangle of Σ weight * row row' to `out`."""
+def centred_products(
+    starts: Array,
+    columns: Array,
+    cells: Array,
+    weights: Array,
+    total: float,
+    mean: Array,
+    out: Array,
+) -> None:
+    """Σ weight * row row' − total * mean mean', in a matrix of zeros."""
     for r in range(len(weights)):
         first = np.uintp(starts[r])
         for cell in range(first, np.uintp(starts[r + 1])):
             weighted, sums = weights[r] * cells[cell], out[np.uintp(columns[cell])]
             for other in range(first, cell + np.uintp(1)):
                 sums[np.uintp(columns[other])] += weighted * cells[other]
+    for i in range(np.uintp(len(mean))):
+        for j in range(i + np.uintp(1)):
+            out[i, j] = out[j, i] = out[i, j] - total * mean[i] * mean[j]
 
 
 @compiled
