@@ -28,6 +28,17 @@ def test_the_scaling_is_the_dense_one(weights):
     np.testing.assert_allclose((first + rest).scaling(), expected, rtol=1e-12)
 
 
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("has_rare_column", [False, True])
+def test_some_rows_give_the_scaling_unless_they_miss_a_column(container, has_rare_column):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(300, 1400)) * (rng.random((300, 1400)) < 0.2)
+    rows[::2, 0] *= not has_rare_column
+    model = lt.Perceptron(max_iter=1, tol=None).fit(container(rows), np.arange(300) % 2)
+    used = rows if has_rare_column else rows[::2]
+    np.testing.assert_allclose(model.mean_, used.mean(axis=0), atol=1e-14)
+
+
 @pytest.mark.parametrize("y", [Y, Y > 0])
 @pytest.mark.parametrize("offset", [0, 1e8])
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ class Network:
         for weights, biases, own in zip(
             self.layers.weights, self.layers.biases, values, strict=True
         ):
-            below = np.dot(weights.T, below, out=own)
+            below = np.matmul(weights.T, below, out=own)
             _activate(own, biases, _IDENTITY if own is values[-1] else self._kind)
         return below
 

@@ -187,12 +187,9 @@ class Perceptron(Learner, Classifier):
             wanted = self.shuffle and not is_partial
         if not wanted:
             return Scaling.identity(design.width)
-        rows = counted_rows(table)
-        chosen = rows[:: len(rows) // max(_SCALING_CELLS // design.width, _LEAST_SCALING_ROWS) + 1]
-        some = Table(table.schema, table.values[chosen], table.row_weights[chosen])
-        mean, scale = feature_spread(some, None, 1).scaling()
-        if len(some) < len(rows) and not scale.all():  # such a column may vary in other rows
-            mean, scale = feature_spread(table, None, self.n_jobs).scaling()
+        mean, scale = _rough_scaling(table, design.width) or (
+            feature_spread(table, None, self.n_jobs).scaling()
+        )
         if not np.isfinite(scale).all():
             self._scan(table)
         if self.fit_intercept:
@@ -249,3 +246,17 @@ class Perceptron(Learner, Classifier):
             f"{sum(mistakes):,} mistakes in {len(mistakes):,} passes, {mistakes[-1]:,} in the last"
         )
         return f"{weights}\n\n{ending}"
+
+
+def _rough_scaling(table: Table, width: int) -> Scaling | None:
+    """From some of many rows. None if a column is constant in those, as it may vary in others."""
+    rows = counted_rows(table)
+    chosen = rows[:: len(rows) // max(_SCALING_CELLS // width, _LEAST_SCALING_ROWS) + 1]
+    if len(chosen) == len(rows):
+        return None
+    values: Any = table.values[chosen]
+    if issparse(values) and not np.bincount(values.indices, minlength=width).all():
+        return None
+    some = Table(table.schema, values, table.row_weights[chosen])
+    scaling = feature_spread(some, None, 1).scaling()
+    return scaling if scaling.scale.all() else None
