@@ -6,6 +6,7 @@ import pickle
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import latently as lt
@@ -76,6 +77,14 @@ def test_a_changed_byte_is_refused_or_harmless(path):
             refusals.append(str(error))
     assert len(refusals) > len(whole) / 6
     assert all(refusal.startswith(str(path)) for refusal in refusals)
+
+
+@pytest.mark.parametrize("spoilt", [b"{'descr': '<f8'(", b"{'descr': ',f8',"])
+def test_a_changed_header_of_a_large_array_is_refused(spoilt, path):
+    lt.save(lt.KMeans(init=np.ones((100, 100))), path)
+    path.write_bytes(path.read_bytes().replace(b"{'descr': '<f8',", spoilt))
+    with pytest.raises(ValueError, match="damaged"):
+        lt.load(path)
 
 
 def put(*keys, value):
@@ -160,6 +169,32 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         lt.save(model, path)
     assert [file.read_bytes() for file in path.parent.iterdir()] == [whole]
+
+
+def test_a_range_that_could_not_be_loaded_is_not_saved(path):
+    whole = path.read_bytes()
+    with pytest.raises(lt.TooLargeError, match="implies"):
+        lt.save(lt.KMeans(init=[range(2**23 + 1)] * 2), path)
+    assert path.read_bytes() == whole
+
+
+def test_a_small_file_is_written_as_a_large_one_is(path, monkeypatch):
+    whole = path.read_bytes()
+    monkeypatch.setattr(archive, "_MOST_GATHERED", 0)
+    lt.save(lt.load(path), path)
+    assert path.read_bytes() == whole
+
+
+@pytest.mark.parametrize("names", [range(200), range(1, 201), map(float, range(200))])
+def test_many_columns_are_a_range_only_if_numbered_from_zero(names, path):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(5, 200)), columns=list(names))
+    lt.save(model := lt.PCA(2).fit(X), path)
+    with np.load(path) as members:
+        written = json.loads(members["model.json"])["model"]["columns"]["input"]
+    assert (written == {"range": [0, 200, 1]}) == (repr(X.columns.tolist()[0]) == "0")
+    loaded = lt.load(path)
+    assert repr(loaded._schema.names) == repr(model._schema.names)
+    np.testing.assert_array_equal(loaded.transform(X), model.transform(X))
 
 
 def test_a_missing_file_is_not_called_damaged(tmp_path):

@@ -1,8 +1,11 @@
 """The container: a zip file of one JSON manifest, and a NumPy file for each array."""
 
+import functools
+import io
 import json
 import math
 import struct
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -23,12 +26,15 @@ MOST_MANIFEST_BYTES = 2**27
 ARRAY_KINDS = "biufcSUmM"  # of dtype: none that could hold an object
 
 _MOST_IMPLIED = 2**24
+_MOST_GATHERED = 2**20  # bytes of arrays whose file is put together in memory
 _PIECE = 2**18  # bytes that stay in cache between the read, the checksum and the copy
+_MAGIC = np.lib.format.MAGIC_LEN  # bytes; the next two give the length of an array's header
 _FORMAT, _MANIFEST = "latently model", "model.json"
 # What zipfile, json, NumPy or a model's own checks raise on content that is not as we wrote it.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, RuntimeError),
     *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError),
+    *(SyntaxError, tokenize.TokenError),  # an array's header is parsed before its checksum is known
 )
 
 
@@ -42,13 +48,17 @@ class Refusal(FormatError):
 def write(file: BinaryIO, content: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
     """Write the manifest and the arrays. The same content gives the same bytes."""
     heading = {"format": _FORMAT, "version": VERSION, "written_by": latently.__version__}
-    with zipfile.ZipFile(file, "w") as archive:
+    # zipfile goes back to complete each member, which in a file costs more than a small array does.
+    is_small = sum(array.nbytes for array in arrays.values()) <= _MOST_GATHERED
+    gathered = io.BytesIO()
+    with zipfile.ZipFile(gathered if is_small else file, "w") as archive:
         for name, array in arrays.items():
             _write_array(archive, zipfile.ZipInfo(name), array)
         heading["checksum"] = _checksum(content["model"], archive)
         manifest = json.dumps({**heading, **content}, allow_nan=False).encode()
         _check_manifest(len(manifest))
         archive.writestr(zipfile.ZipInfo(_MANIFEST), manifest)
+    file.write(gathered.getbuffer())
 
 
 @contextmanager
@@ -60,8 +70,7 @@ def opened(path: Path) -> Iterator[tuple[dict[str, Any], Callable[[str], Array]]
         try:
             with zipfile.ZipFile(file) as archive:
                 _check_members(archive, path.stat().st_size)
-                unread = {member.filename: member for member in archive.infolist()}
-                yield _read_manifest(archive), lambda name: _read_array(archive, unread.pop(name))
+                yield _read_manifest(archive), _Arrays(archive).take
         except (Refusal, TooLargeError):
             raise
         except _DAMAGE as error:
@@ -125,18 +134,34 @@ def _write_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo, array: Array
         part.write(array.ravel("F" if header["fortran_order"] else "C").view(np.uint8).data)
 
 
-def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
-    """As `np.load` would, but that allocates whatever the header claims."""
-    with archive.open(member) as part:
-        np.lib.format.read_magic(part)
-        shape, is_by_column, dtype = np.lib.format.read_array_header_1_0(part)
-        n_bytes = math.prod(shape) * dtype.itemsize
-        if dtype.kind not in ARRAY_KINDS or part.tell() + n_bytes != member.file_size:
-            raise ValueError(f"{member.filename} is not a plain array of the size that it claims")
-        if not n_bytes:
-            check_implied(math.prod(max(length, 1) for length in shape))
-        array = np.empty(shape, dtype, "F" if is_by_column else "C")
-        cells = array.ravel("K").view(np.uint8).data
-        for start in range(0, n_bytes, _PIECE):
-            cells[start : start + _PIECE] = part.read(_PIECE)
-    return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
+class _Arrays:
+    """A file's arrays, each of which is read once."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self._unread = {member.filename: member for member in archive.infolist()}
+        # Parsing a header costs more than reading a small array, and many are of one shape.
+        self._layout = functools.cache(_layout)
+
+    def take(self, name: str) -> Array:
+        """As `np.load` would, but that allocates whatever the header claims."""
+        member = self._unread.pop(name)
+        with self._archive.open(member) as part:
+            header = part.read(_MAGIC + 2)
+            header += part.read(int.from_bytes(header[_MAGIC:], "little"))
+            shape, is_by_column, dtype = self._layout(header)
+            n_bytes = math.prod(shape) * dtype.itemsize
+            if dtype.kind not in ARRAY_KINDS or len(header) + n_bytes != member.file_size:
+                raise ValueError(f"{name} is not a plain array of the size that it claims")
+            if not n_bytes:
+                check_implied(math.prod(max(length, 1) for length in shape))
+            array = np.empty(shape, dtype, "F" if is_by_column else "C")
+            cells = array.ravel("K").view(np.uint8).data
+            for start in range(0, n_bytes, _PIECE):
+                cells[start : start + _PIECE] = part.read(_PIECE)
+        return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
+
+
+def _layout(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    np.lib.format.read_magic(text := io.BytesIO(header))
+    return np.lib.format.read_array_header_1_0(text)

@@ -1,5 +1,6 @@
 """The closed list of classes that a file may name. Names are only ever added to it."""
 
+from functools import lru_cache
 from operator import attrgetter
 
 import latently
@@ -48,6 +49,7 @@ def public_name(kind: type) -> str | None:
     return name if name and class_named(name) is kind else None
 
 
+@lru_cache
 def is_derived(kind: type) -> bool:
     """Whether the class is on the list, or is a user's subclass of one of ours."""
     if is_ours(kind):

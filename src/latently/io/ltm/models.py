@@ -4,7 +4,7 @@ Every model has `settings`. A fitted one adds `columns` and `attributes`, and so
 """
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -23,6 +23,7 @@ OUTPUT_CONFIG = "_sklearn_output_config"  # where `set_output` keeps its choice
 _CONTAINERS = ("default", "pandas", "polars")
 _FROM_COLUMNS = ("n_features_in_", "feature_names_in_", "column_types_", "categories_")
 _FRAME_LIBRARIES = (None, "pandas", "polars", "pyarrow")
+_MOST_LISTED = 100
 
 
 def describe(model: Any) -> Sections:
@@ -94,11 +95,20 @@ def _check_settings(kind: type, settings: Mapping[str, Any]) -> None:
 
 def _describe_columns(schema: Schema) -> dict[str, Any]:
     return {
-        "input": list(schema.input_names),
-        "modelled": list(schema.names),
+        "input": _compact(schema.input_names),
+        "modelled": _compact(schema.names),
         "categories": schema.categories,
         "frame": schema.library if schema.library in _FRAME_LIBRARIES else "pandas",
     }
+
+
+def _compact(names: tuple[Any, ...]) -> Sequence[Any]:
+    """A wide array's columns are a range, and listing them would be most of the manifest."""
+    numbers = range(len(names))
+    is_wide = len(names) > _MOST_LISTED
+    if is_wide and names == tuple(numbers) and set(map(type, names)) == {int}:
+        return numbers
+    return list(names)
 
 
 def _read_columns(columns: Mapping[str, Any]) -> Schema:

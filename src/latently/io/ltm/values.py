@@ -25,6 +25,7 @@ class Writer:
         self.arrays: dict[str, Array] = {}
         self.needs: dict[str, str] = {}  # by name, what it is
         self._own: dict[str, Any] = {}
+        self._n_implied = 0
 
     def write(self, value: Any, name: str) -> Any:
         """The JSON for a value that lies in the setting or attribute of this name."""
@@ -46,6 +47,9 @@ class Writer:
             if all(type(key) is str for key in value):
                 return {"dict": {key: self.write(item, name) for key, item in value.items()}}
             return {"pairs": [self.write(list(pair), name) for pair in value.items()]}
+        if isinstance(value, range):  # what `Reader` would refuse must not replace a good file
+            self._n_implied += len(value)
+            check_implied(self._n_implied)
         for tag, known in KINDS.items():
             if isinstance(value, known.holds):
                 return {tag: [self.write(part, name) for part in known.split(value)]}
