@@ -38,6 +38,18 @@ def test_sizes_on_each_side_of_a_vector(n, p):
     assert_matches_textbook(values, settling_parts(rng, p))
 
 
+@pytest.mark.parametrize("n", [3, 11, 23])
+@pytest.mark.parametrize("drift", [1e-2, 1e-6, 1e-14])
+def test_a_season_whose_next_state_all_but_fixes_the_last(n, drift):
+    rng, first = np.random.default_rng(n), np.eye(1, n)
+    values = random_values(rng, n, 1) | {
+        "transition": np.eye(n, k=-1) - first.T,
+        "observation": first,
+        "transition_cov": drift * first.T @ first,
+    }
+    assert_matches_textbook(values, settling_parts(rng, 1))
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [("_WORTH_UNROLLING", 1), ("_MOST_PIECE_STEPS", 67), ("_MOST_PIECE_STEPS", 1)],

@@ -156,8 +156,8 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         refuse_unresolved(structure.parameters(variances(starts[0])), training)
         head = series.head(int(np.isnan(series.y).argmin()) + _SCOUTING_STEPS + 10 * n)
         scout, whole = likelihood(head), likelihood(series) if parts is None else in_parts
-        starts = sorted(starts, key=scout, reverse=True)[:_CLIMBS]
-        starts = starts if init else [_at_best_size(scout, start) for start in starts]
+        tried = sorted(((start, scout(start)) for start in starts), key=lambda pair: -pair[1])
+        starts = [at if init else _at_best_size(scout, at, value) for at, value in tried[:_CLIMBS]]
         is_whole = len(head.y) == len(steps.table)
         best = maximize(whole, starts, len(steps.table), self, scout=None if is_whole else scout)
         fitted = best.diagnostics | remembered | {"n_parameters_": len(free)}
@@ -265,9 +265,9 @@ def _typical_change(series: Series, seasonal: Any) -> float:
     return float(min(changes.std(), sketch.jitter[0]) or sketch.jitter[0])
 
 
-def _at_best_size(likelihood: Objective, start: Array) -> Array:
+def _at_best_size(likelihood: Objective, start: Array, whole: float) -> Array:
     """The likeliest multiple c of the start. The likelihood is a - count log(c) - squares / 2c²."""
-    half, whole, double = (likelihood(size * start) for size in (0.5, 1, 2))
+    half, double = likelihood(start / 2), likelihood(2 * start)
     squares = (2 * whole - half - double) * 8 / 9
     count = (squares * 15 / 8 + half - double) / math.log(4)
     return start * math.sqrt(squares / count) if 0 < 1e-6 * count < squares < math.inf else start

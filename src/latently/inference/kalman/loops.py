@@ -41,6 +41,7 @@ _DWARFS = 1e11  # a prediction this far above its output leaves that under five 
 _SETTLED = 1e-14  # a relative change under which the covariances are no longer recomputed
 _SETTLED_SQUARED = _SETTLED**2
 _WELL_POSED = 1e-3  # the share of its variance that each variable must keep for `_by_cholesky`
+_LEAST_REST = 1e-12  # and that each source must keep for `_by_residuals`
 _PATIENCE, _RETRY = 3, 16  # after so many failures running, it is tried every so many steps
 _DEPENDENT = 1e-11  # a source that keeps less of its variance follows from the others
 _BLURRED = 1e-13  # a smoothed variance this far below its terms keeps under three digits
@@ -116,6 +117,12 @@ def _find_spans(moves: Array, notes: Array, n: int, vectors: int) -> None:
 
 
 @inlined
+def _span(notes: Array, vector: int, source: int) -> tuple[int, int]:
+    """The states through which a source bears on a vector, if the loadings are triangular."""
+    return max(int(notes[_FIRST, vector]), source), int(notes[_STOP, vector])
+
+
+@inlined
 def _load_sources(state: Array, moves: Array, scratch: Any, n: int, p: int, upper: bool) -> None:
     """Fill in W's rows for the last state's sources. Its loadings may be known to be triangular."""
     W, _, notes, square, _ = scratch[:5]
@@ -123,7 +130,7 @@ def _load_sources(state: Array, moves: Array, scratch: Any, n: int, p: int, uppe
         for tile in range((n + TILE - 1) // TILE):
             top, first, stop = tile * TILE, 0, n * (v * LANES < p + n)
             if upper:
-                first, stop = max(int(notes[_FIRST, v]), top), int(notes[_STOP, v])
+                first, stop = _span(notes, v, top)
             _put(W, top, v * LANES, _tile(state.T, top, moves, v * LANES, first, stop))
     if len(square):
         for k in range(n):
@@ -137,12 +144,12 @@ def _gather(W: Array, scratch: Any, j: int) -> tuple[Any, ...]:
     Returns their count, the largest of them, the variance, and the terms behind that.
     """
     terms, column, rows = scratch[4:]
-    count, chief, variance, gross = 0, np.intp(0), 0.0, 0.0
+    count, chief, most, variance, gross = 0, np.intp(0), 0.0, 0.0, 0.0
     for k in range(np.uintp(len(W))):
         loading = column[count] = W[k, j]
         variance += loading * loading
         gross += min(terms[k, j], loading * loading * _PER_EPSILON_SQUARED)
-        chief = np.intp(k) if abs(loading) > abs(W[chief, j]) else chief
+        chief, most = np.intp(k) if abs(loading) > most else chief, max(most, abs(loading))
         rows[count] = k
         count += loading != 0
     return count, chief, variance, gross
@@ -242,7 +249,9 @@ def _untangle(scratch: Any, state: Array, j: int, p: int, vectors: int) -> None:
 
 
 @inlined
-def _mark_rounding(W: Array, scratch: Any, state: Array, moves: Array, size: int) -> None:
+def _mark_rounding(
+    W: Array, scratch: Any, state: Array, moves: Array, size: int, upper: bool
+) -> None:
     """Note the terms behind each loading, and clear the flat ones that are only rounding."""
     _, _, notes, _, terms = scratch[:5]
     n, zero = state.shape[1], full(W, 0.0)
@@ -253,7 +262,8 @@ def _mark_rounding(W: Array, scratch: Any, state: Array, moves: Array, size: int
             fresh += load(terms, (k, v))
         for k in range(n):
             gross, notes[_FLAT, k] = zero, state[n + 1, k]
-            for i in range(n):
+            first, stop = _span(notes, v // LANES, k) if upper else (0, n)
+            for i in range(np.uintp(first), np.uintp(stop)):
                 gross += _size(state[k, i] * load(moves, (i, v)))
             if state[n + 1, k]:
                 store(W, (k, v), _net(load(W, (k, v)), gross))
@@ -291,7 +301,7 @@ def _is_lost(W: Array, scratch: Any, j: int, p: int, usual: Array) -> bool:
 
 @inlined
 def _by_projection(
-    y: Array, state: Array, system: tuple[Any, ...], entry: int, scratch: Any, vectors: int
+    y: Array, state: Array, system: Any, entry: int, scratch: Any, vectors: int, upper: bool
 ) -> None:
     """Condition on the outputs and then the state, with the accuracy that any model needs.
 
@@ -304,7 +314,7 @@ def _by_projection(
     for k in range(depth - n):
         for v in range(vectors):
             store(W, (n + k, v * LANES), load(noise, (entry, k, v * LANES)))
-    _mark_rounding(W, scratch, state, moves[entry], p + n)
+    _mark_rounding(W, scratch, state, moves[entry], p + n, upper)
     for j in range(p + n):
         if j < p and math.isnan(y[j]):
             continue
@@ -335,8 +345,32 @@ def _by_projection(
 
 
 @inlined
+def _by_residuals(noise: Array, scratch: Any, n: int, p: int, vectors: int) -> bool:
+    """What the gains leave of the last sources, as sums of squares. In a season that is little.
+
+    An error in the gains shows only by its square. It gives up where even that might count.
+    """
+    W, gains, _, square, U = scratch[:5]
+    depth = np.uintp(n + len(noise))
+    for v in range(0, vectors * LANES, LANES):
+        for k in range(n + len(noise)):
+            store(U, (k, v), load(W, (k, v)) if k < n else load(noise, (k - n, v)))
+    for j in range(p + n):
+        for back in range(vectors - j // LANES):  # column j goes last
+            v = (vectors - 1 - back) * LANES
+            gain = load(gains, (j, v))
+            for k in range(depth):
+                store(U, (k, v), load(U, (k, v)) - U[k, np.uintp(j)] * gain)
+    _square(U, U, square, n + len(noise), n, p + n)
+    is_resolved = True
+    for k in range(np.uintp(n)):
+        is_resolved &= square[k, k] > _LEAST_REST
+    return is_resolved
+
+
+@inlined
 def _by_cholesky(
-    y: Array, gram: Array, scratch: Any, n: int, p: int, vectors: int, upper: bool
+    y: Array, noise: Array, gram: Array, scratch: Any, n: int, p: int, vectors: int, upper: bool
 ) -> bool:
     """The same from the variables' covariance, far faster. It gives up where digits would go."""
     W, gains, notes, square, U = scratch[:5]
@@ -372,7 +406,7 @@ def _by_cholesky(
                 square[k, i] = -square[k, i]
             square[k, k] = 1 - square[k, k]
             if square[k, k] < _WELL_POSED:
-                return False
+                return _by_residuals(noise, scratch, n, p, vectors)
     return True
 
 
@@ -421,7 +455,7 @@ def forward(
     """
     n, p = len(sizes[0]), len(sizes[1])
     y, inputs, bounds = data
-    moves, _, grams, exact = system
+    moves, noise, grams, exact = system
     _, gains, notes, square, _ = scratch[:5]
     scores, means, slots, roots, flats, shifts, links, rests = records
     size, last_entry = p + n, len(moves) - 1
@@ -445,11 +479,13 @@ def forward(
             flat, is_vast = states[s, n + 2, 0] > 0, n > 1 and states[s, n + 2, 1] > 0
             plain = len(grams) > 0 and not (flat or exact or is_vast)
             plain &= failures < _PATIENCE or (t - bounds[s]) % _RETRY == 0
-            if plain and _by_cholesky(y[t], grams[entry], scratch, n, p, vectors, upper):
+            if plain and _by_cholesky(
+                y[t], noise[entry], grams[entry], scratch, n, p, vectors, upper
+            ):
                 failures = 0
             else:
                 failures += plain
-                _by_projection(y[t], states[s], system, entry, scratch, vectors)
+                _by_projection(y[t], states[s], system, entry, scratch, vectors, upper)
 
             slot, settled = t, repeats and not flat and _has_settled(states[s], gains, notes, n, p)
             _take_loadings(scratch, states[s], n, p, p, _UPPER)
