@@ -280,3 +280,15 @@ def test_copies_of_rows_do_not_pass_for_a_lack_of_noise(points):
     assert once.noise_variance_ > 0.01
     assert repeated.noise_variance_ == pytest.approx(once.noise_variance_, rel=0.05)
     assert repeated.n_rows_ == copies.sum()
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(30) % 3 + 1])
+def test_a_fit_with_nothing_to_search_for_still_describes_its_kernel(weights):
+    X = np.random.default_rng(0).normal(size=(30, 3)) * [1, 1e-3, 0] + [0, 1e6, 7]
+    lengths = np.array([2.0, 0.5, 3.0])
+    model = lt.GaussianProcessRegressor(lt.kernels.RBF(lengths), noise_variance=0.1, optimize=False)
+    model.fit(X, X[:, 0], weights)
+    rows = X if weights is None else X.repeat(weights, axis=0)
+    np.testing.assert_allclose(list(model.relevance_.values()), rows.std(0) / lengths, rtol=1e-6)
+    np.testing.assert_allclose(np.exp(model.theta_), [1.0, *lengths])
+    assert not np.shares_memory(model.kernel_.length_scale, lengths)

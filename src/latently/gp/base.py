@@ -22,12 +22,13 @@ from latently._core.workers import thread_count
 from latently.gp.ascent import Summit
 from latently.gp.inputs import DatedColumns, DatedPartitions, Features
 from latently.gp.kernels import Elementary, Kernel, Matern, Radial
-from latently.gp.kernels.columnwise import spreads
+from latently.gp.kernels.columnwise import deviations
 from latently.gp.search import Search
 from latently.gp.solver import GRADIENT, VALUE, Objective
 from latently.gp.space import Prospect, Space
 
 _STARTS_OF_A_COMPOSITE = 3
+_USUAL_SEED = np.random.SeedSequence(0)
 
 
 class GaussianProcess(SupervisedEstimator):
@@ -114,7 +115,8 @@ class GaussianProcess(SupervisedEstimator):
 
     def _fitting_rng(self) -> np.random.Generator:
         """Without a seed, a fit still repeats: chance only picks the rows that it starts from."""
-        return generator(0 if self.random_state is None else self.random_state)
+        seed = self.random_state
+        return np.random.default_rng(_USUAL_SEED) if seed is None else generator(seed)
 
     @contextmanager
     def _searching(self, prospect: Prospect) -> Iterator[Search]:
@@ -137,13 +139,13 @@ class GaussianProcess(SupervisedEstimator):
             if isinstance(part, Radial):
                 own = features.find(part.columns)
                 lengths[own] = np.minimum(lengths[own], part.length_scale)
-        relevance = np.where((X[0] != X).any(axis=0), spreads(X) / lengths, 0.0)
-        scaled = np.flatnonzero(lengths < math.inf)
+        columns = zip(features.names, lengths.tolist(), deviations(X).tolist(), strict=True)
+        scaled = [(name, length, spread) for name, length, spread in columns if length < math.inf]
         return {
             "kernel_": space.kernel,
             "theta_": Space(space.kernel, space.noise, space.frees_noise).theta,
-            "length_scales_": {features.names[j]: float(lengths[j]) for j in scaled},
-            "relevance_": {features.names[j]: float(relevance[j]) for j in scaled},
+            "length_scales_": {name: length for name, length, _ in scaled},
+            "relevance_": {name: spread / length for name, length, spread in scaled},
             "date_columns_": [name for name in dates if name in features.schema.names],
             "n_iter_": max(summit.n_iter, 1),
             "converged_": summit.converged,

@@ -13,7 +13,7 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.table import Block
 from latently.gp.kernels import Kernel
-from latently.gp.solver import Evidence, Objective
+from latently.gp.solver import Evidence, Objective, is_by_row
 
 _MOST_COPIES = 10_000
 
@@ -43,7 +43,7 @@ def counted(objective: Objective, weights: Any, n_outputs: int) -> Objective:
 def as_weighted(state: Mapping[str, Any], setting: Any) -> tuple[Any, Array | None]:
     """A fit's noise and its rows' weights, which it keeps as their quotients and their total."""
     by_row = state["noise_variance_"]
-    if np.ndim(setting) or not np.ndim(by_row):
+    if not is_by_row(by_row) or np.ndim(setting):
         return by_row, None
     noise = state["n_rows_"] / float(np.sum(1 / by_row))
     return noise, noise / by_row

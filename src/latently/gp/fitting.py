@@ -27,7 +27,7 @@ from latently.gp.kernels import Elementary, Kernel
 from latently.gp.kernels.columnwise import spreads
 from latently.gp.markov import Line, MarkovPosterior
 from latently.gp.search import Search, scouting_rows
-from latently.gp.solver import Rows
+from latently.gp.solver import Rows, is_by_row
 from latently.gp.space import Prospect, Space
 from latently.gp.training import Training, all_rows, noise_by_weight, pool, refuse_device
 from latently.gp.wide import is_wide, validated
@@ -56,26 +56,31 @@ class Fitting:
         n_jobs: int | None,
     ) -> None:
         block, self._places = pool(table, solver, rng)
-        self._table, self._rng, by_row = table, rng, bool(np.ndim(noise))
-        may_merge = len(block.X) == len(table) and not by_row and (frees_kernel or noise is None)
+        self._table, self._rng, by_row = table, rng, is_by_row(noise)
+        is_held = not frees_kernel and noise is not None
+        may_merge = len(block.X) == len(table) and not (by_row or is_held)
         if may_merge and (merged := merged_copies(block)) is not None:
             block, table = merged, _as_table(merged, table)
         has_weights = not by_row and block.weights is not None and (block.weights != 1).any()
         self._weights = block.weights if has_weights else None
         copies = slice(None) if self._weights is None else as_copies(self._weights)
         y = block.y[copies]
-        offset, deviations = y[0] + (y - y[0]).mean(axis=0) if mean is None else mean, spreads(y)
+        offset = y[0] + (y - y[0]).mean(axis=0) if mean is None else mean
         # Outputs share the hyperparameters, so each must have a unit of its own.
         is_scalable = (
             frees_kernel
             and not np.any(noise)
             and Space(kernel.with_parts(Elementary.with_ones)).overall_scale is not None
         )
-        scales = deviations if is_scalable else np.ones(len(offset))
+        scales = spreads(y) if is_scalable else np.ones(len(offset))
         reader = Reader(features, offset, scales / scales[0], mean is None, by_row)
         self.training, self.pool = Training(table, reader, solver, n_jobs), reader(block)
-        self.inputs, residuals = self.pool.X[copies], self.pool.residuals[copies]
-        variance = float(np.mean((deviations / reader.scales) ** 2))
+        self.inputs = self.pool.X[copies]
+        if is_held:
+            self.prospect = Prospect.held(kernel, noise)
+            return
+        residuals = self.pool.residuals[copies]
+        variance = float(np.mean((spreads(y) / reader.scales) ** 2))
         reach = (
             variance
             if mean is None
@@ -100,7 +105,7 @@ class Fitting:
 
     def _maximise(self, search: Search, points: Array | int | None) -> tuple[Summit, Array | None]:
         training, n_rows = self.training, len(self.training.table)
-        if not len(theta := self.prospect.space.theta):
+        if not len(theta := self.prospect.typical):
             return Summit(theta, np.nan, 0, True), self._placed(points, theta)
         few = scouting_rows(self.pool.X, self.prospect, self._rng)
         if len(few) == n_rows and training.solver == "dense":

@@ -41,7 +41,8 @@ class Features(Design):
 
     def of(self, rows: Any) -> Any:
         """The features of a block's rows, in float64. A missing label is midway between all."""
-        return as_float64(self.expand(rows, usual=np.full(self.width, 0.5)))
+        usual = np.full(self.width, 0.5) if self.schema.categories else None
+        return as_float64(self.expand(rows, usual))
 
 
 class DatedColumns(Columns):

@@ -31,7 +31,8 @@ class LineMeans:
 
     def __init__(self, terms: Sequence[Matern], gaps: Array, noise: Array) -> None:
         self._terms, self._gaps, self._noise = terms, gaps, noise.reshape(-1)
-        *tables, shows = _tables(tuple(map(order_of, terms)))
+        *tables, shows = _tables(orders := tuple(map(order_of, terms)))
+        self._counts = [sum(factor_counts(order)) for order in orders]
         self._n = n = shows.shape[1]
         sizes = (0,) * n if n <= _LARGEST_UNROLLED and len(gaps) >= _WORTH_UNROLLING else shows[0]
         self._model = sizes, *tables, np.dot([term.variance**0.5 for term in terms], shows)
@@ -66,11 +67,10 @@ class LineMeans:
 
     def _pieces(self, gaps: Array, backwards: bool = False) -> Iterator[tuple[slice, Array]]:
         """Runs of steps, with each term's `fill_factors` below a row of zeros and a spare one."""
-        counts = [sum(factor_counts(order_of(term))) for term in self._terms]
-        factors = np.zeros((2 + sum(counts), padded(min(len(gaps), _PIECE_STEPS))))
+        factors = np.zeros((2 + sum(self._counts), padded(min(len(gaps), _PIECE_STEPS))))
         for start in range(0, len(gaps), _PIECE_STEPS)[:: -1 if backwards else 1]:
             piece, row = slice(start, start + _PIECE_STEPS), 2
-            for term, count in zip(self._terms, counts, strict=True):
+            for term, count in zip(self._terms, self._counts, strict=True):
                 fill_factors(term, gaps[piece], factors[row:])
                 row += count
             yield piece, factors

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, everywhere
 from latently._core.cached import cached_property
 from latently._core.jit import compiled
 from latently.gp.bridges import bridge
@@ -21,6 +21,7 @@ from latently.gp.solver import (
     Rows,
     Spread,
     gaussian_evidence,
+    is_by_row,
 )
 from latently.gp.space import Space
 from latently.gp.transitions import PIECE_STEPS, Transitions, observation_of
@@ -51,7 +52,7 @@ class Line:
 
     def __init__(self, rows: Rows) -> None:
         times = rows.X[:, 0]
-        is_sorted = bool((times[1:] >= times[:-1]).all())
+        is_sorted = everywhere(times[1:] >= times[:-1])
         self.order = slice(None) if is_sorted else np.argsort(times, kind="stable")
         self.rows, self.times = rows, as_input(times[self.order])
         self.gaps, self.y = np.empty(len(times)), rows.residuals[self.order]
@@ -96,7 +97,7 @@ class MarkovPosterior:
     def __init__(self, kernel: Kernel, noise: Any, line: Line) -> None:
         self._terms, self._line = cast(list[Matern], kernel.parts), line
         variance = sum(term.variance for term in self._terms)
-        noise = noise[line.order] if np.ndim(noise) else noise
+        noise = noise[line.order] if is_by_row(noise) else noise
         self._noise = np.asarray(np.maximum(noise, NOISE_FLOORS[0] * variance))
         self._means = LineMeans(self._terms, line.gaps, self._noise)
         self._is_noisy = self._noise.min() >= LEAST_NOISE * variance

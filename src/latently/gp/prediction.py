@@ -189,6 +189,8 @@ class Predictor(GaussianProcess, Regressor):
 
         # A few rows beside a large factor would make too few blocks, so BLAS's threads take them.
         is_few = spread != "none" and len(table) <= min(known.width, _FEW_ROWS)
+        # Along a line they make one block, which takes less time than holding those threads.
+        is_few |= self.solver_ == "state_space" and len(table) <= _FEW_ROWS
         if is_few and table.is_in_memory:
             both = predict(table.as_block())
         else:

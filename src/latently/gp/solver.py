@@ -79,6 +79,11 @@ class Level(NamedTuple):
         return mean, spread + self.variance * (unexplained * other)
 
 
+def is_by_row(noise: Any) -> bool:
+    """Whether each row has a noise of its own. `np.ndim` is slow on a number."""
+    return getattr(noise, "ndim", 0) > 0
+
+
 def gaussian_evidence(misfit: float, log_det: float, n_rows: float, n_outputs: int) -> Evidence:
     """From Σ r.T @ inv(covariance) @ r over the outputs, and the covariance's log-determinant."""
     value = -0.5 * (misfit + n_outputs * (log_det + n_rows * math.log(2 * math.pi)))

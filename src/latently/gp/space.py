@@ -54,6 +54,8 @@ class Space:
 
     def at(self, theta: Array) -> "Space":
         """The same space, at another point."""
+        if not len(theta):
+            return self
         values, start = self._values.copy(), 0
         values[self.is_free] = np.exp(theta)
 
@@ -107,8 +109,7 @@ class Prospect:
     ) -> "Prospect":
         """For a kernel that explains about this variance of y, and no noise."""
         if not frees_kernel:
-            held = Space(kernel.with_parts(Elementary.with_ones), frees_kernel=False)
-            return cls(held, np.empty(0), np.empty(0, bool))
+            return cls.held(kernel)
         suggestions = iter(_typical_settings(kernel, X, y, variance))
         filled, typical, blank = [], [], []
         for part in kernel.parts:
@@ -124,6 +125,12 @@ class Prospect:
         space = Space(kernel.with_parts(lambda _: filled.pop(0)))
         free = space.is_free[:-1]
         return cls(space, np.concatenate(typical)[free], np.array(blank)[free])
+
+    @classmethod
+    def held(cls, kernel: Kernel, noise: Any = 0.0) -> "Prospect":
+        """With nothing to search for, so that the data's scale plays no part."""
+        space = Space(kernel.with_parts(Elementary.with_ones), noise, frees_kernel=False)
+        return cls(space, np.empty(0), np.empty(0, bool))
 
     def with_noise(self, noise: Any, variance: float) -> "Prospect":
         """With this noise held, or for None, free to be part of this variance."""

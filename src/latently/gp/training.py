@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, everywhere
 from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory, one_of
 from latently._core.columns import Columns
@@ -21,7 +21,7 @@ from latently.gp.inducing import Reader, inducing_evidence
 from latently.gp.inputs import DatedPartitions
 from latently.gp.kernels import Kernel
 from latently.gp.markov import Line, is_markov, markov_evidence
-from latently.gp.solver import Objective, Rows
+from latently.gp.solver import Objective, Rows, is_by_row
 
 _MOST_POOLED_ROWS = 10_000
 
@@ -115,6 +115,8 @@ def check_noise(setting: Any, n_rows: int, solver: str) -> float | Array | None:
     """None, one variance, or a copy of the variance of each row."""
     if setting is None:
         return None
+    if type(setting) is float and 0 < setting < np.inf:
+        return setting
     noise = np.array(to_host(setting))
     if noise.dtype.kind not in "fiu" or noise.shape not in ((), (n_rows,)):
         found = f"shape {noise.shape}" if noise.ndim else repr(setting)
@@ -131,11 +133,11 @@ def check_noise(setting: Any, n_rows: int, solver: str) -> float | Array | None:
 
 def with_noise(table: Table, noise: Any, solver: str) -> Table:
     """The inducing solver meets noise by row in its blocks, as their weights."""
-    if np.ndim(noise) and table.weights is not None:
+    if is_by_row(noise) and table.weights is not None:
         raise ValueError(
             "sample_weight cannot go with a noise_variance by row. Divide that by the weights."
         )
-    if solver != "inducing" or not np.ndim(noise):
+    if solver != "inducing" or not is_by_row(noise):
         return table
     precisions = [1 / noise[rows] for rows in table.part_rows]
     return _changed(table, lambda part, own: replace(part, weights=own), precisions)
@@ -156,7 +158,7 @@ def constant_mean(setting: Any, n_outputs: int) -> Array | None:
     if (
         mean.dtype.kind not in "fiu"
         or mean.shape not in ((), (n_outputs,))
-        or not np.isfinite(mean).all()
+        or not everywhere(np.isfinite(mean))
     ):
         raise ValueError(f"mean must be None, a number, or a function of X; got {setting!r}.")
     return np.full(n_outputs, mean, np.float64)

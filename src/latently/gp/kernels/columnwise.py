@@ -25,19 +25,24 @@ def pooled(setting: Any, derivatives: Iterable[Any]) -> Iterable[Any]:
     return derivatives if isinstance(setting, np.ndarray) else [add_up(derivatives)]
 
 
-def spreads(X: Array) -> Array:
-    """Each column's standard deviation. A constant column's is its size, or else 1."""
-    centred, sizes = X - X[0], abs(X[0])
+def deviations(X: Array) -> Array:
+    """Each column's standard deviation, which is exactly 0 if it is constant."""
+    centred = X - X[0]
     centred -= centred.sum(axis=0) / len(X)
-    deviations = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(X))
-    return np.where(deviations > 0, deviations, np.where(sizes > 0, sizes, 1.0))
+    return np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(X))
+
+
+def spreads(X: Array) -> Array:
+    """The same, but a constant column's is its size, or else 1."""
+    found, sizes = deviations(X), abs(X[0])
+    return np.where(found > 0, found, np.where(sizes > 0, sizes, 1.0))
 
 
 def usual_lengths(X: Array) -> Array:
     """A length a column in which two rows are about 1 apart. A few remote rows do not sway it."""
-    ordered, deviations = np.sort(X, axis=0), spreads(X)
+    ordered, spread = np.sort(X, axis=0), spreads(X)
     bulk = ordered[-1 - len(X) // 10] - ordered[len(X) // 10]
-    return np.where(bulk > 0, np.minimum(deviations, bulk), deviations) * X.shape[1] ** 0.5
+    return np.where(bulk > 0, np.minimum(spread, bulk), spread) * X.shape[1] ** 0.5
 
 
 def as_setting(values: Array) -> float | Array:
