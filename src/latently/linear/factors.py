@@ -195,7 +195,7 @@ def square(A: Array, Z: Array) -> tuple[Array, Array, Array]:
 
 def _is_upper(A: Array) -> bool:
     """Down the columns, as LAPACK lays its factors out. `np.tril` takes thrice as long."""
-    return not (A.T != 0)[~np.tri(*A.T.shape, dtype=bool)].any()
+    return not (A.T != 0)[~np.tri(*A.T.shape, dtype=np.bool_)].any()
 
 
 class _RowSpace(NamedTuple):

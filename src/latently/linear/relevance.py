@@ -132,7 +132,8 @@ class _Search:
         while True:
             kept = np.isfinite(own)
             is_due = self.price and (n_iter >= max(n_ramp, 1) or not kept.any())
-            if is_due and (shared < np.inf or (judged & ~kept).any()):
+            has_changed = (judged & ~kept).any() or (shared < np.inf and kept.any())
+            if is_due and has_changed:
                 judged = kept
                 shared = self._shared_ratio(plain.absorbing(plain.A[:, kept] / np.sqrt(own[kept])))
                 rows = plain.sharing(shared) if shared < np.inf else plain
