@@ -18,7 +18,7 @@ from latently._core.text import resolved, text_table
 from latently._core.workers import Workers, thread_count
 from latently.neural.mlp_settings import MLPSettings
 from latently.neural.network import Network, count_parameters
-from latently.neural.rows import Features, feature_spread, standardised
+from latently.neural.rows import Features, expand, feature_spread
 from latently.neural.scaling import Scaling, Spread
 from latently.neural.solvers import Batches, Examples, Record, Validation, run_epochs, run_lbfgs
 from latently.neural.training import Learner, counted_rows, hold_out, resumed_generator
@@ -198,8 +198,13 @@ class MLP(MLPSettings, Learner):
             self._scan(table)  # a missing label leaves no trace in the features
         network = Network(self._fitted_sizes(), self.activation_, self.coefs_[0].dtype)
         network.load(self.coefs_, self.intercepts_)
-        scaling = np.array([self.mean_, divide(1.0, self.scale_)])
-        standardise = partial(standardised, Design(table.schema), scaling, network.dtype)
+        design, mean, factors = Design(table.schema), self.mean_, divide(1.0, self.scale_)
+
+        def standardise(rows: Any) -> Array:
+            features = expand(design, rows, mean) - mean
+            features *= factors
+            return features.astype(network.dtype, copy=False)
+
         blocks = table.views(sum(network.sizes), cells=2**18)
         return self._gather_checked(
             table, blocks, standardise, lambda z: finish(network.scores(z).T)

@@ -33,17 +33,9 @@ def feature_spread(table: Table, usual: Array | None, n_jobs: int | None) -> Spr
         )
 
 
-def standardised(design: Design, scaling: Array, dtype: Any, rows: Any) -> Array:
-    """The features of a block's rows. `scaling` has the means above the factors."""
-    values = _expand(design, rows, scaling[0])
-    features = np.empty(values.shape, dtype)
-    _gather(values, np.arange(len(values)), scaling, features)
-    return features
-
-
-def _expand(design: Design, rows: Any, usual: Array) -> Array:
-    """Dense features by rows, with `usual` for the indicators of a missing label."""
-    return by_rows(rows.toarray() if issparse(rows) else design.expand(rows, usual))
+def expand(design: Design, rows: Any, usual: Array | None) -> Array:
+    """Dense features, with `usual` for the indicators of a missing label."""
+    return rows.toarray() if issparse(rows) else design.expand(rows, usual)
 
 
 class Features:
@@ -59,7 +51,7 @@ class Features:
         """Values, the places of these rows in them, and the means above the factors."""
         if not self._needs_expanding:
             return self._values, rows, self._scaling
-        values = _expand(self._design, self._values[rows], self._scaling[0])
+        values = by_rows(expand(self._design, self._values[rows], self._scaling[0]))
         return values, np.arange(len(rows)), self._scaling
 
     def read(self, rows: Array, out: Array) -> Array:
