@@ -14,7 +14,7 @@ from latently._core.errors import listing
 from latently.bayesnet.network import Network, describe_row
 from latently.io.draft import Draft, Family, counted_numbers, unsupported
 from latently.io.spelling import spell
-from latently.io.text import FormatError, Passage, Scanner, as_numbers, number_rows, statements
+from latently.io.text import FormatError, Passage, Scanner, as_numbers, statements, table_texts
 
 NAME = "BIF"
 
@@ -254,8 +254,8 @@ def write(network: Network) -> Iterator[str]:
     yield "network unknown {\n}"
     for name, some in zip(names, labels, strict=True):
         yield f"variable {name} {{\n  type discrete [ {len(some)} ] {{ {', '.join(some)} }};\n}}"
-    for variable, rows in enumerate(number_rows(network, ", ")):
-        parents = graph.parents[variable]
+    for variable, table in enumerate(table_texts(network, ", ", "\n")):
+        parents, rows = graph.parents[variable], table.split("\n")
         given = " | " + ", ".join(names[parent] for parent in parents) if parents else ""
         yield f"probability ( {names[variable]}{given} ) {{"
         for states, row in zip(itertools.product(*(labels[p] for p in parents)), rows, strict=True):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from latently.bayesnet.network import Network
 from latently.io.draft import Draft, unsupported
 from latently.io.spelling import identifiers, restored, spell
-from latently.io.text import FormatError, Passage, Scanner, joined, number_rows, statements
+from latently.io.text import FormatError, Passage, Scanner, statements, table_texts
 
 NAME = "Hugin NET"
 
@@ -132,12 +132,9 @@ def write(network: Network) -> Iterator[str]:
         if word != name:
             yield f"    {_ORIGINAL} = {_quoted(name)};"
         yield f"    states = ({' '.join(map(_quoted, some))});\n}}"
-    for variable, rows in enumerate(number_rows(network)):
+    for variable, data in enumerate(table_texts(network, " ", "\n        ", "(", ")")):
         parents = graph.parents[variable]
         given = " | " + " ".join(words[parent] for parent in parents) if parents else ""
-        for depth, parent in enumerate(reversed(parents), 1):
-            rows = joined(rows, graph.sizes[parent], f"{')' * depth}\n        {'(' * depth}")
-        data = "(" * (len(parents) + 1) + rows[0] + ")" * (len(parents) + 1)
         yield f"\npotential ({words[variable]}{given})\n{{\n    data = {data};\n}}"
 
 

@@ -130,15 +130,20 @@ class Scanner:
         return Passage(found[group], self.line + lines_in)
 
 
-def number_rows(network: "Network", separator: str = " ") -> Iterator[list[str]]:
-    """Each table's rows, with each number in the fewest digits that give it back exactly."""
+def table_texts(
+    network: "Network", between_cells: str, between_rows: str, opening: str = "", closing: str = ""
+) -> Iterator[str]:
+    """Each table, with each number in the fewest digits that give it back exactly.
+
+    Any brackets nest, a pair for each axis.
+    """
     # Finding those digits is most of the cost of writing, and tables repeat their numbers.
     distinct, places = np.unique(network.cells, return_inverse=True)
     words = np.array(list(map(repr, distinct.tolist())), object)[places].tolist()
-    for span, size in zip(network.graph.cell_spans, network.graph.sizes, strict=True):
-        yield joined(words[span], size, separator)
-
-
-def joined(texts: list[str], count: int, separator: str) -> list[str]:
-    """Each run of so many texts, as one."""
-    return list(map(separator.join, zip(*[iter(texts)] * count, strict=True)))
+    for span, shape in zip(network.graph.cell_spans, network.graph.shapes, strict=True):
+        parts = ["", between_cells] * shape[-1]  # each number's place, and what follows it
+        for depth, length in enumerate(reversed(shape[:-1]), 1):
+            parts[-1] = closing * depth + between_rows + opening * depth
+            parts *= length
+        parts[::2], parts[-1] = words[span], closing * len(shape)
+        yield opening * len(shape) + "".join(parts)

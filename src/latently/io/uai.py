@@ -11,7 +11,7 @@ from latently._core.arrays import Array
 from latently._core.errors import warn
 from latently.bayesnet.network import Network
 from latently.io.draft import Draft
-from latently.io.text import FormatError, Passage, number_rows
+from latently.io.text import FormatError, Passage, table_texts
 
 NAME = "UAI"
 
@@ -114,6 +114,5 @@ def write(network: Network) -> Iterator[str]:
     yield f"BAYES\n{len(graph)}\n{' '.join(map(str, graph.sizes))}\n{len(graph)}"
     for family in graph.families:
         yield " ".join(map(str, [len(family), *family]))
-    for rows, size in zip(number_rows(network), graph.sizes, strict=True):
-        yield f"\n{len(rows) * size}"
-        yield from rows
+    for table, shape in zip(table_texts(network, " ", "\n"), graph.shapes, strict=True):
+        yield f"\n{math.prod(shape)}\n{table}"

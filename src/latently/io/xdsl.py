@@ -17,7 +17,7 @@ from latently.bayesnet.network import ROUNDING, Network
 from latently.io.draft import Draft, Family, counted_numbers, unsupported
 from latently.io.elements import DECLARATION, Document, parse_xml
 from latently.io.spelling import identifiers, restored, spell
-from latently.io.text import FormatError, Passage, number_rows
+from latently.io.text import FormatError, Passage, table_texts
 
 NAME = "XDSL"
 
@@ -114,14 +114,14 @@ def write(network: Network) -> Iterator[str]:
     names, labels = spell(network, NAME, bool, "it is empty")
     ids, graph = identifiers(names), network.graph
     yield f'{DECLARATION}\n<smile version="1.0" id="Network" numsamples="10000">\n  <nodes>'
-    rows, is_reordered = list(number_rows(network)), graph.order != sorted(graph.order)
+    tables, is_reordered = list(table_texts(network, " ", " ")), graph.order != sorted(graph.order)
     for variable in graph.order:
         states, parents = identifiers(labels[variable]), graph.parents[variable]
         yield f'    <cpt id="{ids[variable]}">'
         yield from (f'      <state id="{state}" />' for state in states)
         if parents:
             yield f"      <parents>{' '.join(ids[parent] for parent in parents)}</parents>"
-        yield f"      <probabilities>{' '.join(rows[variable])}</probabilities>"
+        yield f"      <probabilities>{tables[variable]}</probabilities>"
         kept: dict[str, Any] = {
             _NAME: ids[variable] != names[variable] and quote(names[variable]),
             _STATES: states != labels[variable] and " ".join(map(quote, labels[variable])),

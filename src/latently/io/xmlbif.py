@@ -7,7 +7,7 @@ from latently.bayesnet.network import Network
 from latently.io.draft import Draft, unsupported
 from latently.io.elements import DECLARATION, parse_xml
 from latently.io.spelling import spell
-from latently.io.text import number_rows
+from latently.io.text import table_texts
 
 NAME = "XMLBIF"
 
@@ -45,9 +45,8 @@ def write(network: Network) -> Iterator[str]:
         yield f'<VARIABLE TYPE="nature">\n  <NAME>{name}</NAME>'
         yield from (f"  <OUTCOME>{escape(label)}</OUTCOME>" for label in some)
         yield "</VARIABLE>"
-    for variable, rows in enumerate(number_rows(network)):
+    for variable, table in enumerate(table_texts(network, " ", "\n    ")):
         yield f"<DEFINITION>\n  <FOR>{names[variable]}</FOR>"
         yield from (f"  <GIVEN>{names[parent]}</GIVEN>" for parent in graph.parents[variable])
-        yield "\n    ".join(["  <TABLE>", *rows])
-        yield "  </TABLE>\n</DEFINITION>"
+        yield f"  <TABLE>\n    {table}\n  </TABLE>\n</DEFINITION>"
     yield "</NETWORK>\n</BIF>"
