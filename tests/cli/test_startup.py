@@ -40,7 +40,8 @@ def test_a_later_command_loads_neither_statistics_nor_the_compiler(run, tmp_path
     expected = run(line)
     script = (
         "import sys; from latently.cli import main; main()\n"
-        "assert not {'scipy.stats._stats_py', 'numba.np.linalg'} & {*sys.modules}"
+        "assert not {'scipy.stats._stats_py', 'numba.np.linalg'} & {*sys.modules}\n"
+        "assert 'numba.experimental.jitclass' not in sys.modules"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, *line.split()])
     assert json.loads(printed)["quality"] == expected["quality"]

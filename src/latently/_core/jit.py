@@ -90,6 +90,8 @@ def compiled(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL, and is cached on disk."""
     function.__qualname__ += f"_{_SHARED_CODE}"
     dispatcher = numba.njit(pipeline_class=_Compiler, **_OPTIONS)(function)
+    # Or a first call imports every installed extension of Numba, even to load cached code.
+    dispatcher._compilation_chain_init_hook = lambda: None
     with contextlib.suppress(RuntimeError):  # no folder is writable
         dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently.bayesnet.graph import Graph
 from latently.bayesnet.plan import Plan
 from latently.bayesnet.propagation import Beliefs, propagate, propagate_logs, root_logs
@@ -68,7 +69,7 @@ class Inference:
         plan = self._whole(Evidence({}, {}), _TREE_USES)
         return plan if _is_quick(plan) else None
 
-    @functools.cached_property
+    @cached_property
     def _small_tree(self) -> Plan | None:
         if self.graph.n_cells > _FEW_CELLS or len(self.graph) > _FEW_VARIABLES:
             return None

@@ -11,7 +11,7 @@ from typing import Any
 # hardly use them. `latently query` needs no pandas.
 _SELDOM_USED = frozenset(
     {"asyncio", "html", "importlib.metadata", "joblib", "pandas", "yaml"}
-    | {"numpy.f2py", "numpy.testing", "scipy.special", "scipy.stats"}
+    | {"numba.experimental", "numpy.f2py", "numpy.testing", "scipy.special", "scipy.stats"}
     | {"sklearn.externals.array_api_extra"}
 )
 
