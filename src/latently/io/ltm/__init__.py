@@ -11,7 +11,7 @@ from latently.io.ltm.values import Reader, Writer
 
 def write(model: Any, file: BinaryIO) -> None:
     """Write an estimator, fitted or not."""
-    if not is_derived(type(model)):
+    if not _is_model(model):
         raise TypeError(f"A .ltm file holds a model of latently's; got {type(model).__name__}.")
     writer = Writer()
     content = writer.write(model, "model")
@@ -23,9 +23,14 @@ def read(path: Path, supplied: Mapping[str, Any]) -> Any:
     with archive.opened(path) as (manifest, read_array):
         _check_supplied(manifest["needs"], supplied)
         model = Reader(read_array, supplied).read(manifest["model"])
-        if not is_derived(type(model)):
+        if not _is_model(model):
             raise ValueError("it holds no model")
         return model
+
+
+def _is_model(value: Any) -> bool:
+    kind: type = type(value)
+    return is_derived(kind)
 
 
 def _check_supplied(needs: Mapping[str, str], supplied: Mapping[str, Any]) -> None:

@@ -29,7 +29,7 @@ class Writer:
 
     def write(self, value: Any, name: str) -> Any:
         """The JSON for a value that lies in the setting or attribute of this name."""
-        kind = type(value)
+        kind: type = type(value)
         if kind in _PLAIN or (kind is float and math.isfinite(value)) or _is_plain_list(value):
             return value
         if is_derived(kind):
