@@ -115,3 +115,11 @@ def test_all_the_rows_choose_among_starts_that_a_subsample_cannot_part(problem_o
         search = Search(problem, begin, np.random.default_rng(seed), "auto", 1e-8, 100)
         first, *others = (climb.objective for climb in search)
         assert first >= max(others)
+
+
+@pytest.mark.parametrize("seed", [4, 9, 16, 29, 77, 114, 161, 193, 230, 290])
+def test_two_clusters_joined_and_one_split_do_not_win_by_their_small_covariances(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(150, 20)) + rng.normal(size=(3, 20))[GROUPS]
+    labels = lt.GaussianMixture(3, random_state=seed // 6).fit_predict(X)
+    assert adjusted_rand_score(GROUPS, labels) > 0.85

@@ -13,6 +13,7 @@ from latently._core.column_types import ColumnType
 from latently._core.columns import Columns
 from latently._core.errors import ColumnError
 from latently._core.moments import column_moments
+from latently._core.quadratic import has_gaps
 from latently._core.schema import Schema
 from latently._core.table import Table
 from latently.distributions.components import copies
@@ -96,6 +97,10 @@ class Family(DensityModel):
         """What `count` components of so few rows in all gain by chance, beyond large ones."""
         return 0.0
 
+    def _is_gaussian(self) -> bool:
+        """Whether each component is a Gaussian in its `features`."""
+        return False
+
     def _abreast(self, count: int) -> Self | None:
         """The family for several starts of `count` components, in which each has every parameter.
 
@@ -128,7 +133,8 @@ class Family(DensityModel):
         moments = column_moments(X, weights[:, None])
         spread = np.sqrt(divide(moments.scatter, moments.weight))
         varies = spread > 1e-15 * abs(moments.mean)
-        return np.nan_to_num((X - moments.mean) * divide(varies, spread), copy=False)
+        features = (X - moments.mean) * divide(varies, spread)
+        return np.nan_to_num(features, copy=False) if has_gaps(X) else features
 
     def evaluate(self, params: Any, X: Array) -> tuple[Array, Gather]:
         """`log_density`, and `statistics` as a function of the weights, to share their work."""

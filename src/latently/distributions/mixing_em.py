@@ -25,11 +25,12 @@ from latently.distributions.mixing import (
 from latently.distributions.mixing_field import MixtureField, with_one_moved
 from latently.distributions.priors import Dirichlet, likeliest_probs
 from latently.inference import domains
+from latently.inference.caution import Caution
+from latently.inference.lumps import WIDEST, Lumps
 from latently.inference.problem import EMProblem
 from latently.inference.settings import named_values
-from latently.inference.starts import partition, settled, squared_distances, subsample
+from latently.inference.starts import by_kmeans, partition, squared_distances, subsample
 
-_HARMLESS_OVERFIT = 12.0  # nats
 _MOST_WORK_ABREAST = 500_000
 _FEW_COMPONENTS, _LATER_ATTEMPT = 5, 10
 _QUICK_STYLES = (4, 9, 4, 2, 5)  # attempts of `partition`
@@ -37,6 +38,8 @@ _QUICK_STYLES = (4, 9, 4, 2, 5)  # attempts of `partition`
 
 class MixtureProblem(EMProblem[Mixed]):
     """`init` holds checked values, and `labels` a component a row, or -1."""
+
+    _by_kmeans: Array | None = None  # the first attempt's partition, if it has been made already
 
     def __init__(
         self,
@@ -188,15 +191,11 @@ class MixtureProblem(EMProblem[Mixed]):
         return self.n_rows * self.n_components * (self.family.n_columns + 8)
 
     def head_start(self, attempt: int) -> float:
-        return self._overfit * self._is_cautious(attempt)
+        return self._caution.head_start(attempt)
 
     @cached_property
-    def _overfit(self) -> float:
-        """With few rows for each covariance, a free search ends in fits to the noise."""
-        return max(self.family._overfit(self._size, self.n_components) - _HARMLESS_OVERFIT, 0.0)
-
-    def _is_cautious(self, attempt: int) -> bool:
-        return self._overfit > 0 and attempt % 2 == 0
+    def _caution(self) -> Caution:
+        return Caution(self.family._overfit(self._size, self.n_components), self.n_components)
 
     def adopt(self, params: Mixed) -> Mixed:
         amount = 1 / self._scouting_rows
@@ -209,7 +208,7 @@ class MixtureProblem(EMProblem[Mixed]):
         return self.mixing.overlay(params, softened)
 
     def start(self, rng: np.random.Generator, attempt: int) -> Mixed:
-        X, weights, _ = self._rows
+        X, weights, features = self._rows
         if self._is_placed:
             # Each row goes to the likeliest of the given components, under one common spread.
             alike = self._fit_to(np.outer(weights, np.ones(self.n_components)), rng)
@@ -217,14 +216,30 @@ class MixtureProblem(EMProblem[Mixed]):
             clusters = self.family.log_density(placed.components, X).argmax(axis=1)
         else:
             clusters = self._partition(rng, attempt)
-            if self._is_cautious(attempt):
-                clusters = self._settled(clusters[None], None)[0]
+            if self._caution.covers(attempt):
+                clusters = self._caution.settle(features, weights, clusters[None], [attempt], None)[
+                    0
+                ]
             if self.labels is not None:
                 clusters = self._agree_with_labels(clusters, self.labels, attempt)
             elif self.init:
                 clusters = self._agree_with_init(clusters, rng, attempt)
         mixed = self._fit_to(self._memberships(clusters), rng)
         return self._with_init(self._begun(mixed, clusters, attempt))
+
+    def evident_start(self, rng: np.random.Generator) -> Mixed | None:
+        is_narrow = self.family.n_columns <= WIDEST
+        if not (self.family._is_gaussian() and is_narrow and self.is_symmetric):
+            return None
+        _, weights, features = self._rows
+        for clusters in by_kmeans(features, weights, self.n_components, rng):
+            self._by_kmeans = clusters
+            if self._are_evident(Lumps(features, weights, clusters, self.n_components)):
+                return self._begun(self._fit_to(self._memberships(clusters), rng), clusters, 0)
+        return None
+
+    def _are_evident(self, lumps: Lumps) -> bool:
+        return lumps.are_evident(self._caution.margin)
 
     def field(
         self, rng: np.random.Generator, attempts: range, leader: Mixed | None
@@ -235,8 +250,12 @@ class MixtureProblem(EMProblem[Mixed]):
             return None
         leader = None if leader is None or self.is_degenerate(leader) else leader
         clusters = np.array([self._entrant(leader, rng, attempt) for attempt in attempts])
-        if cautious := [a - attempts.start for a in attempts if self._is_cautious(a)]:
-            clusters[cautious] = self._settled(clusters[cautious], None if leader is None else rng)
+        if cautious := list(filter(self._caution.covers, attempts)):
+            own, (_, weights, features) = np.subtract(cautious, attempts.start), self._rows
+            drawing = None if leader is None else rng
+            clusters[own] = self._caution.settle(
+                features, weights, clusters[own], cautious, drawing
+            )
         return self._field(clusters, attempts, rng)
 
     def _field(self, clusters: Array, attempts: range, rng: np.random.Generator) -> MixtureField:
@@ -244,7 +263,7 @@ class MixtureProblem(EMProblem[Mixed]):
 
     def _entrant(self, leader: Mixed | None, rng: np.random.Generator, attempt: int) -> Array:
         """A partition. Cautious ones take turns: the leader's with one moved, as it is, and new."""
-        is_cautious = self._is_cautious(attempt)
+        is_cautious = self._caution.covers(attempt)
         if is_cautious and (leader is None or attempt % 6 == 4):
             return self._partition(rng, 0 if attempt == self._thorough_attempt else 2)
         if leader is None:
@@ -255,13 +274,6 @@ class MixtureProblem(EMProblem[Mixed]):
 
     def _joint(self, params: Mixed) -> Array:
         return self.family.log_density(params.components, self._rows[0]) + params.log_weights
-
-    def _settled(self, clusters: Array, rng: np.random.Generator | None) -> Array:
-        """With a generator the labels are drawn, which tries the rows in doubt on either side."""
-        _, weights, features = self._rows
-        shape = len(clusters), self.n_components, len(weights)
-        noise = np.zeros(shape) if rng is None else rng.gumbel(size=shape)
-        return settled(features, weights, clusters, noise)
 
     def _quick_partition(self, rng: np.random.Generator, attempt: int) -> Array:
         """Abreast, a step of EM costs no more than one of k-means, so few starts take those."""
@@ -283,6 +295,8 @@ class MixtureProblem(EMProblem[Mixed]):
         return self._quick_partition(rng, attempt)
 
     def _partition(self, rng: np.random.Generator, attempt: int) -> Array:
+        if attempt == 0 and self._by_kmeans is not None:
+            return self._by_kmeans
         _, weights, features = self._rows
         return partition(features, weights, self.n_components, rng, attempt)
 

@@ -128,6 +128,10 @@ class EMProblem(ABC, Generic[Params]):
         """A start here from parameters found on the subsample, which may rule out other rows."""
         return params
 
+    def evident_start(self, rng: np.random.Generator) -> Params | None:
+        """A start that is so plainly the best that "auto" need try no other, if there is one."""
+        return None
+
     def head_start(self, attempt: int) -> float:
         """The gain over this start that a less cautious one may owe to chance, so must exceed."""
         return 0.0

@@ -42,6 +42,8 @@ class Search(Generic[Params]):
         if self._count == 1:
             yield self._begin(problem, problem.adopt(scout.start(self._rng, 0)))
             return
+        if self._is_auto and (start := scout.evident_start(self._rng)) is not None:
+            yield self._begin(problem, start if scout is problem else problem.adopt(start))
         for finalists in self._finals():
             yield from finalists if scout is problem else self._on_all_rows(finalists)
 

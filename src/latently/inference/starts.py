@@ -14,9 +14,7 @@ from latently._core.workers import Workers
 from latently.inference.lloyd import Clustering, lloyd
 from latently.inference.seeds import random_seeds, spread_seeds
 
-_LLOYD_STEPS, _SETTLING_STEPS = 10, 6
-_SETTLED = 0.1  # of a row
-_LEAST_SPREAD = 1e-3  # of the columns' variance, within clusters
+_LLOYD_STEPS = 10
 _SHARES = np.array([3.0, 1.0, 1.0])  # of a subsample: by weight, by remoteness, and favoured
 
 
@@ -121,47 +119,28 @@ def partition(
         labels = _nearest(features, random_seeds(features, weights, count, rng))
         if np.bincount(labels, minlength=count).all():  # else equal rows were drawn
             return labels
-    seeds = spread_seeds(features, weights, count, rng, 1 if style == 4 else None)
     if style in (2, 4, 5):
-        return _nearest(features, seeds)
+        trials = 1 if style == 4 else None
+        return _nearest(features, spread_seeds(features, weights, count, rng, trials))
+    stages = by_kmeans(features, weights, count, rng)
+    return list(stages)[-1] if attempt in (0, 1, 3) else next(stages)
+
+
+def by_kmeans(
+    features: Array, weights: Array, count: int, rng: np.random.Generator
+) -> Iterator[Array]:
+    """Lloyd's clusters and then, if moving their centres helps, better ones."""
     rows = np.ascontiguousarray(features)
+    seeds = spread_seeds(rows, weights, count, rng)
     clustering = lloyd(rows, weights, rows[seeds], _LLOYD_STEPS, 0.0, Workers(1))
-    if attempt in (0, 1, 3):
-        clustering = rebalanced(rows, weights, clustering, rng, Workers(1))
-    return clustering.labels
+    yield clustering.labels
+    better = rebalanced(rows, weights, clustering, rng, Workers(1))
+    if better is not clustering:
+        yield better.labels
 
 
 def _nearest(features: Array, seeds: Array) -> Array:
     return squared_distances(features, features[seeds]).argmin(axis=1)
-
-
-def settled(features: Array, weights: Array, clusters: Array, noise: Array) -> Array:
-    """Partitions (S, n) after some steps of EM, with `noise` (S, K, n) added to the last log odds.
-
-    The clusters share one variance a column, which few rows can fix, and which gives the columns
-    that part them their due. No row has a say in its own odds: among many columns it would never
-    leave the cluster that it helped to shape.
-    """
-    weights, each = weights / weights.mean(), np.arange(noise.shape[1])[:, None]
-    shares = (clusters[:, None] == each) * weights
-    squares = features**2
-    totals = weights @ squares
-    for _ in range(_SETTLING_STEPS):
-        sizes = shares.sum(axis=2, keepdims=True) + 1e-9
-        means = shares @ features / sizes
-        within = totals - (sizes * means**2).sum(axis=1, keepdims=True)
-        precisions = len(weights) / (within + _LEAST_SPREAD * totals.mean() + 1e-300)
-        distances = precisions @ squares.T - 2 * (means * precisions) @ features.T
-        distances += (means**2 * precisions).sum(axis=2, keepdims=True)
-        others = np.maximum(sizes - shares, 0.5)
-        odds = np.log(sizes) - distances * (sizes**2 / 2) / (others * (others + 1))
-        before, shares = shares, np.exp(odds - odds.max(axis=1, keepdims=True))
-        shares *= weights / shares.sum(axis=1, keepdims=True)
-        if abs(shares - before).max() < _SETTLED:
-            break
-    labels = (odds + noise).argmax(axis=1)
-    keeps_all = (labels[:, None] == each).any(axis=2).all(axis=1, keepdims=True)
-    return np.where(keeps_all, labels, clusters)
 
 
 def rebalanced(

@@ -12,6 +12,7 @@ from latently._core.softmax import normalised
 from latently.distributions.mixing import Mixed
 from latently.distributions.mixing_em import MixtureProblem
 from latently.distributions.mixing_field import MixtureField
+from latently.inference.lumps import Lumps
 from latently.inference.path_draws import count_moves
 from latently.inference.seeds import spread_seeds
 from latently.inference.starts import partition, squared_distances
@@ -60,6 +61,10 @@ class HiddenStarts(MixtureProblem):
         scout.arrangement, scout._size = arrangement, len(rows)
         scout._use(self.table.take(rows), None if self.labels is None else self.labels[rows])
         return scout
+
+    def _are_evident(self, lumps: Lumps) -> bool:
+        """A lump with memory may hide slower states."""
+        return not lumps.have_memory() and super()._are_evident(lumps)
 
     def field(
         self, rng: np.random.Generator, attempts: range, leader: Mixed | None
