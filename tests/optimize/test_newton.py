@@ -201,6 +201,22 @@ def test_roots_that_plain_steps_miss(fun, x0):
     np.testing.assert_allclose(fun(result.x), 0, atol=1e-9)
 
 
+@pytest.mark.parametrize("spread", [0, 8])
+def test_secant_steps_spare_evaluations_and_find_the_same_root_in_any_units(spread, monkeypatch):
+    matrix = np.eye(30) + np.random.default_rng(0).normal(size=(30, 30)) / 16
+    units = np.logspace(-spread, spread, 30)
+
+    def jac(x):
+        return (matrix + np.diag(exp(x / units))) / units
+
+    given = {"fun": lambda x: matrix @ (x / units) + exp(x / units) - 3, "x0": units}
+    plain, by_secants = newton_root(**given, jac=jac), newton_root(**given)
+    np.testing.assert_allclose(by_secants.x, plain.x, rtol=1e-12)
+    np.testing.assert_allclose(by_secants.jac * units, plain.jac * units, atol=1e-8)
+    monkeypatch.setattr("latently.optimize.roots._MOST_SECANTS", 0)
+    assert by_secants.nfev < 0.7 * newton_root(**given).nfev
+
+
 def test_powells_singular_root_is_called_one():
     def fun(x):
         return x[0] + 10 * x[1], x[2] - x[3], (x[1] - 2 * x[2]) ** 2, (x[0] - x[3]) ** 2

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 from scipy.optimize import OptimizeResult
 
 from latently._core.arrays import Array, everywhere
@@ -17,6 +17,7 @@ from latently.optimize.result import Trail, largest
 
 _ROUNDING = 1e-9  # residuals this small beside their terms pass for zero, once no step helps
 _WELL_POSED = 1e-10
+_MOST_SECANTS, _SECANT_GAIN = 40, 0.8
 _FLAT = 1e-3  # the most that the norm may change, as a share, for a like change in x at a minimum
 
 
@@ -36,7 +37,8 @@ def newton_root(
 
     The damping is Levenberg and Marquardt's, so J may be singular, and the equations may be more or
     fewer than the unknowns. Where |F| has a local minimum that is not zero, it stops there without
-    success. A step costs O(m n²) for m equations.
+    success. A step costs O(m n²) for m equations. Without `jac`, in a square system of three or
+    more, it goes on by Broyden's updates for as long as they lower |F| well.
 
     Parameters
     ----------
@@ -79,7 +81,7 @@ def newton_root(
                 following = point.nudge()
             if following is None:
                 break
-            point = following
+            point = point.by_secants(following)
     residuals = np.array(point.returned[0], np.float64)[()]
     assert reason is not None
     fields = {"fun": residuals, "jac": point.jacobian, "residual_name": "largest residual"}
@@ -134,6 +136,33 @@ class _Equations:
                 return trial
             damping *= 10
         return None
+
+    def by_secants(self, point: "_Equations") -> "_Equations":
+        """On from the following point by Broyden's updates, while they do well.
+
+        Each costs one evaluation, where new differences would cost two for every unknown.
+        """
+        n_unknowns, last = len(self.x), self
+        if not self.objective.estimates_gradient or not 2 < n_unknowns == len(self.residuals):
+            return point
+        factors, pivots, is_singular = lapack.dgetrf(self.jacobian)
+        if is_singular:
+            return point
+        inverse, units = lapack.dgetri(factors, pivots)[0], self.objective.steps(self.x, 1.0)
+        for _ in range(_MOST_SECANTS):
+            move = point.x - last.x
+            along = (move / units**2).dot(inverse)
+            change = point.residuals - last.residuals
+            miss = (move - inverse.dot(change)) / along.dot(change)
+            inverse = blas.dger(1.0, miss, along, a=inverse, overwrite_a=True)
+            step = inverse.dot(point.residuals)
+            if not norm(step / units) < norm(move / units):  # it may be bound for another root
+                break
+            trial = _Equations(self.objective, point.x - step)
+            if not trial.size < _SECANT_GAIN * point.size:
+                break
+            last, point = point, trial
+        return point
 
     def nudge(self) -> "_Equations | None":
         """A better point along some axis: the norm is as flat at a peak as at a minimum."""
