@@ -78,24 +78,24 @@ def decisions(X, y):
         yield Corner(name, "call", size(chances), chances, setup, interfaces=AS_GIVEN)
 
 
-def corners(X, y, n_gappy_rows):
+def corners(X, y):
     rows = Supervised(X, f", {y.max() + 1} classes")
     yield from densities(rows, y)
     yield from least_squares(rows, y)
-    yield from gaps(X[:n_gappy_rows], y[:n_gappy_rows])
+    yield from gaps(X, y)
     yield from decisions(X, y)
 
 
 def small():
-    yield from corners(*classes(200, 7, 3), 200)
+    yield from corners(*classes(200, 7, 3))
 
 
 def middle():
-    yield from corners(*classes(4000, 30, 4), 4000)
+    yield from corners(*classes(4000, 30, 4))
 
 
 def large():
-    yield from corners(*classes(5_000_000, 8, 3), 200_000)
+    yield from corners(*classes(5_000_000, 8, 3))
     X, y = classes(5_000_000, 50, 2)
     rows = Supervised(X, ", 2 classes")
     yield from (rows.fit(ours, RIVALS[ours], y, same_predictions(X)) for ours in (LDA, QDA))

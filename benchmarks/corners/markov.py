@@ -184,7 +184,7 @@ def chains(length, count, order, is_whole=True):
     fit = fitting(make, answer=lambda model: model.transmat_)
     yield corner("fit", fit, peers={"pomegranate": counted}, check=close(1e-3))
     yield from (query("log_likelihood"), ask("sample", length))
-    gappy = with_gaps(X[: 2**22 // count**order])  # a step near a gap costs a pass over the states
+    gappy = with_gaps(X[: 2**26 // count**order])  # a step near a gap costs a pass over the states
     yield corner(f"fit, {len(gappy):,} with gaps", fitting(partial(make, random_state=0)), gappy)
     yield corner(f"impute, {len(gappy):,} with gaps", calling(lambda _: model, "impute"), gappy)
     if not is_whole:
@@ -224,12 +224,12 @@ def middle():
 
 
 def large():
-    yield from hidden_beside_peer("diag", 5_000_000, 6, 3, steps=2)
+    yield from hidden_beside_peer("diag", 5_000_000, 6, 3, steps=2, is_whole=True)
     yield from hidden_beside_peer("categorical", 5_000_000, 3, 12, steps=2)
     yield from hidden_beside_peer("Poisson", 500_000, 48, 2, steps=1)
-    yield from hidden_beside_peer("full", 500_000, 4, 6, steps=1, is_whole=True)
+    yield from hidden_beside_peer("full", 500_000, 4, 6, steps=1)
     yield from default_fits(1_000_000, 4, 2, peer_starts=0)
     yield from panel(40_000, 50, 5, 3)
-    yield from hidden_alone(2_000_000, 6, 3, n_draws=0)
+    yield from hidden_alone(5_000_000, 6, 3, n_draws=0)
     yield from chains(5_000_000, 12, 1)
     yield from chains(2_000_000, 4, 3, is_whole=False)

@@ -174,7 +174,7 @@ def families(X):
     shapes = fitting(lt.Gamma, answer=lambda model: model.shapes_[0])
     yield corner(lt.Gamma(), "fit", positive, shapes, SciPy=scipy_shapes)
     yield corner(lt.Multinomial(), "fit", np.round(positive), fitting(lt.Multinomial))
-    yield corner(lt.StudentT(), "fit", X[:500_000], fitting(lt.StudentT))
+    yield corner(lt.StudentT(), "fit", X, fitting(lt.StudentT))
 
 
 def samplers(X, count, n_draws):
@@ -247,7 +247,7 @@ def large():
     surplus = partial(default_fit, blobs(30_000, 6, 3), 6, "full", ", 3 clusters")
     yield surplus()
     yield surplus(tol=1e-5, max_iter=2000)
-    yield from other_mixtures(200_000, 12, 5, 2)
-    yield from mixed_table(1_000_000, 4)
+    yield from other_mixtures(2_000_000, 12, 5, 2)
+    yield from mixed_table(2_000_000, 4)
     yield from families(blobs(2_000_000, 8, 1))
     yield from samplers(blobs(50_000, 2, 3, spread=6), 3, 10)
