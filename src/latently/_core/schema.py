@@ -101,6 +101,8 @@ class Schema:
                     has = "A series is one column. For one row, pass frame.iloc[[row]]."
                 raise ValueError(f"X lacks the column(s) {listing(absent)}. {has}")
             return list(self.names)
+        if self.names == self.input_names and len(columns.names) == len(self.names):
+            return list(columns.names)
         for expected in (self.input_names, self.places):
             if len(columns.names) == len(expected):
                 called = dict(zip(expected, columns.names, strict=True))

@@ -170,8 +170,9 @@ def _progress(
 ) -> dict[str, Any]:
     """The attributes from which `partial_fit` goes on."""
     rows = sample_rows(problem.table)
-    rows = rows if earlier_range is None else np.vstack([rows, earlier_range])
     ends = np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)])
+    if earlier_range is not None:
+        ends = np.array([np.fmin(ends[0], earlier_range[0]), np.fmax(ends[1], earlier_range[1])])
     return {
         "statistics_": {"values": statistics, "order": order, "range": ends},
         "n_samples_seen_": seen + problem.total_weight,

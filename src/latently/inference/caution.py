@@ -47,7 +47,7 @@ class Caution:
         model = _Pooled(features, weights, self._count)
         odds = model.settled_odds(clusters)
         labels = (odds if rng is None else odds + rng.gumbel(size=odds.shape)).argmax(axis=1)
-        keeps_all = model.shares(labels).any(axis=2).all(axis=1, keepdims=True)
+        keeps_all = np.all(model.shares(labels).any(axis=2), axis=1, keepdims=True)
         clusters = np.where(keeps_all, labels, clusters)
         fits = model.log_likelihoods(clusters)
         self._par = fits.max() if self._par is None else self._par
