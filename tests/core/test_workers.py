@@ -12,6 +12,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import latently as lt
+from latently._core.linalg import threads_for
 from latently._core.workers import Workers, thread_count
 
 
@@ -165,3 +166,13 @@ def test_blas_is_restored_by_whichever_thread_leaves_last():
         assert threads() == {1}
         other.submit(theirs.__exit__).result()
         assert threads() == {2}
+
+
+@pytest.mark.parametrize(
+    ("n_threads", "n_rows", "is_held"),
+    [(2, 14_000, False), (2, 15_000, True), (4, 15_000, False), (4, 21_000, True)],
+)
+def test_a_matrix_that_would_crash_threaded_openblas_gets_one_thread(n_threads, n_rows, is_held):
+    with threadpool_limits(n_threads, "blas"), threads_for(n_rows):
+        pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+        assert {pool["num_threads"] for pool in pools} == {1 if is_held else n_threads}

@@ -15,9 +15,10 @@ from scipy.linalg import blas, lapack
 from latently._core.arrays import Array
 from latently._core.devices import namespace
 from latently._core.triangles import invert_in_cache, solve_without_gil
-from latently._core.workers import Workers
+from latently._core.workers import Workers, fewest_blas_threads
 
 ROWS_WORTH_THREADS = 700
+_MOST_ROWS_A_THREAD = 10_000
 _FEW_COLUMNS = 2  # which are solved for sooner than BLAS could pack the factor
 
 
@@ -28,7 +29,24 @@ def threads_for(n_rows: int) -> AbstractContextManager[Any]:
     call takes hundreds of times as long. Once woken they also spin for a while, which halves the
     speed of our own threads' next pass.
     """
-    return Workers(1) if n_rows < ROWS_WORTH_THREADS else nullcontext()
+    return Workers(1) if n_rows < ROWS_WORTH_THREADS else safe_threads_for(n_rows)
+
+
+def safe_threads_for(n_rows: int) -> AbstractContextManager[Any]:
+    """Holds BLAS to one thread for a symmetric matrix that would crash it on several.
+
+    In `syrk`, and so in A @ A.T and in Cholesky, OpenBLAS gives one of T threads n / √T rows to
+    pack, and does not check that they fit its buffer: 32 MB, or 10,700 rows with AVX-512.
+    """
+    if n_rows > _MOST_ROWS_A_THREAD and n_rows > _MOST_ROWS_A_THREAD * fewest_blas_threads() ** 0.5:
+        return Workers(1)
+    return nullcontext()
+
+
+def inner_products(rows: Any) -> Any:
+    """rows.T @ rows, for any number of columns."""
+    with safe_threads_for(rows.shape[1]):
+        return rows.T @ rows
 
 
 def cholesky(matrix: Any) -> Any:
@@ -58,7 +76,7 @@ def solve_lower(factor: Any, right: Any, *, transposed: bool = False) -> Any:
     if isinstance(factor, np.ndarray):
         if right.shape[1] <= _FEW_COLUMNS:
             return np.array([blas.dtrsv(factor.T, b, trans=not transposed) for b in right.T]).T
-        with threads_for(max(right.shape)):
+        with threads_for(min(max(right.shape), ROWS_WORTH_THREADS)):  # no size is unsafe here
             return solve_without_gil(factor, right, transposed)
     triangle = factor.T if transposed else factor
     if array_api_compat.is_torch_array(factor):

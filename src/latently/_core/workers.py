@@ -78,11 +78,11 @@ class SharedSetting(ABC):
 
 class _SerialBlas(SharedSetting):
     @cached_property
-    def _libraries(self) -> list[Any]:
+    def libraries(self) -> list[Any]:
         return ThreadpoolController().select(user_api="blas").lib_controllers
 
     def _apply(self) -> None:
-        found = ((library, library.get_num_threads()) for library in self._libraries)
+        found = ((library, library.get_num_threads()) for library in self.libraries)
         self._original = {library: threads for library, threads in found if threads != 1}
         self._set(dict.fromkeys(self._original, 1))
 
@@ -98,6 +98,12 @@ class _SerialBlas(SharedSetting):
 
 
 _BLAS = _SerialBlas()
+
+
+def fewest_blas_threads() -> int:
+    """Among the BLAS libraries that are now set to use several, or else 1."""
+    counts = (library.get_num_threads() for library in _BLAS.libraries)
+    return min((count for count in counts if count > 1), default=1)
 
 
 class _Helpers:

@@ -11,6 +11,7 @@ from latently._core.arrays import Array, divide, log
 from latently._core.axes import leading_vectors
 from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory, whole_number
+from latently._core.linalg import inner_products, safe_threads_for
 from latently._core.partitioned.methods import TransformerMixin
 from latently._core.projection import PROJECTED_CELLS, Projection
 from latently._core.roots import column_squares
@@ -125,14 +126,15 @@ class LinearDiscriminantAnalysis(  # type: ignore[misc]
         root, diagonal = self.covariance_parts_
         size = len(diagonal)
         fits_in_memory(2 * size**2, f"The covariance of {size:,} columns", "Use fewer columns.")
-        return root.T @ root + np.diag(diagonal)
+        return inner_products(root) + np.diag(diagonal)
 
     def _publish_classes(self, schema: Schema, fitted: dict[str, Any]) -> None:
         priors, means = fitted["priors_"], fitted["means_"]
         centre = overall_mean(priors, means)
         if "covariance_" in fitted:
             variances = fitted["covariance_"].diagonal().copy()
-            coef = dposv(fitted["covariance_"], (means - centre).T)[1].T
+            with safe_threads_for(len(variances)):
+                coef = dposv(fitted["covariance_"], (means - centre).T)[1].T
         else:
             parts = LowRank(*fitted["covariance_parts_"])
             variances, coef = (

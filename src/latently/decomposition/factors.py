@@ -10,6 +10,7 @@ from scipy.linalg.lapack import dgeqrf, dorgqr, dtrtrs
 from latently._core.arrays import Array
 from latently._core.cached import cached_property
 from latently._core.devices import as_float64, beside, namespace
+from latently._core.linalg import inner_products
 from latently._core.projection import Projection, product
 from latently._core.roots import column_squares
 
@@ -46,7 +47,7 @@ class Factors:
 
     def covariance(self) -> Array:
         """Of the columns, (d, d)."""
-        covariance = self.components.T @ self.components
+        covariance = inner_products(self.components)
         covariance.flat[:: len(covariance) + 1] += self.noise
         return covariance
 

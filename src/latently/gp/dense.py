@@ -14,6 +14,7 @@ from latently._core.linalg import (
     cholesky_inverse,
     invert_lower,
     log_determinant,
+    safe_threads_for,
     solve_lower,
     threads_for,
 )
@@ -91,7 +92,7 @@ class DensePosterior:
         X, n = self.rows.X, old.shape[0]
         links = solve_lower(old, self.kernel.gram(X[n:, :], X[:n, :]).T)
         own = lower_gram(self.kernel, X[n:, :], self._noise[n:], self._n_jobs)
-        if (corner := cholesky(own - links.T @ links)) is None:
+        if (corner := cholesky(own - squares(links, "covariance"))) is None:
             return None
         factor = zeros_beside(X, X.shape[0], X.shape[0])
         factor[:n, :n], factor[n:, :n], factor[n:, n:] = old, links.T, corner
@@ -118,7 +119,8 @@ class DensePosterior:
         loadings, prior = solve_lower(self._factor, cross.T), prior_spread(self.kernel, X, spread)
         if spread == "variance" or not isinstance(prior, np.ndarray):
             return self.level.complete(fits, prior - squares(loadings, spread))
-        mirror(left := blas.dsyrk(-1.0, loadings, 1.0, prior.T, trans=1, overwrite_c=True).T)
+        with safe_threads_for(len(prior)):
+            mirror(left := blas.dsyrk(-1.0, loadings, 1.0, prior.T, trans=1, overwrite_c=True).T)
         return self.level.complete(fits, left)
 
     def leave_one_out(self) -> tuple[Array, Array]:

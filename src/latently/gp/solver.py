@@ -12,6 +12,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.devices import beside, namespace
+from latently._core.linalg import inner_products
 from latently.gp.kernels import Kernel
 
 Spread = Literal["none", "variance", "covariance"]
@@ -99,7 +100,7 @@ def squares(loadings: Any, spread: Spread) -> Any:
     """loadings.T @ loadings, or its diagonal."""
     if spread == "variance":
         return namespace(loadings).vecdot(loadings.T, loadings.T)
-    return loadings.T @ loadings
+    return inner_products(loadings)
 
 
 def not_positive_definite(kernel: Kernel) -> np.linalg.LinAlgError:

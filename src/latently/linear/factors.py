@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 
 from latently._core.arrays import Array, divide
 from latently._core.devices import is_on_device, namespace, to_host
+from latently._core.linalg import inner_products, safe_threads_for
 from latently._core.roots import column_squares
 from latently._core.triangles import invert_in_cache
 
@@ -105,7 +106,8 @@ def rated_cholesky(matrix: Array, *, equilibrate: bool = True) -> tuple[Array, f
     squares = matrix.diagonal()
     if not (len(squares) and squares.min() > 0):
         return matrix, np.inf
-    upper, failed = lapack.dpotrf(matrix.T, clean=True)
+    with safe_threads_for(len(matrix)):
+        upper, failed = lapack.dpotrf(matrix.T, clean=True)
     if failed:
         return upper, np.inf
     # The inverse's norm is estimated by columns, which overstates it by up to √size.
@@ -144,7 +146,7 @@ def spectrum(system: System) -> Spectrum:
     A, Z, residual = square(*system.split(live))
     is_wide = len(A) < len(live)
     if A.size:
-        squares, vectors = np.linalg.eigh(A @ A.T if is_wide else A.T @ A)
+        squares, vectors = np.linalg.eigh(inner_products(A.T if is_wide else A))
         if squares[0] > max(squares[-1] / _WELL_CONDITIONED, system.noise[live].max() ** 2):
             values, vectors = np.sqrt(squares[::-1]), np.ascontiguousarray(vectors[:, ::-1])
             left = vectors if is_wide else A @ vectors / values
@@ -175,7 +177,7 @@ def quick_ridge(system: System, penalty: float) -> Array | None:
     live = system.live
     A, Z = system.split(live)
     is_wide = len(A) < len(live)
-    gram = A @ A.T if is_wide else A.T @ A
+    gram = inner_products(A.T if is_wide else A)
     gram.flat[:: len(gram) + 1] += penalty
     upper, condition = rated_cholesky(gram, equilibrate=not is_wide)
     if condition > _WELL_CONDITIONED:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.linalg import inner_products
 from latently._core.softmax import softmax
 from latently._core.table import Table
 from latently.distributions.conjugate import ConjugateFamily
@@ -25,7 +26,7 @@ def co_clustering(family: Family, mixtures: Sequence[Mixed], X: Array) -> Array:
     for first in range(0, len(mixtures), _DRAWS_AT_ONCE):
         shares = np.hstack([_shares(family, m, X) for m in mixtures[first:][:_DRAWS_AT_ONCE]])
         shares = np.where(shares > _NEGLIGIBLE, shares, 0.0)[:, shares.max(axis=0) > _NEGLIGIBLE]
-        together += shares @ shares.T
+        together += inner_products(shares.T)
     together /= len(mixtures)
     np.fill_diagonal(together, 1.0)
     return np.minimum(together, 1.0, out=together)

@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 
 from latently._core.arrays import Array, divide
+from latently._core.linalg import inner_products
 from latently.optimize import barrier_loops as loops
 from latently.optimize import rays
 from latently.optimize.constraints import Constraints
@@ -174,7 +175,7 @@ class InteriorPoint:
             diagonal += bend.diagonal
         if count:
             weighted = jacobian * np.sqrt(stiffness[:count, None])
-            curvature = weighted.T.dot(weighted)
+            curvature = inner_products(weighted)
             if bend.matrix is not None:
                 curvature += bend.matrix
         elif curvature is None:

@@ -8,6 +8,7 @@ from scipy.linalg import lapack, null_space
 from scipy.optimize import OptimizeResult
 
 from latently._core.checks import positive, whole_number
+from latently._core.linalg import safe_threads_for
 from latently.optimize.barrier import InteriorPoint
 from latently.optimize.feasibility import least_violation
 from latently.optimize.iterate import State
@@ -141,8 +142,9 @@ def _curves_down(state: State) -> bool:
     terms = abs(point.value) + state.survey.sizes.force * largest(sizes)
     # Finite differences leave this much doubt.
     shifted = hessian + np.diag(1e-5 * (largest(hessian) + terms / sizes**2) + 1e-300)
-    if not lapack.dpotrf(shifted)[1]:
-        return False
+    with safe_threads_for(len(shifted)):
+        if not lapack.dpotrf(shifted)[1]:
+            return False
     matrix = state.constraints.equalities.matrix
     allowed = null_space(matrix) if len(matrix) else np.eye(len(hessian))
     return bool(np.any(np.linalg.eigvalsh(allowed.T @ shifted @ allowed) < 0))

@@ -11,6 +11,7 @@ from scipy.optimize import OptimizeResult
 
 from latently._core.arrays import Array, everywhere
 from latently._core.checks import not_negative, whole_number
+from latently._core.linalg import safe_threads_for
 from latently.optimize.differences import EPSILON
 from latently.optimize.line_search import NOISE, RUNAWAY, backtrack
 from latently.optimize.objective import Function, Objective, Point
@@ -242,7 +243,8 @@ def newton_step(
     scales[scales < 1e-150] = 1.0
     slopes, curvature = gradient / scales, hessian / scales / scales[:, None]
     resolution = 16 * len(slopes) * EPSILON
-    factor, direction, failed = lapack.dposv(curvature, -slopes, lower=True)
+    with safe_threads_for(len(slopes)):
+        factor, direction, failed = lapack.dposv(curvature, -slopes, lower=True)
     if not failed and lapack.dpocon(factor, 1.0, uplo="L")[0] > resolution:
         return NewtonStep(direction / scales, -float(slopes.dot(direction)) / 2, scales, None, True)
     values, vectors = np.linalg.eigh(curvature)

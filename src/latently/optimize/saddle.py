@@ -8,6 +8,7 @@ from scipy.linalg import lapack
 
 from latently._core.arrays import Array
 from latently._core.jit import compiled, inlined
+from latently._core.linalg import safe_threads_for
 
 _SHIFT = 1e-14  # on a diagonal of ones: it lets equalities repeat, and curvature vanish
 NO_MATRIX = np.empty((0, 0))
@@ -28,20 +29,22 @@ def factorise(curvature: Array, diagonal: Array, matrix: Array) -> tuple[Array, 
         _add_scaled(curvature, diagonal, columns, out)
         return out
 
-    factor, inverted, schur = _factor(unit) if len(curvature) else NO_MATRIX, scaled, NO_MATRIX
+    factor = _factor(unit, len(curvature)) if len(curvature) else NO_MATRIX
+    inverted, schur = scaled, NO_MATRIX
     if len(matrix):
         if len(factor):
             inverted = lapack.dpotrs(factor.T, scaled.T)[0].T
-        schur = _factor(lambda: scaled.dot(inverted.T))
+        schur = _factor(lambda: scaled.dot(inverted.T), len(scaled))
     return curvature, diagonal, columns, rows, scaled, factor, inverted, schur
 
 
-def _factor(build: Callable[[], Array]) -> Array:
+def _factor(build: Callable[[], Array], size: int) -> Array:
     """The lower Cholesky factor of a matrix, shifted as little as makes it positive definite."""
     shift = _SHIFT
     while True:
-        _shift(matrix := build(), shift)
-        upper, failed = lapack.dpotrf(matrix.T, clean=False, overwrite_a=True)
+        with safe_threads_for(size):
+            _shift(matrix := build(), shift)
+            upper, failed = lapack.dpotrf(matrix.T, clean=False, overwrite_a=True)
         if not failed or shift > 1e100:
             return upper.T
         shift *= 100
