@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import latently as lt
+from latently.statespace.structure import Structure
 from tests.statespace.case import with_gaps
 from tests.statespace.oracle import condition
 
@@ -87,6 +88,62 @@ def test_a_yearly_season_in_daily_data():
     assert_allclose(model.predict(y)[:, 0], design @ weights, atol=1e-6)
     for total in (model.log_likelihood(y), model.score_samples(y).sum()):
         assert_allclose(-2 * total, twice + np.linalg.slogdet(design.T @ design)[1], atol=1e-5)
+
+
+def regression_on_the_start(model, y):
+    """The diffuse log-likelihood, by generalised least squares on the whole series."""
+    effects = [model.observation_[0]]
+    for _ in y[1:]:
+        effects.append(effects[-1] @ model.transition_)
+    effects, seen = np.array(effects), ~np.isnan(y)
+    shared, cov = effects @ model.transition_cov_ @ effects.T, np.zeros((len(y), len(y)))
+    for t in range(1, len(y)):
+        cov[t, 1:] = cov[t - 1, :-1] + shared[t - 1, :-1]
+    root = np.linalg.cholesky((cov + model.observation_cov_ * np.eye(len(y)))[np.ix_(seen, seen)])
+    last = np.linalg.qr(np.linalg.solve(root, np.column_stack([effects, y])[seen]), "r").diagonal()
+    volume = np.log(root.diagonal()).sum() + np.log(abs(last[:-1])).sum()
+    return -(seen.sum() * np.log(2 * np.pi) + last[-1] ** 2) / 2 - volume
+
+
+LONG_SEASONS = [(24, None), (52, None), (24, 12), (52, 26), ([7, 24], None), ([7, 30], None)]
+
+
+def with_long_season(seasonal, harmonics):
+    names = Structure.of("linear", seasonal, harmonics).names
+    variances = dict.fromkeys(names, 0.01) | {"observation": 1.0}
+    settings = {"trend": "linear", "seasonal": seasonal, "harmonics": harmonics}
+    return lt.StructuralTimeSeries.from_params(variances=variances, **settings)
+
+
+@pytest.mark.parametrize(("seasonal", "harmonics"), LONG_SEASONS)
+@pytest.mark.parametrize(("leading", "share"), [(0, 0), (3, 0), (70, 0), (0, 0.05), (0, 0.3)])
+def test_many_seasonal_states_whatever_the_gaps(seasonal, harmonics, leading, share):
+    model, rng = with_long_season(seasonal, harmonics), np.random.default_rng(6)
+    y = rng.normal(size=400)
+    y[:leading], y[rng.random(400) < share] = np.nan, np.nan
+    assert_allclose(model.log_likelihood(y), regression_on_the_start(model, y), rtol=1e-8)
+    forward, backward = (model.predict(rows) for rows in (y, y[::-1]))
+    assert_allclose(forward, backward[::-1], atol=1e-6)  # a diffuse start has no direction
+
+
+@pytest.mark.parametrize(("seasonal", "harmonics"), [*LONG_SEASONS, ([7, 365.25], None)])
+def test_a_long_season_far_from_zero_and_row_by_row(seasonal, harmonics):
+    model, y = with_long_season(seasonal, harmonics), np.random.default_rng(0).normal(size=500)
+    y[:3] = np.nan
+    tracker, expected = model.tracker(), model.log_likelihood(y)
+    for value in y + 1e8:
+        tracker.update(value)
+    assert_allclose([tracker.log_likelihood, model.log_likelihood(y + 1e8)], expected, rtol=1e-6)
+    still = np.where(np.isnan(y), y, 5.0) + 1e-12 * y
+    assert_allclose(model.smooth(still).cov[-1], model.smooth(y).cov[-1], atol=1e-5)
+
+
+@pytest.mark.parametrize(("seasonal", "rows"), [(365.25, 60), ([7, 30], 400), ([7, 365.25], 800)])
+def test_rows_that_cannot_tell_the_seasons_apart(seasonal, rows):
+    y = np.random.default_rng(0).normal(size=rows)
+    y[::7] = np.nan
+    with pytest.raises(ValueError, match=r"cannot tell the trend and the seasons|start unknown"):
+        lt.StructuralTimeSeries("linear", seasonal).fit(y)
 
 
 def test_a_variance_can_be_held():

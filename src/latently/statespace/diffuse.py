@@ -2,58 +2,143 @@
 
 The exact recursion fixes a diffuse state from the first few observations. If its parts look almost
 alike over those, as the waves of a yearly season do over three weeks, it passes through variances
-so vast that no digit survives. A finite start, still far vaguer than the data, does not, and gives
-the same answers to about nine digits.
+so vast that no digit survives. Many waves are too much for it even if they differ well, since it
+solves for the last half of them by the first half of the steps. A finite start, still far vaguer
+than the data, has neither fault, and gives the same answers to about nine digits.
 """
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from latently._core.arrays import Array
-from latently.inference.kalman.passes import Series
-from latently.inference.kalman.system import correlations
+from latently._core.arrays import Array, everywhere
+from latently.inference.kalman.passes import SMOOTHED, Pass, Series
+from latently.inference.kalman.system import System, correlations
 
 _VAGUENESS = 1e7  # times the size that would account for the data
-_BLURRED, _DISTINCT = 1e-11, 1e-9  # the least eigenvalue of the states' correlations in the outputs
+_LEAST_VAGUENESS = 1e3  # times the size that would account for the noise
+_SMOOTHING_VAGUENESS = 1e5  # times the spread that the data leaves
+_USUAL_RANGE, _USUAL_STEPS = 100.0, 2**16  # of rows yet to come, the first in units of the noise
+# The least eigenvalue of the states' correlations in the outputs.
+_UNSEEN, _BLURRED, _DISTINCT = 1e-13, 1e-11, 1e-9
+_MANY_WAVES = 20  # flat states for each output
+_LONGEST_RUN = 2**12  # of steps, whose effects are held at once
 
 
-def stand_in_spreads(
-    transition: Array, observation: Array, flat: Array, series: Series
-) -> Array | None:
-    """Standard deviations to use for the flat states, if the exact start would lose its digits.
+class Opening(NamedTuple):
+    """The state that sequences start from, and what each adds to its log-likelihood."""
 
-    It is for the models that `can_blur`.
-    """
-    sizes = np.fmax(np.fmax.reduce(series.y, axis=0), -np.fmin.reduce(series.y, axis=0))
-    n_steps = int(np.count_nonzero(flat))
-    with np.errstate(all="ignore"):
-        gram = _gram(transition, observation / np.where(sizes > 0, sizes, 1.0)[:, None], n_steps)
-        if not _distinctness(gram, flat) < _BLURRED:
-            return None
-        leap = np.linalg.matrix_power(transition, n_steps)
-        while n_steps < np.diff(series.bounds).min():
-            gram, leap, n_steps = gram + leap.T @ gram @ leap, leap @ leap, 2 * n_steps
-        if not _distinctness(gram, flat) > _DISTINCT:
-            return None  # the data may not fix the start at all, which the exact recursion reports
-    return _VAGUENESS * np.sqrt(n_steps / gram.diagonal()[flat])
+    state: Array
+    credit: float = 0.0
+    places: Array | None = None  # of the states whose spread stands in for infinity
+    least: float = 0.0  # the share of that spread which is still vague beside the noise
+
+    def start(self, system: System, series: Series, level: int, n_jobs: int | None) -> Pass:
+        """A pass over the series, ready to run."""
+        if level < SMOOTHED or self.places is None or not self.least:
+            return Pass(system, self.state, series, level, n_jobs, self.credit)
+        # Only the likelihood needs a start as vague as the data is large. The smoother needs one
+        # that is vague beside the spread it finds, and would lose that in the rounding of more.
+        scout, places = self.start(system, series, 0, n_jobs), self.places
+        total, states = scout.run(), np.repeat(self.state[None], len(scout.states), axis=0)
+        found = _SMOOTHING_VAGUENESS * np.linalg.norm(scout.states[:, : scout.n, places], axis=1)
+        vague = self.state[places, places]
+        states[:, places, places] = np.fmax(np.fmin(found, vague), self.least * vague)
+        return Pass(system, states, series, level, n_jobs, known_total=total)
 
 
 def can_blur(transition: Array, observation: Array, flat: Array) -> bool:
     """Whether any data could call for a stand-in. The size of a lone output makes no difference."""
-    n_flat = int(np.count_nonzero(flat))
-    if n_flat < 3 or transition.ndim > 2 or observation.ndim > 2:
+    if np.count_nonzero(flat) < 3 or transition.ndim > 2 or observation.ndim > 2:
         return False
-    if len(observation) > 1:
+    return len(observation) > 1 or _blurs(transition, observation, flat)
+
+
+def stand_in(
+    exact: Array, transition: Array, observation: Array, noise: Array, series: Series | None
+) -> Opening | None:
+    """A finite start in place of this exact one, if that would lose its digits.
+
+    It is for a model that `can_blur`, and whose noise moves the outputs by so much in a step.
+    """
+    n = len(transition)
+    flat = exact[n + 1] > 0
+    # A lone output's level stays flat, so that the others need not be as vague as its offset.
+    is_level = flat & (transition == np.eye(n)).all(axis=0) & (observation[0] != 0)
+    is_level &= len(observation) == 1
+    sizes, n_steps = _USUAL_RANGE * noise, _USUAL_STEPS
+    if series is not None:
+        lows, highs = np.fmin.reduce(series.y), np.fmax.reduce(series.y)
+        sizes = np.fmax(highs - lows if is_level.any() else np.fmax(highs, -lows), noise)
+        n_steps = int(np.diff(series.bounds).min())
+    sizes = np.where(sizes > 0, sizes, 1.0)
+    observation = observation / sizes[:, None]
+    if len(observation) > 1 and not _blurs(transition, observation, flat):
+        return None
+    with np.errstate(all="ignore"):
+        gram = _mean_gram(transition, observation, int(np.count_nonzero(flat)), n_steps)
+        if not _distinctness(gram, flat) > _DISTINCT:
+            return None  # the data may not fix the start at all, which the exact recursion reports
+        if series is not None and _gaps_hide_a_state(transition, observation, flat, series):
+            return None
+    places, state = np.flatnonzero(flat & ~is_level), exact.copy()
+    state[places, places] = spreads = _VAGUENESS / np.sqrt(gram[places, places])
+    state[n + 1], state[n + 2, 0] = is_level, np.count_nonzero(is_level)
+    least = _LEAST_VAGUENESS / _VAGUENESS * float((noise / sizes).max())
+    return Opening(state, float(np.log(spreads).sum()), places, least)
+
+
+def _mean_gram(transition: Array, observation: Array, span: int, n_steps: int) -> Array:
+    """Of the first state's effects on the outputs, over a span doubled until it has these steps."""
+    effects = np.vstack(_effects(transition, observation, span))
+    gram, leap = effects.T @ effects, np.linalg.matrix_power(transition, span)
+    while span < n_steps:
+        gram, leap, span = gram + leap.T @ gram @ leap, leap @ leap, 2 * span
+    return gram / span
+
+
+def _gaps_hide_a_state(transition: Array, observation: Array, flat: Array, series: Series) -> bool:
+    """Whether some sequence never sees part of the start, as when every Sunday is missing."""
+    is_seen = ~np.isnan(series.y)
+    if everywhere(is_seen):
+        return False
+    first = np.array(_effects(transition, observation, len(flat)))
+
+    def grams(seen: Array) -> Iterator[Array]:
+        """Over ever more of a sequence."""
+        effects, leap = first, np.linalg.matrix_power(transition, len(first))
+        gram, start = np.zeros_like(transition), 0
+        while start < len(seen):
+            own = seen[start : start + len(effects)]
+            rows = effects[: len(own)][own]
+            yield (gram := gram + rows.T @ rows)
+            start, effects = start + len(effects), effects @ leap
+            if len(effects) < _LONGEST_RUN:
+                effects, leap = np.concatenate([effects, effects @ leap]), leap @ leap
+
+    return not all(
+        any(_distinctness(gram, flat) > _UNSEEN for gram in grams(is_seen[start:stop]))
+        for start, stop in pairwise(series.bounds)
+    )
+
+
+def _blurs(transition: Array, observation: Array, flat: Array) -> bool:
+    n_flat = int(np.count_nonzero(flat))
+    # A season of one state a phase moves by whole numbers, and has no waves.
+    if n_flat >= _MANY_WAVES * len(observation) and not everywhere(transition % 1 == 0):
         return True
     with np.errstate(all="ignore"):
-        return not _distinctness(_gram(transition, observation, n_flat), flat) > _DISTINCT
+        return _distinctness(_mean_gram(transition, observation, n_flat, 0), flat) < _BLURRED
 
 
-def _gram(transition: Array, observation: Array, n_steps: int) -> Array:
-    """Of the first state's effects on the outputs of so many steps."""
-    rows = [observation]
-    while len(rows) < n_steps:
-        rows.append(rows[-1] @ transition)
-    return np.vstack(rows).T @ np.vstack(rows)
+def _effects(transition: Array, observation: Array, n_steps: int) -> list[Array]:
+    """Those of the first state on the outputs of each step."""
+    effects = [observation]
+    while len(effects) < n_steps:
+        effects.append(effects[-1] @ transition)
+    return effects
 
 
 def _distinctness(gram: Array, flat: Array) -> float:

@@ -16,7 +16,7 @@ from latently.inference.kalman.passes import (
     StateMoments,
     propagate,
 )
-from latently.inference.kalman.system import initial_state, root
+from latently.inference.kalman.system import root
 from latently.statespace.estimator import StateEstimator, extended, refuse_impossible
 from latently.statespace.parameters import Parameters, apply
 from latently.statespace.reading import Layout, Training
@@ -109,8 +109,8 @@ class LinearEstimator(StateEstimator):
         self._require_fit()
         params = self._current()
         if past is None:
-            state = initial_state(params.initial_mean, params.initial_cov)
-            return Tracker(params, self._schema, self._timing, state)
+            opening = params.opening(None)
+            return Tracker(params, self._schema, self._timing, opening.state, credit=opening.credit)
         steps, series = self._read_series(past, **layout)
         if len(series.bounds) > 2:
             raise ValueError("A tracker follows one sequence, but past holds several.")

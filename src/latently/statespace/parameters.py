@@ -10,7 +10,7 @@ from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory
 from latently.inference.kalman.passes import Pass, Series
 from latently.inference.kalman.system import System, initial_state, linear_system, root
-from latently.statespace.diffuse import can_blur, stand_in_spreads
+from latently.statespace.diffuse import Opening, can_blur, stand_in
 
 OF_TRANSITIONS = ("transition", "transition_cov", "noise_loading", "control", "transition_offset")
 OF_OUTPUTS = ("observation", "observation_cov", "observation_offset")
@@ -130,33 +130,33 @@ class Parameters:
 
     _system = cached_property(system)
 
-    def opening(self, series: Series) -> tuple[Array, float]:
-        """The state that these sequences start from, and what each adds to its log-likelihood."""
-        flat, spreads = self._flat, None
-        if self._can_blur:
-            spreads = stand_in_spreads(self.transition, self.observation, flat, series)
-        if spreads is None:
-            return self._exact_opening, 0.0
-        cov = self.initial_cov.copy()
-        cov[flat, flat] = spreads**2
-        return initial_state(self.initial_mean, cov), float(np.log(spreads).sum())
+    def opening(self, series: Series | None) -> Opening:
+        """The start of these sequences or, without them, of rows that are yet to come."""
+        if not self._can_blur:
+            return self._exact_opening
+        exact = self._exact_opening
+        return (
+            stand_in(exact.state, self.transition, self.observation, self._noise, series) or exact
+        )
 
     @cached_property
-    def _flat(self) -> Array:
-        return np.isinf(self.initial_cov.diagonal())
+    def _noise(self) -> Array:
+        """The most that a step's noise moves each output, roughly."""
+        moved = ((self.shocks @ self.observation.T) ** 2).sum(axis=-2)
+        parts = moved, self.observation_cov.diagonal(0, -2, -1)
+        return np.sqrt(np.vstack(parts).max(axis=0))
 
     @cached_property
     def _can_blur(self) -> bool:
-        return can_blur(self.transition, self.observation, self._flat)
+        return can_blur(self.transition, self.observation, np.isinf(self.initial_cov.diagonal()))
 
     @cached_property
-    def _exact_opening(self) -> Array:
-        return initial_state(self.initial_mean, self.initial_cov)
+    def _exact_opening(self) -> Opening:
+        return Opening(initial_state(self.initial_mean, self.initial_cov))
 
     def start(self, series: Series, level: int = 0, n_jobs: int | None = 1) -> Pass:
         """A pass over the series, ready to run."""
-        state, credit = self.opening(series)
-        return Pass(self.over(series)._system, state, series, level, n_jobs, credit)
+        return self.opening(series).start(self.over(series)._system, series, level, n_jobs)
 
     def signal(self, mean: Array) -> Array:
         """The outputs, less their noise, for states (T, n)."""

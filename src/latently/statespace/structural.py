@@ -19,6 +19,7 @@ from latently.statespace.direct import Objective, maximize
 from latently.statespace.linear import LinearEstimator, refuse_unresolved
 from latently.statespace.parameters import Parameters
 from latently.statespace.reading import Layout, Training
+from latently.statespace.results import RunawayError
 from latently.statespace.starts import Sketch
 from latently.statespace.structural_sampling import SampledStructure
 from latently.statespace.structure import Structure, least_noise
@@ -153,7 +154,7 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
             return training.total(of_part)
 
         starts = _starts(free, {name: value**0.5 / scale for name, value in init.items()})
-        refuse_unresolved(structure.parameters(variances(starts[0])), training)
+        _refuse_unresolved(structure.parameters(variances(starts[0])), training)
         head = series.head(int(np.isnan(series.y).argmin()) + _SCOUTING_STEPS + 10 * n)
         scout, whole = likelihood(head), likelihood(series) if parts is None else in_parts
         tried = sorted(((start, scout(start)) for start in starts), key=lambda pair: -pair[1])
@@ -246,6 +247,16 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         shown = {name: value * (value > least) for name, value in self.variances_.items()}
         rows = [[name, f"{value:.6g}", f"{value**0.5:.4g}"] for name, value in shown.items()]
         return text_table([["noise in", "variance", "sd"], *rows])
+
+
+def _refuse_unresolved(params: Parameters, training: Training) -> None:
+    try:
+        refuse_unresolved(params, training)
+    except RunawayError:  # nothing here is explosive
+        raise ValueError(
+            "The observed rows cannot tell the trend and the seasons apart. They cover too little "
+            "of a period, or miss the same step of every period. Use fewer harmonics or seasons."
+        ) from None
 
 
 def _checked_variances(values: Any, names: Sequence[str], whole: bool = False) -> dict[str, float]:

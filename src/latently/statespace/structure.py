@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory, one_of, whole_number
-from latently.inference.kalman.passes import Pass, Series
+from latently.inference.kalman.passes import Series
 from latently.statespace.parameters import Parameters
 
 _LONGEST_FULL_SEASON = 60  # a longer one would cost more states than its shape is worth
@@ -69,15 +69,14 @@ class Structure(NamedTuple):
         self, series: Series, n_jobs: int | None
     ) -> Callable[[Mapping[str, float]], float]:
         """The log-likelihood as a function of the variances, with all else laid out once."""
-        unit = self.parameters(dict.fromkeys(self.names, 1.0))
-        system, (start, credit) = unit.system(), unit.opening(series)
+        system = self.parameters(dict.fromkeys(self.names, 1.0)).system()
+        opening = self.parameters(dict.fromkeys(self.names, 0.0)).opening(series)
         sources = [name for name, row in self.shocked.items() for _ in range(int(row.sum()))]
 
         def at(variances: Mapping[str, float]) -> float:
             spreads = np.sqrt([variances[name] for name in (*sources, "observation")])
-            return Pass(
-                system.with_spreads(spreads, not spreads[-1]), start, series, 0, n_jobs, credit
-            ).run()
+            scaled = system.with_spreads(spreads, not spreads[-1])
+            return opening.start(scaled, series, 0, n_jobs).run()
 
         return at
 

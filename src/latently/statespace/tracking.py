@@ -55,8 +55,9 @@ class Tracker:
         state: Array,
         n_steps: int = 0,
         last_time: Any = None,
+        credit: float = 0.0,
     ) -> None:
-        self.n_steps, self.log_likelihood = n_steps, 0.0
+        self.n_steps, self.log_likelihood, self._credit = n_steps, 0.0, credit
         self._schema, self._timing, self._last_time = schema, timing, last_time
         self._states, names = state[None].copy(), schema.names
         self._last_step = min(map(len, params.varying.values()), default=_NEVER)
@@ -114,7 +115,7 @@ class Tracker:
                 raise RunawayError
             raise ImpossibleEvidenceError(f"The model gives step {step} probability zero.")
         self._states, self.n_steps, self._last_time = states, step + 1, time
-        self.log_likelihood += score
+        self.log_likelihood, self._credit = self.log_likelihood + score + self._credit, 0.0
         return self.state
 
     def _skip(self, states: Array, count: int) -> None:

@@ -13,6 +13,9 @@ state leaves the state on n new sources, and the old sources as a regression on 
 A sequence's `state` is (n + 3, n): the loadings, the mean, which sources are flat, and lastly how
 many flat directions no output has yet fixed and whether vast loadings may cancel. Sizes come as the
 lengths of `sizes`' members, so that tuples there make them constants.
+
+A flat loading that cancels is made exactly zero. Its remainder goes to `crumbs`, which has W's
+columns, a row for each of the last n sources, and then one for the source of each output and state.
 """
 
 import math
@@ -29,6 +32,7 @@ TILE = 4  # rows of a product that are summed at once
 _ONE, _TWO, _THREE = np.arange(1, TILE, dtype=np.uintp)
 # As Python constants these would each make Numba compile the function that they go to once more.
 _TOP: Any = np.intp(0)
+_NONE: Any = np.intp(-1)
 _UPPER: Any = np.True_
 _FULL: Any = np.False_
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
@@ -91,6 +95,14 @@ def _cross(A: Array, B: Array, out: Array, n: int, is_upper: bool) -> None:
 
 
 @inlined
+def _mix(weights: Array, rows: Array, count: int, v: int) -> Any:
+    mixed = full(rows, 0.0)
+    for k in range(np.uintp(count)):
+        mixed += weights[k] * load(rows, (k, v))
+    return mixed
+
+
+@inlined
 def _copy(source: Array, target: Array, n: int) -> None:
     for k in range(np.uintp(n)):
         for i in range(np.uintp(n)):
@@ -143,7 +155,7 @@ def _gather(W: Array, scratch: Any, j: int) -> tuple[Any, ...]:
 
     Returns their count, the largest of them, the variance, and the terms behind that.
     """
-    terms, column, rows = scratch[4:]
+    terms, column, rows = scratch[4:7]
     count, chief, most, variance, gross = 0, np.intp(0), 0.0, 0.0, 0.0
     for k in range(np.uintp(len(W))):
         loading = column[count] = W[k, j]
@@ -163,7 +175,7 @@ def _project(W: Array, scratch: Any, j: int, vectors: int, exact: bool) -> tuple
     vague that source was, none of its rounding is left among the others. `terms` follows the sum
     of the squares that went into each cell of W, which gives the size of its rounding.
     """
-    _, gains, _, _, terms, column, rows = scratch
+    _, gains, _, _, terms, column, rows = scratch[:7]
     count, chief, variance, gross = _gather(W, scratch, j)
     if variance <= _SMALLEST or (exact and gross > _VAGUE * variance):
         for v in range(j // LANES, vectors):
@@ -202,9 +214,20 @@ def _net(total: Any, terms: Any) -> Any:
 
 
 @inlined
+def _put_flat(W: Array, crumbs: Array, at: Any, total: Any, terms: Any, crumb: Any) -> None:
+    """Store flat loadings by `_net`, and keep what that clears for the next sum that they enter.
+
+    Were it dropped, the flat directions would tilt by several times their own error at each step.
+    """
+    net = _net(total, terms)
+    store(W, at, where(_size(crumb) < _CANCELLED * _size(net), net + crumb, net))
+    store(crumbs, at, where(_size(net) > 0.0, 0.0, total + crumb))
+
+
+@inlined
 def _project_flat(W: Array, scratch: Any, j: int, n: int, vectors: int) -> float:
     """`_project` if variable j rests on a flat source, which it then uses up. Otherwise 0."""
-    (_, gains, notes, _, terms), chosen = scratch[:5], -1
+    (_, gains, notes, _, terms), crumbs, chosen = scratch[:5], scratch[7], _NONE
     for k in range(n):
         if notes[_FLAT, k] == 0 or W[k, j] == 0:
             continue
@@ -215,8 +238,9 @@ def _project_flat(W: Array, scratch: Any, j: int, n: int, vectors: int) -> float
         cos, sin = W[chosen, j] / length, W[k, j] / length
         for v in range(j // LANES * LANES, vectors * LANES, LANES):
             a, b = load(W, (chosen, v)), load(W, (k, v))
-            store(W, (chosen, v), _net(cos * a + sin * b, cos * a))
-            store(W, (k, v), _net(cos * b - sin * a, cos * b))
+            c, d = load(crumbs, (chosen, v)), load(crumbs, (k, v))
+            _put_flat(W, crumbs, (chosen, v), cos * a + sin * b, cos * a, cos * c + sin * d)
+            _put_flat(W, crumbs, (k, v), cos * b - sin * a, cos * b, cos * d - sin * c)
     if chosen < 0:
         return 0.0
     loading, notes[_FLAT, chosen] = W[chosen, j], 0.0
@@ -228,6 +252,11 @@ def _project_flat(W: Array, scratch: Any, j: int, n: int, vectors: int) -> float
             store(terms, (k, v), load(terms, (k, v)) + terms[k, j] * gain * gain)
         store(W, (chosen, v), full(W, 0.0))
         store(gains, (j, v), gain)
+        store(crumbs, (n + j, v), load(crumbs, (chosen, v)) * math.copysign(1.0, loading))
+        for k in range(n):
+            if notes[_FLAT, k] and crumbs[k, j]:
+                own = load(W, (k, v))
+                _put_flat(W, crumbs, (k, v), own, own, load(crumbs, (k, v)) - crumbs[k, j] * gain)
     return abs(loading)
 
 
@@ -250,12 +279,12 @@ def _untangle(scratch: Any, state: Array, j: int, p: int, vectors: int) -> None:
 
 @inlined
 def _mark_rounding(
-    W: Array, scratch: Any, state: Array, moves: Array, size: int, upper: bool
+    W: Array, scratch: Any, state: Array, moves: Array, entry: int, p: int, upper: bool
 ) -> None:
     """Note the terms behind each loading, and clear the flat ones that are only rounding."""
     _, _, notes, _, terms = scratch[:5]
-    n, zero = state.shape[1], full(W, 0.0)
-    for v in range(0, size, LANES):
+    n, zero, crumbs = state.shape[1], full(W, 0.0), scratch[7]
+    for v in range(0, p + n, LANES):
         fresh = carried = zero
         for k in range(n, len(W)):
             store(terms, (k, v), load(W, (k, v)) * load(W, (k, v)))
@@ -266,7 +295,8 @@ def _mark_rounding(
             for i in range(np.uintp(first), np.uintp(stop)):
                 gross += _size(state[k, i] * load(moves, (i, v)))
             if state[n + 1, k]:
-                store(W, (k, v), _net(load(W, (k, v)), gross))
+                crumb = _mix(crumbs[n + p + k, p + k :], moves[k:], (n - k) * (entry > 0), v)
+                _put_flat(W, crumbs, (k, v), load(W, (k, v)), gross, crumb)
                 gross = zero
             store(terms, (k, v), gross * gross)
             carried += gross * gross
@@ -314,7 +344,7 @@ def _by_projection(
     for k in range(depth - n):
         for v in range(vectors):
             store(W, (n + k, v * LANES), load(noise, (entry, k, v * LANES)))
-    _mark_rounding(W, scratch, state, moves[entry], p + n, upper)
+    _mark_rounding(W, scratch, state, moves[entry], entry, p, upper)
     for j in range(p + n):
         if j < p and math.isnan(y[j]):
             continue
@@ -665,14 +695,6 @@ def _factor(cov: Array, left: Array, R: Array, n: int) -> int:
             for k in range(n):
                 store(left, (k, v), load(left, (k, v)) - R[rank, k] * load(R, (rank, v)))
     return n
-
-
-@inlined
-def _mix(weights: Array, rows: Array, count: int, v: int) -> Any:
-    mixed = full(rows, 0.0)
-    for k in range(np.uintp(count)):
-        mixed += weights[k] * load(rows, (k, v))
-    return mixed
 
 
 @compiled

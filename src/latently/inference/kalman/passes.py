@@ -108,7 +108,8 @@ class Pass:
     """One run of the filter over sequences, which can then be smoothed or sampled, once.
 
     `states` (S, n + 3, n) are the sequences' starts, or one start for all. `n_jobs` threads share
-    the sequences out. `credit` is added to the score of each first step.
+    the sequences out. `credit` is added to the score of each first step, and `known_total` is
+    the log-likelihood, if another pass has found it better.
     """
 
     def __init__(
@@ -119,9 +120,11 @@ class Pass:
         level: int = 0,
         n_jobs: int | None = 1,
         credit: float = 0.0,
+        known_total: float | None = None,
     ) -> None:
         self.system, self.series, self._level, self._n_jobs = system, series, level, n_jobs
         self._starts, self._credit, self._blurred = states, credit, np.empty(0)
+        self._known_total = known_total
         self.n, self.p = n, p = states.shape[-1], series.y.shape[1]
         self.states = np.empty((len(series.bounds) - 1, n + 3, n))
         self.states[:] = states
@@ -138,7 +141,8 @@ class Pass:
         total = self._filter()
         if len(self.records.scores):
             self.records.scores[self.series.bounds[:-1]] += self._credit
-        return total + self._credit * len(self.states)
+        total += self._credit * len(self.states)
+        return total if self._known_total is None else self._known_total
 
     def _filter(self) -> float:
         n_steps, length = len(self.series.y), max(2 * _SHARE_WORK // self._work, _LEAST_STRETCH)
@@ -262,11 +266,11 @@ def forward_scratch(system: System, n: int, p: int, level: int = 0) -> tuple[Arr
     """The filter's work space."""
     variables, sources = padded(p + n, loops.TILE), n + max(system.noise.shape[1], loops.TILE)
     heights = sources, variables, len(loops.NOTES), padded(n, loops.TILE), max(variables, sources)
-    cuts = [0, *accumulate(heights)]
+    cuts = [0, *accumulate((*heights, 2 * n + p))]
     rows = aligned_zeros(cuts[-1], row_width(n, p))
-    W, gains, notes, square, U = (rows[start:stop] for start, stop in pairwise(cuts))
+    W, gains, notes, square, U, crumbs = (rows[start:stop] for start, stop in pairwise(cuts))
     square = square if level == SMOOTHED else square[:0]
-    return W, gains, notes, square, U, np.empty(sources), np.empty(sources, np.intp)
+    return W, gains, notes, square, U, np.empty(sources), np.empty(sources, np.intp), crumbs
 
 
 def as_input(values: Array) -> Array:
