@@ -212,6 +212,29 @@ def structural_fit(n_steps, trend, period, missing=0.0):
     return Corner("StructuralTimeSeries", "fit", shape, y, *sides, peers_take_frames=False)
 
 
+def waves_fit(n_steps, harmonics):
+    """`harmonics` has those of each period, as many as ours takes by default."""
+    steps, rng = np.arange(n_steps), np.random.default_rng(0)
+    seasons = sum(10 * np.sin(2 * np.pi * steps / period) for period in harmonics)
+    y = with_gaps(seasons + rng.normal(0, 0.3, n_steps).cumsum() + rng.normal(size=n_steps), 0.05)
+    waves = [{"period": period, "harmonics": count} for period, count in harmonics.items()]
+    make = partial(lt.StructuralTimeSeries, "linear", list(harmonics))
+
+    def peer():
+        model = structural.UnobservedComponents(y, "lltrend", freq_seasonal=waves)
+        return model.fit(disp=False, cov_type="none").params
+
+    def check(ours, theirs):
+        """By our likelihood, since its exact start cannot tell such waves apart."""
+        variances = dict(zip(ours.variances_, theirs, strict=True))
+        settings = {"trend": "linear", "seasonal": ours.seasonal, "variances": variances}
+        at_least(1e-7)(ours.history_[-1], ours.from_params(**settings).log_likelihood(y))
+
+    shape = f"T={n_steps:,}, linear, periods {' and '.join(map(str, harmonics))}, 5% missing"
+    sides = fitting(make), {"statsmodels": lambda _: peer}, check
+    return Corner("StructuralTimeSeries", "fit", shape, y, *sides, peers_take_frames=False)
+
+
 def posteriors(n_steps):
     _, y, shape, _ = structure(n_steps, "level", None, 0.05)
     for model in (lt.StructuralTimeSeries(), lt.StateSpaceModel(1)):
@@ -332,6 +355,7 @@ def middle():
     yield from many_series(200, 30, 2)
     yield from structural_uses(3000, "linear", 7, [*HEAVY[:5], "decompose"])
     yield structural_fit(2000, "level", 12)
+    yield waves_fit(1200, {7: 3, 365.25: 10})
 
 
 def large():

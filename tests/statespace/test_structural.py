@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import latently as lt
+from latently.inference.kalman.passes import Series
 from latently.statespace.structure import Structure
 from tests.statespace.case import with_gaps
 from tests.statespace.oracle import condition
@@ -138,6 +139,30 @@ def test_a_long_season_far_from_zero_and_row_by_row(seasonal, harmonics):
     assert_allclose(model.smooth(still).cov[-1], model.smooth(y).cov[-1], atol=1e-5)
 
 
+@pytest.mark.parametrize(("seasonal", "harmonics"), [(7, None), (30.4, 3), *LONG_SEASONS])
+@pytest.mark.parametrize("trend", ["level", "linear"])
+def test_the_likelihood_that_a_fit_climbs(trend, seasonal, harmonics):
+    structure, rng = Structure.of(trend, seasonal, harmonics), np.random.default_rng(0)
+    settings = {"trend": trend, "seasonal": seasonal, "harmonics": harmonics}
+    y = with_gaps(rng.normal(size=1400).cumsum() + 50 * np.sin(np.arange(1400)), 0.1)
+    y[:5] = y[300:340] = np.nan
+    series = Series(y[:, None], np.empty((1400, 0)), np.array([0, 700, 1400]))
+    likelihood = structure.likelihood(series, 1)
+    for absent in (None, *structure.names):
+        variances = {n: 10 ** rng.uniform(-4, 0) * (n != absent) for n in structure.names}
+        model = lt.StructuralTimeSeries.from_params(variances=variances, **settings)
+        expected = model.log_likelihood([y[:700, None], y[700:, None]])
+        assert_allclose(likelihood(variances), expected, rtol=1e-8)
+
+
+def test_a_fit_climbs_the_same_likelihood_past_a_vast_gap_and_a_scrap():
+    model, y = with_long_season(24, None), np.random.default_rng(0).normal(size=(9000, 1))
+    y[200:8800] = np.nan
+    series = Series(y, np.empty((9000, 0)), np.array([0, 8990, 9000]))
+    found = Structure.of("linear", 24, None).likelihood(series, 1)(model.variances_)
+    assert_allclose(found, model.log_likelihood([y[:8990], y[8990:]]), rtol=1e-12)
+
+
 @pytest.mark.parametrize(("seasonal", "rows"), [(365.25, 60), ([7, 30], 400), ([7, 365.25], 800)])
 def test_rows_that_cannot_tell_the_seasons_apart(seasonal, rows):
     y = np.random.default_rng(0).normal(size=rows)
@@ -158,6 +183,16 @@ def test_a_series_with_no_noise(y):
     forecast = lt.StructuralTimeSeries("linear", 3).fit(y[:-2]).forecast(y[:-2], 2)
     assert_allclose(forecast.mean[:, 0], y[-2:], atol=1e-8)
     assert forecast.std.max() < 1e-5
+
+
+@pytest.mark.parametrize("seasonal", [7, 24, 365.25, [7, 30]])
+def test_seasons_with_no_noise(seasonal):
+    t = np.arange(830)
+    y = 10 + 0.01 * t + sum(np.sin(2 * np.pi * t / period) for period in np.ravel(seasonal))
+    model = lt.StructuralTimeSeries("linear", seasonal, max_iter=40).fit(y[:800])
+    assert model.converged_
+    assert_allclose(model.forecast(y[:800], 30).mean[:, 0], y[800:], atol=1e-8)
+    assert_allclose(model.predict(y)[:, 0], y, atol=1e-8)
 
 
 @pytest.mark.parametrize(

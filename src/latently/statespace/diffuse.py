@@ -4,10 +4,10 @@ The exact recursion fixes a diffuse state from the first few observations. If it
 alike over those, as the waves of a yearly season do over three weeks, it passes through variances
 so vast that no digit survives. Many waves are too much for it even if they differ well, since it
 solves for the last half of them by the first half of the steps. A finite start, still far vaguer
-than the data, has neither fault, and gives the same answers to about nine digits.
+than the data, has neither fault, and gives the same answers to about eight digits.
 """
 
-from collections.abc import Iterator
+import math
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -17,10 +17,11 @@ from latently._core.arrays import Array, everywhere
 from latently.inference.kalman.passes import SMOOTHED, Pass, Series
 from latently.inference.kalman.system import System, correlations
 
-_VAGUENESS = 1e7  # times the size that would account for the data
+_VAGUENESS, _MOST_VAGUENESS = 1e4, 1e7  # times the size that would account for the data
 _LEAST_VAGUENESS = 1e3  # times the size that would account for the noise
 _SMOOTHING_VAGUENESS = 1e5  # times the spread that the data leaves
-_USUAL_RANGE, _USUAL_STEPS = 100.0, 2**16  # of rows yet to come, the first in units of the noise
+_LEAST_RANGE, _USUAL_RANGE = 300.0, 3000.0  # times the noise; the second is for rows yet to come
+_USUAL_STEPS = 2**16
 # The least eigenvalue of the states' correlations in the outputs.
 _UNSEEN, _BLURRED, _DISTINCT = 1e-13, 1e-11, 1e-9
 _MANY_WAVES = 20  # flat states for each output
@@ -71,7 +72,8 @@ def stand_in(
     sizes, n_steps = _USUAL_RANGE * noise, _USUAL_STEPS
     if series is not None:
         lows, highs = np.fmin.reduce(series.y), np.fmax.reduce(series.y)
-        sizes = np.fmax(highs - lows if is_level.any() else np.fmax(highs, -lows), noise)
+        sizes = highs - lows if is_level.any() else np.fmax(highs, -lows)
+        sizes = np.fmax(sizes, _LEAST_RANGE * noise)
         n_steps = int(np.diff(series.bounds).min())
     sizes = np.where(sizes > 0, sizes, 1.0)
     observation = observation / sizes[:, None]
@@ -79,14 +81,16 @@ def stand_in(
         return None
     with np.errstate(all="ignore"):
         gram = _mean_gram(transition, observation, int(np.count_nonzero(flat)), n_steps)
-        if not _distinctness(gram, flat) > _DISTINCT:
-            return None  # the data may not fix the start at all, which the exact recursion reports
-        if series is not None and _gaps_hide_a_state(transition, observation, flat, series):
-            return None
+        best = seen = _distinctness(gram, flat)
+        if best > _DISTINCT and series is not None and np.isnan(series.y).any():
+            seen = _distinctness_past_gaps(transition, observation, flat, series, best / 4)
+    if not (best > _DISTINCT and seen > _UNSEEN):
+        return None  # the data may not fix the start at all, which the exact recursion reports
+    vagueness = min(_VAGUENESS / math.sqrt(seen), _MOST_VAGUENESS)
     places, state = np.flatnonzero(flat & ~is_level), exact.copy()
-    state[places, places] = spreads = _VAGUENESS / np.sqrt(gram[places, places])
+    state[places, places] = spreads = vagueness / np.sqrt(gram[places, places])
     state[n + 1], state[n + 2, 0] = is_level, np.count_nonzero(is_level)
-    least = _LEAST_VAGUENESS / _VAGUENESS * float((noise / sizes).max())
+    least = _LEAST_VAGUENESS / vagueness * float((noise / sizes).max())
     return Opening(state, float(np.log(spreads).sum()), places, least)
 
 
@@ -99,29 +103,26 @@ def _mean_gram(transition: Array, observation: Array, span: int, n_steps: int) -
     return gram / span
 
 
-def _gaps_hide_a_state(transition: Array, observation: Array, flat: Array, series: Series) -> bool:
-    """Whether some sequence never sees part of the start, as when every Sunday is missing."""
-    is_seen = ~np.isnan(series.y)
-    if everywhere(is_seen):
-        return False
+def _distinctness_past_gaps(
+    transition: Array, observation: Array, flat: Array, series: Series, enough: float
+) -> float:
+    """That of the worst sequence, up to `enough`. It is none if every Sunday is missing, say."""
     first = np.array(_effects(transition, observation, len(flat)))
 
-    def grams(seen: Array) -> Iterator[Array]:
-        """Over ever more of a sequence."""
+    def of(is_seen: Array) -> float:
         effects, leap = first, np.linalg.matrix_power(transition, len(first))
-        gram, start = np.zeros_like(transition), 0
-        while start < len(seen):
-            own = seen[start : start + len(effects)]
+        gram, start, found = np.zeros_like(transition), 0, 0.0
+        while start < len(is_seen) and found < enough:
+            own = is_seen[start : start + len(effects)]
             rows = effects[: len(own)][own]
-            yield (gram := gram + rows.T @ rows)
-            start, effects = start + len(effects), effects @ leap
+            gram += rows.T @ rows
+            start, effects, found = start + len(own), effects @ leap, _distinctness(gram, flat)
             if len(effects) < _LONGEST_RUN:
                 effects, leap = np.concatenate([effects, effects @ leap]), leap @ leap
+        return found
 
-    return not all(
-        any(_distinctness(gram, flat) > _UNSEEN for gram in grams(is_seen[start:stop]))
-        for start, stop in pairwise(series.bounds)
-    )
+    spans = pairwise(series.bounds)
+    return np.min([of(~np.isnan(series.y[start:stop])) for start, stop in spans])
 
 
 def _blurs(transition: Array, observation: Array, flat: Array) -> bool:

@@ -22,7 +22,7 @@ from latently.statespace.reading import Layout, Training
 from latently.statespace.results import RunawayError
 from latently.statespace.starts import Sketch
 from latently.statespace.structural_sampling import SampledStructure
-from latently.statespace.structure import Structure, least_noise
+from latently.statespace.structure import Structure
 
 _SCOUTING_STEPS = 1000
 _CLIMBS = 3  # one series in ten has a false maximum that a single start can end on
@@ -39,7 +39,7 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         seasonal[t] + ... + seasonal[t-period+1] = noise
 
     The start is exactly diffuse, and the noises' variances maximise the likelihood. A step costs
-    the cube of the number of states, which is about the period.
+    the cube of the number of states, which is about the period, and in a fit their square.
 
     Parameters
     ----------
@@ -134,8 +134,12 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         series = series._replace(y=series.y - centre)
         init, fixed = self._given(structure.names)
         free = [name for name in structure.names if name not in fixed]
-        scale = _typical_change(series, self.seasonal)
-        floors = {"observation": least_noise(scale, training.series.y)}
+        sketch = Sketch.of(series)
+        least = structure.least_noise(_typical_change(sketch, None), training.series.y)
+        scale, floors = (
+            max(_typical_change(sketch, self.seasonal), least**0.5),
+            {"observation": least},
+        )
 
         def variances(point: Array) -> dict[str, float]:
             moved = zip(free, (scale * point).tolist(), strict=True)
@@ -266,9 +270,8 @@ def _checked_variances(values: Any, names: Sequence[str], whole: bool = False) -
     return {n: not_negative(f"The {n} variance", values[n]) for n in names if n in values}
 
 
-def _typical_change(series: Series, seasonal: Any) -> float:
+def _typical_change(sketch: Sketch, seasonal: Any) -> float:
     """The size of the noise, roughly: that of a step's change once trend and season are out."""
-    sketch = Sketch.of(series)
     changes = np.diff(sketch.series.y[:, 0])
     for period in [] if seasonal is None else np.ravel(seasonal):
         lag = round(period)

@@ -15,7 +15,7 @@ from latently.statespace.parameters import Parameters
 from latently.statespace.predictive import Predictive, check_room_for_latents, latent_draws
 from latently.statespace.priors import NoisePrior, stated_priors
 from latently.statespace.starts import Sketch
-from latently.statespace.structure import Structure, least_noise
+from latently.statespace.structure import Structure
 
 
 class SampledStructure:
@@ -70,7 +70,7 @@ class SampledStructure:
         free = [name for name in fitted if name not in model._given(structure.names)[1]]
         stated, jitter = stated_priors(prior, free), Sketch.of(series).jitter
         # A series with no noise at all would leave the posterior with no bottom.
-        least = np.full(1, least_noise(jitter[0], series.y))
+        least = np.full(1, structure.least_noise(jitter[0], series.y))
         priors = {
             name: NoisePrior.of(
                 name, stated.get(name, jitter), True, least * (name == "observation")

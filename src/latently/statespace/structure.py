@@ -1,20 +1,29 @@
 """The matrices of a level, a slope and seasons."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, everywhere
 from latently._core.checks import fits_in_memory, one_of, whole_number
+from latently._core.workers import Workers
 from latently.inference.kalman.passes import Series
+from latently.statespace.diffuse import can_blur
 from latently.statespace.parameters import Parameters
+from latently.statespace.seasonal_likelihood import SeasonalLikelihood
 
 _LONGEST_FULL_SEASON = 60  # a longer one would cost more states than its shape is worth
 _USUAL_HARMONICS = 10
+# From so many states, and steps times their square in a sequence, `SeasonalLikelihood` is quicker.
+_MANY_STATES, _MUCH_WORK = 7, 30_000
+
+Likelihood = Callable[[Mapping[str, float]], float]
 
 
 class Structure(NamedTuple):
@@ -54,21 +63,45 @@ class Structure(NamedTuple):
     def parameters(self, variances: Mapping[str, float]) -> Parameters:
         """The model's matrices, with a diffuse start."""
         n = len(self.transition)
-        observation = np.sum([row for name, row in self.readouts.items() if name != "slope"], 0)
-        noise = np.sum([variances[name] * row for name, row in self.shocked.items()], 0)
         return Parameters(
             self.transition,
-            observation[None],
-            np.diag(noise),
+            self._readout[None],
+            np.diag(self._noises(variances)),
             np.full((1, 1), variances["observation"]),
             np.zeros(n),
             np.diag(np.full(n, np.inf)),
         )
 
-    def likelihood(
-        self, series: Series, n_jobs: int | None
-    ) -> Callable[[Mapping[str, float]], float]:
+    def least_noise(self, change: float, y: Array) -> float:
+        """The floor of the observation variance, for a series that typically changes by so much."""
+        low, high = np.nanmin(y), np.nanmax(y)
+        # Beside less, a stand-in for the diffuse start would leave no digit.
+        is_vague = can_blur(self.transition, self._readout[None], np.ones(len(self._readout), bool))
+        return float(
+            max(1e-7 * change, 1e-14 * max(high, -low), 1e-8 * (high - low) * is_vague) ** 2
+        )
+
+    def likelihood(self, series: Series, n_jobs: int | None) -> Likelihood:
         """The log-likelihood as a function of the variances, with all else laid out once."""
+        n, count = len(self.transition), len(series.bounds) - 1
+        if n < _MANY_STATES or len(series.y) * n**2 < _MUCH_WORK * count:
+            return self._by_kalman(series, n_jobs)
+        has_waves = everywhere(np.any(list(self.shocked.values()), axis=0))
+        n_trend = 1 + ("slope" in self.readouts)
+        quick = SeasonalLikelihood(self.transition, self._readout, n_trend, has_waves)
+        careful = functools.cache(lambda s: self._by_kalman(series.part(range(s, s + 1)), 1))
+
+        def at(variances: Mapping[str, float]) -> float:
+            noises, total = np.append(self._noises(variances), variances["observation"]), 0.0
+            with Workers(1):
+                for s, (first, stop) in enumerate(pairwise(series.bounds)):
+                    found = quick(series.y[first:stop, 0], noises)
+                    total += careful(s)(variances) if math.isnan(found) else found
+            return total
+
+        return at
+
+    def _by_kalman(self, series: Series, n_jobs: int | None) -> Likelihood:
         system = self.parameters(dict.fromkeys(self.names, 1.0)).system()
         opening = self.parameters(dict.fromkeys(self.names, 0.0)).opening(series)
         sources = [name for name, row in self.shocked.items() for _ in range(int(row.sum()))]
@@ -79,6 +112,13 @@ class Structure(NamedTuple):
             return opening.start(scaled, series, 0, n_jobs).run()
 
         return at
+
+    @property
+    def _readout(self) -> Array:
+        return np.sum([row for name, row in self.readouts.items() if name != "slope"], 0)
+
+    def _noises(self, variances: Mapping[str, float]) -> Array:
+        return np.dot([variances[name] for name in self.shocked], list(self.shocked.values()))
 
 
 def _season(
@@ -107,8 +147,3 @@ def _season(
         raise ValueError(f"The period {period:g} adds nothing to those before it. List it first.")
     readout = np.concatenate([np.eye(len(wave))[0] for wave in waves])
     return block_diag(*waves), readout, np.ones(len(readout))
-
-
-def least_noise(change: float, y: Array) -> float:
-    """The floor of the observation variance, for a series that typically changes by this much."""
-    return float(max(1e-7 * change, 1e-14 * np.nanmax(abs(y))) ** 2)
