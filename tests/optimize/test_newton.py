@@ -213,8 +213,23 @@ def test_secant_steps_spare_evaluations_and_find_the_same_root_in_any_units(spre
     plain, by_secants = newton_root(**given, jac=jac), newton_root(**given)
     np.testing.assert_allclose(by_secants.x, plain.x, rtol=1e-12)
     np.testing.assert_allclose(by_secants.jac * units, plain.jac * units, atol=1e-8)
-    monkeypatch.setattr("latently.optimize.roots._MOST_SECANTS", 0)
+    monkeypatch.setattr("latently.optimize.roots._SECANT_GAIN", 0)
     assert by_secants.nfev < 0.7 * newton_root(**given).nfev
+
+
+@pytest.mark.parametrize("x0", [[2, 1, 0.5], [2, 0.25, 0.7], [1.9, 1.1, 0.65]])
+def test_a_root_whose_residuals_rounding_keeps_from_zero(x0):
+    matrix = np.array([[2, 1, 0], [1, 3, 1], [0, 1, 4]])
+    result = newton_root(lambda x: matrix @ np.sin(x), x0)
+    assert result.success
+    np.testing.assert_allclose(np.sin(result.x), 0, atol=1e-15)
+
+
+def test_a_secant_step_counts_as_a_step():
+    given, seen = {"fun": lambda x: x**2 - [2, 3, 5], "x0": np.ones(3)}, []
+    limited = newton_root(**given, maxiter=2, callback=seen.append)
+    assert (limited.success, limited.nit, len(seen)) == (False, 2, 2)
+    assert 1e-6 < abs(newton_root(**given, ftol=1e-2).fun).max() <= 1e-2
 
 
 def test_powells_singular_root_is_called_one():

@@ -1,6 +1,6 @@
 """Newton's method for equations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from latently.optimize.result import Trail, largest
 
 _ROUNDING = 1e-9  # residuals this small beside their terms pass for zero, once no step helps
 _WELL_POSED = 1e-10
-_MOST_SECANTS, _SECANT_GAIN = 40, 0.8
+_SECANT_GAIN, _CREEPING = 0.8, 0.99  # shares of the norm that a step leaves
 _FLAT = 1e-3  # the most that the norm may change, as a share, for a like change in x at a minimum
 
 
@@ -72,16 +72,25 @@ def newton_root(
         point = _Equations(objective, objective.start)
         if not np.isfinite(point.size):
             raise ValueError("fun is not finite at x0. Start where it is.")
+        secants: Iterator[_Equations] = iter(())
         while True:
             trail.visit(point.x, point.size, largest(point.residuals))
+            is_over = largest(point.residuals) <= ftol or trail.limit(maxiter)
+            if not is_over and (following := next(secants, None)):
+                point = following
+                continue
             if reason := _reason(point, xtol, ftol) or trail.limit(maxiter):
                 break
             following = point.improve()
+            is_stuck = following is None or following.size > _CREEPING * point.size
+            if is_stuck and _is_rounding(point):
+                reason = "precision"
+                break
             if following is None and (reason := _verdict(point)) == "no root":
                 following = point.nudge()
             if following is None:
                 break
-            point = point.by_secants(following)
+            point, secants = following, point.secants(following)
     residuals = np.array(point.returned[0], np.float64)[()]
     assert reason is not None
     fields = {"fun": residuals, "jac": point.jacobian, "residual_name": "largest residual"}
@@ -137,19 +146,19 @@ class _Equations:
             damping *= 10
         return None
 
-    def by_secants(self, point: "_Equations") -> "_Equations":
-        """On from the following point by Broyden's updates, while they do well.
+    def secants(self, point: "_Equations") -> Iterator["_Equations"]:
+        """Points on from the following one by Broyden's updates, while they do well.
 
         Each costs one evaluation, where new differences would cost two for every unknown.
         """
         n_unknowns, last = len(self.x), self
         if not self.objective.estimates_gradient or not 2 < n_unknowns == len(self.residuals):
-            return point
+            return
         factors, pivots, is_singular = lapack.dgetrf(self.jacobian)
         if is_singular:
-            return point
+            return
         inverse, units = lapack.dgetri(factors, pivots)[0], self.objective.steps(self.x, 1.0)
-        for _ in range(_MOST_SECANTS):
+        while True:
             move = point.x - last.x
             along = (move / units**2).dot(inverse)
             change = point.residuals - last.residuals
@@ -162,7 +171,7 @@ class _Equations:
             if not trial.size < _SECANT_GAIN * point.size:
                 break
             last, point = point, trial
-        return point
+            yield point
 
     def nudge(self) -> "_Equations | None":
         """A better point along some axis: the norm is as flat at a peak as at a minimum."""
@@ -206,14 +215,17 @@ def _reason(point: _Equations, xtol: float, ftol: float) -> str | None:
     return "step" if everywhere(np.abs(point.residuals) <= xtol * point.terms) else None
 
 
-def _verdict(point: _Equations) -> str:
-    """Why no step helps."""
+def _is_rounding(point: _Equations) -> bool:
     objective, x = point.objective, point.x
     # A double root has no slope. The steps are uneven, or a difference of cells would not move.
     beside = _Equations(objective, x + objective.steps(x) * np.cos(np.arange(len(x))))
     terms = point.terms + np.abs(beside.residuals - point.residuals)
-    if np.all(np.abs(point.residuals) <= _ROUNDING * terms):
-        return "precision"
+    return everywhere(np.abs(point.residuals) <= _ROUNDING * terms)
+
+
+def _verdict(point: _Equations) -> str:
+    """Why no step helps, where the residuals are more than rounding."""
+    objective, x = point.objective, point.x
     slopes = differentiate(lambda at: _Equations(objective, at).size, x, objective.steps(x))
     is_flat = largest(slopes * objective.steps(x, 1.0)) <= _FLAT * point.size
     return "no root" if is_flat else "stalled"
