@@ -72,6 +72,25 @@ def test_anything_less_plain_is_searched(searches, count, X):
     assert searches(lt.GaussianMixture(count), X)
 
 
+@pytest.mark.parametrize(
+    ("rows", "forms"),
+    [
+        pytest.param(noise() + noise(1)[:, :1], {"diag", "spherical"}, id="tilted"),
+        pytest.param(noise() * [1, 1, 0.5], {"spherical"}, id="flattened"),
+        pytest.param(noise() / (1 + GROUPS[:, None]), {"tied"}, id="of unlike sizes"),
+    ],
+)
+def test_clusters_that_the_form_cannot_follow_are_searched(searches, rows, forms):
+    X, every = rows + 2 * CENTRES[GROUPS], ["full", "tied", "diag", "spherical"]
+    assert {form for form in every if searches(lt.GaussianMixture(3, form), X)} == forms
+
+
+def test_clusters_that_cross_are_searched(searches):
+    along, signs = noise(1)[:, 0], np.resize([1, -1], 900)
+    X = np.c_[noise() + CENTRES[GROUPS], along, signs * along + noise(2)[:, 0] / 20]
+    assert searches(lt.GaussianMixture(3), X)
+
+
 def test_a_family_whose_spread_is_not_free_is_searched(searches):
     counts = np.random.default_rng(0).poisson(1000 + 30 * CENTRES[GROUPS])
     assert searches(lt.Mixture(3, lt.Poisson()), counts)

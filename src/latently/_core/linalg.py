@@ -38,9 +38,11 @@ def safe_threads_for(n_rows: int) -> AbstractContextManager[Any]:
     In `syrk`, and so in A @ A.T and in Cholesky, OpenBLAS gives one of T threads n / √T rows to
     pack, and does not check that they fit its buffer: 32 MB, or 10,700 rows with AVX-512.
     """
-    if n_rows > _MOST_ROWS_A_THREAD and n_rows > _MOST_ROWS_A_THREAD * fewest_blas_threads() ** 0.5:
-        return Workers(1)
-    return nullcontext()
+    if n_rows <= _MOST_ROWS_A_THREAD:  # which spares asking the libraries
+        return nullcontext()
+    return (
+        Workers(1) if n_rows > _MOST_ROWS_A_THREAD * fewest_blas_threads() ** 0.5 else nullcontext()
+    )
 
 
 def inner_products(rows: Any) -> Any:
@@ -76,7 +78,8 @@ def solve_lower(factor: Any, right: Any, *, transposed: bool = False) -> Any:
     if isinstance(factor, np.ndarray):
         if right.shape[1] <= _FEW_COLUMNS:
             return np.array([blas.dtrsv(factor.T, b, trans=not transposed) for b in right.T]).T
-        with threads_for(min(max(right.shape), ROWS_WORTH_THREADS)):  # no size is unsafe here
+        is_small = max(right.shape) < ROWS_WORTH_THREADS  # here no size is too large for threads
+        with Workers(1) if is_small else nullcontext():
             return solve_without_gil(factor, right, transposed)
     triangle = factor.T if transposed else factor
     if array_api_compat.is_torch_array(factor):

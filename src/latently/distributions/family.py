@@ -22,6 +22,7 @@ from latently.distributions.mixing import Mixing
 from latently.distributions.mixing_posterior import sample_mixture
 from latently.inference.chains import N_CHAINS, N_DRAWS, Schedule
 from latently.inference.domains import Domain
+from latently.inference.lumps import Shape
 from latently.inference.posterior import Posterior
 
 Gather = Callable[[Array], Any]
@@ -97,9 +98,9 @@ class Family(DensityModel):
         """What `count` components of so few rows in all gain by chance, beyond large ones."""
         return 0.0
 
-    def _is_gaussian(self) -> bool:
-        """Whether each component is a Gaussian in its `features`."""
-        return False
+    def _gaussian_shape(self) -> Shape | None:
+        """That of the covariances, if each component is a Gaussian in its `features`."""
+        return None
 
     def _abreast(self, count: int) -> Self | None:
         """The family for several starts of `count` components, in which each has every parameter.

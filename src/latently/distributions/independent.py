@@ -275,8 +275,8 @@ class Independent(ConjugateFamily):
     def _has_closed_form(self) -> bool:
         return all(part.family._has_closed_form() for part in self.parts)
 
-    def _is_gaussian(self) -> bool:
-        return all(part.family._is_gaussian() for part in self.parts)
+    def _gaussian_shape(self) -> Any:
+        return self.parts[0].family._gaussian_shape() if len(self.parts) == 1 else None
 
     def _overfit(self, size: float, count: int) -> float:
         return sum(part.family._overfit(size, count) for part in self.parts)

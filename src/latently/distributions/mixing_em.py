@@ -26,7 +26,7 @@ from latently.distributions.mixing_field import MixtureField, with_one_moved
 from latently.distributions.priors import Dirichlet, likeliest_probs
 from latently.inference import domains
 from latently.inference.caution import Caution
-from latently.inference.lumps import WIDEST, Lumps
+from latently.inference.lumps import WIDEST, Lumps, Shape
 from latently.inference.problem import EMProblem
 from latently.inference.settings import named_values
 from latently.inference.starts import by_kmeans, partition, squared_distances, subsample
@@ -217,9 +217,9 @@ class MixtureProblem(EMProblem[Mixed]):
         else:
             clusters = self._partition(rng, attempt)
             if self._caution.covers(attempt):
-                clusters = self._caution.settle(features, weights, clusters[None], [attempt], None)[
-                    0
-                ]
+                [clusters] = self._caution.settle(
+                    features, weights, clusters[None], [attempt], None
+                )
             if self.labels is not None:
                 clusters = self._agree_with_labels(clusters, self.labels, attempt)
             elif self.init:
@@ -228,18 +228,18 @@ class MixtureProblem(EMProblem[Mixed]):
         return self._with_init(self._begun(mixed, clusters, attempt))
 
     def evident_start(self, rng: np.random.Generator) -> Mixed | None:
-        is_narrow = self.family.n_columns <= WIDEST
-        if not (self.family._is_gaussian() and is_narrow and self.is_symmetric):
+        shape = self.family._gaussian_shape()
+        if shape is None or self.family.n_columns > WIDEST or not self.is_symmetric:
             return None
         _, weights, features = self._rows
         for clusters in by_kmeans(features, weights, self.n_components, rng):
             self._by_kmeans = clusters
-            if self._are_evident(Lumps(features, weights, clusters, self.n_components)):
+            if self._are_evident(Lumps(features, weights, clusters, self.n_components), shape):
                 return self._begun(self._fit_to(self._memberships(clusters), rng), clusters, 0)
         return None
 
-    def _are_evident(self, lumps: Lumps) -> bool:
-        return lumps.are_evident(self._caution.margin)
+    def _are_evident(self, lumps: Lumps, shape: Shape) -> bool:
+        return lumps.are_evident(shape, self._caution.margin)
 
     def field(
         self, rng: np.random.Generator, attempts: range, leader: Mixed | None

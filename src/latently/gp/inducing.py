@@ -29,6 +29,7 @@ from latently.gp.solver import (
     Rows,
     Spread,
     gaussian_evidence,
+    is_by_row,
     not_positive_definite,
     prior_spread,
     squares,
@@ -222,7 +223,7 @@ def inducing_evidence(
 
 def common_noise(noise: Any) -> float:
     """The variance to which the rows' precisions are relative."""
-    return 1.0 if np.ndim(noise) else noise
+    return 1.0 if is_by_row(noise) else noise
 
 
 def choose_points(kernel: Kernel, X: Array, count: int, rng: np.random.Generator) -> Array:

@@ -21,7 +21,7 @@ from latently.gp.gram import add_to_diagonal
 from latently.gp.inducing import InducingPosterior
 from latently.gp.inputs import read_points
 from latently.gp.kernels import Elementary
-from latently.gp.solver import Spread
+from latently.gp.solver import Spread, is_by_row
 from latently.gp.training import (
     all_rows,
     check_noise,
@@ -138,7 +138,7 @@ class Predictor(GaussianProcess, Regressor):
 
     @property
     def _has_noise_by_row(self) -> bool:
-        return bool(np.ndim(self._noise))
+        return is_by_row(self._noise)
 
     def _posterior(self, like: Any = None) -> Any:
         """For rows on the device of `like`; by default, wherever the fit was."""

@@ -17,6 +17,7 @@ from latently.gp.inducing import InducingPosterior, Reader
 from latently.gp.inputs import DatedColumns, Features
 from latently.gp.kernels import Kernel
 from latently.gp.prediction import Predictor, place_of, site_of
+from latently.gp.solver import is_by_row
 from latently.gp.space import Space
 from latently.gp.training import (
     Training,
@@ -181,8 +182,8 @@ class GaussianProcessRegressor(Predictor):
         noise = self._noise if noise is None else np.full(len(table), noise)
         table = with_noise(table, noise, self.solver_)
         old, new = self.noise_variance_, noise_by_weight(noise, table, self.solver_)
-        if np.ndim(old) or np.ndim(new):
-            old = old if np.ndim(old) else np.full(len(self.targets_), old)
+        if is_by_row(old) or is_by_row(new):
+            old = old if is_by_row(old) else np.full(len(self.targets_), old)
             state["noise_variance_"] = np.concatenate([old, np.full(len(table), new)])
         like = site_of(columns)
         known = self._posterior(like)

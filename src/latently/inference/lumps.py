@@ -5,6 +5,7 @@ loses clearly more than any split promises, there is none to look for. Gains and
 """
 
 import math
+from typing import Protocol
 
 import numpy as np
 
@@ -17,9 +18,20 @@ _FEWEST_ROWS = 10  # of a cluster, and half a row more for each column
 _CHANCE_GAIN = 20.0  # and one more for each column
 _CAUTION = 4.0  # times what a split promises, since moments tell only part of it
 _NOISE = 4.0  # standard deviations of what a split promises
-_TWO_PEAKS = 3.75  # standard errors
+_TWO_PEAKS = _HEAVY = 3.75  # standard errors
 _THIN = 1e-12  # a variance, as a share of the largest
 _SURE = 30.0  # log odds
+
+
+class Shape(Protocol):
+    """What a model asks of its covariances."""
+
+    @property
+    def dense(self) -> bool: ...
+    @property
+    def tied(self) -> bool: ...
+    @property
+    def spherical(self) -> bool: ...
 
 
 class Lumps:
@@ -43,7 +55,7 @@ class Lumps:
     def _squares(self) -> Array:
         return np.einsum("ij,ij->j", self._residuals, self._residuals)
 
-    def are_evident(self, overfit: float) -> bool:
+    def are_evident(self, shape: Shape, overfit: float) -> bool:
         """Whether EM from them needs no other start, though one may gain `overfit` on few rows."""
         n_columns = self._features.shape[1]
         if n_columns < 2 or self._sizes.min() < _FEWEST_ROWS + n_columns / 2:
@@ -51,9 +63,15 @@ class Lumps:
         margin = (self._cheapest_join() - _CHANCE_GAIN - n_columns - overfit) / _CAUTION
         # Past what noise explains, moments cannot tell a slight skew from a spike that gains much.
         most = min(margin, _NOISE * (1 + math.sqrt(n_columns)))
-        return bool(margin > 0) and all(
-            self._split_promise(np.flatnonzero(own)) < most for own in self._members
-        )
+        if not margin > 0:
+            return False
+        scatters = []
+        for own in self._members:
+            promise, scatter = self._split_promise(np.flatnonzero(own))
+            if not promise < most:
+                return False
+            scatters.append(scatter)
+        return self._misfit(np.array(scatters), shape) < min(margin, _NOISE * (1 + n_columns / 2))
 
     def have_memory(self) -> bool:
         """Whether rows stray from their centres as the row before did, beyond chance."""
@@ -82,17 +100,44 @@ class Lumps:
         losses = sizes * (peaks + np.log(joined) / 2) + self._members @ borrowed
         return (losses + losses.T)[is_pair].min()
 
-    def _split_promise(self, rows: Array) -> float:
-        """How far a cluster is from Gaussian, along the columns or along its principal axes."""
+    def _misfit(self, scatters: Array, shape: Shape) -> float:
+        """The most that a cluster loses to the shape, beyond chance. A split would regain some."""
+        if shape.dense and not shape.tied:
+            return 0.0
+        sizes, n_columns = self._sizes[:, 0], scatters.shape[1]
+        own = scatters / sizes[:, None, None]
+        allowed = scatters.sum(axis=0, keepdims=True) / sizes.sum() if shape.tied else own
+        if shape.dense:
+            ratios = np.linalg.pinv(allowed[0], _THIN, hermitian=True) @ (own - allowed)
+        else:
+            variances = allowed.diagonal(0, 1, 2)[:, :, None]
+            if shape.spherical:  # in the features' own units
+                units = self._squares[:, None]
+                variances = (variances * units).mean(axis=1, keepdims=True) / units
+            ratios = own / variances - np.eye(n_columns)
+        n_cells = n_columns * (n_columns + 1) / 2
+        n_free = n_cells if shape.dense else 1 if shape.spherical else n_columns
+        n_held = n_cells - n_free * (sizes / sizes.sum() if shape.tied else 1)
+        return (sizes * (ratios * ratios.mT).sum(axis=(1, 2)) / 4 - n_held / 2).max()
+
+    def _split_promise(self, rows: Array) -> tuple[float, Array]:
+        """How far a cluster is from Gaussian, along its columns or its axes; and its scatter."""
         weights, cells = self._weights[rows], self._residuals.take(rows, axis=0)
         cells *= divide(1.0, np.sqrt(self._squares))
         rooted = cells * np.sqrt(weights)[:, None]
         scatter = rooted.T @ rooted
         spectrum, axes = np.linalg.eigh(scatter)
         if not scatter.diagonal().min() > _THIN * spectrum[-1]:
-            return math.inf
-        views = cells, cells @ axes[:, spectrum > _THIN * spectrum[-1]]
-        return max(_abnormality(view, weights, np.zeros((3, view.shape[1]))) for view in views)
+            return math.inf, scatter
+        is_kept = spectrum > _THIN * spectrum[-1]
+        white = cells @ (axes[:, is_kept] / np.sqrt(spectrum[is_kept]))
+        # Mardia's kurtosis sees two clusters that cross, which no one direction may show.
+        size, usual = weights.sum(), white.shape[1] * (white.shape[1] + 2)
+        kurtosis = size * (weights @ np.einsum("ij,ij->i", white, white) ** 2)
+        if kurtosis > usual * (size - 1) / (size + 1) + _HEAVY * math.sqrt(8 * usual / size):
+            return math.inf, scatter
+        sums = (_abnormality(v, weights, np.zeros((3, v.shape[1]))) for v in (cells, white))
+        return max(sums), scatter
 
 
 @compiled

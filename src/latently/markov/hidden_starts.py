@@ -12,7 +12,7 @@ from latently._core.softmax import normalised
 from latently.distributions.mixing import Mixed
 from latently.distributions.mixing_em import MixtureProblem
 from latently.distributions.mixing_field import MixtureField
-from latently.inference.lumps import Lumps
+from latently.inference.lumps import Lumps, Shape
 from latently.inference.path_draws import count_moves
 from latently.inference.seeds import spread_seeds
 from latently.inference.starts import partition, squared_distances
@@ -62,9 +62,9 @@ class HiddenStarts(MixtureProblem):
         scout._use(self.table.take(rows), None if self.labels is None else self.labels[rows])
         return scout
 
-    def _are_evident(self, lumps: Lumps) -> bool:
+    def _are_evident(self, lumps: Lumps, shape: Shape) -> bool:
         """A lump with memory may hide slower states."""
-        return not lumps.have_memory() and super()._are_evident(lumps)
+        return not lumps.have_memory() and super()._are_evident(lumps, shape)
 
     def field(
         self, rng: np.random.Generator, attempts: range, leader: Mixed | None

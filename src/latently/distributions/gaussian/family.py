@@ -204,8 +204,8 @@ class Gaussian(ConjugateFamily):
         n_free, least = self.n_columns * (n_means + (order + 1) / 2), order + n_means + 1
         return n_groups * n_free * least / max(size / n_groups - least, least)
 
-    def _is_gaussian(self) -> bool:
-        return True
+    def _gaussian_shape(self) -> Form:
+        return self.form
 
     def _abreast(self, count: int) -> Self:
         if not self.form.tied:

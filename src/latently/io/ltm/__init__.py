@@ -29,7 +29,7 @@ def read(path: Path, supplied: Mapping[str, Any]) -> Any:
 
 
 def _is_model(value: Any) -> bool:
-    kind: type = type(value)
+    kind: type = type(value)  # or mypy doubts that it can be hashed
     return is_derived(kind)
 
 
