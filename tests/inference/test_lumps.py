@@ -85,6 +85,12 @@ def test_clusters_that_the_form_cannot_follow_are_searched(searches, rows, forms
     assert {form for form in every if searches(lt.GaussianMixture(3, form), X)} == forms
 
 
+def test_rows_that_k_means_leaves_astray_go_back_to_their_lumps():
+    X = noise() + np.array([[0, 0, 0], [12, 0, 0], [60, 9, 0]])[GROUPS]
+    astray = np.where(np.arange(900) < 9, (GROUPS + 1) % 3, GROUPS)
+    assert (Lumps(X, np.ones(900), astray, 3).tidied().clusters == GROUPS).all()
+
+
 def test_clusters_that_cross_are_searched(searches):
     along, signs = noise(1)[:, 0], np.resize([1, -1], 900)
     X = np.c_[noise() + CENTRES[GROUPS], along, signs * along + noise(2)[:, 0] / 20]

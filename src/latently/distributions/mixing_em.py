@@ -233,9 +233,11 @@ class MixtureProblem(EMProblem[Mixed]):
             return None
         _, weights, features = self._rows
         for clusters in by_kmeans(features, weights, self.n_components, rng):
-            self._by_kmeans = clusters
-            if self._are_evident(Lumps(features, weights, clusters, self.n_components), shape):
-                return self._begun(self._fit_to(self._memberships(clusters), rng), clusters, 0)
+            self._by_kmeans = clusters  # which a search then need not find again
+            lumps = Lumps(features, weights, clusters, self.n_components).tidied()
+            if self._are_evident(lumps, shape):
+                mixed = self._fit_to(self._memberships(lumps.clusters), rng)
+                return self._begun(mixed, lumps.clusters, 0)
         return None
 
     def _are_evident(self, lumps: Lumps, shape: Shape) -> bool:

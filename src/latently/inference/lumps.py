@@ -40,7 +40,7 @@ class Lumps:
     def __init__(self, features: Array, weights: Array, clusters: Array, count: int) -> None:
         varies = features.any(axis=0)
         self._features = features if everywhere(varies) else features[:, varies]
-        self._clusters = clusters
+        self.clusters = clusters
         self._weights = weights * (weights.sum() / (weights @ weights))  # as many as they are worth
         self._members = (clusters == np.arange(count)[:, None]) * self._weights
         self._sizes = self._members.sum(axis=1, keepdims=True)
@@ -48,12 +48,24 @@ class Lumps:
 
     @cached_property
     def _residuals(self) -> Array:
-        residuals = self._centres.take(self._clusters, axis=0)
+        residuals = self._centres.take(self.clusters, axis=0)
         return np.subtract(self._features, residuals, out=residuals)
 
     @cached_property
     def _squares(self) -> Array:
         return np.einsum("ij,ij->j", self._residuals, self._residuals)
+
+    def tidied(self) -> "Lumps":
+        """With each row at its nearest centre, in units of the columns' spread within clusters.
+
+        K-means has their whole spread for its units, and so leaves a few rows astray.
+        """
+        pulls = self._centres * divide(1.0, self._squares)
+        nearness = self._features @ pulls.T - (pulls * self._centres).sum(axis=1) / 2
+        clusters = nearness.argmax(axis=1)
+        if everywhere(clusters == self.clusters):
+            return self
+        return Lumps(self._features, self._weights, clusters, len(pulls))
 
     def are_evident(self, shape: Shape, overfit: float) -> bool:
         """Whether EM from them needs no other start, though one may gain `overfit` on few rows."""
@@ -81,7 +93,7 @@ class Lumps:
 
     def _cheapest_join(self) -> float:
         """The least that one Gaussian loses in place of two, along the line between two centres."""
-        clusters, centres, sizes = self._clusters, self._centres, self._sizes
+        clusters, centres, sizes = self.clusters, self._centres, self._sizes
         # How far each row has gone from its own centre to each other one, as a share of the way.
         ways = self._residuals @ centres.T
         ways -= np.take_along_axis(ways, clusters[:, None], axis=1)
