@@ -256,3 +256,12 @@ def test_small_variances_mix_on_public_series(table):
     ]:
         posterior = model.sample_posterior(y, n_draws=150, random_state=0)
         assert posterior.ess("variances").min() > 150
+
+
+def test_a_model_whose_every_matrix_is_large_is_sampled_by_its_conditionals():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(200, 7)) @ rng.normal(size=(7, 30)) + rng.normal(size=(200, 30)) / 2
+    model = lt.StateSpaceModel(7, diagonal=["observation_cov"], n_init=1, tol=1e-2, random_state=0)
+    with pytest.warns(lt.ConvergenceWarning, match="not mixed"):
+        posterior = model.sample_posterior(y, n_draws=10, n_warmup=10, n_chains=2)
+    assert_allclose(posterior["observation_cov"].diagonal(0, -2, -1).mean(), 0.25, rtol=0.15)

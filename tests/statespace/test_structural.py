@@ -167,8 +167,37 @@ def test_a_fit_climbs_the_same_likelihood_past_a_vast_gap_and_a_scrap():
 def test_rows_that_cannot_tell_the_seasons_apart(seasonal, rows):
     y = np.random.default_rng(0).normal(size=rows)
     y[::7] = np.nan
-    with pytest.raises(ValueError, match=r"cannot tell the trend and the seasons|start unknown"):
+    with pytest.raises(ValueError, match="part of the diffuse start unknown"):
         lt.StructuralTimeSeries("linear", seasonal).fit(y)
+
+
+@pytest.mark.parametrize("rows", [10, 100])
+def test_a_short_past_can_be_filtered_and_tracked_but_not_scored(rows):
+    model, y = with_long_season([7, 365.25], None), np.random.default_rng(0).normal(size=(500, 1))
+    tracker = model.tracker(y[:rows])
+    for row in y[rows:]:
+        tracker.update(row)
+    assert_allclose(tracker.state.mean, model.filter(y).mean[-1], atol=1e-4)
+    assert model.filter(y[:rows]).std[-1, 0] > 1e3
+    for method in (model.predict, model.log_likelihood, model.score_samples):
+        with pytest.raises(ValueError, match="part of the diffuse start unknown"):
+            method([y, y[:rows]])
+
+
+@pytest.mark.parametrize("harmonics", [3, 4, 10])
+def test_a_regression_on_yearly_waves_and_a_holiday_is_least_squares(harmonics):
+    t, n = np.arange(1000), 2 * harmonics + 2
+    angles = np.outer(t, np.arange(1, harmonics + 1)) * 2 * np.pi / 365.25
+    design = np.column_stack([t**0, np.cos(angles), np.sin(angles), t % 365 == 358])
+    y = 50 + 10 * design[:, 1] + np.random.default_rng(0).normal(size=1000)
+    held = {"transition": np.eye(n), "transition_cov": np.zeros((n, n)), "observation_cov": 1}
+    model = lt.StateSpaceModel.from_params(observation=design[:, None], **held)
+    weights, (squares,) = np.linalg.lstsq(design, y)[:2]
+    twice = 1000 * np.log(2 * np.pi) + squares + np.linalg.slogdet(design.T @ design)[1]
+    assert_allclose(model.log_likelihood(y), -twice / 2, rtol=1e-8)
+    smoothed = model.smooth(y)
+    assert_allclose(smoothed.mean[[0, -1]], [weights] * 2, atol=1e-6)
+    assert_allclose(smoothed.cov[0], np.linalg.inv(design.T @ design), atol=1e-7)
 
 
 def test_a_variance_can_be_held():

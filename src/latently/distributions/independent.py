@@ -16,6 +16,7 @@ from latently._core.table import Table
 from latently.distributions.conjugate import ConjugateFamily
 from latently.distributions.family import Family, Gather
 from latently.inference.domains import Domain
+from latently.inference.lumps import Shape
 
 
 class ByGroup(dict[str, Any]):
@@ -275,7 +276,8 @@ class Independent(ConjugateFamily):
     def _has_closed_form(self) -> bool:
         return all(part.family._has_closed_form() for part in self.parts)
 
-    def _gaussian_shape(self) -> Any:
+    def _gaussian_shape(self) -> Shape | None:
+        """Several groups also rule out the covariances between them, which no shape says."""
         return self.parts[0].family._gaussian_shape() if len(self.parts) == 1 else None
 
     def _overfit(self, size: float, count: int) -> float:

@@ -18,7 +18,7 @@ _FEWEST_ROWS = 10  # of a cluster, and half a row more for each column
 _CHANCE_GAIN = 20.0  # and one more for each column
 _CAUTION = 4.0  # times what a split promises, since moments tell only part of it
 _NOISE = 4.0  # standard deviations of what a split promises
-_TWO_PEAKS = _HEAVY = 3.75  # standard errors
+_TWO_PEAKS, _HEAVY = 3.75, 3.75  # standard errors
 _THIN = 1e-12  # a variance, as a share of the largest
 _SURE = 30.0  # log odds
 

@@ -120,6 +120,8 @@ def run_chains(
     target: Target, others: Sequence[Conditional], starts: Sequence[Values], schedule: Schedule
 ) -> dict[str, Array]:
     """Draws from sweeps of the other blocks and of `Strides`, which the pooled warm-up tunes."""
+    if not target.priors:  # none was small enough
+        return schedule.run(lambda index, rng: Sweeps(others, starts[index], rng, None))
     states = [target.climbed(start) for start in starts]
     best = max(states, key=lambda values: target.at(target.encode(values), values)[1])
     centre, shape = target.encode(best), np.diag(target.widths(best) ** 2)

@@ -23,6 +23,10 @@ from latently.statespace.reading import Layout, Training
 from latently.statespace.results import RunawayError, refuse_overflow
 from latently.statespace.tracking import Tracker
 
+_MORE_STEPS = (
+    "It needs more observed steps, fewer states (as from fewer harmonics), or a finite initial_cov."
+)
+
 
 class LinearEstimator(StateEstimator):
     """The Kalman filter and smoother on a subclass's matrices."""
@@ -35,13 +39,13 @@ class LinearEstimator(StateEstimator):
         return self._current().start(series, level, getattr(self, "n_jobs", None))
 
     def _total(self, series: Series) -> float:
-        run = self._start(series)
+        run = _refuse_too_short(self._start(series))
         total = run.run()
         refuse_overflow(run.states)
         return total
 
     def _scores(self, series: Series) -> Array:
-        run = self._start(series, SCORES)
+        run = _refuse_too_short(self._start(series, SCORES))
         run.run()
         refuse_overflow(run.states)
         return run.records.scores
@@ -131,7 +135,18 @@ def conditioned(run: Pass, arrangement: Arrangement, must_resolve: bool = True) 
         last = int(arrangement.bounds[1 + run.unresolved.argmax()]) - 1
         raise ValueError(
             f"The observations up to {arrangement.describe(last)} leave part of the diffuse start "
-            "unknown. It needs more observed steps, fewer states, or a finite initial_cov."
+            f"unknown. {_MORE_STEPS}"
+        )
+    return run
+
+
+def _refuse_too_short(run: Pass) -> Pass:
+    """Such a sequence's likelihood would depend on how vague the stand-in for its start is."""
+    if np.any(run.is_too_short):
+        bounds, place = run.series.bounds, np.argmax(run.is_too_short)
+        raise ValueError(
+            f"A sequence of {bounds[place + 1] - bounds[place]:,} steps leaves part of the diffuse "
+            f"start unknown. {_MORE_STEPS}"
         )
     return run
 

@@ -10,7 +10,7 @@ from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory
 from latently.inference.kalman.passes import Pass, Series
 from latently.inference.kalman.system import System, initial_state, linear_system, root
-from latently.statespace.diffuse import Opening, can_blur, stand_in
+from latently.statespace.diffuse import Opening, Sight
 
 OF_TRANSITIONS = ("transition", "transition_cov", "noise_loading", "control", "transition_offset")
 OF_OUTPUTS = ("observation", "observation_cov", "observation_offset")
@@ -132,23 +132,21 @@ class Parameters:
 
     def opening(self, series: Series | None) -> Opening:
         """The start of these sequences or, without them, of rows that are yet to come."""
-        if not self._can_blur:
-            return self._exact_opening
         exact = self._exact_opening
-        return (
-            stand_in(exact.state, self.transition, self.observation, self._noise, series) or exact
-        )
+        if not self.sight.can_blur:
+            return exact
+        return self.sight.stand_in(exact.state, self._noise, series) or exact
+
+    @cached_property
+    def sight(self) -> Sight:
+        return Sight(self.transition, self.observation, np.isinf(self.initial_cov.diagonal()))
 
     @cached_property
     def _noise(self) -> Array:
         """The most that a step's noise moves each output, roughly."""
-        moved = ((self.shocks @ self.observation.T) ** 2).sum(axis=-2)
-        parts = moved, self.observation_cov.diagonal(0, -2, -1)
-        return np.sqrt(np.vstack(parts).max(axis=0))
-
-    @cached_property
-    def _can_blur(self) -> bool:
-        return can_blur(self.transition, self.observation, np.isinf(self.initial_cov.diagonal()))
+        reach = abs(self.observation).reshape(-1, self.n_outputs, self.n_states).max(axis=0)
+        moved = (self.shocks**2).sum(axis=-2) @ reach.T**2
+        return np.sqrt(np.vstack([moved, self.observation_cov.diagonal(0, -2, -1)]).max(axis=0))
 
     @cached_property
     def _exact_opening(self) -> Opening:
@@ -156,7 +154,7 @@ class Parameters:
 
     def start(self, series: Series, level: int = 0, n_jobs: int | None = 1) -> Pass:
         """A pass over the series, ready to run."""
-        return self.opening(series).start(self.over(series)._system, series, level, n_jobs)
+        return self.opening(series).run_over(self.over(series)._system, series, level, n_jobs)
 
     def signal(self, mean: Array) -> Array:
         """The outputs, less their noise, for states (T, n)."""

@@ -56,9 +56,7 @@ class RunawayError(ValueError, FloatingPointError):
         super().__init__(
             "The state grows past the range or the precision of floats, as it does when explosive "
             "dynamics run unobserved for long. Split the sequence at any long gap, and check "
-            "that initial_mean is of the data's size. For a vast initial_cov, use 'diffuse'. "
-            "Or the rows cannot tell the parts of a diffuse start apart, as when they cover too "
-            "little of a long season."
+            "that initial_mean is of the data's size. For a vast initial_cov, use 'diffuse'."
         )
 
 

@@ -19,7 +19,6 @@ from latently.statespace.direct import Objective, maximize
 from latently.statespace.linear import LinearEstimator, refuse_unresolved
 from latently.statespace.parameters import Parameters
 from latently.statespace.reading import Layout, Training
-from latently.statespace.results import RunawayError
 from latently.statespace.starts import Sketch
 from latently.statespace.structural_sampling import SampledStructure
 from latently.statespace.structure import Structure
@@ -136,10 +135,8 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         free = [name for name in structure.names if name not in fixed]
         sketch = Sketch.of(series)
         least = structure.least_noise(_typical_change(sketch, None), training.series.y)
-        scale, floors = (
-            max(_typical_change(sketch, self.seasonal), least**0.5),
-            {"observation": least},
-        )
+        scale = max(_typical_change(sketch, self.seasonal), least**0.5)
+        floors = {"observation": least}
 
         def variances(point: Array) -> dict[str, float]:
             moved = zip(free, (scale * point).tolist(), strict=True)
@@ -158,7 +155,7 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
             return training.total(of_part)
 
         starts = _starts(free, {name: value**0.5 / scale for name, value in init.items()})
-        _refuse_unresolved(structure.parameters(variances(starts[0])), training)
+        refuse_unresolved(structure.parameters(variances(starts[0])), training)
         head = series.head(int(np.isnan(series.y).argmin()) + _SCOUTING_STEPS + 10 * n)
         scout, whole = likelihood(head), likelihood(series) if parts is None else in_parts
         tried = sorted(((start, scout(start)) for start in starts), key=lambda pair: -pair[1])
@@ -251,16 +248,6 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         shown = {name: value * (value > least) for name, value in self.variances_.items()}
         rows = [[name, f"{value:.6g}", f"{value**0.5:.4g}"] for name, value in shown.items()]
         return text_table([["noise in", "variance", "sd"], *rows])
-
-
-def _refuse_unresolved(params: Parameters, training: Training) -> None:
-    try:
-        refuse_unresolved(params, training)
-    except RunawayError:  # nothing here is explosive
-        raise ValueError(
-            "The observed rows cannot tell the trend and the seasons apart. They cover too little "
-            "of a period, or miss the same step of every period. Use fewer harmonics or seasons."
-        ) from None
 
 
 def _checked_variances(values: Any, names: Sequence[str], whole: bool = False) -> dict[str, float]:

@@ -14,7 +14,6 @@ from latently._core.arrays import Array, everywhere
 from latently._core.checks import fits_in_memory, one_of, whole_number
 from latently._core.workers import Workers
 from latently.inference.kalman.passes import Series
-from latently.statespace.diffuse import can_blur
 from latently.statespace.parameters import Parameters
 from latently.statespace.seasonal_likelihood import SeasonalLikelihood
 
@@ -76,7 +75,7 @@ class Structure(NamedTuple):
         """The floor of the observation variance, for a series that typically changes by so much."""
         low, high = np.nanmin(y), np.nanmax(y)
         # Beside less, a stand-in for the diffuse start would leave no digit.
-        is_vague = can_blur(self.transition, self._readout[None], np.ones(len(self._readout), bool))
+        is_vague = self.parameters(dict.fromkeys(self.names, 0.0)).sight.can_blur
         return float(
             max(1e-7 * change, 1e-14 * max(high, -low), 1e-8 * (high - low) * is_vague) ** 2
         )
@@ -109,7 +108,7 @@ class Structure(NamedTuple):
         def at(variances: Mapping[str, float]) -> float:
             spreads = np.sqrt([variances[name] for name in (*sources, "observation")])
             scaled = system.with_spreads(spreads, not spreads[-1])
-            return opening.start(scaled, series, 0, n_jobs).run()
+            return opening.run_over(scaled, series, 0, n_jobs).run()
 
         return at
 

@@ -109,7 +109,8 @@ class Pass:
 
     `states` (S, n + 3, n) are the sequences' starts, or one start for all. `n_jobs` threads share
     the sequences out. `credit` is added to the score of each first step, and `known_total` is
-    the log-likelihood, if another pass has found it better.
+    the log-likelihood, if another pass has found it better. `is_too_short` marks the sequences that
+    leave a start unknown which is only nearly diffuse.
     """
 
     def __init__(
@@ -121,10 +122,11 @@ class Pass:
         n_jobs: int | None = 1,
         credit: float = 0.0,
         known_total: float | None = None,
+        is_too_short: Array | bool = False,
     ) -> None:
         self.system, self.series, self._level, self._n_jobs = system, series, level, n_jobs
         self._starts, self._credit, self._blurred = states, credit, np.empty(0)
-        self._known_total = known_total
+        self._known_total, self.is_too_short = known_total, is_too_short
         self.n, self.p = n, p = states.shape[-1], series.y.shape[1]
         self.states = np.empty((len(series.bounds) - 1, n + 3, n))
         self.states[:] = states
@@ -134,7 +136,7 @@ class Pass:
     @property
     def unresolved(self) -> Array:
         """For each sequence, whether its outputs have left part of a diffuse start unknown."""
-        return self.states[:, self.n + 2, 0] > 0
+        return (self.states[:, self.n + 2, 0] > 0) | self.is_too_short
 
     def run(self) -> float:
         """Filter every sequence, and return the log-likelihood."""
