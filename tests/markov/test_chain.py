@@ -219,3 +219,12 @@ def test_a_labelled_matrix_keeps_its_labels():
     )
     with pytest.raises(ValueError, match="labels that repeat"):
         chain(transmat=np.eye(2), states=["a", "a"])
+
+
+def test_a_forecast_from_very_many_histories_follows_the_tables():
+    labels = np.random.default_rng(0).integers(200, size=20_000)
+    model = lt.MarkovChain(2, prior="weak").fit(labels)
+    first = model.transmat_[1, 2]
+    second, third = first @ model.transmat_[2], first[:, None] * model.transmat_[2]
+    expected = [first, second, np.tensordot(third, model.transmat_)]
+    assert_allclose(model.forecast([1, 2], 3).state_probs, expected)

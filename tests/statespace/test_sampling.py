@@ -264,4 +264,5 @@ def test_a_model_whose_every_matrix_is_large_is_sampled_by_its_conditionals():
     model = lt.StateSpaceModel(7, diagonal=["observation_cov"], n_init=1, tol=1e-2, random_state=0)
     with pytest.warns(lt.ConvergenceWarning, match="not mixed"):
         posterior = model.sample_posterior(y, n_draws=10, n_warmup=10, n_chains=2)
-    assert_allclose(posterior["observation_cov"].diagonal(0, -2, -1).mean(), 0.25, rtol=0.15)
+    noises = posterior.draws["observation_cov"].diagonal(0, -2, -1)
+    assert_allclose(noises.mean(), 0.25, rtol=0.15)

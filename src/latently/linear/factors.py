@@ -156,7 +156,10 @@ def spectrum(system: System) -> Spectrum:
     values, vectors, Z = np.empty(0), space.basis, space.targets
     if len(Z):
         orthogonal, upper, order = _graded_qr(space.rows.T)
-        left, values, right = scipy.linalg.svd(upper.T, lapack_driver="gesvd", check_finite=False)
+        # Divide and conquer is far quicker, but small values lose their digits to large ones.
+        is_graded = abs(upper[0, 0]) > _WELL_CONDITIONED * abs(upper[-1, -1])
+        driver: Any = "gesvd" if is_graded else "gesdd"
+        left, values, right = scipy.linalg.svd(upper.T, lapack_driver=driver, check_finite=False)
         vectors, Z = vectors @ (orthogonal @ right.T), left.T @ Z[order]
     return Spectrum(values, system.widen(live, vectors), Z, residual + space.residual)
 

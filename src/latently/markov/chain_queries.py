@@ -92,7 +92,7 @@ class ChainQueries(SequenceScores, LongRun):
         tallies, tables = self._conditioned_on(given)
         with Workers(self.n_jobs) as workers:
             last = tallies.last_states(tables, workers)
-        laws = ahead(last, tables.chain, steps, given.arrangement)
+        laws = ahead(last, tables.rows, steps, given.arrangement)
         family = Categorical().prepare(Table.empty(self._schema))
         labels = CategoricalParameters([np.eye(count)])
         return StateForecast.of(

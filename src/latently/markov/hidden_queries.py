@@ -132,7 +132,7 @@ class HiddenQueries(SequenceScores, ChosenFamilyModel, LongRun):
         given, (chaining, params) = self._read_steps(X, sequence_ids, times), self._current()
         with self._passes(given) as passes:
             state_probs = ahead(
-                np.exp(passes.last_filtered()), passes.chain, steps, given.arrangement
+                np.exp(passes.last_filtered()), passes.chain.matrices, steps, given.arrangement
             )
         known = self._schema, given.arrangement, self._timing
         forecast = StateForecast.of(state_probs, chaining.family, params.components, *known)

@@ -46,15 +46,22 @@ def pairwise(chain: Chain, log_filtered: Array, smoothed: Array) -> Array:
     return pairs
 
 
-def ahead(last: Array, chain: Chain, steps: int, arrangement: Arrangement) -> Array:
-    """From each sequence's last state (S, K), the next ones: (S, steps, K) or (steps, K)."""
+def ahead(last: Array, rows: Array, steps: int, arrangement: Arrangement) -> Array:
+    """From each sequence's last state (S, K), the next ones: (S, steps, K) or (steps, K).
+
+    `rows` are transition matrices or, where the states are histories, lead from those to labels.
+    """
     fits_in_memory(
         8 * whole_number("steps", steps) * last.size, "The forecast", "Ask for fewer steps."
     )
     laws, places = np.empty((len(last), steps, last.shape[1])), np.diff(arrangement.bounds) - 1
+    n_labels = rows.shape[-1]
     for step in range(steps):
-        if len(chain.matrices) == 1:
-            laws[:, step] = last = last @ chain.matrices[0]
+        if rows.shape[1] > n_labels:  # a history drops its oldest label, and gains the next
+            parts = last.reshape(len(last), n_labels, -1), rows.reshape(n_labels, -1, n_labels)
+            laws[:, step] = last = np.einsum("sir,irj->srj", *parts).reshape(last.shape)
+        elif len(rows) == 1:
+            laws[:, step] = last = last @ rows[0]
         else:
-            laws[:, step] = last = np.einsum("si,sij->sj", last, chain.matrices[places + step])
+            laws[:, step] = last = np.einsum("si,sij->sj", last, rows[places + step])
     return laws[0] if arrangement.is_single else laws
