@@ -40,9 +40,8 @@ def safe_threads_for(n_rows: int) -> AbstractContextManager[Any]:
     """
     if n_rows <= _MOST_ROWS_A_THREAD:  # which spares asking the libraries
         return nullcontext()
-    return (
-        Workers(1) if n_rows > _MOST_ROWS_A_THREAD * fewest_blas_threads() ** 0.5 else nullcontext()
-    )
+    is_safe = n_rows <= _MOST_ROWS_A_THREAD * fewest_blas_threads() ** 0.5
+    return nullcontext() if is_safe else Workers(1)
 
 
 def inner_products(rows: Any) -> Any:
@@ -78,8 +77,8 @@ def solve_lower(factor: Any, right: Any, *, transposed: bool = False) -> Any:
     if isinstance(factor, np.ndarray):
         if right.shape[1] <= _FEW_COLUMNS:
             return np.array([blas.dtrsv(factor.T, b, trans=not transposed) for b in right.T]).T
-        is_small = max(right.shape) < ROWS_WORTH_THREADS  # here no size is too large for threads
-        with Workers(1) if is_small else nullcontext():
+        # Capped, since no solve is too large for BLAS's threads.
+        with threads_for(min(max(right.shape), ROWS_WORTH_THREADS)):
             return solve_without_gil(factor, right, transposed)
     triangle = factor.T if transposed else factor
     if array_api_compat.is_torch_array(factor):

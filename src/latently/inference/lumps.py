@@ -12,6 +12,7 @@ import numpy as np
 from latently._core.arrays import Array, divide, everywhere
 from latently._core.cached import cached_property
 from latently._core.jit import compiled
+from latently.inference.starts import squared_distances
 
 WIDEST = 256  # columns; the principal axes of more would cost as much as a search
 _FEWEST_ROWS = 10  # of a cluster, and half a row more for each column
@@ -60,12 +61,11 @@ class Lumps:
 
         K-means has their whole spread for its units, and so leaves a few rows astray.
         """
-        pulls = self._centres * divide(1.0, self._squares)
-        nearness = self._features @ pulls.T - (pulls * self._centres).sum(axis=1) / 2
-        clusters = nearness.argmax(axis=1)
+        scales = divide(1.0, np.sqrt(self._squares))
+        clusters = squared_distances(self._features * scales, self._centres * scales).argmin(axis=1)
         if everywhere(clusters == self.clusters):
             return self
-        return Lumps(self._features, self._weights, clusters, len(pulls))
+        return Lumps(self._features, self._weights, clusters, len(self._centres))
 
     def are_evident(self, shape: Shape, overfit: float) -> bool:
         """Whether EM from them needs no other start, though one may gain `overfit` on few rows."""

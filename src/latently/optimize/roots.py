@@ -15,7 +15,7 @@ from latently.optimize.differences import EPSILON, differentiate
 from latently.optimize.objective import Function, Objective, shaped
 from latently.optimize.result import Trail, largest
 
-_ROUNDING = 1e-9  # residuals this small beside their terms pass for zero, once no step helps
+_ROUNDING = 1e-9  # residuals this small beside their terms pass for zero, once steps barely help
 _WELL_POSED = 1e-10
 _SECANT_GAIN, _CREEPING = 0.8, 0.99  # shares of the norm that a step leaves
 _FLAT = 1e-3  # the most that the norm may change, as a share, for a like change in x at a minimum

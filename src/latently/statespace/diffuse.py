@@ -100,9 +100,11 @@ class Sight:
 
     def _is_level(self) -> Array:
         """A lone output's level stays flat, so that no other need be as vague as its offset."""
+        if self.observation.shape[-2] > 1:
+            return np.zeros_like(self.flat)
         rows = self.observation.reshape(-1, len(self.flat))
         stays = (self.transition == np.eye(len(self.flat))).all(axis=0) & (rows == rows[0]).all(0)
-        return self.flat & stays & (rows[0] != 0) & (self.observation.shape[-2] == 1)
+        return self.flat & stays & (rows[0] != 0)
 
     def _blurs(self) -> bool:
         n_flat = int(np.count_nonzero(self.flat))

@@ -76,9 +76,8 @@ class Structure(NamedTuple):
         low, high = np.nanmin(y), np.nanmax(y)
         # Beside less, a stand-in for the diffuse start would leave no digit.
         is_vague = self.parameters(dict.fromkeys(self.names, 0.0)).sight.can_blur
-        return float(
-            max(1e-7 * change, 1e-14 * max(high, -low), 1e-8 * (high - low) * is_vague) ** 2
-        )
+        spread = max(1e-7 * change, 1e-14 * max(high, -low), 1e-8 * (high - low) * is_vague)
+        return float(spread**2)
 
     def likelihood(self, series: Series, n_jobs: int | None) -> Likelihood:
         """The log-likelihood as a function of the variances, with all else laid out once."""
