@@ -1,6 +1,5 @@
 """One pass for the mean and scatter, against sums in extended precision."""
 
-import array_api_strict as strict
 import numpy as np
 import pytest
 
@@ -9,6 +8,7 @@ from latently._core.scatter import block_moments, class_moments, table_moments
 from latently._core.schema import Schema
 from latently._core.table import Table
 from latently._core.workers import Workers
+from tests.devices import on_device
 
 SHAPES = [(1, 1), (30, 3), (20_001, 1), (3001, 7), (1000, 21), (60, 330)]
 
@@ -74,7 +74,7 @@ def test_a_bad_cell_shows_in_its_column_even_without_weight(n_rows, bad):
     assert np.isfinite(block_moments(X, weights).scatter[0].diagonal()).tolist() == [1, 0, 1]
 
 
-@pytest.mark.parametrize("place", [np.asarray, strict.asarray])
+@pytest.mark.parametrize("place", [np.asarray, on_device])
 def test_a_table_merges_its_blocks(place):
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(120_000, 5)) + 5, rng.normal(size=(120_000, 1))

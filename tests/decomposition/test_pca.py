@@ -1,4 +1,3 @@
-import array_api_strict as xp
 import mpmath
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import latently as lt
 from latently._core.devices import to_host
+from tests.devices import lies_on_device, on_device
 
 
 def rows(n_rows=200, size=5, seed=0):
@@ -135,14 +135,14 @@ def test_partial_fit_equals_one_fit():
 @pytest.mark.parametrize("shape", [(300, 5), (10, 100)])
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
 def test_rows_on_a_device_give_results_there(shape, dtype):
-    X, device = rows(*shape).astype(dtype), xp.Device("device1")
-    there = xp.asarray(X, device=device)
+    X = rows(*shape).astype(dtype)
+    there = on_device(X)
     host, model = lt.PCA(3, whiten=True).fit(X), lt.PCA(3, whiten=True).fit(there)
     scores = model.transform(there)
     results = scores, model.inverse_transform(scores), model.score_samples(there)
     expected = host.transform(X), host.inverse_transform(host.transform(X)), host.score_samples(X)
     for result, wanted in zip(results, expected, strict=True):
-        assert result.device == device
+        assert lies_on_device(result)
         assert_allclose(to_host(result), wanted, atol=1e-4 if dtype == "f4" else 1e-9)
     assert_allclose(model.score(there), host.score(X))
 

@@ -1,6 +1,5 @@
 import math
 
-import array_api_strict as xp
 import mpmath
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ import latently as lt
 from latently._core.devices import to_host
 from latently.gp.inputs import read_points
 from latently.gp.space import Space
+from tests.devices import lies_on_device, on_device
 from tests.gp.oracle import KERNELS, K, differences, surface
 
 X, Z = surface(13)[0], surface(9, seed=1)[0]
@@ -74,9 +74,9 @@ def test_derivatives_match_differences(kernel):
 
 @every_kernel
 def test_the_array_api_definition_equals_the_compiled_one(kernel):
-    rows = xp.asarray(X, device=xp.Device("device1"))
+    rows = on_device(X)
     results = kernel(rows, Z, eval_gradient=True)
-    assert results[0].device == rows.device
+    assert lies_on_device(results[0])
     for ours, expected in zip(results, kernel(X, Z, eval_gradient=True), strict=True):
         assert_allclose(to_host(ours), expected, rtol=1e-11, atol=1e-13)
 

@@ -2,7 +2,6 @@
 
 import tracemalloc
 
-import array_api_strict as xp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -12,10 +11,10 @@ import latently as lt
 from latently._core import linalg, table
 from latently._core.devices import to_host
 from latently.gp import gram, inducing, line_means, markov
+from tests.devices import lies_on_device, on_device
 from tests.gp.oracle import KERNELS, K, assert_same_fit, differences, held, surface
 
 NEW = surface(7, seed=1)[0]
-DEVICE = xp.Device("device1")
 
 
 def series(n=150, outputs=None):
@@ -169,7 +168,7 @@ def test_a_device_runs_the_same_fit(kernel, points, monkeypatch):
     monkeypatch.setattr(table, "DEVICE_BLOCK_CELLS", 1000)
     monkeypatch.setattr(gram, "DEVICE_BLOCK_CELLS", 2000)
     X, y = surface()
-    rows, targets, new = (xp.asarray(values, device=DEVICE) for values in (X, y, NEW))
+    rows, targets, new = map(on_device, (X, y, NEW))
     settings = {"inducing_points": points, "optimize": kernel is None}
     ours = lt.GaussianProcessRegressor(kernel, **settings).fit(rows, targets)
     host = lt.GaussianProcessRegressor(kernel, **settings).fit(X, y)
@@ -183,7 +182,7 @@ def test_a_device_runs_the_same_fit(kernel, points, monkeypatch):
         lambda model, X: model.sample_y(X, 2, 0, prior=True),
     ):
         result = call(ours, new)
-        assert result.device == DEVICE
+        assert lies_on_device(result)
         assert_allclose(to_host(result), call(host, NEW), atol=1e-5)
     gradient = ours.log_marginal_likelihood(ours.theta_ + 0.1, True, X=rows, y=y)[1]
     assert_allclose(
@@ -192,7 +191,7 @@ def test_a_device_runs_the_same_fit(kernel, points, monkeypatch):
 
 
 def test_what_has_no_device_path_says_so():
-    rows, y = xp.asarray(np.arange(6.0), device=DEVICE), [0, 1, 0, 1, 1, 1]
+    rows, y = on_device(np.arange(6.0)), [0, 1, 0, 1, 1, 1]
     for model in (
         lt.GaussianProcessRegressor(solver="state_space"),
         lt.GaussianProcessClassifier(),
@@ -201,7 +200,7 @@ def test_what_has_no_device_path_says_so():
             model.fit(rows, y)
 
 
-@pytest.mark.parametrize("place", [np.array, lambda values: xp.asarray(values, device=DEVICE)])
+@pytest.mark.parametrize("place", [np.array, on_device])
 def test_linear_algebra_reads_the_lower_triangle(place):
     matrix = K.RBF()(NEW) + np.eye(7)
     factor = linalg.cholesky(place(np.tril(matrix)))

@@ -1,11 +1,11 @@
 """Weighted rows, against the same rows repeated."""
 
-import array_api_strict as xp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import latently as lt
+from tests.devices import on_device
 from tests.gp.oracle import K, surface
 from tests.partitioned.cases import as_chunks
 
@@ -87,8 +87,8 @@ def test_partitions_take_weights():
 
 
 def test_a_device_takes_weights():
-    on_device = GP().fit(xp.asarray(X, device=xp.Device("device1")), Y, COUNTS)
-    assert_same_answers(on_device, GP().fit(X, Y, COUNTS), 1e-6)
+    there = GP().fit(on_device(X), Y, COUNTS)
+    assert_same_answers(there, GP().fit(X, Y, COUNTS), 1e-6)
 
 
 def test_noise_by_row_takes_no_weights():

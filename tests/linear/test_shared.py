@@ -2,7 +2,6 @@
 
 import pickle
 
-import array_api_strict as strict
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -17,6 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import latently as lt
 from latently._core.devices import to_host
+from tests.devices import lies_on_device, on_device
 from tests.linear.oracles import houses, line
 
 REGRESSORS = [lt.LinearRegression(), lt.Ridge(), lt.BayesianRidge(), lt.BayesianRidge(ard=True)]
@@ -74,10 +74,10 @@ def test_weights_count_rows(model, shape):
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_a_device_gives_the_same_and_gets_its_own_kind_back(model, shape, n_classes):
     X, y = data(model, *shape, n_classes=n_classes)
-    weights, device = np.resize([1.0, 2.0], len(X)), strict.Device("device1")
-    there = [strict.asarray(part, device=device) for part in (X, y, weights)]
+    weights = np.resize([1.0, 2.0], len(X))
+    there = [on_device(part) for part in (X, y, weights)]
     plain = clone(model).fit(X, y, weights)
-    assert model.fit(*there).predict(there[0]).device == device
+    assert lies_on_device(model.fit(*there).predict(there[0]))
     assert_allclose(answers(model, there[0]), answers(plain, X), rtol=1e-5, atol=1e-5)
     assert model.score(*there) == pytest.approx(plain.score(X, y, weights))
 

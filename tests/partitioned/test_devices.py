@@ -1,6 +1,5 @@
-"""Arrays on a device. array-api-strict's refuse to become NumPy's, or to mix with those."""
+"""Arrays on a device."""
 
-import array_api_strict as xp
 import numpy as np
 import pytest
 
@@ -8,9 +7,9 @@ import latently as lt
 from latently._core import portable, quadratic, table
 from latently._core.devices import to_host
 from latently._core.softmax import softmax
+from tests.devices import lies_on_device, on_device
 from tests.partitioned.cases import assert_same_parameters, clusters, fit
 
-DEVICE = xp.Device("device1")
 PLAIN = {"max_iter": 4, "tol": 0, "accelerate": False, "random_state": 0, "n_init": 1}
 
 
@@ -19,12 +18,8 @@ def several_blocks(monkeypatch):
     monkeypatch.setattr(table, "DEVICE_BLOCK_CELLS", 2**14)
 
 
-def on_device(values):
-    return xp.asarray(values, device=DEVICE)
-
-
 def assert_same_on_device(result, expected, **tolerances):
-    assert result.device == DEVICE
+    assert lies_on_device(result)
     np.testing.assert_allclose(to_host(result), expected, **tolerances)
 
 
