@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import latently as lt
+from latently._core import table
 from latently._core.devices import to_host
 from latently.gp.inputs import read_points
 from latently.gp.space import Space
@@ -79,6 +80,20 @@ def test_the_array_api_definition_equals_the_compiled_one(kernel):
     assert lies_on_device(results[0])
     for ours, expected in zip(results, kernel(X, Z, eval_gradient=True), strict=True):
         assert_allclose(to_host(ours), expected, rtol=1e-11, atol=1e-13)
+
+
+@every_kernel
+def test_a_device_contracts_the_derivatives_alike(kernel, monkeypatch):
+    monkeypatch.setattr(table, "DEVICE_BLOCK_CELLS", 100)
+    features, rows, others = read_points(X, Z)
+    kernel = kernel.reading(features).with_parts(K.Elementary.with_ones)
+    weights = np.random.default_rng(0).normal(size=(len(X), len(Z)))
+    assert_allclose(
+        kernel.contract_rows(*map(on_device, (rows, others, weights))),
+        kernel.contract_rows(rows, others, weights),
+        rtol=1e-10,
+        atol=1e-12,
+    )
 
 
 @given(st.sampled_from(sorted(KERNELS)), st.integers(0, 1000), st.floats(0.01, 30))

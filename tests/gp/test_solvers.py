@@ -167,6 +167,7 @@ def test_an_exact_fit_that_memory_cannot_hold_is_refused(width, advice):
 def test_a_device_runs_the_same_fit(kernel, points, monkeypatch):
     monkeypatch.setattr(table, "DEVICE_BLOCK_CELLS", 1000)
     monkeypatch.setattr(gram, "DEVICE_BLOCK_CELLS", 2000)
+    monkeypatch.setattr(linalg, "_PANEL", 17)
     X, y = surface()
     rows, targets, new = map(on_device, (X, y, NEW))
     settings = {"inducing_points": points, "optimize": kernel is None}
@@ -201,12 +202,15 @@ def test_what_has_no_device_path_says_so():
 
 
 @pytest.mark.parametrize("place", [np.array, on_device])
-def test_linear_algebra_reads_the_lower_triangle(place):
+@pytest.mark.parametrize("panel", [1, 3, 7])
+def test_linear_algebra_reads_the_lower_triangle(place, panel, monkeypatch):
+    monkeypatch.setattr(linalg, "_PANEL", panel)
     matrix = K.RBF()(NEW) + np.eye(7)
     factor = linalg.cholesky(place(np.tril(matrix)))
     assert_allclose(to_host(factor), np.linalg.cholesky(matrix))
     assert_allclose(matrix @ to_host(linalg.cholesky_solve(factor, place(NEW))), NEW)
     assert linalg.log_determinant(factor) == pytest.approx(np.linalg.slogdet(matrix)[1])
+    assert_allclose(to_host(linalg.invert_lower(factor) @ factor), np.eye(7), atol=1e-14)
     inverse = np.tril(to_host(linalg.cholesky_inverse(factor)))
     assert_allclose(inverse, np.tril(np.linalg.inv(matrix)), atol=1e-14)
     assert linalg.cholesky(place(-matrix)) is None
@@ -218,6 +222,18 @@ def test_the_inverse_of_a_gram_matrix(n_rows):
     factor = linalg.cholesky(matrix.copy())
     assert_allclose(linalg.invert_lower(factor) @ factor, np.eye(n_rows), atol=1e-13)
     assert_allclose(linalg.cholesky_inverse(factor), np.tril(np.linalg.inv(matrix)), atol=1e-13)
+
+
+@pytest.mark.parametrize("outputs", [None, 2])
+def test_a_held_kernel_gets_the_noise_of_the_greatest_bound(outputs):
+    X, y = surface(700, outputs=outputs)
+    settings = {"inducing_points": 25, "optimize": False, "random_state": 0, "tol": 1e-12}
+    model = lt.GaussianProcessRegressor(K.RBF(1.5), **settings).fit(X, y)
+    bound, slope = model.log_marginal_likelihood(model.theta_, True, X=X, y=y)
+    assert bound == pytest.approx(model.log_evidence_)
+    assert abs(slope[-1]) < 1e-3
+    for step in ([0, 0, -0.01], [0, 0, 0.01]):
+        assert model.log_marginal_likelihood(model.theta_ + step, X=X, y=y) < bound
 
 
 def test_the_gradient_of_the_bound_survives_crowded_points():

@@ -135,3 +135,48 @@ def test_a_start_may_lie_on_the_device():
     X = clusters(300)
     here, there = (lt.KMeans(3, init=rows[:3, :]).fit(rows) for rows in (X, on_device(X)))
     assert_same_parameters(there, here)
+
+
+@pytest.mark.parametrize("distance", [3.0, 80.0, 1e4, 1e12])
+def test_a_remote_component_keeps_its_digits(distance):
+    rng = np.random.default_rng(0)
+    centres = np.array([[0, 0, 0], [1, -1, 0], [distance, 2, -distance]], float)
+    owners = np.arange(6000) % 3
+    X = centres[owners] + rng.normal(size=(6000, 3)) * [1, 1e-3, 1]
+    X[0] = centres[2] + 1e-3
+    weights, rows, zeros = np.eye(3)[owners], on_device(X), np.zeros(3)
+    maps, exact = np.tril(rng.normal(size=(3, 3, 3))), X[:, None] - centres
+    np.testing.assert_allclose(
+        to_host(portable.scaled_norms(rows, centres, np.ones(1), zeros, 1.0)),
+        (exact**2).sum(axis=2),
+        rtol=1e-10,
+    )
+    np.testing.assert_allclose(
+        to_host(portable.whitened_norms(rows, centres, maps, zeros, 1.0)),
+        (np.matvec(maps, exact) ** 2).sum(axis=2),
+        rtol=1e-10,
+        atol=1e-10,
+    )
+    expected = np.array([1999 * np.cov(exact[owners == k, k].T) for k in range(3)])
+    squares = expected.diagonal(0, 1, 2)
+    errors = portable.scatter(rows, on_device(weights))[2] - expected
+    assert (abs(errors) <= 1e-10 * np.sqrt(squares[:, None] * squares[..., None])).all()
+    np.testing.assert_allclose(portable.column_scatter(rows, on_device(weights))[2], squares, 1e-10)
+
+
+def test_chunks_on_a_device_are_refused():
+    with pytest.raises(TypeError, match="Chunks must lie on the host"):
+        lt.GaussianMixture(2).fit(lt.Chunks(lambda: iter([on_device(clusters(50))])))
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_probabilities_under_a_broad_posterior(n_classes):
+    rng = np.random.default_rng(0)
+    X, new = (
+        rng.normal(size=(12, 3)),
+        rng.normal(size=(900, 3)) * np.geomspace(0.01, 300, 900)[:, None],
+    )
+    model = lt.BayesianLogisticRegression().fit(X, np.arange(12) % n_classes)
+    assert_same_on_device(
+        model.predict_log_proba(on_device(new)), model.predict_log_proba(new), rtol=1e-9, atol=1e-12
+    )

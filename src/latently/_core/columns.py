@@ -6,6 +6,7 @@ import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
+import array_api_compat
 import numpy as np
 import scipy.sparse
 
@@ -157,6 +158,11 @@ def _as_device_matrix(data: Any, is_allowed: bool) -> Any:
         raise TypeError(
             f"X lies on the device {data.device}, but this model, or this method of it, runs on "
             "the CPU only. Copy X first, with X.get() for CuPy or X.cpu() for PyTorch."
+        )
+    if array_api_compat.is_jax_array(data):  # which has no float64, and cannot be written to
+        raise TypeError(
+            "X is a JAX array on a device, where only CuPy arrays and PyTorch tensors can be used. "
+            "torch.from_dlpack(X) or cupy.from_dlpack(X) gives one without a copy."
         )
     xp = namespace(data)
     if xp.isdtype(data.dtype, "complex floating"):

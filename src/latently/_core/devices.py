@@ -8,6 +8,7 @@ from typing import Any
 
 import array_api_compat
 import numpy as np
+import scipy
 
 from latently._core.arrays import Array
 
@@ -52,6 +53,34 @@ def to_host(values: Any) -> Array:
     if array_api_compat.is_cupy_array(values):
         return values.get()
     return np.array(np.from_dlpack(values, device="cpu"))
+
+
+def contiguous(array: Any) -> Any:
+    """The array in C order. PyTorch lays a result out as its operands are."""
+    xp = namespace(array)
+    return xp.reshape(xp.reshape(array, (-1,)), array.shape)
+
+
+def column_sums(rows: Any) -> Any:
+    """The sum of the rows. CuPy's own takes 100 times as long over a tall matrix."""
+    if isinstance(rows, np.ndarray):
+        return rows.sum(axis=0)
+    return namespace(rows).ones(rows.shape[0], dtype=rows.dtype, device=rows.device) @ rows
+
+
+def normal_cdf(values: Any) -> Any:
+    """The standard normal distribution function, which the array API lacks."""
+    if isinstance(values, np.ndarray):
+        return scipy.special.ndtr(values)
+    if array_api_compat.is_torch_array(values):
+        import torch
+
+        return torch.special.erfc(-(0.5**0.5) * values) / 2  # its `ndtr` rounds the far tail to 0
+    if array_api_compat.is_cupy_array(values):
+        from cupyx.scipy.special import ndtr
+
+        return ndtr(values)
+    return beside(values, normal_cdf(to_host(values)))
 
 
 def as_float64(array: Any) -> Any:

@@ -14,11 +14,13 @@ from scipy.linalg import blas, lapack
 
 from latently._core.arrays import Array
 from latently._core.devices import namespace
+from latently._core.table import even_spans
 from latently._core.triangles import invert_in_cache, solve_without_gil
 from latently._core.workers import Workers, fewest_blas_threads
 
 ROWS_WORTH_THREADS = 700
 _MOST_ROWS_A_THREAD = 10_000
+_PANEL = 1024  # columns at a time on a device
 _FEW_COLUMNS = 2  # which are solved for sooner than BLAS could pack the factor
 
 
@@ -59,8 +61,8 @@ def cholesky(matrix: Any) -> Any:
     if array_api_compat.is_torch_array(matrix):
         import torch
 
-        factor, failed = torch.linalg.cholesky_ex(matrix)
-        return None if failed else factor
+        upper, failed = torch.linalg.cholesky_ex(matrix.T, upper=True)  # for a factor in C order
+        return None if failed else upper.T
     try:
         if array_api_compat.is_cupy_array(matrix):
             import cupyx
@@ -102,8 +104,7 @@ def invert_lower(factor: Any) -> Any:
     """inv(L)."""
     if isinstance(factor, np.ndarray):
         return _invert_in_place(factor.copy())
-    xp, device = namespace(factor), array_api_compat.device(factor)
-    return solve_lower(factor, xp.eye(factor.shape[0], dtype=factor.dtype, device=device))
+    return _invert_by_panels(namespace(factor).asarray(factor, copy=True))
 
 
 def cholesky_inverse(factor: Any, *, may_compile: bool = True) -> Any:
@@ -111,12 +112,12 @@ def cholesky_inverse(factor: Any, *, may_compile: bool = True) -> Any:
     if isinstance(factor, np.ndarray):
         with threads_for(len(factor)):
             return lapack.dlauum(_invert_in_place(factor, may_compile).T, overwrite_c=True)[0].T
-    if array_api_compat.is_torch_array(factor):
-        import torch
-
-        return torch.cholesky_inverse(factor)
-    inverse = invert_lower(factor)
-    return inverse.T @ inverse
+    # A third of the arithmetic of PyTorch's `cholesky_inverse`, and no second matrix.
+    matrix = _invert_by_panels(factor)
+    for panel in even_spans(matrix.shape[0], _PANEL):
+        below = matrix[panel.start :, : panel.stop]
+        matrix[panel, : panel.stop] = below[:, panel].T @ below
+    return matrix
 
 
 def subtract_product(matrix: Any, left: Any, right: Any) -> Any:
@@ -125,14 +126,30 @@ def subtract_product(matrix: Any, left: Any, right: Any) -> Any:
         if left.shape[1] > 1:
             return blas.dsyr2k(-0.5, left, right, 1.0, matrix.T, overwrite_c=True).T
         return blas.dsyr2(-0.5, left[:, 0], right[:, 0], a=matrix.T, overwrite_a=True).T
-    matrix -= left @ right.T
-    return namespace(matrix).tril(matrix)
+    for panel in even_spans(matrix.shape[0], _PANEL):
+        matrix[panel, : panel.stop] -= left[panel, :] @ right[: panel.stop, :].T
+        matrix[panel, panel] = namespace(matrix).tril(matrix[panel, panel])
+    return matrix
 
 
 def _invert_in_place(factor: Array, may_compile: bool = True) -> Array:
     if may_compile and len(factor) < ROWS_WORTH_THREADS:
         return invert_in_cache(factor)
     return lapack.dtrtri(factor.T, overwrite_c=True)[0].T
+
+
+def _invert_by_panels(matrix: Any) -> Any:
+    """inv(L) in place on a device, by products that skip the zeros."""
+    xp, n_rows = namespace(matrix), matrix.shape[0]
+    for panel in even_spans(n_rows, _PANEL):
+        identity = xp.eye(panel.stop - panel.start, dtype=matrix.dtype, device=matrix.device)
+        corner, done = solve_lower(matrix[panel, panel], identity), slice(0, panel.start)
+        matrix[panel, done], matrix[panel, panel] = corner @ matrix[panel, done], corner
+        if panel.stop < n_rows:
+            links = -matrix[panel.stop :, panel]
+            matrix[panel.stop :, done] += links @ matrix[panel, done]
+            matrix[panel.stop :, panel] = links @ corner
+    return matrix
 
 
 def log_determinant(factor: Any) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 from latently._core import simd
 from latently._core.arrays import Array
 from latently._core.cells import NO_WEIGHTS, Cells, read_only
-from latently._core.devices import as_float64, is_on_device, namespace, to_host
+from latently._core.devices import as_float64, column_sums, is_on_device, namespace, to_host
 from latently._core.jit import compiled, inlined
 from latently._core.moments import Moments
 from latently._core.simd import LANES, VECTOR_BYTES, lanes_last, padded
@@ -114,7 +114,7 @@ def centred_rows(X: Any, weights: Any = None, y: Any = None) -> tuple[Array, Any
     origin = xp.concat([as_float64(part[first, :]) for part in (X, y) if part is not None])
     rows = _rows_about(origin, X, y)
     if weights is None:
-        shift = xp.sum(rows, axis=0) / n_rows
+        shift = column_sums(rows) / n_rows
         rows -= shift
     else:
         shift = weights @ rows / (float(xp.sum(weights)) or 1.0)

@@ -217,6 +217,11 @@ def even_spans(n_rows: int, length: int) -> list[slice]:
     return [slice(start, min(start + length, n_rows)) for start in range(0, n_rows, length)]
 
 
+def device_spans(n_rows: int, cells_a_row: int) -> list[slice]:
+    """Spans whose work keeps a device busy, in a small share of its memory."""
+    return even_spans(n_rows, max(DEVICE_BLOCK_CELLS // cells_a_row, 1))
+
+
 class _Blocks(Sequence[Block]):
     """Blocks made when they are needed, so that a fit holds no second copy of the data."""
 
@@ -249,8 +254,9 @@ class _DeviceBlocks(_Blocks):
             None if part is None else beside(table.values, part)
             for part in (table.weights, table.targets)
         )
-        spans = even_spans(len(table), max(DEVICE_BLOCK_CELLS // width, 1))
-        return cls(replace(table, weights=weights, targets=targets), spans)
+        return cls(
+            replace(table, weights=weights, targets=targets), device_spans(len(table), width)
+        )
 
     def _read(self, rows: slice) -> Array:
         values, places = self._table.values[rows, :], self._table.places

@@ -74,7 +74,8 @@ class Fitting:
         )
         scales = spreads(y) if is_scalable else np.ones(len(offset))
         reader = Reader(features, offset, scales / scales[0], mean is None, by_row)
-        self.training, self.pool = Training(table, reader, solver, n_jobs), reader(block)
+        self.training = Training(table, reader, solver, n_jobs, frees_kernel)
+        self.pool = reader(block)
         self.inputs = self.pool.X[copies]
         if is_held:
             self.prospect = Prospect.held(kernel, noise)

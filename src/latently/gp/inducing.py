@@ -172,9 +172,14 @@ class InducingPosterior:
         weights = -0.5 * whitener.T @ inner @ whitener
         weights.flat[:: self.width + 1] *= 1 + basis.floor
         by_kernel = by_kernel + basis.kernel.contract(basis.points, basis.points, weights)
-        freedom = self.sums.n_rows - self.width + cov.trace()
-        by_noise = 0.5 * (self._misfit - np.sum(mean**2) - count * freedom) + self._penalty
-        return np.append(by_kernel, by_noise)
+        return np.append(by_kernel, self.noise_slope)
+
+    @property
+    def noise_slope(self) -> float:
+        """The gradient's last entry, which needs no second pass."""
+        mean, count = self._sources @ self.level.removal, len(self.level.mean)
+        freedom = self.sums.n_rows - self.width + np.sum(self._root**2)
+        return 0.5 * (self._misfit - np.sum(mean**2) - count * freedom) + self._penalty
 
 
 @dataclass(frozen=True)
@@ -219,6 +224,24 @@ def inducing_evidence(
         posterior = InducingPosterior(basis, common_noise(noise), sums, reader.fits_level)
         gradient = posterior.gradient(table, reader, n_jobs) if order > VALUE else None
     return posterior.evidence._replace(gradient=gradient)
+
+
+class NoiseEvidence:
+    """`inducing_evidence` for a kernel that is held: one pass over the rows serves every noise."""
+
+    def __init__(self, table: Table, reader: Reader, points: Array, n_jobs: int | None) -> None:
+        self._table, self._reader, self._points, self._n_jobs = table, reader, points, n_jobs
+        self._found: tuple[Basis, RowSums] | None = None
+
+    def __call__(self, kernel: Kernel, noise: Any, _order: int) -> Evidence:
+        with threads_for(len(self._points)):
+            if self._found is None:
+                basis = Basis(kernel, self._points)
+                self._found = basis, basis.sums(self._table, self._reader, self._n_jobs)
+            basis, sums = self._found
+            posterior = InducingPosterior(basis, common_noise(noise), sums, self._reader.fits_level)
+        held = np.zeros(sum(len(part.names) for part in kernel.parts))
+        return posterior.evidence._replace(gradient=np.append(held, posterior.noise_slope))
 
 
 def common_noise(noise: Any) -> float:

@@ -17,7 +17,7 @@ from latently._core.schema import Schema
 from latently._core.table import Block, Table
 from latently.gp.copies import counted
 from latently.gp.dense import dense_evidence
-from latently.gp.inducing import Reader, inducing_evidence
+from latently.gp.inducing import NoiseEvidence, Reader, inducing_evidence
 from latently.gp.inputs import DatedPartitions
 from latently.gp.kernels import Kernel
 from latently.gp.markov import Line, is_markov, markov_evidence
@@ -34,6 +34,7 @@ class Training:
     reader: Reader
     solver: str
     n_jobs: int | None
+    frees_kernel: bool = True
 
     @cached_property
     def rows(self) -> Rows:
@@ -42,6 +43,8 @@ class Training:
 
     def objective(self, points: Array | None = None) -> Objective:
         """The evidence as a function of the hyperparameters. `points` are the inducing ones."""
+        if points is not None and not self.frees_kernel:
+            return NoiseEvidence(self.table, self.reader, points, self.n_jobs)
         if points is not None:
             return partial(inducing_evidence, self.table, self.reader, points, self.n_jobs)
         if self.solver == "dense":

@@ -61,6 +61,7 @@ class LinearModel(SupervisedEstimator):
         finish: Callable[[Any], Any] | None = None,
         *,
         stay_sparse: bool = False,
+        results_per_row: int = 0,
     ) -> Any:
         """`_gather_checked` for a function of the features of X."""
         table, design = self._read_new(X, scan=False), self._design
@@ -72,8 +73,9 @@ class LinearModel(SupervisedEstimator):
             return function(features if stay_sparse else as_float64(dense(features)))
 
         stays_sparse = stay_sparse and not (is_lenient and design.is_sparse)
+        cells = 2**19 if stay_sparse else 2**18 if results_per_row else 2**16
         blocks = feature_blocks(
-            table, design, 2**19 if stay_sparse else 2**16, stay_sparse=stays_sparse
+            table, design, cells, stay_sparse=stays_sparse, results_per_row=results_per_row
         )
         return self._gather_checked(table, blocks, of_rows, finish)
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from latently._core.arrays import Array
-from latently._core.devices import beside, to_host
+from latently._core.devices import beside
 from latently._core.logit_normal import expected_log_odds
 from latently.linear.base import Names, intervals
 from latently.linear.laplace import Laplace, expected_log_proba, inverse_root
@@ -110,10 +110,11 @@ class BayesianLogisticRegression(LogisticModel):
 
         def of_features(features: Any) -> Any:
             centred = features - beside(features, centre)
-            scores = to_host(centred @ beside(features, coef)) + levels
-            return beside(features, average(scores, laplace.variances(centred, differences)))
+            scores = centred @ beside(features, coef) + beside(features, levels)
+            return average(scores, laplace.variances(centred, differences))
 
-        return self._over_features(X, of_features, finish)
+        work = len(laplace.root) * laplace.root.shape[2] + len(ways) ** 2
+        return self._over_features(X, of_features, finish, results_per_row=work)
 
     def _uncertainty(self, estimates: Array, level: float) -> dict[str, Array]:
         spreads = self._by_term(self.intercept_std_, self.coef_std_)

@@ -55,14 +55,19 @@ class Features(Design):
 
 
 def feature_blocks(
-    table: Table, design: Features, cells: int, *, stay_sparse: bool = False
+    table: Table,
+    design: Features,
+    cells: int,
+    *,
+    stay_sparse: bool = False,
+    results_per_row: int = 0,
 ) -> Sequence[Block]:
     """Blocks of about this many features: stored ones, if sparse rows are to stay so."""
     if stay_sparse and design.is_sparse:
         return table.views(0, 4 * max(cells, 32 * design.width))
     if stay_sparse and is_sparse(table):
         return sparse_blocks(table, max(cells, 32 * design.width) // 2)
-    return table.views(design.width - len(table.schema.names), cells)
+    return table.views(design.width - len(table.schema.names) + results_per_row, cells)
 
 
 def dense(X: Any) -> Any:

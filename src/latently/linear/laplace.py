@@ -1,13 +1,12 @@
 """The Gaussian that matches a logistic model's posterior at its mode, and predictions under it."""
 
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from latently._core.arrays import Array
-from latently._core.devices import beside, namespace, to_host
+from latently._core.devices import beside, namespace
 from latently._core.logit_normal import expected_log_odds
 from latently.linear.factors import EPSILON, rated_cholesky
 
@@ -19,20 +18,20 @@ class Laplace(NamedTuple):
     basis: Array | None
     outside: float  # the prior variance, if an orthonormal basis leaves directions unprobed
 
-    def variances(self, centred: Any, ways: Array) -> Array:
-        """Of the scores (n, len(ways)) that combine the contrasts in these ways."""
-        xp = namespace(centred)
+    def variances(self, centred: Any, ways: Array) -> Any:
+        """Of the scores (n, len(ways)) that combine the contrasts in these ways, on any device."""
+        xp, count = namespace(centred), len(self.root)
         inside = centred if self.basis is None else centred @ beside(centred, self.basis)
-        roots = [inside @ beside(inside, part[1:]) + beside(inside, part[0]) for part in self.root]
-        stacked = xp.stack(roots, axis=1)
-        covariances = to_host(
-            stacked @ stacked.mT if len(roots) > 1 else xp.vecdot(stacked, stacked)[..., None]
-        )
+        roots = inside @ beside(inside, np.hstack(list(self.root[:, 1:])))
+        roots += beside(inside, self.root[:, 0].ravel())
+        roots = xp.reshape(roots, (inside.shape[0], count, self.root.shape[2]))
+        covariances = roots @ roots.mT if count > 1 else xp.vecdot(roots, roots)
         pairs = (ways[:, :, None] * ways[:, None]).reshape(len(ways), -1)
-        variances = np.dot(covariances.reshape(len(covariances), -1), pairs.T)
+        variances = xp.reshape(covariances, (-1, count**2)) @ beside(inside, pairs.T)
         if self.outside:
             rest = centred - inside @ beside(centred, self.basis).T
-            variances += self.outside * np.outer(to_host(xp.vecdot(rest, rest)), (ways**2).sum(1))
+            priors = beside(rest, self.outside * (ways**2).sum(axis=1))
+            variances += xp.vecdot(rest, rest)[:, None] * priors
         return variances
 
     def coefficient_variances(self, ways: Array) -> Array:
@@ -57,14 +56,18 @@ def inverse_root(hessian: Array) -> tuple[Array, float]:
     return vectors / np.sqrt(values) / scales[:, None], log_det
 
 
-def expected_log_proba(scores: Array, variances: Array) -> Array:
+def expected_log_proba(scores: Any, variances: Any) -> Any:
     """Unnormalised log E softmax(scores), (n, K), from the variance of each pair's difference.
 
     Softmax is 1 / Σ exp(z_l − z_k), and each pair's odds give way to their expected ones.
     """
-    first, second = np.array(list(combinations(range(scores.shape[1]), 2))).T
-    odds = np.zeros((*scores.shape, scores.shape[1]))
-    odds[:, first, second] = expected_log_odds(scores[:, second] - scores[:, first], variances)
-    odds[:, second, first] = -odds[:, first, second]
-    top = odds.max(axis=2)
-    return -top - np.log(np.exp(odds - top[..., None]).sum(axis=2))
+    xp, count = namespace(scores), scores.shape[1]
+    first, second = np.triu_indices(count, 1)
+    earlier, later = (xp.take(scores, beside(scores, own), axis=1) for own in (first, second))
+    of_pairs = expected_log_odds(later - earlier, variances).T
+    places = np.zeros((count, count), np.intp)  # of z_l − z_k among a zero, the pairs, and reversed
+    places[second, first], places[first, second] = np.arange(1, 2 * len(first) + 1).reshape(2, -1)
+    choices = xp.concat([xp.zeros_like(of_pairs[:1, :]), of_pairs, -of_pairs])
+    odds = xp.reshape(xp.take(choices, beside(scores, places.ravel()), axis=0), (count, count, -1))
+    top = xp.max(odds, axis=0)
+    return (-top - xp.log(xp.sum(xp.exp(odds - top), axis=0))).T

@@ -12,6 +12,7 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.column_values import Column, Labelled, as_labelled, is_whole
 from latently._core.columns import Columns
+from latently._core.devices import is_on_device
 from latently._core.errors import ColumnError, TooLargeError, listing
 from latently._core.partitioned.partitions import (
     Partitions,
@@ -119,6 +120,8 @@ class _Survey:
 
     @classmethod
     def of(cls, data: Any, unread: Collection[Hashable]) -> "_Survey":
+        if is_on_device(data):
+            raise TypeError("Chunks must lie on the host. To fit on a device, pass one array.")
         if not len(data):
             return cls([0])
         columns, values = Columns(data), dict[Hashable, _Values | ColumnError]()

@@ -7,7 +7,7 @@ import numpy as np
 
 from latently._core.arrays import Array, everywhere
 from latently._core.cached import cached_property
-from latently._core.devices import beside, namespace, to_host
+from latently._core.devices import beside, column_sums, namespace, to_host
 from latently._core.moments import Moments
 from latently._core.quadratic import has_gaps
 from latently._core.table import Table
@@ -90,7 +90,7 @@ def _complete_moments(X: Array, constant: Array) -> Moments:
     rows = xp.take(X, beside(X, varying), axis=1) if constant.any() else X
     rows = rows[~np.isnan(rows).any(axis=1)] if has_gaps(rows) else rows
     count = rows.shape[0]
-    mean = xp.sum(rows, axis=0) / max(count, 1)
+    mean = column_sums(rows) / max(count, 1)
     centred = rows - mean
     return Moments(
         np.full(1, float(count)), to_host(mean)[None], to_host(centred.T @ centred)[None]

@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.devices import namespace, to_host
+from latently._core.devices import beside, contiguous, is_on_device, namespace, to_host
 from latently._core.simd import lanes_last
+from latently._core.table import device_spans
 from latently.gp.inputs import Features
 from latently.gp.kernels import loops
 from latently.gp.kernels.base import Bounds, Elementary, Names
@@ -53,6 +54,9 @@ class Radial(Elementary):
         return self.may_compile and type(self).__module__ == __name__ and self._form() is not None
 
     def covariance(self, x: Any, z: Any) -> Any:
+        if x.ndim == 3 and is_on_device(x):
+            strips = [self.profile(r2)[0] for _, _, r2 in self._strips(x, z)]
+            return self.variance * (strips[0] if len(strips) == 1 else namespace(x).concat(strips))
         if not (self._runs_loops(x) and x.ndim == 3):
             return self.variance * self.profile(add_up(self._squares(x, z)))[0]
         out = np.empty((x.shape[0], z.shape[1]))
@@ -97,6 +101,18 @@ class Radial(Elementary):
         for k, length in enumerate(each_column(self.length_scale, x)):
             yield ((x[..., k] - z[..., k]) / length) ** 2
 
+    def _strips(self, x: Any, z: Any) -> Iterator[tuple[slice, Any, Any]]:
+        """On a device: some rows, their squared differences (a, d, b), and their r² (a, b).
+
+        Each is read by one product, where a column at a time would move four times the memory.
+        """
+        rates = beside(x, np.array(each_column(self.length_scale, x)) ** -2)
+        columns = contiguous(z[0, ...].T)
+        for span in device_spans(x.shape[0], z.shape[1] * z.shape[2]):
+            squares = contiguous(x[span, 0, :])[:, :, None] - columns
+            squares *= squares
+            yield span, squares, (rates[None, :] @ squares)[:, 0, :]
+
     def _covariance(self, x: Any, z: Any) -> Any:
         if x is z:
             at_zero = 1.0 if self.is_fused else self.profile(np.zeros(1))[0].item()
@@ -108,6 +124,8 @@ class Radial(Elementary):
             sums = np.zeros((x.shape[0], len(self.names)))
             sums[:, 0] = to_host(weights * self._covariance(x, z))
             return sums
+        if is_on_device(x) and type(self).__module__ == __name__:
+            return self._sums_on_device(self.own(x), self.own(z), weights)
         if not self._runs_loops(x):
             return super()._contract(x, z, weights)
         return self._sums(x[:, 0], z[0], z.shape[1], weights)
@@ -123,6 +141,23 @@ class Radial(Elementary):
         if width > 1 and not isinstance(self.length_scale, np.ndarray):
             sums = np.column_stack([sums[:, 0], sums[:, 1:-1].sum(axis=1), sums[:, -1]])
         return self.variance * (sums if arguments[0] == loops.RATIONAL else sums[:, :-1])
+
+    def _sums_on_device(self, x: Any, z: Any, weights: Any) -> Array:
+        xp, pieces = namespace(x), []
+        for span, squares, r2 in self._strips(x, z):
+            (value, slope), own = self.profile(r2), weights[span, :]
+            others = [value, *self._shape_slopes(r2, value, slope)]
+            sums = [xp.sum(own * each, axis=1, keepdims=True) for each in others]
+            pieces.append(xp.concat([(squares @ (own * slope)[:, :, None])[..., 0], *sums], axis=1))
+        by_length, by_variance, by_shape = np.hsplit(
+            to_host(xp.concat(pieces)), [x.shape[2], x.shape[2] + 1]
+        )
+        by_setting = pooled(self.length_scale, (by_length / self.length_scale**2).T)
+        return self.variance * np.column_stack([by_variance, *by_setting, by_shape])
+
+    def _shape_slopes(self, r2: Any, value: Any, slope: Any) -> list[Any]:
+        """The profile's derivatives by the logarithms of any further hyperparameters."""
+        return []
 
     def _form(self) -> tuple[int, float] | None:
         """The profile as the compiled loops know it."""
@@ -180,7 +215,7 @@ class Matern(Radial):
 
     def profile(self, r2: Any) -> tuple[Any, Any]:
         xp = namespace(r2)
-        s = xp.sqrt(2 * self.nu * xp.clip(r2, max=loops.FARTHEST))
+        s = xp.sqrt(2 * self.nu * xp.where(r2 > loops.FARTHEST, loops.FARTHEST, r2))
         decay = xp.exp(-s)
         if self.nu == 2.5:
             return (1 + s + s * s / 3) * decay, 5 / 3 * (1 + s) * decay
@@ -222,9 +257,11 @@ class RationalQuadratic(Radial):
 
     def _shape_derivatives(self, x: Any, z: Any) -> Iterable[Any]:
         r2 = add_up(self._squares(x, z))
-        value, slope = self.profile(r2)
+        return [self.variance * each for each in self._shape_slopes(r2, *self.profile(r2))]
+
+    def _shape_slopes(self, r2: Any, value: Any, slope: Any) -> list[Any]:
         power = -self.alpha * namespace(r2).log1p(r2 / (2 * self.alpha))
-        return [self.variance * (value * power + r2 * slope / 2)]
+        return [value * power + r2 * slope / 2]
 
     def _form(self) -> tuple[int, float]:
         return loops.RATIONAL, self.alpha
