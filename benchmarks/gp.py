@@ -158,15 +158,19 @@ def predictions(n, d, n_new):
     )
 
 
-def inducing(n, d, m, target=None):
+def inducing(n, d, m, target=None, device="cpu", convert=np.asarray):
     """The peer's defaults are its fastest setting. It holds about 40 KB a row at m = 500."""
     import gpytorch
     import torch
 
     X, y = surface(n, d)
     lengths = np.full(d, np.sqrt(d))
-    ours = functools.cache(lambda: held(lt.kernels.RBF(lengths), inducing_points=X[:m]).fit(X, y))
-    inputs, targets = torch.tensor(X), torch.tensor(y)
+    inputs, targets = torch.tensor(X, device=device), torch.tensor(y, device=device)
+    model, X, y = (
+        held(lt.kernels.RBF(lengths), inducing_points=X[:m]),
+        *map(convert, (inputs, targets)),
+    )
+    ours = functools.cache(lambda: model.fit(X, y))
 
     class Sparse(gpytorch.models.ExactGP):
         def forward(self, x):
@@ -179,6 +183,7 @@ def inducing(n, d, m, target=None):
     peer.double().train().kernel.inducing_points.requires_grad_(False)
     shape.lengthscale = torch.tensor(lengths)
     scaled.outputscale, likelihood.noise = torch.tensor([1.0, NOISE], dtype=torch.float64)
+    peer.to(device)
 
     def theirs():
         bound = n * gpytorch.mlls.ExactMarginalLogLikelihood(likelihood, peer)(

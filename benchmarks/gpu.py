@@ -1,9 +1,9 @@
-"""The device path beside GPyTorch and pomegranate: `python -m benchmarks.gpu [device] [scale]`.
+"""The device path beside GPyTorch and pomegranate: `python -m benchmarks.gpu [--cupy]`.
 
-It needs PyTorch, GPyTorch and pomegranate. `cpu 0.01` tries the script out without a GPU.
+It needs PyTorch, GPyTorch and pomegranate. `--device cpu --scale 0.01` tries it out without a GPU.
 """
 
-import sys
+import argparse
 import warnings
 
 import gpytorch
@@ -13,44 +13,53 @@ from pomegranate.distributions import Normal
 from pomegranate.gmm import GeneralMixtureModel
 
 import latently as lt
-from benchmarks import harness
+from benchmarks import gp, harness
 from benchmarks.data import blobs, size
 from benchmarks.harness import Workload, close
 
 STEPS = 10
 
 
-def mixture(X, count, device):
+def mixture(X, count, form, device, convert, target=None):
     rows, means = torch.as_tensor(X, device=device), X[:count]
-    covariances, weights = np.tile(np.eye(X.shape[1]), (count, 1, 1)), np.full(count, 1 / count)
+    unit = np.eye(X.shape[1]) if form == "full" else np.ones(X.shape[1])
+    covariances, weights = np.stack([unit] * count), np.full(count, 1 / count)
     start = {"weights": weights, "means": means, "covariances": covariances}
-    ours = lt.GaussianMixture(count, init=start, max_iter=STEPS, tol=0, accelerate=False)
+    steps = {"max_iter": STEPS, "tol": 0, "accelerate": False}
+    ours, own_rows = (
+        lt.GaussianMixture(count, covariance_type=form, init=start, **steps),
+        convert(rows),
+    )
 
     def peer():
-        parts = [Normal(*map(torch.tensor, own)) for own in zip(means, covariances, strict=True)]
+        pairs = zip(means, covariances, strict=True)
+        parts = [Normal(*map(torch.tensor, own), covariance_type=form) for own in pairs]
         model = GeneralMixtureModel(parts, priors=torch.tensor(weights)).to(device)
         for _ in range(STEPS):
             model.summarize(rows)
             model.from_summaries()
         return torch.stack([part.means for part in model.distributions]).detach().cpu().numpy()
 
-    name = f"Mixture, full, {size(X)}, K={count}, {STEPS} steps"
-    return Workload(name, lambda: ours.fit(rows).means_, {"pomegranate": peer}, close(0, 1e-4), 2)
+    return Workload(
+        f"Mixture, {form}, {size(X)}, K={count}, {STEPS} steps",
+        lambda: ours.fit(own_rows).means_,
+        {"pomegranate": peer},
+        close(0, 1e-4),
+        target,
+    )
 
 
-def evidence(n_rows, n_columns, device):
+def evidence(n_rows, n_columns, name, device, convert, target=None):
     rng = np.random.default_rng(0)
     X = torch.as_tensor(rng.normal(size=(n_rows, n_columns)), device=device)
     y = torch.sin(X.sum(dim=1)) + 0.3 * torch.as_tensor(rng.normal(size=n_rows), device=device)
-    kernel = lt.kernels.RBF(np.ones(n_columns), variance=1.0)
-    ours = lt.GaussianProcessRegressor(kernel, noise_variance=0.1, mean=0.0, optimize=False).fit(
-        X, y
-    )
-    theirs = gpytorch.kernels.ScaleKernel(gpytorch.kernels.RBFKernel(ard_num_dims=n_columns))
-    noise = gpytorch.likelihoods.GaussianLikelihood().double().to(device)
-    theirs = theirs.double().to(device)
-    theirs.outputscale, theirs.base_kernel.lengthscale = 1.0, 1.0
-    noise.noise = 0.1
+    kernel = getattr(lt.kernels, name)(np.ones(n_columns), variance=1.0)
+    ours = lt.GaussianProcessRegressor(kernel, noise_variance=0.1, mean=0.0, optimize=False)
+    ours.fit(convert(X), convert(y))
+    shape = getattr(gpytorch.kernels, f"{name}Kernel")(ard_num_dims=n_columns)
+    theirs = gpytorch.kernels.ScaleKernel(shape).to(device)
+    noise = gpytorch.likelihoods.GaussianLikelihood().to(device)
+    theirs.outputscale, shape.lengthscale, noise.noise = 1.0, 1.0, 0.1
 
     def peer():
         with gpytorch.settings.fast_computations(False, False, False):
@@ -60,21 +69,41 @@ def evidence(n_rows, n_columns, device):
         return value.item()
 
     return Workload(
-        f"GP evidence and gradient, n={n_rows:,}, d={n_columns}",
+        f"GP evidence and gradient, {name}, n={n_rows:,}, d={n_columns}",
         lambda: ours.log_marginal_likelihood(ours.theta_, eval_gradient=True)[0],
         {"GPyTorch": peer},
         close(1e-6),
-        2,
+        target,
     )
 
 
-def main(device="cuda", scale="1"):
+def workloads(scale, *place):
+    yield evidence(int(20_000 * scale), 8, "RBF", *place, target=2)
+    yield evidence(int(10_000 * scale), 3, "Matern", *place)
+    yield evidence(int(5_000 * scale), 30, "RBF", *place)
+    yield gp.inducing(int(500_000 * scale), 8, 500, None, *place)
+    yield mixture(blobs(int(10_000_000 * scale), 32, 32), 32, "full", *place, target=2)
+    yield mixture(blobs(int(1_000_000 * scale), 64, 4), 4, "full", *place)
+    yield mixture(blobs(int(4_000_000 * scale), 4, 8), 8, "full", *place)
+    yield mixture(blobs(int(2_000_000 * scale), 32, 32), 32, "diag", *place)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cupy", action="store_true", help="give ours CuPy arrays, not tensors")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--scale", type=float, default=1.0, help="of the numbers of rows")
+    arguments = parser.parse_args()
+    convert = torch.as_tensor
+    if arguments.cupy:
+        from cupy import from_dlpack as convert
     warnings.simplefilter("ignore")
     torch.set_default_dtype(torch.float64)
     print(harness.HEADER)
-    harness.run(evidence(int(20_000 * float(scale)), 8, device))
-    harness.run(mixture(blobs(int(10_000_000 * float(scale)), 32, 32), 32, device))
+    for workload in workloads(arguments.scale, arguments.device, convert):
+        harness.run(workload)
+        torch.cuda.empty_cache()  # for CuPy, whose pool is its own
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
