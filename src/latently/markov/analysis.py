@@ -1,18 +1,64 @@
-"""The long-run behaviour of a transition matrix."""
+"""The long-run behaviour of a transition matrix. That over many histories is a sparse one."""
 
+import contextlib
 import math
+from typing import Any
 
 import numpy as np
 import scipy
 
 from latently._core.arrays import Array
+from latently._core.checks import fits_in_memory
 from latently._core.jit import compiled
 
 # The stationary law does not depend on the matrix's scale, and this one lifts subnormal numbers.
 _LIFT, _LEAST_EXIT = 2.0**200, 1e-300
+_MOST_DENSE_HISTORIES = 128
+_AGREEMENT = 1e-14
+_DENSE_GAIN = 20  # how much sooner a dense product does its arithmetic than a sparse one
 
 
-def matrix_power(matrix: Array, exponent: int) -> Array:
+def over_histories(rows: Array) -> Any:
+    """The transition matrix (S, S), from the next label's probabilities (S, K)."""
+    count, n_labels = rows.shape
+    if count == n_labels:
+        return rows
+    sources, labels = np.nonzero(rows)
+    targets, shape = sources * n_labels % count + labels, (count, count)
+    if count > _MOST_DENSE_HISTORIES:
+        return scipy.sparse.csr_array((rows[sources, labels], (sources, targets)), shape)
+    matrix = np.zeros(shape)
+    matrix[sources, targets] = rows[sources, labels]
+    return matrix
+
+
+def _dense(matrix: Any) -> Array:
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    what = f"A chain that mixes so slowly over {matrix.shape[0]:,} histories"
+    fits_in_memory(4 * matrix.shape[0] ** 2, what, "Use a lower order.")
+    return matrix.toarray()
+
+
+def _affordable_steps(matrix: Any, width: int) -> int:
+    """The products with so many vectors that cost less than a dense method, and end in minutes."""
+    if isinstance(matrix, np.ndarray):
+        return 0
+    return min(matrix.shape[0] ** 3 // _DENSE_GAIN, 10**11) // (matrix.nnz * width)
+
+
+def labels_after(rows: Array, steps: int) -> Array:
+    """The distribution of the label so many steps after each history, (S, K)."""
+    matrix, n_labels = over_histories(rows), rows.shape[1]
+    laws = np.tile(np.eye(n_labels), (len(rows) // n_labels, 1))
+    for _ in range(min(steps, _affordable_steps(matrix, n_labels))):
+        laws, steps = matrix @ laws, steps - 1
+        if abs(laws - laws[0]).max() <= _AGREEMENT:  # later ones are averages of these
+            return laws
+    return _power(_dense(matrix), steps) @ laws if steps else laws
+
+
+def _power(matrix: Array, exponent: int) -> Array:
     """By squaring. Rows are renormalised, or their rounding would grow with the exponent."""
     power = np.eye(len(matrix))
     for bit in reversed(f"{exponent:b}"):
@@ -22,32 +68,45 @@ def matrix_power(matrix: Array, exponent: int) -> Array:
     return power
 
 
-def closed_classes(matrix: Array) -> list[Array]:
+def closed_classes(matrix: Any) -> list[Array]:
     """The sets of states that reach one another and are never left."""
-    if matrix.all():
+    if isinstance(matrix, np.ndarray) and matrix.all():
         return [np.arange(len(matrix))]
     links = scipy.sparse.csr_array(matrix > 0)
     count, classes = scipy.sparse.csgraph.connected_components(links, connection="strong")
-    sources, targets = np.nonzero(matrix)
+    sources, targets = links.nonzero()
     is_left = np.isin(range(count), classes[sources[classes[sources] != classes[targets]]])
     return sorted((np.flatnonzero(classes == c) for c in np.flatnonzero(~is_left)), key=min)
 
 
-def is_irreducible(matrix: Array) -> bool:
+def is_irreducible(matrix: Any) -> bool:
     """Whether every state can reach every other."""
-    return len(closed_classes(matrix)[0]) == len(matrix)
+    return len(closed_classes(matrix)[0]) == matrix.shape[0]
 
 
-def stationary_laws(matrix: Array) -> Array:
+def stationary_laws(matrix: Any) -> Array:
     """One stationary distribution for each closed class, (classes, K). Any other mixes these."""
-    law, is_unique = _solve(matrix)
-    if is_unique:
-        return law[None]
+    if isinstance(matrix, np.ndarray):
+        law, is_unique = _solve(matrix)
+        if is_unique:
+            return law[None]
     classes = closed_classes(matrix)
-    laws = np.zeros((len(classes), len(matrix)))
+    laws = np.zeros((len(classes), matrix.shape[0]))
     for law, states in zip(laws, classes, strict=True):
-        law[states] = _solve(matrix[np.ix_(states, states)])[0]
+        law[states] = _settle(matrix[states][:, states])
     return laws
+
+
+def _settle(matrix: Any) -> Array:
+    """An irreducible chain's law. Slow drift looks like rest, so two unlike starts must meet."""
+    laws = np.random.default_rng(0).dirichlet(np.full(matrix.shape[0], 0.2), 2).T
+    backwards = matrix.T
+    for _ in range(_affordable_steps(matrix, 2)):
+        laws = 0.25 * laws + 0.75 * (backwards @ laws)  # staying put at times undoes any period
+        laws /= laws.sum(axis=0)
+        if abs(laws[:, 0] - laws[:, 1]).sum() <= _AGREEMENT:
+            return laws.mean(axis=1)
+    return _solve(_dense(matrix))[0]
 
 
 def _solve(matrix: Array) -> tuple[Array, bool]:
@@ -83,19 +142,34 @@ def _remove_states(matrix: Array, law: Array) -> bool:
     return all_lead_down
 
 
-def period(matrix: Array) -> int:
+def period(matrix: Any) -> int:
     """The steps after which the long-run pattern repeats: 1 if the chain is aperiodic."""
     periods = []
     for states in closed_classes(matrix):
         if not matrix.diagonal()[states].any():
-            links = scipy.sparse.csr_array(matrix[np.ix_(states, states)] > 0)
+            links = scipy.sparse.csr_array(matrix[states][:, states] > 0)
             depths = scipy.sparse.csgraph.shortest_path(links, unweighted=True, indices=0)
             sources, targets = links.nonzero()
             periods.append(np.gcd.reduce((depths[sources] + 1 - depths[targets]).astype(int)))
     return math.lcm(*periods)
 
 
-def convergence_rate(matrix: Array) -> float:
+def convergence_rate(matrix: Any) -> float:
     """The second largest modulus of an eigenvalue: the factor by which a step shrinks an error."""
-    moduli = np.sort(np.abs(np.linalg.eigvals(matrix)))
-    return min(float(moduli[-2]), 1.0) if len(matrix) > 1 else 0.0
+    if matrix.shape[0] == 1:
+        return 0.0
+    return min(float(np.sort(np.abs(_leading_eigenvalues(matrix)))[-2]), 1.0)
+
+
+def _leading_eigenvalues(matrix: Any) -> Array:
+    """Two at least."""
+    if not isinstance(matrix, np.ndarray):
+        if len(closed_classes(matrix)) > 1 or period(matrix) > 1:
+            return np.ones(2)
+        # Many lie near one circle, and a search for two alone may settle on the wrong ones.
+        start = np.random.default_rng(0).random(matrix.shape[0])
+        with contextlib.suppress(scipy.sparse.linalg.ArpackError):
+            return scipy.sparse.linalg.eigs(
+                matrix, 8, v0=start, ncv=64, maxiter=500, tol=1e-10, return_eigenvectors=False
+            )
+    return np.linalg.eigvals(_dense(matrix))

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, log
 from latently._core.errors import ImpossibleEvidenceError
 from latently._core.partitioned.partitions import Partitions
-from latently._core.workers import Workers
+from latently._core.workers import Workers, add_pairs
 from latently.distributions.priors import Dirichlet, likeliest_probs
 from latently.inference import domains
-from latently.inference.chain_sweep import Visit
 from latently.inference.problem import EMProblem
 from latently.markov.tallies import Tables, Tallies
 
@@ -31,7 +30,7 @@ class ChainProblem(EMProblem[Tables]):
         self.n_rows, self.blocks = tallies.n_rows, [tallies]
         self._free = {name: domain for name, domain in own.items() if name not in fixed}
         self._even = Tables(*(np.full(d.shape, 1 / d.shape[-1]) for d in own.values()))
-        self._known = tallies.known_counts(self._even)
+        self._known = tallies.known_counts()
         self.has_gaps = tallies.has_gaps
         self.past: ChainProblem | None = None  # first steps that an earlier batch has counted
 
@@ -44,8 +43,9 @@ class ChainProblem(EMProblem[Tables]):
 
     def start(self, rng: np.random.Generator, attempt: int) -> Tables:
         # Gaps may hide transitions that were never seen, which EM could not bring back from zero.
-        pseudo = rng.exponential(size=self._known.shape) if attempt else 1.0
-        counts = self._known + pseudo * self.has_gaps
+        known = self.tallies.statistics(self._known)
+        pseudo = rng.exponential(size=known.shape) if attempt else 1.0
+        counts = known + pseudo * self.has_gaps
         if attempt % 2:  # most real chains tend to repeat their last label
             n_states, n_labels = self._even.rows.shape[1:]
             repeats = np.broadcast_to(
@@ -56,24 +56,20 @@ class ChainProblem(EMProblem[Tables]):
 
     def usual_starts(self) -> int:
         """Several, if gaps hide so much that the likelihood may have more than one peak."""
-        is_hidden = self.has_gaps and self._known.sum() < self.n_rows / 3
+        is_hidden = self.has_gaps and self.tallies.statistics(self._known).sum() < self.n_rows / 3
         return 6 if is_hidden and "transmat" not in self.init else 1
 
     def sweep(self, params: Tables, workers: Workers, with_statistics: bool) -> tuple[Array, float]:
-        def expect(visit: Visit, members: Array, opening: bool) -> Array:
-            firsts, moves = visit.counts.openings * opening, params.by_label(visit.counts.moves)
-            return np.concatenate([firsts, moves.ravel(), [visit.messages.log_likelihood]])
-
-        seen = self._known > 0
-        probs = np.concatenate([params.start, params.rows.ravel()])[seen]
-        if not probs.all():
+        table, seen = self.tallies.table(params), self._known > 0
+        counts, total = self._known, float(self._known[seen] @ log(table.ravel()[seen]))
+        if self.tallies.has_gaps:
+            counts, total = add_pairs((counts, total), self.tallies.gap_counts(table, workers))
+        if total == -np.inf:
             raise ImpossibleEvidenceError("The data hold a transition of probability zero.")
-        known = np.append(self._known, self._known[seen] @ np.log(probs))
-        totals = sum(self.tallies.visit_gaps(params, expect, workers, "count"), known)
-        counts = totals[:-1]
+        counts = self.tallies.statistics(counts)
         if self.past is not None:
             counts = np.maximum(counts - self.past.sweep(params, workers, True)[0], 0.0)
-        return counts, float(totals[-1])
+        return counts, total
 
     def e_step(self, params: Tables, block: Any) -> tuple[Array, float]:
         return self.sweep(params, Workers(1), True)

@@ -15,15 +15,14 @@ from latently._core.table import Table
 from latently._core.text import text_table
 from latently._core.workers import Workers
 from latently.distributions.categorical import Categorical, CategoricalParameters
-from latently.inference.forward_backward import Messages
 from latently.inference.path_draws import draw_walk
-from latently.markov.analysis import matrix_power
+from latently.markov.analysis import labels_after, over_histories
 from latently.markov.forecast import StateForecast
 from latently.markov.hidden_chain import refuse_impossible
 from latently.markov.layout import Layout
 from latently.markov.long_run import LongRun
 from latently.markov.scores import SequenceScores
-from latently.markov.structure import ahead, pairwise
+from latently.markov.structure import ahead
 from latently.markov.tallies import Tables, Tallies
 
 _MOST_SHOWN = 20  # states in a summary
@@ -91,7 +90,7 @@ class ChainQueries(SequenceScores, LongRun):
         self._layout.check_length(int(lengths.max()) + whole_number("steps", steps))
         tallies, tables = self._conditioned_on(given)
         with Workers(self.n_jobs) as workers:
-            last = tallies.last_states(tables, workers)
+            last = tallies.last_histories(tables, workers)
         laws = ahead(last, tables.rows, steps, given.arrangement)
         family = Categorical().prepare(Table.empty(self._schema))
         labels = CategoricalParameters([np.eye(count)])
@@ -102,56 +101,50 @@ class ChainQueries(SequenceScores, LongRun):
     def _last_label(self, laws: Array) -> Array:
         return laws.reshape(*laws.shape[:-1], -1, len(self.states_)).sum(axis=-2)
 
-    def _given(self, length: int, evidence: Mapping[int, Any] | None) -> tuple[Array, Array]:
-        """The log filtered and the smoothed states, given labels at some steps."""
-        tables, labels = self._tables(), [None] * whole_number("length", length)
-        fits_in_memory(6 * length * tables.rows[0].size, "The marginals", "Ask for fewer steps.")
+    def _given(self, length: int, evidence: Mapping[int, Any] | None) -> tuple[Tallies, Tables]:
+        """A sequence with labels at some steps, and gaps at the others."""
+        self._require_fit()
+        fits_in_memory(
+            6 * whole_number("length", length) * len(self.states_) ** 2,
+            "The marginals",
+            "Ask for fewer steps.",
+        )
+        labels = [None] * length
         for step, label in (evidence or {}).items():
             if whole_number("A step of the evidence", step, 0) >= length:
                 raise ValueError(
                     f"The evidence has step {step}, but steps run from 0 to {length - 1}."
                 )
             labels[step] = label
-        tallies, tables = self._conditioned_on(self._read_steps(label_array(labels)))
-        states = np.arange(tallies.order - 1, len(tallies.codes))
-        messages = Messages(np.array([0, len(states)]), len(tables.start))
-        messages.forward(tables.chain, tallies.log_matching(states)).backward(is_counting=False)
-        return messages.log_probs(slice(None)), messages.posteriors(slice(None))
+        return self._conditioned_on(self._read_steps(label_array(labels)))
 
     def marginals(self, length: int, evidence: Mapping[int, Any] | None = None) -> Array:
         """The distribution of the label at each step, (length, K), given `{step: label}` from 0."""
-        smoothed, order = self._given(length, evidence)[1], self._layout.order
-        opening = smoothed[0].reshape((len(self.states_),) * order)
-        earlier = [np.einsum(opening, range(order), [step]) for step in range(order - 1)]
-        return np.vstack([*earlier, self._last_label(smoothed)])[:length]
+        tallies, tables = self._given(length, evidence)
+        laws = 1.0 * (tallies.codes[:length, None] == np.arange(len(self.states_)))
+        with Workers(self.n_jobs) as workers:
+            laws[tallies.gaps] = tallies.label_posteriors(tables, workers)
+        return laws
 
     def pairwise_marginals(self, length: int, evidence: Mapping[int, Any] | None = None) -> Array:
         """P(x[t] = i, x[t + 1] = j) likewise, (length - 1, K, K)."""
-        filtered, smoothed = self._given(length, evidence)
-        count, order = len(self.states_), self._layout.order
-        if order == 1:
-            return pairwise(self._tables().chain, filtered, smoothed)[1:]
-        opening = smoothed[0].reshape((count,) * order)
-        earlier = [np.einsum(opening, range(order), [t, t + 1])[None] for t in range(order - 2)]
-        return np.vstack([*earlier, smoothed.reshape(len(smoothed), -1, count, count).sum(1)])[
-            : length - 1
-        ]
+        tallies, tables = self._given(length, evidence)
+        with Workers(self.n_jobs) as workers:
+            return tallies.pair_posteriors(tables, workers)
 
     def n_step(self, t: int) -> Array:
         """The distribution of the label t steps after each state, (K,) * order + (K,)."""
-        matrices, t = self._tables().chain.matrices, whole_number("t", t, 0)
+        rows, t = self._tables().rows, whole_number("t", t, 0)
         self._layout.check_length(t + 1)
-        if self._layout.n_matrices is None:
-            power = matrix_power(matrices[0], t)
-        else:
-            power = reduce(np.matmul, matrices[:t], np.eye(len(self.states_)))
-        return self._last_label(power).reshape((len(self.states_),) * (self._layout.order + 1))
+        if self._layout.n_matrices is not None:
+            return reduce(np.matmul, rows[:t], np.eye(len(self.states_)))
+        return labels_after(rows[0], t).reshape((len(self.states_),) * (self._layout.order + 1))
 
-    def _long_run(self) -> tuple[Array, Array]:
+    def _long_run(self) -> tuple[Any, Array]:
         tables = self._tables()
         if self._layout.n_matrices is not None:
             raise ValueError("A chain whose matrix differs at each step has no long-run behaviour.")
-        return tables.chain.matrices[0], self.states_
+        return over_histories(tables.rows[0]), self.states_
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> Any:
         """Draw one sequence: an array of labels (n,), or a frame if the column has a name."""

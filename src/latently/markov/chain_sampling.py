@@ -9,14 +9,11 @@ import numpy as np
 from sklearn.base import clone
 
 from latently._core.arrays import Array, Seed
-from latently._core.checks import fits_in_memory
-from latently._core.sequences import Arrangement
 from latently.distributions.automatic import dirichlet_priors
 from latently.distributions.mixing_posterior import with_peaks
 from latently.inference.chains import N_CHAINS, N_DRAWS, Advance, Schedule
 from latently.inference.em import MAX_ITER
 from latently.inference.gibbs import Sweeps
-from latently.inference.path_draws import draw_path
 from latently.inference.peaks import find_peaks
 from latently.inference.posterior import Posterior
 from latently.inference.settings import held_values, named_values
@@ -93,15 +90,9 @@ class ChainSampler:
         self, tallies: Tallies, alphas: Mapping[str, Array], held: Mapping[str, Array]
     ) -> None:
         self._tallies, self._held = tallies, held
-        prior = Tables(*alphas.values())
-        firsts, moves = np.split(tallies.known_counts(prior), [len(prior.start)])
-        self._known = Tables(prior.start + firsts, prior.rows + moves.reshape(prior.rows.shape))
-        size = 4 * int(tallies.unknown.sum()) * len(prior.start)
-        fits_in_memory(size, "Drawing the gaps", "Use a lower order.")
-        self._stretches = [
-            (group, Arrangement(group.bounds).opens, tallies.log_matching(group.members))
-            for group in tallies.stretches
-        ]
+        self._shape = alphas["transmat"].shape
+        prior = np.concatenate(list(alphas.values()), axis=None)
+        self._known = prior + tallies.statistics(tallies.known_counts())
 
     def chain(self, tables: Tables, keep_latent: bool, rng: np.random.Generator) -> Advance:
         """A chain that starts from these tables."""
@@ -111,33 +102,14 @@ class ChainSampler:
 
     def sweep(self, state: Mapping[str, Array], rng: np.random.Generator) -> dict[str, Array]:
         """The gaps given the tables, and then the tables given the whole sequences."""
-        firsts, moves, latent = self._known.start, self._known.rows, {}
-        if self._stretches:
-            firsts, moves = firsts.copy(), moves.copy()
+        counts, latent = self._known, {}
+        if self._tallies.has_gaps:
             tables = Tables(state["startprob"], state["transmat"])
-            latent["missing"] = self._draw_gaps(tables, firsts, moves, rng)
+            latent["missing"], around_gaps = self._tallies.draw(tables, rng)
+            counts = counts + around_gaps
+        firsts, moves = counts[: self._shape[1]], counts[self._shape[1] :].reshape(self._shape)
         drawn = {"startprob": draw_probs(firsts, rng), "transmat": draw_probs(moves, rng)}
         return {**drawn, **self._held, **latent}
-
-    def _draw_gaps(
-        self, tables: Tables, firsts: Array, moves: Array, rng: np.random.Generator
-    ) -> Array:
-        """The label in each gap. What the stretches around them hold is added to the counts."""
-        tallies, n_labels = self._tallies, self._tallies.n_labels
-        codes = tallies.codes.copy()
-        for group, opens, matches in self._stretches:
-            path = draw_path(group.chain(tables), functools.partial(_whole, matches), opens, rng)
-            into = np.flatnonzero(~opens)
-            since = into - np.flatnonzero(opens)[np.cumsum(opens)[into] - 1] - 1
-            np.add.at(moves, (since * tallies.varies, path[into - 1], path[into] % n_labels), 1)
-            firsts += group.open_sequences * np.bincount(path[opens], minlength=len(firsts))
-            for lag in range(tallies.order):
-                codes[group.members - lag] = path // n_labels**lag % n_labels
-        return codes[tallies.gaps]
-
-
-def _whole(log_likelihoods: Array) -> list[tuple[Array, slice]]:
-    return [(log_likelihoods.copy("F"), slice(0, len(log_likelihoods)))]
 
 
 def _new_sequence(

@@ -73,7 +73,7 @@ class Layout:
     def no_tallies(self) -> Tallies:
         """Those of one complete sequence, to stand in for steps that lie elsewhere."""
         codes, bounds = np.zeros(self.order, np.intp), np.array([0, self.order])
-        return Tallies(codes, bounds, self.n_labels, self.order, self.n_matrices is not None)
+        return Tallies(codes, bounds, self.n_labels, self.order, self.n_matrices or 1)
 
     def tallies(self, steps: Steps) -> Tallies:
         """The steps, ready to be counted."""
@@ -81,4 +81,4 @@ class Layout:
         if self.n_matrices is not None:
             self.check_length(int(np.diff(bounds).max()))
         codes = np.fmax(steps.table.values[:, 0], -1.0).astype(np.intp)
-        return Tallies(codes, bounds, self.n_labels, self.order, self.n_matrices is not None)
+        return Tallies(codes, bounds, self.n_labels, self.order, self.n_matrices or 1)

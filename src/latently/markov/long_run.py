@@ -1,5 +1,7 @@
 """The methods that describe where a chain goes in the long run."""
 
+from typing import Any
+
 from latently._core.arrays import Array
 from latently._core.errors import listing
 from latently.markov import analysis
@@ -8,7 +10,7 @@ from latently.markov import analysis
 class LongRun:
     """For a chain of higher order, these are of the chain over histories."""
 
-    def _long_run(self) -> tuple[Array, Array]:
+    def _long_run(self) -> tuple[Any, Array]:
         """The transition matrix, and the labels in which its states end, over and over."""
         raise NotImplementedError
 
@@ -41,6 +43,8 @@ class LongRun:
         return analysis.convergence_rate(self._long_run()[0])
 
 
-def _stationary_labels(matrix: Array, labels: Array) -> Array:
+def _stationary_labels(matrix: Any, labels: Array) -> Array:
     laws = analysis.stationary_laws(matrix)
-    return laws if len(matrix) == len(labels) else laws.reshape(len(laws), -1, len(labels)).sum(1)
+    return (
+        laws if matrix.shape[0] == len(labels) else laws.reshape(len(laws), -1, len(labels)).sum(1)
+    )
