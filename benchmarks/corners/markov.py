@@ -184,9 +184,9 @@ def chains(length, count, order, is_whole=True):
     fit = fitting(make, answer=lambda model: model.transmat_)
     yield corner("fit", fit, peers={"pomegranate": counted}, check=close(1e-3))
     yield from (query("log_likelihood"), ask("sample", length))
-    gappy = with_gaps(X[: 2**26 // count**order])  # a step near a gap costs a pass over the states
-    yield corner(f"fit, {len(gappy):,} with gaps", fitting(partial(make, random_state=0)), gappy)
-    yield corner(f"impute, {len(gappy):,} with gaps", calling(lambda _: model, "impute"), gappy)
+    gappy = with_gaps(X)
+    yield corner("fit, with gaps", fitting(partial(make, random_state=0)), gappy)
+    yield corner("impute, with gaps", calling(lambda _: model, "impute"), gappy)
     if not is_whole:
         return
     words = pd.DataFrame({"word": pd.Index([f"w{k}" for k in range(count)])[X]})
@@ -233,3 +233,4 @@ def large():
     yield from hidden_alone(5_000_000, 6, 3, n_draws=0)
     yield from chains(5_000_000, 12, 1)
     yield from chains(2_000_000, 4, 3, is_whole=False)
+    yield from chains(500_000, 27, 3, is_whole=False)

@@ -102,7 +102,7 @@ def test_many_chains_are_scored_at_once_across_blocks_and_sequences():
 
 def test_a_path_is_right_where_scaled_messages_would_underflow():
     logs = np.array([[0, -900.0], [-1000, 0], [0, 0]])
-    chain = Chain(np.array([0.5, 0.5]), np.eye(2)[None])
+    chain = Chain(np.array([0.5, 0.5]), np.eye(2))
     emitted = [(logs[:1], slice(0, 1)), (logs[1:], slice(1, 3))]
     path = draw_path(
         chain,

@@ -85,11 +85,11 @@ class _Run(NamedTuple):
 class Sweep:
     """The pieces of some sequences. `width` is the cells a step that a piece works on."""
 
-    def __init__(self, bounds: Array, width: int, can_cut: bool = True) -> None:
+    def __init__(self, bounds: Array, width: int) -> None:
         length, n_steps = _PIECE_CELLS // max(width, _LEAST_WIDTH), bounds.item(-1)
         length = max(n_steps // 2 + 1 if length < n_steps < 2 * length else length, _LEAST_STEPS)
         self._room: Messages | None = None  # for an only piece, whose every pass is on one thread
-        self.pieces = _plan(bounds, length, can_cut)
+        self.pieces = _plan(bounds, length)
         self.margin = max(length // _MARGINS_A_PIECE, _LEAST_MARGIN)
         self._widest_margin = length // 2
 
@@ -134,7 +134,7 @@ class Sweep:
         return strings
 
 
-def _plan(bounds: Array, length: int, can_cut: bool) -> list[Piece]:
+def _plan(bounds: Array, length: int) -> list[Piece]:
     if bounds[-1] <= length:
         return [Piece(slice(0, stop := int(bounds[-1])), bounds, 0, stop)]
     pieces, s = [], 0
@@ -142,7 +142,7 @@ def _plan(bounds: Array, length: int, can_cut: bool) -> list[Piece]:
         first = int(bounds[s])
         end = max(int(np.searchsorted(bounds, first + length, side="right")) - 1, s + 1)
         stop = int(bounds[end])
-        if stop - first <= length or not can_cut:
+        if stop - first <= length:
             pieces.append(Piece(slice(first, stop), bounds[s : end + 1] - first, first, stop))
         else:
             count = -(-(stop - first) // length)

@@ -26,15 +26,15 @@ ENDS_HERE = np.empty(0)
 
 @dataclass
 class Chain:
-    """Start probabilities (K,), and transition matrices (M, K, K): for all steps, or each."""
+    """Start probabilities (K,), and the transition matrix (K, K)."""
 
     start: Array
-    matrices: Array
+    matrix: Array
 
     @cached_property
     def forgets(self) -> bool:
         """Whether it may forget its start. A state that is never left is never forgotten."""
-        return bool(len(self.start) == 1 or self.matrices[0].diagonal().max() < 1)
+        return bool(len(self.start) == 1 or self.matrix.diagonal().max() < 1)
 
     @cached_property
     def log_start(self) -> Array:
@@ -42,16 +42,16 @@ class Chain:
 
     @cached_property
     def logs(self) -> tuple[Array, Array]:
-        """Log matrices (M, K, padded), and for each vector of columns the rows that reach it."""
-        logs = lanes_last(log(self.matrices), -np.inf)
-        reaches = (logs > -np.inf).any(axis=0).reshape(len(self.start), -1, LANES).any(axis=2).T
+        """The log matrix (K, padded), and for each vector of columns the rows that reach it."""
+        logs = lanes_last(log(self.matrix), -np.inf)
+        reaches = (logs > -np.inf).reshape(len(self.start), -1, LANES).any(axis=2).T
         return logs, np.column_stack([np.argsort(~reaches, kind="stable"), reaches.sum(axis=1)])
 
 
 class Counts(NamedTuple):
     """What the posterior expects of the counted steps."""
 
-    moves: Array  # (M, K, K): out of them
+    moves: Array  # (K, K): out of them
     openings: Array  # (K,): at the first step of each of the messages' sequences
     occupancy: Array  # (K,)
     by_step: Array  # (n, K) in Fortran order, and unset in the other steps
@@ -82,13 +82,11 @@ class Messages:
 
         From an impossible step to the end of its sequence, the log-likelihoods are minus infinity.
         """
-        self.chain, total = chain, math.nan
-        if len(chain.matrices) == 1:
-            total = forward_scaled(
-                chain.matrices, chain.start, chain.start if entry is None else np.exp(entry),
-                rows_innermost(log_emissions), *self._steps, self._tables, self._work, self._totals,
-            )  # fmt: skip
-        self._in_logs = math.isnan(total)
+        total = forward_scaled(
+            chain.matrix, chain.start, chain.start if entry is None else np.exp(entry),
+            rows_innermost(log_emissions), *self._steps, self._tables, self._work, self._totals,
+        )  # fmt: skip
+        self.chain, self._in_logs = chain, math.isnan(total)
         self.log_likelihood = (
             self._forward_in_logs(log_emissions, entry) if self._in_logs else total
         )
@@ -108,7 +106,7 @@ class Messages:
             count_states(work[2], bounds, first, stop, by_state, sums)
         else:
             backward_scaled(bounds, first, stop, last, self._tables, work, by_state, sums)
-            moves = sums[None, :count]
+            moves = sums[:count]
         return Counts(moves, sums[-2], sums[-1], by_state.T) if is_counting else None
 
     def _forward_in_logs(self, log_emissions: Array, entry: Array | None) -> float:
@@ -129,7 +127,7 @@ class Messages:
         backward_in_logs(
             logs, sources, predicted, filtered, bounds, first, stop, sums, posteriors, moves
         )
-        return moves[:, :, : self._count]
+        return moves[:, : self._count]
 
     def require_possible(self) -> None:
         """Raise if a step has probability zero, as none that was taken in scaled form can."""

@@ -1,7 +1,7 @@
 """The forward and backward recursions in logarithms, for chains that scaling would underflow.
 
-The layout and the letters are those of `scaled_messages`. `matrices` and `sources` are a chain's
-`logs`, and `m` is the matrix of a step.
+The layout and the letters are those of `scaled_messages`. `matrix` and `sources` are a chain's
+`logs`.
 """
 
 import math
@@ -26,7 +26,7 @@ def _peak(values: Array, t: int) -> float:
 
 @compiled
 def forward_in_logs(
-    matrices: Array,
+    matrix: Array,
     sources: Array,
     starts: Array,
     emissions: Array,
@@ -39,20 +39,18 @@ def forward_in_logs(
     width = emissions.shape[1]
     for s in range(len(bounds) - 1):
         for t in range(bounds[s], bounds[s + 1]):
-            m, offset = min(t - bounds[s] - 1, len(matrices) - 1), max(_peak(emissions, t), -1e308)
+            offset = max(_peak(emissions, t), -1e308)
             for j in range(0, width, LANES):
                 prediction = simd.load(starts, (min(s, 1), j))
-                if m >= 0:
+                if t > bounds[s]:
                     rows = j // LANES
                     peak, mass = simd.full(starts, -np.inf), simd.full(starts, 0.0)
                     for place in range(sources[rows, -1]):
                         i = sources[rows, place]
-                        peak = simd.maximum(
-                            simd.load(matrices, (m, i, j)) + filtered[t - 1, i], peak
-                        )
+                        peak = simd.maximum(simd.load(matrix, (i, j)) + filtered[t - 1, i], peak)
                     for place in range(sources[rows, -1]):
                         i = sources[rows, place]
-                        mass += simd.exp(simd.load(matrices, (m, i, j)) + filtered[t - 1, i] - peak)
+                        mass += simd.exp(simd.load(matrix, (i, j)) + filtered[t - 1, i] - peak)
                     prediction = peak + simd.log(simd.maximum(mass, 1.0))
                 simd.store(predicted, (t, j), prediction)
                 simd.store(filtered, (t, j), prediction + (simd.load(emissions, (t, j)) - offset))
@@ -69,7 +67,7 @@ def forward_in_logs(
 
 @compiled
 def backward_in_logs(
-    matrices: Array,
+    matrix: Array,
     sources: Array,
     predicted: Array,
     filtered: Array,
@@ -85,7 +83,6 @@ def backward_in_logs(
     zero = simd.full(sums, 0.0)
     for s in range(len(bounds) - 1):
         for t in range(bounds[s + 1] - 2, bounds[s] - 1, -1):
-            m = min(t - bounds[s], len(matrices) - 1)
             for i in range(count):
                 simd.store(sums, (i, 0), zero)
             for j in range(0, width, LANES):
@@ -98,12 +95,12 @@ def backward_in_logs(
                 ):
                     i = sources[j // LANES, place]
                     pair = following * simd.exp(
-                        simd.load(matrices, (m, i, j)) + filtered[t, i] - prediction
+                        simd.load(matrix, (i, j)) + filtered[t, i] - prediction
                     )
                     pair = simd.where(pair > _FLUSHED, pair, 0.0)
                     simd.store(sums, (i, 0), simd.load(sums, (i, 0)) + pair)
                     if first_counted <= t < stop_counted:
-                        simd.store(moves, (m, i, j), simd.load(moves, (m, i, j)) + pair)
+                        simd.store(moves, (i, j), simd.load(moves, (i, j)) + pair)
             total = 0.0
             for i in range(width):
                 posteriors[t, i] = simd.total(simd.load(sums, (i, 0))) if i < count else 0.0

@@ -30,9 +30,9 @@ def draw_path(
     """
     count = len(chain.start)
     into = np.empty((count + 1, count))
-    into[:count], into[count] = chain.matrices[0].T, chain.start
+    into[:count], into[count] = chain.matrix.T, chain.start
     filtered, path = np.empty((len(opens), count)), np.empty(len(opens), np.intp)
-    if len(chain.matrices) == 1 and all(
+    if all(
         _filter(rows_innermost(values), steps.start, into, opens, filtered)
         for values, steps in emit()
     ):
@@ -102,11 +102,11 @@ def draw_paths(
     """Paths from the posterior, (count, T), drawn backward from the filtered states (T, K)."""
     paths = np.empty((count, len(log_filtered)), np.intp)
     filtered = lanes_last(log_filtered, -np.inf)
-    nowhere = np.ones_like(chain.matrices[:, :1])  # where a sequence's last step leads
-    into = lanes_last(log(np.hstack([chain.matrices.mT, nowhere])), -np.inf)
+    nowhere = np.ones_like(chain.start)  # where a sequence's last step leads
+    into = lanes_last(log(np.vstack([chain.matrix.T, nowhere])), -np.inf)
     for path in paths:
         _draw_back_in_logs(
-            into, filtered, bounds, rng.random(len(path)), np.empty(into.shape[2]), path
+            into, filtered, bounds, rng.random(len(path)), np.empty(into.shape[1]), path
         )
     return paths
 
@@ -115,14 +115,13 @@ def draw_paths(
 def _draw_back_in_logs(
     into: Array, filtered: Array, bounds: Array, uniforms: Array, shares: Array, path: Array
 ) -> None:
-    count = into.shape[1] - 1
+    count = len(into) - 1
     for s in range(len(bounds) - 1):
         following = count
         for t in range(bounds[s + 1] - 1, bounds[s] - 1, -1):
-            m = min(t - bounds[s], len(into) - 1)
             peak, mass = simd.full(into, -np.inf), simd.full(into, 0.0)
             for j in range(0, len(shares), LANES):
-                onward = simd.load(into, (m, following, j))
+                onward = simd.load(into, (following, j))
                 simd.store(shares, j, simd.load(filtered, (t, j)) + onward)
                 peak = simd.maximum(simd.load(shares, j), peak)
             for j in range(0, len(shares), LANES):

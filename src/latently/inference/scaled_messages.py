@@ -55,7 +55,7 @@ def _exponentiate(logs: Array, out: Array, totals: Array) -> None:
 
 @compiled
 def forward_scaled(
-    matrices: Array,
+    transmat: Array,
     start: Array,
     opening: Array,
     log_emissions: Array,
@@ -71,7 +71,7 @@ def forward_scaled(
     matrix, predicted, filtered = tables[0], work[0], work[1]
     for i in range(width):
         for j in range(0, width, LANES):
-            row = simd.load_clipped(matrices, (0, i, j)) if i < count else simd.full(matrix, 0.0)
+            row = simd.load_clipped(transmat, (i, j)) if i < count else simd.full(matrix, 0.0)
             simd.store(matrix, (i, j), simd.where(row > _FLUSHED, row, 0.0))
     _exponentiate(log_emissions, filtered, totals)
     least = simd.full(matrix, 1.0)

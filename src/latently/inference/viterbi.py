@@ -36,7 +36,7 @@ def viterbi(chain: Chain, sweep: Sweep, emit: Emit, workers: Workers) -> tuple[A
     """The likeliest path (T,), and its log-probability, which may be minus infinity."""
     n_steps, count = sweep.pieces[-1].stop, len(chain.start)
     path, sources = np.empty(n_steps, np.intp), np.empty((n_steps, count), np.uint16)
-    matrix, log_start = chain.logs[0][0], chain.log_start
+    matrix, log_start = chain.logs[0], chain.log_start
 
     def run(steps: slice, bounds: Array, entry: Array | None, *results: Array) -> _Leg:
         emissions, scores = np.empty((bounds[-1], len(log_start))), np.empty((3, len(log_start)))

@@ -66,7 +66,7 @@ class HiddenMarkovProblem(HiddenStarts):
         return all(np.array_equal(a, a[np.ix_(*[order] * a.ndim)]) for a in alphas)
 
     def sweep(self, params: Any, workers: Workers, with_statistics: bool) -> tuple[Any, float]:
-        chain, emit = Chain(params.startprob, params.transmat[None]), partial(self._emit, params)
+        chain, emit = Chain(params.startprob, params.transmat), partial(self._emit, params)
         passes = Passes(chain, emit, self._sweep, self.table, self.arrangement, workers)
         if not with_statistics:
             return None, passes.run(_log_likelihood, "filter")
@@ -85,7 +85,7 @@ class HiddenMarkovProblem(HiddenStarts):
         if self._has_blanks:  # a blank step says nothing of the emissions
             weights[np.isnan(X).all(axis=1)] = 0.0
         total = visit.messages.log_likelihood
-        return _Statistics(openings, moves[0], occupancy, gather(weights), total)
+        return _Statistics(openings, moves, occupancy, gather(weights), total)
 
     def m_step(self, statistics: Any, params: Any) -> Mixed:
         chained = Chained(

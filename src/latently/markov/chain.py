@@ -33,8 +33,8 @@ class MarkovChain(SampledChain, ChainQueries):
 
         P(x[t] = j | x[t - 1] = i) = transmat[i, j]
 
-    Fitting counts transitions in O(T). Gaps are integrated out by EM, at O(K^(2 order)) for each
-    step near one. Methods that take X also take `sequence_ids` and `times`.
+    Fitting counts transitions in O(T). Gaps are integrated out by EM, at O(K^g) for a step with g
+    of them among it and its history. Methods that take X also take `sequence_ids` and `times`.
 
     Parameters
     ----------

@@ -34,7 +34,7 @@ class Chained(Mixed):
 
     @cached_property
     def chain(self) -> Chain:
-        return Chain(self.startprob, self.transmat[None])
+        return Chain(self.startprob, self.transmat)
 
 
 @dataclass(frozen=True)

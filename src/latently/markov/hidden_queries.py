@@ -132,7 +132,7 @@ class HiddenQueries(SequenceScores, ChosenFamilyModel, LongRun):
         given, (chaining, params) = self._read_steps(X, sequence_ids, times), self._current()
         with self._passes(given) as passes:
             state_probs = ahead(
-                np.exp(passes.last_filtered()), passes.chain.matrices, steps, given.arrangement
+                np.exp(passes.last_filtered()), passes.chain.matrix[None], steps, given.arrangement
             )
         known = self._schema, given.arrangement, self._timing
         forecast = StateForecast.of(state_probs, chaining.family, params.components, *known)
@@ -160,7 +160,7 @@ class HiddenQueries(SequenceScores, ChosenFamilyModel, LongRun):
         """Draw one sequence, and return it with its states. The seed defaults to the model's."""
         (chaining, params), rng = self._current(), self._rng(random_state)
         n_samples = sample_size(n_samples, 2 * chaining.family.n_columns + 2)
-        states = draw_walk(params.chain.start, params.chain.matrices, n_samples, rng)
+        states = draw_walk(params.chain.start, params.transmat[None], n_samples, rng)
         rows = chaining.family.draw(params.components, states, rng)
         return containers.new_rows(self._schema, rows), self.component_labels_[states]
 

@@ -127,4 +127,4 @@ def in_rows_order(arrangement: Arrangement, steps: Array) -> Array:
 
 def _new_states(usual: Array, params: Any, count: int | None, rng: np.random.Generator) -> Array:
     chain, lengths = params.chain, usual if count is None else [count]
-    return np.concatenate([draw_walk(chain.start, chain.matrices, n, rng) for n in lengths])
+    return np.concatenate([draw_walk(chain.start, chain.matrix[None], n, rng) for n in lengths])

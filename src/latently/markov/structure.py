@@ -41,7 +41,7 @@ def count_zeros(init: Mapping[str, Any], fixed: Collection[str]) -> int:
 def pairwise(chain: Chain, log_filtered: Array, smoothed: Array) -> Array:
     """The joint posterior of each state and the one before, (T, K, K). The first is unset."""
     pairs = np.empty((*smoothed.shape, smoothed.shape[1]))
-    joint = np.maximum(log_filtered[:-1, :, None] + log(chain.matrices[: len(pairs) - 1]), -1e308)
+    joint = np.maximum(log_filtered[:-1, :, None] + log(chain.matrix), -1e308)
     pairs[1:] = softmax(joint, axis=1) * smoothed[1:, None]
     return pairs
 
