@@ -20,6 +20,8 @@ EPSILON = float(np.finfo(np.float64).eps)
 _WELL_CONDITIONED = 1e6  # a product A'A may lose this factor of its precision
 _SMALL_CELLS = 2**13
 _QUICKER_IN_CACHE = range(100, 1024)  # fewer columns are not worth compiling, and more get threads
+_WORTH_ROUNDS, _WIDEST_UNITS = 64, 1e10  # columns, and the ratio of their norms
+_CLEAR, _LEAK = 1e3, 1e-8  # a value over its rounding; the share of a coefficient at risk
 _NEGLIGIBLE_PART = 3e-7  # of a column in a vanishing combination of columns
 
 
@@ -145,7 +147,13 @@ def spectrum(system: System) -> Spectrum:
     live = system.live
     A, Z, residual = square(*system.split(live))
     is_wide = len(A) < len(live)
-    if A.size:
+    if len(live) >= _WORTH_ROUNDS and 4 * len(A) >= 3 * len(live):
+        if found := _by_rounds(A, system.norms[live], system.noise[live]):
+            left, values, right = found
+            missed = np.square(Z - left @ (inside := left.T @ Z)).sum(axis=0)
+            residual = residual + missed * (len(values) < len(A))
+            return Spectrum(values, system.widen(live, right), inside, residual)
+    elif A.size:
         squares, vectors = np.linalg.eigh(inner_products(A.T if is_wide else A))
         if squares[0] > max(squares[-1] / _WELL_CONDITIONED, system.noise[live].max() ** 2):
             values, vectors = np.sqrt(squares[::-1]), np.ascontiguousarray(vectors[:, ::-1])
@@ -162,6 +170,41 @@ def spectrum(system: System) -> Spectrum:
         left, values, right = scipy.linalg.svd(upper.T, lapack_driver=driver, check_finite=False)
         vectors, Z = vectors @ (orthogonal @ right.T), left.T @ Z[order]
     return Spectrum(values, system.widen(live, vectors), Z, residual + space.residual)
+
+
+def _by_rounds(A: Array, norms: Array, noise: Array) -> tuple[Array, Array, Array] | None:
+    """U, the values and V from Gram matrices, or None if those cannot tell data from rounding.
+
+    What is too small to resolve beside the largest is the largest of the next round. Every label
+    having an indicator makes for such values, and so do a few columns in large units.
+    """
+    if norms.max() > _WIDEST_UNITS * norms.min():
+        return None
+    lefts, sizes, rights = list[Array](), list[Array](), list[Array]()
+    image, rest = A, None
+    while image.size:
+        squares, turn = np.linalg.eigh(inner_products(image))
+        squares, turn = squares[::-1], np.ascontiguousarray(turn[:, ::-1])
+        image, rest = image @ turn, turn if rest is None else rest @ turn
+        values, rounding = np.sqrt(column_squares(image)), np.sqrt(noise**2 @ rest**2)
+        if sizes and (values <= rounding).all():
+            # Their own rounding must not reach the coefficients of columns in small units.
+            reach, least = np.sqrt(norms**2 @ rest**2), sizes[-1].min()
+            if (np.maximum(values, EPSILON * reach) * reach).max() > _LEAK * least**2:
+                return None
+            break
+        count = np.count_nonzero(squares > squares[0] / _WELL_CONDITIONED)
+        if not (count and (values > _CLEAR * rounding)[:count].all()):
+            return None
+        lefts.append(image[:, :count] / values[:count])
+        sizes.append(values[:count])
+        rights.append(rest[:, :count])
+        rest = rest[:, count:]
+        for left, size, right in zip(lefts, sizes, rights, strict=True):
+            angles = left.T @ (A @ rest) / size[:, None]  # by which rounding has turned them
+            rest, right[:] = rest - right @ angles, right + rest @ angles.T
+        image = A @ rest
+    return np.hstack(lefts), np.concatenate(sizes), np.hstack(rights)
 
 
 def ridge(system: System, penalty: float) -> Array:

@@ -9,6 +9,7 @@ from latently._core.arrays import Array
 from latently._core.devices import beside, namespace
 from latently._core.logit_normal import expected_log_odds
 from latently.linear.factors import EPSILON, rated_cholesky
+from latently.linear.spread import unspanned
 
 
 class Laplace(NamedTuple):
@@ -39,9 +40,10 @@ class Laplace(NamedTuple):
         roots = np.tensordot(ways, self.root[:, 1:], 1)
         if self.basis is None:
             return np.square(roots).sum(axis=2)
-        unprobed = np.maximum(1 - np.square(self.basis).sum(axis=1), 0.0)
         inside = np.array([np.square(self.basis @ root).sum(axis=1) for root in roots])
-        return inside + self.outside * np.outer((ways**2).sum(axis=1), unprobed)
+        if not self.outside:
+            return inside
+        return inside + self.outside * np.outer((ways**2).sum(axis=1), unspanned(self.basis))
 
 
 def inverse_root(hessian: Array) -> tuple[Array, float]:

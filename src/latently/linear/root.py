@@ -10,7 +10,7 @@ from scipy.linalg import blas, lapack
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
-from latently._core.devices import beside, is_on_device, to_host
+from latently._core.devices import beside, column_sums, is_on_device, to_host
 from latently._core.moments import Moments
 from latently._core.roots import column_squares, root_of
 from latently._core.scatter import centred_rows, scatter_cells
@@ -178,7 +178,7 @@ def _by_scatter(
         # What the scatter has lost of the solution and the residual, the residuals still hold.
         mixes = np.zeros((len(mean), len(others)))
         mixes[base], mixes[others] = -lapack.dtrtrs(upper, explained)[0], np.eye(len(others))
-        blocks = feature_blocks(table, design, 2**17)
+        blocks = feature_blocks(table, design, 2**17, stay_sparse=design.is_sparse)
         slopes, errors = workers.fold(partial(_residuals, design, mean, mixes), blocks, add_pairs)
         missed = lapack.dtrtrs(upper, slopes[base], trans=1)[0]
         root = replace(root, mean=mean + np.bincount(others, errors.mean[0], len(mean)))
@@ -210,11 +210,15 @@ def _independent(scatter: Array) -> Array:
 
 def _residuals(design: Features, mean: Array, mixes: Array, block: Block) -> tuple[Array, Moments]:
     """For centred rows @ `mixes`: their products with the centred features, and their moments."""
-    X, size = dense(design.expand(block.X)), design.width
-    X, y = X - beside(X, mean[:size]), block.y - beside(X, mean[size:])
-    errors = y @ beside(X, mixes[size:]) + X @ beside(X, mixes[:size])
+    size, y = design.width, block.y - beside(block.y, mean[design.width :])
+    X, centre = design.about(block.X, mean[:size])
+    if not design.is_sparse:  # indicators have no digits to lose, and stay as they are
+        X, centre = dense(X) - beside(y, centre), np.zeros(size)
+    errors = y @ beside(y, mixes[size:]) + X @ beside(y, mixes[:size])
+    errors -= beside(y, centre @ mixes[:size])
     weighted = errors if block.weights is None else errors * block.weights[:, None]
-    return to_host(X.T @ weighted), feature_moments(errors, block.weights)
+    slopes = to_host(X.T @ weighted) - np.outer(centre, to_host(column_sums(weighted)))
+    return slopes, feature_moments(errors, block.weights)
 
 
 def _without_redundancy(rows: Array, weights: Array) -> Array:

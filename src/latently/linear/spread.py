@@ -7,6 +7,8 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.devices import beside, namespace
 
+_NEAR = 1e-8
+
 
 class Spread(NamedTuple):
     """For output k: B diag(variances[:, k]) B' + outside[k] (I − B B'), where B is `basis`.
@@ -33,11 +35,27 @@ class Spread(NamedTuple):
 
     def diagonal(self) -> Array:
         """Each coefficient's variance, (d, m)."""
-        squares = np.square(self.basis)
-        rest = np.maximum(1 - squares.sum(axis=1, keepdims=True), 0.0)
-        return squares @ self.variances + rest * self.outside
+        inside = np.square(self.basis) @ self.variances
+        if not self.outside.any():
+            return inside
+        return inside + np.outer(unspanned(self.basis), self.outside)
 
     def matrices(self) -> Array:
         """The covariance matrices, (m, d, d)."""
-        inside = (self.basis * (self.variances - self.outside).T[:, None, :]) @ self.basis.T
-        return inside + self.outside[:, None, None] * np.eye(len(self.basis))
+        inside = (self.basis * self.variances.T[:, None, :]) @ self.basis.T
+        if not self.outside.any():
+            return inside
+        rest = np.eye(len(self.basis)) - self.basis @ self.basis.T
+        np.fill_diagonal(rest, unspanned(self.basis))
+        rest = rest @ rest  # the same projection, but with its rounding squared
+        return inside + self.outside[:, None, None] * rest
+
+
+def unspanned(basis: Array) -> Array:
+    """Each axis's squared distance from the span of an orthonormal basis, (d,)."""
+    squares = 1 - np.vecdot(basis, basis)
+    near = np.flatnonzero(squares < _NEAR)  # where that is rounding, which large units would show
+    rest = basis[near] @ basis.T
+    rest[np.arange(len(near)), near] = 0.0  # the residual's own entry is of second order
+    squares[near] = np.vecdot(rest, rest)
+    return squares
