@@ -35,6 +35,8 @@ class Block(NamedTuple):
         """The weights, which are ones if none were given."""
         if self.weights is not None:
             return self.weights
+        if scipy.sparse.issparse(self.X):
+            return np.ones(self.X.shape[0])
         xp = namespace(self.X)
         return xp.ones(self.X.shape[0], dtype=xp.float64, device=self.X.device)
 

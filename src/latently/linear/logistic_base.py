@@ -54,7 +54,8 @@ class LogisticModel(Classifier, LinearModel):
             survey = surveyor.survey(count - 1, needs_hessian)
             loss = Loss(table, survey.coordinates, count, has_intercept, penalty, workers, scan)
             search = Search(counts, tol, max_iter, needs_hessian, report)
-            loss, mode = self._find_mode(search, loss.prepared(), survey)
+            loss = loss.prepared() if survey.sample is None else loss
+            loss, mode = self._find_mode(search, loss, survey)
         fitted |= self._describe(loss, survey, mode, search)
         self._warn(mode, survey, design)
         self._publish(table.schema, fitted)

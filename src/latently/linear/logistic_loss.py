@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,14 +10,21 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.moments import Moments
 from latently._core.scatter import scatter_cells
 from latently._core.schema import Schema
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.linear.features import Features, dense, feature_blocks
-from latently.linear.logistic_sums import Coordinates, LossSums, block_sums, contrasts
+from latently.linear.logistic_sums import (
+    Coordinates,
+    LossSums,
+    block_sums,
+    contrasts,
+    doubtful_moments,
+)
 
-_SMALL_CELLS = 2**14
+_SMALL_CELLS, _KEPT_CELLS = 2**14, 2**25
 
 
 @dataclass(frozen=True)
@@ -44,16 +52,19 @@ class Loss:
         return penalties
 
     def prepared(self) -> "Loss":
-        """The same loss. If rows are few, their coordinates are worked out once and for all."""
+        """The same loss, with its coordinates worked out once if they are few or sparse."""
         table, coordinates = self.table, self.coordinates
         width, has_basis = coordinates.design.width, coordinates.basis is not None
         is_few = len(table) * width <= _SMALL_CELLS or (len(table) <= width and has_basis)
         is_costly = coordinates.size and (has_basis or table.schema.categories)
-        if not (table.is_in_memory and is_few and is_costly):
+        is_sparse = coordinates.design.is_sparse and not has_basis and not is_few
+        is_kept = len(table) * len(table.schema.names) <= _KEPT_CELLS if is_sparse else is_few
+        if not (table.is_in_memory and is_kept and is_costly):
             return self
         values, centre = coordinates.of(table.as_block().X)
         names = tuple(range(coordinates.size))
-        table = replace(table, schema=Schema(names, names), values=dense(values))
+        values = values if is_sparse else dense(values)
+        table = replace(table, schema=Schema(names, names), values=values, places=None)
         return replace(self, table=table, coordinates=Coordinates(Features(table.schema), centre))
 
     def slope(self, theta: Array) -> tuple[float, Array]:
@@ -71,6 +82,15 @@ class Loss:
             )
         hessian.flat[:: theta.size + 1] += self.penalties.ravel()
         return value, gradient, hessian
+
+    def doubtful_moments(self, theta: Array, is_joint: bool) -> list[Moments]:
+        """What each class adds to the Hessian by itself: a scatter matrix, or its diagonal."""
+        unit = float(self.has_intercept)
+        return self.workers.fold(
+            functools.partial(doubtful_moments, self.coordinates, unit, theta, is_joint),
+            self._long_blocks if is_joint else self._short_blocks,
+            lambda left, right: list(map(operator.add, left, right)),
+        )
 
     @functools.cached_property
     def _short_blocks(self) -> Any:

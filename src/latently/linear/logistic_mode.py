@@ -1,6 +1,5 @@
 """Finding the most probable coefficients, by the route that suits the shape of the problem."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from latently._core.arrays import Array
 from latently._core.progress import Report, silent
 from latently._core.table import Table
 from latently.linear.factors import rated_cholesky
+from latently.linear.logistic_guide import Renewal, Solve, first_guess
 from latently.linear.logistic_loss import Loss
 from latently.linear.logistic_sums import contrasts
 from latently.optimize.newton_method import newton
@@ -54,7 +54,8 @@ class Search:
             return self.newton(loss, start)
         # Give way to Newton's method once as much has been spent as it would cost in all.
         budget = n_terms // 2 if can_finish else _STEPS_FOR_A_NEWTON_STEP * self.max_iter
-        return self._cheaply(loss, start, self._guess(loss, scatter), budget, can_finish)
+        guess = first_guess(loss, self.counts, scatter)
+        return self._cheaply(loss, start, guess, budget, can_finish, Renewal(loss))
 
     def newton(self, loss: Loss, start: Array, ftol: float | None = None) -> Mode:
         """Newton's method alone. By default it goes on until the Hessian has settled too."""
@@ -85,24 +86,23 @@ class Search:
         self,
         loss: Loss,
         start: Array,
-        solve: Callable[[Array], Array],
+        solve: Solve,
         budget: int,
         can_finish: bool,
+        renew: Renewal | None = None,
     ) -> Mode:
         ftol = self.tol**2
         if self.needs_hessian:  # Newton's last step doubles the digits
             ftol = max(ftol, 1e-8)
         if not loss.penalty and not can_finish:
             return self._until_separated(loss, start, solve, budget)
-        near = quasi_newton(loss.slope, start, solve, ftol, budget, self.report)
+        near = quasi_newton(loss.slope, start, solve, ftol, budget, self.report, renew)
         if can_finish and (self.needs_hessian or not near.converged):
             mode = self.newton(loss, near.x, ftol / 30)
             return mode._replace(n_iter=near.n_iter + mode.n_iter)
         return Mode(near.x, near.value, None, near.n_iter, near.converged)
 
-    def _until_separated(
-        self, loss: Loss, start: Array, solve: Callable[[Array], Array], budget: int
-    ) -> Mode:
+    def _until_separated(self, loss: Loss, start: Array, solve: Solve, budget: int) -> Mode:
         """Without a Hessian only complete separation shows, as a loss that vanishes."""
         floor = self._null_loss
 
@@ -132,25 +132,6 @@ class Search:
         theta, logs = np.zeros(loss.shape), np.log(self.counts)
         theta[:, 0] = (logs - logs[0]) @ contrasts(len(logs)) * loss.has_intercept
         return theta
-
-    def _guess(self, loss: Loss, scatter: Array) -> Callable[[Array], Array]:
-        """Solves with the Hessian that there would be if every row had the same probabilities."""
-        shares = self.counts / self.counts.sum()
-        variance = (
-            shares[0] * shares[1] if len(shares) == 2 else (1 - shares @ shares) / loss.shape[0]
-        )
-        first = variance * self.counts.sum()
-        if scatter.ndim == 1:
-            # Where rows are few, their curvature is crowded into few directions. And the steps stay
-            # within those, which is quickest, as long as the features are scaled alike.
-            crowded = np.median(scatter) * len(scatter) / len(loss.table)
-            diagonal = np.append(first, variance * np.maximum(scatter, crowded) + loss.penalty)
-            inverse = np.tile(1 / np.where(diagonal > 0, diagonal, np.inf), loss.shape[0])
-            return lambda vector: inverse * vector
-        matrix = np.diag(np.append(first, loss.penalties[0, 1:]))
-        matrix[1:, 1:] += variance * scatter
-        upper = rated_cholesky(matrix)[0]
-        return lambda vector: lapack.dpotrs(upper, vector.reshape(loss.shape).T)[0].T.ravel()
 
 
 class _Watch:

@@ -15,9 +15,10 @@ import scipy.sparse
 
 from latently._core.arrays import Array
 from latently._core.devices import as_float64, beside, is_on_device, namespace, to_host
+from latently._core.moments import Moments
 from latently._core.scatter import sums_about
 from latently._core.table import Block, even_spans
-from latently.linear.features import Features, dense, feature_moments
+from latently.linear.features import Features, column_spreads, dense, feature_moments
 from latently.linear.logistic_loops import binary_pass, multinomial_pass
 
 _FEW_FEATURES, _SLIGHT_WORK = 12, 2**17
@@ -96,6 +97,19 @@ def block_sums(
         return LossSums(value, gradient, _products(X, centre, unit, curvature))
     hessian = _by_class(X, centre, unit, shares, block.weights)
     return LossSums(value, gradient, hessian[1, 1] if len(theta) == 1 else hessian)
+
+
+def doubtful_moments(
+    coordinates: Coordinates, unit: float, theta: Array, is_joint: bool, block: Block
+) -> list[Moments]:
+    """The coordinates' moments under each class's p (1 − p). Two classes have the same."""
+    X, centre = coordinates.of(block.X)
+    shares, found = _by_products(X, centre, unit, theta, block)[2], []
+    for k in range(len(theta) == 1, len(theta) + 1):
+        weights = shares[k, :] * (1 - shares[k, :]) * block.row_weights
+        moments = (feature_moments if is_joint else column_spreads)(X, weights)
+        found.append(Moments(moments.weight, moments.mean - centre, moments.scatter))
+    return found
 
 
 def _by_products(

@@ -38,12 +38,14 @@ def quasi_newton(
     ftol: float,
     max_iter: int,
     report: Report,
+    renew: Callable[[Array, int], Callable[[Array], Array] | None] | None = None,
 ) -> Descent:
     """Limited-memory BFGS from a good guess of the Hessian, for a positive, convex function.
 
     It descends until the next step promises at most `ftol` of the value, and takes that step too.
     `solve` multiplies a flat vector by the inverse of the guess. SciPy's L-BFGS takes no such
-    guess, which saves most of the passes over the data.
+    guess, which saves most of the passes over the data. `renew` may give a better one for the point
+    after so many steps.
     """
     point, n_iter = Objective(slope, start, jac=True).first(), 0
     history: _History = deque(maxlen=_MEMORY)
@@ -56,6 +58,8 @@ def quasi_newton(
         found = backtrack(point, _along(point.x, step)) if n_iter < max_iter else None
         if found is None:  # short of the cap, rounding has stopped it
             return Descent(point.x.reshape(start.shape), point.value, n_iter, n_iter < max_iter)
+        if renew and (better := renew(found[0].x, n_iter + 1)):
+            solve, scale = better, 1.0
         moved, turned = found[0].x - point.x, found[0].gradient - point.gradient
         if (curvature := float(moved @ turned)) > 0:
             history.append((moved, turned, curvature))

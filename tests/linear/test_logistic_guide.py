@@ -1,0 +1,56 @@
+"""Classes that are told apart well, where the first guess of the Hessian is far off."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+from scipy.special import softmax
+
+import latently as lt
+from latently.linear import logistic_guide
+from tests.devices import on_device
+from tests.partitioned.cases import as_chunks
+
+
+def towns(n_classes):
+    rng = np.random.default_rng(0)
+    y = rng.integers(n_classes, size=3000)
+    numbers = (3 * rng.normal(size=(n_classes, 3))[y] + rng.normal(size=(3000, 3))) * [1, 30, 1e3]
+    town = pd.Categorical((40 * y + rng.geometric(0.03, 3000)) % 150)
+    table = pd.DataFrame(numbers, columns=list("abc")).assign(town=town)
+    return table, pd.get_dummies(table).to_numpy(float), y
+
+
+FORMS = {
+    "frame": lambda table, _: table,
+    "chunks": lambda table, _: as_chunks(table),
+    "dense": lambda _, X: X,
+    "sparse": lambda _, X: scipy.sparse.csr_array(X),
+    "device": lambda _, X: on_device(X),
+}
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+@pytest.mark.parametrize("has_intercept", [True, False])
+@pytest.mark.parametrize("is_joint", [True, False])
+@pytest.mark.parametrize("form", FORMS)
+def test_the_gradient_vanishes(n_classes, has_intercept, is_joint, form, monkeypatch):
+    monkeypatch.setattr(logistic_guide, "_MOST_CELLS", 2**25 * is_joint)
+    (table, X, y), weights = towns(n_classes), np.resize([1.0, 0.0, 3.0], 3000)
+    model = lt.LogisticRegression(fit_intercept=has_intercept, standard_errors=False, tol=1e-8)
+    model.fit(FORMS[form](table, X), y, weights)
+    scores = X @ model.coef_.T + model.intercept_
+    scores = np.hstack([0 * scores, scores]) if n_classes == 2 else scores
+    errors = (np.eye(n_classes)[y] - softmax(scores, axis=1)) * weights[:, None]
+    slopes = errors.T[-len(model.coef_) :] @ X - model.coef_
+    assert_allclose(slopes / np.maximum(X.std(axis=0), 1), 0, atol=1e-4)
+
+
+def test_a_renewed_guess_saves_most_of_the_steps(monkeypatch):
+    table, _, y = towns(5)
+    renewed = lt.LogisticRegression(standard_errors=False).fit(table, y)
+    monkeypatch.setattr(logistic_guide, "_FEWEST_STEPS", 10**6)
+    plain = lt.LogisticRegression(standard_errors=False).fit(table, y)
+    assert renewed.n_iter_ < plain.n_iter_ / 2
+    assert_allclose(renewed.coef_, plain.coef_, atol=1e-3)
