@@ -1,8 +1,10 @@
 """The perceptron."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn import linear_model
+from sklearn.base import clone
 
 import latently as lt
 from latently.neural.passes import interleaved
@@ -152,3 +154,18 @@ def test_a_column_that_is_rarely_set_still_counts():
 def test_it_warns_at_the_limit():
     with pytest.warns(lt.ConvergenceWarning, match="max_iter=2"):
         assert not lt.Perceptron(max_iter=2).fit(*noisy()).converged_
+
+
+@pytest.mark.parametrize("settings", [{}, {"average": True}, {"fit_intercept": False}])
+def test_many_labels_learn_as_their_indicators_do(settings):
+    rng = np.random.default_rng(0)
+    town, year = rng.integers(90, size=600), 2000 + rng.normal(size=600)
+    table, y = pd.DataFrame({"year": year, "town": pd.Categorical(town)}), town % 3 + (year > 2000)
+    weights = rng.random(600)
+    model = lt.Perceptron(max_iter=4, tol=None, **settings)
+    expected = clone(model).fit(pd.get_dummies(table).to_numpy(float), y, weights)
+    assert model.fit(table, y, weights).mistakes_ == expected.mistakes_
+    assert_allclose(model.coef_, expected.coef_, atol=1e-9)
+    table.loc[7, "town"] = None
+    with pytest.raises(ValueError, match="'town', row 7"):
+        model.fit(table, y)

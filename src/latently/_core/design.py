@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from latently._core.arrays import Array
 from latently._core.cached import cached_property
 from latently._core.schema import Schema
 from latently._core.text import text_table
+
+_FEW_FEATURES, _FEATURES_A_COLUMN = 48, 10
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,31 @@ class Design:
             features[rows, own.start - self.drop_first + cells[rows].astype(np.intp)] = 1.0
             features[np.isnan(cells), own] = np.nan if usual is None else usual[own]
         return features
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether a row has few enough of the indicators for `stored` to pay."""
+        return self.width > max(_FEW_FEATURES, _FEATURES_A_COLUMN * len(self.schema.names))
+
+    def stored(self, X: Array) -> Any:
+        """The features as a CSR array. A missing label is a NaN."""
+        # Each column of X makes one cell of a row. A baseline's is a stored zero.
+        sources, starts = np.unique(self.sources, return_index=True)
+        cells = np.array(X[:, sources], np.float64, order="C")
+        places = np.tile(starts.astype(np.int32), (len(X), 1))
+        for j, source in enumerate(sources):
+            if self.schema.names[source] in self.schema.categories:
+                places[:, j] += np.fmax(cells[:, j] - self.drop_first, 0).astype(np.int32)
+                cells[:, j] = np.minimum(cells[:, j] + (not self.drop_first), 1)
+        ends = np.arange(len(X) + 1, dtype=np.int32) * len(sources)
+        return scipy.sparse.csr_array((cells.ravel(), places.ravel(), ends), (len(X), self.width))
+
+    def stored_about(self, X: Array, centre: Array) -> tuple[Any, Array]:
+        """`stored` with the numbers centred, and the part of the centre that is still owed."""
+        is_number = np.array([name not in self.schema.categories for name in self.schema.names])
+        shift, is_moved = np.zeros(len(is_number)), is_number[self.sources]
+        shift[is_number] = centre[is_moved]
+        return self.stored(X - shift), np.where(is_moved, 0.0, centre)
 
     def table(self, headings: Sequence[str], intercept: Array, coef: Array) -> str:
         """A readable table with a row for each term, and a column for each row of `coef`."""

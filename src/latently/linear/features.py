@@ -18,40 +18,18 @@ from latently._core.table import Block, Table
 from latently.linear.sparse_loops import add_squares, centred_products
 
 _DENSE_SHARE = 0.2  # of cells that are not zero, from which dense products are quicker
-_FEW_FEATURES = 48
 
 
 class Features(Design):
     """A design whose features are sparse if labels are many."""
 
-    @property
-    def is_sparse(self) -> bool:
-        """Whether a row has few enough of the indicators for that to pay."""
-        return self.width > max(_FEW_FEATURES, 2 * len(self.schema.names) / _DENSE_SHARE)
-
     def expand(self, X: Array, usual: Array | None = None) -> Any:
         """`Design.expand`, perhaps as a CSR array."""
-        if usual is not None or not self.is_sparse:
-            return super().expand(X, usual)
-        # Each column of X makes one cell of a row. A baseline's is a stored zero.
-        sources, starts = np.unique(self.sources, return_index=True)
-        cells = np.array(X[:, sources], np.float64, order="C")
-        places = np.tile(starts.astype(np.int32), (len(X), 1))
-        for j, source in enumerate(sources):
-            if self.schema.names[source] in self.schema.categories:
-                places[:, j] += np.fmax(cells[:, j] - self.drop_first, 0).astype(np.int32)
-                cells[:, j] = np.minimum(cells[:, j] + (not self.drop_first), 1)
-        ends = np.arange(len(X) + 1, dtype=np.int32) * len(sources)
-        return scipy.sparse.csr_array((cells.ravel(), places.ravel(), ends), (len(X), self.width))
+        return self.stored(X) if usual is None and self.is_sparse else super().expand(X, usual)
 
     def about(self, X: Any, centre: Array) -> tuple[Any, Array]:
-        """Features less the centre, as two terms: beside sparse labels, numbers are centred now."""
-        if not self.is_sparse:
-            return self.expand(X), centre
-        is_number = np.array([name not in self.schema.categories for name in self.schema.names])
-        shift, is_moved = np.zeros(len(is_number)), is_number[self.sources]
-        shift[is_number] = centre[is_moved]
-        return self.expand(X - shift), np.where(is_moved, 0.0, centre)
+        """Features less the centre, as two terms."""
+        return self.stored_about(X, centre) if self.is_sparse else (self.expand(X), centre)
 
 
 def feature_blocks(

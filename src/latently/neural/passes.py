@@ -5,11 +5,11 @@ from collections import deque
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
 from latently._core.arrays import Array
 from latently._core.design import Design
 from latently._core.progress import Report
-from latently._core.sparse import is_sparse
 from latently._core.table import Table, even_spans
 from latently.neural.mistakes import Iterate, Rule, StoredCells
 from latently.neural.rows import Features
@@ -39,17 +39,21 @@ class Passes:
     """Runs the rule over a table's rows."""
 
     def __init__(self, table: Table, scaling: Scaling, rule: Rule) -> None:
-        self._features = Features(Design(table.schema), table.values, scaling)
+        design, values = Design(table.schema), table.values
+        self._features = Features(design, values, scaling)
         self._rule, self._classes = rule, np.asarray(table.targets)
         self._weights = table.row_weights
+        if design.is_sparse and not (rule.is_penalised or np.isnan(values).any()):
+            values, centre = design.stored_about(values, scaling.mean)
+            scaling = Scaling(centre, scaling.scale)
         # A penalty moves every weight at every step, and a far centre would cancel the digits.
         stays_sparse = (
-            is_sparse(table)
+            issparse(values)
             and not rule.is_penalised
             and largest(scaling.mean * scaling.factors) <= _NEAR_CENTRE
         )
-        self._stored = StoredCells.of(table.values, scaling) if stays_sparse else None
-        width = table.values.size // len(table) + 1 if stays_sparse else self._features.width
+        self._stored = StoredCells.of(values, scaling) if stays_sparse else None
+        width = values.size // len(table) + 1 if stays_sparse else self._features.width
         self._chunk_rows = _CHUNK_CELLS // width + 1
 
     def run(

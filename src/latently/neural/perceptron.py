@@ -187,9 +187,8 @@ class Perceptron(Learner, Classifier):
             wanted = self.shuffle and not is_partial
         if not wanted:
             return Scaling.identity(design.width)
-        mean, scale = _rough_scaling(table, design.width) or (
-            feature_spread(table, None, self.n_jobs).scaling()
-        )
+        rough = None if design.is_sparse else _rough_scaling(table, design.width)
+        mean, scale = rough or feature_spread(table, None, self.n_jobs).scaling()
         if not np.isfinite(scale).all():
             self._scan(table)
         if self.fit_intercept:

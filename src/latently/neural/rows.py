@@ -27,6 +27,9 @@ def feature_spread(table: Table, usual: Array | None, n_jobs: int | None) -> Spr
         if is_sparse(table):
             blocks = sparse_blocks(table, max(2**19, 32 * design.width))
             return workers.fold(lambda block: Spread.of_sparse(block.X, block.weights), blocks)
+        if design.is_sparse and usual is None:
+            views = table.views(cells=max(2**18, 32 * design.width))
+            return workers.fold(lambda b: Spread.of_sparse(design.stored(b.X), b.weights), views)
         return workers.fold(
             lambda block: Spread.of(design.expand(block.X, usual), block.weights),
             table.views(design.width - len(table.schema.names), cells=2**16),
