@@ -54,3 +54,16 @@ def test_a_renewed_guess_saves_most_of_the_steps(monkeypatch):
     plain = lt.LogisticRegression(standard_errors=False).fit(table, y)
     assert renewed.n_iter_ < plain.n_iter_ / 2
     assert_allclose(renewed.coef_, plain.coef_, atol=1e-3)
+
+
+@pytest.mark.parametrize("n_rows", [120, 3000])
+def test_spreads_over_many_labels_are_those_over_their_indicators(n_rows):
+    table, X, y = (part[:n_rows] for part in towns(3))
+    table = table.assign(a=table.a + 1e7)
+    X = np.column_stack([table.a, X[:, 1:]])
+    for model, ask in [
+        (lt.BayesianLogisticRegression(tol=1e-9), lambda model, X: model.predict_proba(X)),
+        (lt.BayesianRidge(), lambda model, X: model.predict(X, return_std=True)),
+    ]:
+        expected = ask(model.fit(X, y), X)
+        assert_allclose(ask(model.fit(table, y), table), expected, rtol=1e-5, atol=1e-7)

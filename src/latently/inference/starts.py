@@ -15,6 +15,7 @@ from latently.inference.lloyd import Clustering, lloyd
 from latently.inference.seeds import random_seeds, spread_seeds
 
 _LLOYD_STEPS = 10
+_WORTH_A_MOVE = 0.05  # of a cluster's inertia
 _SHARES = np.array([3.0, 1.0, 1.0])  # of a subsample: by weight, by remoteness, and favoured
 
 
@@ -159,7 +160,7 @@ def rebalanced(
         spare = lloyd(X, weights, np.vstack([clustering.centres, X[extra]]), 3, 0.0, workers)
         sizes = np.bincount(spare.labels, weights, len(spare.centres))
         trial = lloyd(X, weights, _joined(spare.centres, sizes, count), 5, 0.0, workers)
-        if trial.inertia > clustering.inertia * (1 - 0.05 / count):
+        if trial.inertia > clustering.inertia * (1 - _WORTH_A_MOVE * moves / count):
             moves //= 2
         clustering = min(clustering, trial, key=lambda candidate: candidate.inertia)
     return clustering

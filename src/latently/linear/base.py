@@ -14,7 +14,7 @@ from latently._core.projection import product
 from latently._core.schema import Schema
 from latently._core.supervised import SupervisedEstimator
 from latently._core.text import resolved, text_table
-from latently.linear.features import Features, dense, feature_blocks
+from latently.linear.features import Centred, Features, dense, feature_blocks
 
 Names = Sequence[Hashable] | None
 
@@ -55,29 +55,41 @@ class LinearModel(SupervisedEstimator):
         super()._publish(schema, fitted | {"has_intercept_": bool(self.fit_intercept)})
 
     def _over_features(
+        self, X: Any, function: Callable[[Any], Any], finish: Callable[[Any], Any] | None = None
+    ) -> Any:
+        """`_gather_checked` for a function of the features of X, which may be sparse."""
+        table, design, usual = self._read_new(X, scan=False), self._design, self._usual
+        stays_sparse = usual is None or not design.is_sparse
+        blocks = feature_blocks(table, design, 2**19, stay_sparse=stays_sparse)
+        return self._gather_checked(
+            table, blocks, lambda rows: function(design.expand(rows, usual)), finish
+        )
+
+    def _over_centred(
         self,
         X: Any,
-        function: Callable[[Any], Any],
+        function: Callable[[Centred], Any],
         finish: Callable[[Any], Any] | None = None,
-        *,
-        stay_sparse: bool = False,
         results_per_row: int = 0,
     ) -> Any:
-        """`_gather_checked` for a function of the features of X."""
-        table, design = self._read_new(X, scan=False), self._design
-        is_lenient = getattr(self, "handle_unknown", None) == "missing"
-        usual = self.centre_ if is_lenient else None
+        """The same for a function of the features less `_origin`."""
+        table, design, usual = self._read_new(X, scan=False), self._design, self._usual
+        centre = self._origin
 
         def of_rows(rows: Any) -> Any:
-            features = design.expand(rows, usual)
-            return function(features if stay_sparse else as_float64(dense(features)))
+            if usual is None and design.is_sparse:
+                return function(Centred(*design.stored_about(rows, centre)))
+            features = as_float64(dense(design.expand(rows, usual)))
+            return function(Centred(features - beside(features, centre)))
 
-        stays_sparse = stay_sparse and not (is_lenient and design.is_sparse)
-        cells = 2**19 if stay_sparse else 2**18 if results_per_row else 2**16
-        blocks = feature_blocks(
-            table, design, cells, stay_sparse=stays_sparse, results_per_row=results_per_row
-        )
+        cells = 2**18 if results_per_row else 2**16
+        blocks = table.views(design.width - len(table.schema.names) + results_per_row, cells)
         return self._gather_checked(table, blocks, of_rows, finish)
+
+    @property
+    def _usual(self) -> Array | None:
+        """The indicators of an unseen label, if those are let through."""
+        return self.centre_ if getattr(self, "handle_unknown", None) == "missing" else None
 
     def _scores(self, X: Any, finish: Callable[[Any], Any] | None = None) -> Any:
         """`finish` of the scores (n, outputs)."""
@@ -92,7 +104,7 @@ class LinearModel(SupervisedEstimator):
             scores += beside(features, intercept)
             return scores
 
-        return self._over_features(X, of_features, finish, stay_sparse=True)
+        return self._over_features(X, of_features, finish)
 
     def coefficients(self, level: float = 0.95) -> Any:
         """A pandas frame with a row for each term, and for each output if there are several.

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from latently._core.arrays import Array
-from latently._core.devices import beside
 from latently._core.logit_normal import expected_log_odds
 from latently.linear.base import Names, intervals
+from latently.linear.features import Centred
 from latently.linear.laplace import Laplace, expected_log_proba, inverse_root
 from latently.linear.logistic_base import LogisticModel
 from latently.linear.logistic_loss import Loss
@@ -108,13 +108,11 @@ class BayesianLogisticRegression(LogisticModel):
         differences = np.array([later - earlier for earlier, later in combinations(ways, 2)])
         average = expected_log_odds if len(ways) == 2 else expected_log_proba
 
-        def of_features(features: Any) -> Any:
-            centred = features - beside(features, centre)
-            scores = centred @ beside(features, coef) + beside(features, levels)
-            return average(scores, laplace.variances(centred, differences))
+        def of_rows(rows: Centred) -> Any:
+            return average(rows.times(coef, levels), laplace.variances(rows, differences))
 
         work = len(laplace.root) * laplace.root.shape[2] + len(ways) ** 2
-        return self._over_features(X, of_features, finish, results_per_row=work)
+        return self._over_centred(X, of_rows, finish, work)
 
     def _uncertainty(self, estimates: Array, level: float) -> dict[str, Array]:
         spreads = self._by_term(self.intercept_std_, self.coef_std_)

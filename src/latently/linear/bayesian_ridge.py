@@ -16,7 +16,7 @@ from latently.inference.posterior import Posterior
 from latently.linear.base import Names, intervals, listed
 from latently.linear.evidence import Beliefs, Evidence, Optimum, shared_prior
 from latently.linear.factors import Spectrum, System, spectrum, square
-from latently.linear.features import Features
+from latently.linear.features import Centred, Features
 from latently.linear.regression import Fitted, LinearRegressor
 from latently.linear.relevance import own_priors
 from latently.linear.root import Root
@@ -217,7 +217,7 @@ class BayesianRidge(LinearRegressor):
             optima, coef, spread = (self._with_ard if self.ard else self._isotropic)(root, system)
             precision = np.array([optimum.noise_precision or np.nan for optimum in optima])
             priors = (np.array([optimum.ratio for optimum in optima]).T * precision).T
-            level = spread.along(root.mean[None, :n_features] * has_intercept)[0]
+            level = spread.along(Centred(root.mean[None, :n_features] * has_intercept))[0]
         fitted = self._line(root, coef)
         fitted["by_output"] |= {
             "coef_std_": np.sqrt(spread.diagonal()).T,

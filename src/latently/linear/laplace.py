@@ -9,6 +9,7 @@ from latently._core.arrays import Array
 from latently._core.devices import beside, namespace
 from latently._core.logit_normal import expected_log_odds
 from latently.linear.factors import EPSILON, rated_cholesky
+from latently.linear.features import Centred
 from latently.linear.spread import unspanned
 
 
@@ -19,18 +20,17 @@ class Laplace(NamedTuple):
     basis: Array | None
     outside: float  # the prior variance, if an orthonormal basis leaves directions unprobed
 
-    def variances(self, centred: Any, ways: Array) -> Any:
+    def variances(self, rows: Centred, ways: Array) -> Any:
         """Of the scores (n, len(ways)) that combine the contrasts in these ways, on any device."""
-        xp, count = namespace(centred), len(self.root)
-        inside = centred if self.basis is None else centred @ beside(centred, self.basis)
-        roots = inside @ beside(inside, np.hstack(list(self.root[:, 1:])))
-        roots += beside(inside, self.root[:, 0].ravel())
-        roots = xp.reshape(roots, (inside.shape[0], count, self.root.shape[2]))
+        inside = rows if self.basis is None else Centred(rows.times(self.basis))
+        parts = [inside.times(part[1:], part[0]) for part in self.root]
+        xp, count = namespace(parts[0]), len(parts)
+        roots = xp.stack(parts, axis=1)
         covariances = roots @ roots.mT if count > 1 else xp.vecdot(roots, roots)
         pairs = (ways[:, :, None] * ways[:, None]).reshape(len(ways), -1)
-        variances = xp.reshape(covariances, (-1, count**2)) @ beside(inside, pairs.T)
+        variances = xp.reshape(covariances, (-1, count**2)) @ beside(roots, pairs.T)
         if self.outside:
-            rest = centred - inside @ beside(centred, self.basis).T
+            rest = rows.whole() - inside.features @ beside(roots, self.basis).T
             priors = beside(rest, self.outside * (ways**2).sum(axis=1))
             variances += xp.vecdot(rest, rest)[:, None] * priors
         return variances

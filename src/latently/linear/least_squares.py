@@ -8,7 +8,7 @@ from latently._core.arrays import Array, divide
 from latently._core.table import Table
 from latently.linear.base import Names, intervals, listed
 from latently.linear.factors import System, Whitening, quick_ridge, whiten
-from latently.linear.features import Features
+from latently.linear.features import Centred, Features
 from latently.linear.regression import Fitted, LinearRegressor
 from latently.linear.root import Root
 from latently.linear.spread import Spread
@@ -93,7 +93,7 @@ class LinearRegression(LinearRegressor):
         dof = root.weight - rank - has_intercept
         noise = residual / dof if dof > 1e-9 * root.weight else np.full(len(residual), np.nan)
         spread, centre = _spread(basis, noise), root.mean[None, :n_features] * has_intercept
-        level = spread.along(centre)[0] + noise * has_intercept / root.weight
+        level = spread.along(Centred(centre))[0] + noise * has_intercept / root.weight
         level *= 1.0 if system.decides(basis, centre[0]) else np.nan
         fitted = self._line(root, coef)
         fitted["by_output"] |= {

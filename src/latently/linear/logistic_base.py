@@ -19,7 +19,7 @@ from latently._core.table import Table
 from latently._core.targets import class_weights, require_classes, with_targets_changed
 from latently._core.workers import Workers
 from latently.linear.base import LinearModel
-from latently.linear.features import Features
+from latently.linear.features import Centred, Features
 from latently.linear.laplace import Laplace, inverse_root
 from latently.linear.logistic_loss import Loss
 from latently.linear.logistic_mode import Mode, Search
@@ -102,7 +102,7 @@ class LogisticModel(Classifier, LinearModel):
             is_clear, np.sqrt(laplace.coefficient_variances(ways)), np.nan
         )
         if survey.has_clear_intercept and not _moves_intercept(mode, survey):
-            fitted["intercept_std_"] = np.sqrt(laplace.variances(-centre[None], ways)[0])
+            fitted["intercept_std_"] = np.sqrt(laplace.variances(Centred(-centre[None]), ways)[0])
         return fitted | self._posterior(laplace, loss, mode)
 
     def _warn(self, mode: Mode, survey: Survey, design: Features) -> None:

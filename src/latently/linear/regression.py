@@ -15,7 +15,7 @@ from latently._core.supervised import Regressor
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.linear.base import LinearModel
-from latently.linear.features import Features
+from latently.linear.features import Centred, Features
 from latently.linear.root import Root, Scatter, scatter_of, summarise
 from latently.linear.sparse import sparse_ridge
 from latently.linear.spread import Spread
@@ -80,15 +80,13 @@ class LinearRegressor(Regressor, LinearModel):
         assert self.statistics_ is not None
         share = float(include_noise) + self.has_intercept_ / self.statistics_["weight"]
         centre, floor, coef = self._origin, np.ravel(noise) * share, np.atleast_2d(self.coef_).T
-        intercept = np.atleast_1d(self.intercept_)
+        levels = self.intercept_ + centre @ coef
 
-        def of_features(features: Any) -> Any:
-            xp = namespace(features)
-            means = features @ beside(features, coef) + beside(features, intercept)
-            variances = spread.along(features - beside(features, centre)) + beside(features, floor)
-            return xp.concat([means, xp.sqrt(variances)], axis=1)
+        def of_rows(rows: Centred) -> Any:
+            variances, xp = spread.along(rows), namespace(means := rows.times(coef, levels))
+            return xp.concat([means, xp.sqrt(variances + beside(means, floor))], axis=1)
 
-        both, count = self._over_features(X, of_features), len(floor)
+        both, count = self._over_centred(X, of_rows), len(floor)
         parts = (
             (both[:, :count], both[:, count:]) if self.target_shape_ else (both[:, 0], both[:, 1])
         )

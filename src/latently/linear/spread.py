@@ -6,6 +6,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.devices import beside, namespace
+from latently.linear.features import Centred
 
 _NEAR = 1e-8
 
@@ -21,17 +22,16 @@ class Spread(NamedTuple):
     variances: Array  # (r, m)
     outside: Array  # (m,)
 
-    def along(self, rows: Any) -> Any:
+    def along(self, rows: Centred) -> Any:
         """The variance of rows @ coefficients, (n, m), on the rows' device."""
-        basis = beside(rows, self.basis)
-        inside = rows @ basis
-        rest = rows - inside @ basis.T if self.outside.any() else None
+        inside = rows.times(self.basis)
+        rest = rows.whole() - inside @ beside(inside, self.basis).T if self.outside.any() else None
         inside *= inside
-        variances = inside @ beside(rows, self.variances)
+        variances = inside @ beside(inside, self.variances)
         if rest is None:
             return variances
-        squares = namespace(rows).sum(rest * rest, axis=1, keepdims=True)
-        return variances + squares * beside(rows, self.outside)
+        squares = namespace(rest).sum(rest * rest, axis=1, keepdims=True)
+        return variances + squares * beside(rest, self.outside)
 
     def diagonal(self) -> Array:
         """Each coefficient's variance, (d, m)."""
