@@ -46,6 +46,7 @@ def small():
 def middle():
     yield from corners(blobs(4000, 7, 4), 4, steps=5)
     yield from corners(blobs(15_000, 60, 9), 9, steps=5)
+    yield from corners(blobs(15_000, 32, 2000, spread=1.0), 256, steps=5)
 
 
 def large():
