@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from scipy.special import expit, logsumexp, xlogy
 from sklearn import neural_network
 from sklearn.datasets import load_digits
@@ -253,3 +254,22 @@ def test_the_limit_is_reported():
         assert not lt.MLPRegressor(max_iter=2).fit(X, Y).converged_
     with pytest.raises(lt.TooLargeError):
         lt.MLPRegressor((10**6, 10**6)).fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"solver": "lbfgs"}, {"early_stopping": True}, {"hidden_layer_sizes": ()}]
+)
+@pytest.mark.parametrize("form", ["frame", "sparse", "single"])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_many_labels_learn_as_their_indicators_do(settings, form):
+    rng = np.random.default_rng(0)
+    town, size = rng.permutation(900) % 300, 5 + rng.normal(size=900)
+    table = pd.DataFrame({"size": size + 1e6 * (form == "frame"), "town": pd.Categorical(town)})
+    dense = pd.get_dummies(table).to_numpy("f4" if form == "single" else "f8")
+    X, y = table if form == "frame" else scipy.sparse.csr_array(dense), np.sin(town) + size
+    settings = {"max_iter": 4, "activation": "tanh", "random_state": 0} | settings
+    expected, model = (lt.MLPRegressor(**settings).fit(rows, y) for rows in (dense, X))
+    tolerance = 2e-3 if form == "single" else 1e-6
+    np.testing.assert_allclose(model.loss_curve_, expected.loss_curve_, tolerance)
+    np.testing.assert_allclose(model.predict(X), expected.predict(dense), tolerance)
+    assert model.predict(X).dtype == expected.predict(dense).dtype

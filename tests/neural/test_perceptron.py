@@ -169,3 +169,11 @@ def test_many_labels_learn_as_their_indicators_do(settings):
     table.loc[7, "town"] = None
     with pytest.raises(ValueError, match="'town', row 7"):
         model.fit(table, y)
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_a_missing_label_among_many_rows_is_named(standardize):
+    table = pd.DataFrame({"x": np.arange(200_000.0), "day": np.resize(list("abc"), 200_000)})
+    table.loc[7, "day"] = None
+    with pytest.raises(ValueError, match="'day', row 7"):
+        lt.Perceptron(standardize=standardize).fit(table, table.x > 9)

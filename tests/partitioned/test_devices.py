@@ -164,6 +164,22 @@ def test_a_remote_component_keeps_its_digits(distance):
     np.testing.assert_allclose(portable.column_scatter(rows, on_device(weights))[2], squares, 1e-10)
 
 
+@pytest.mark.parametrize("fill", [1e22, 9.97e36, 1e130])
+def test_a_fill_value_in_most_rows_leaves_the_others_their_spread(fill):
+    X, is_real = np.random.default_rng(0).normal(size=(200, 2)), np.arange(200) % 3 == 1
+    X[~is_real, 0] = fill
+    rows, weights = on_device(X), on_device(np.column_stack([is_real, ~is_real]) * 1.0)
+    expected = np.cov(X[is_real].T, ddof=0) * is_real.sum()
+    np.testing.assert_allclose(portable.scatter(rows, weights)[2][0], expected, 1e-10)
+    np.testing.assert_allclose(portable.column_scatter(rows, weights)[2][0], expected.diagonal())
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e-90, 1e130])
+def test_a_kernel_takes_any_unit(unit):
+    X = np.random.default_rng(0).normal(size=(9, 2))
+    assert_same_on_device(lt.kernels.RBF(unit)(on_device(unit * X)), lt.kernels.RBF(1.0)(X))
+
+
 def test_chunks_on_a_device_are_refused():
     with pytest.raises(TypeError, match="Chunks must lie on the host"):
         lt.GaussianMixture(2).fit(lt.Chunks(lambda: iter([on_device(clusters(50))])))

@@ -17,6 +17,7 @@ from latently._core.devices import beside, contiguous, namespace, to_host
 from latently._core.table import device_spans
 
 _CANCELLATION = 1e4  # the most that a difference's terms may exceed it
+_MOST_ROUNDS = 20  # each brings a mean 15 digits nearer
 _GUESS_ROWS = 31  # odd, so that a constant column's median is its value
 
 
@@ -84,7 +85,11 @@ def _moments(
     guess = np.median(to_host(namespace(X).take(X, beside(X, some), axis=0)), axis=0)
     means, centred, is_lossy = about(guess, slice(0, len(totals)))
     for k in np.flatnonzero(is_lossy).tolist():
-        [means[k]], [centred[k]], _ = about(means[k], slice(k, k + 1))
+        for _ in range(_MOST_ROUNDS):
+            origin = means[k].copy()
+            [means[k]], [centred[k]], [is_still] = about(origin, slice(k, k + 1))
+            if not is_still or (means[k] == origin).all():
+                break
     return totals, means, centred
 
 

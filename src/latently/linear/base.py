@@ -8,13 +8,14 @@ import numpy as np
 import scipy.sparse
 
 from latently._core.arrays import Array
+from latently._core.centred import Centred
 from latently._core.checks import probability
 from latently._core.devices import as_float64, beside
 from latently._core.projection import product
 from latently._core.schema import Schema
 from latently._core.supervised import SupervisedEstimator
 from latently._core.text import resolved, text_table
-from latently.linear.features import Centred, Features, dense, feature_blocks
+from latently.linear.features import Features, dense, feature_blocks
 
 Names = Sequence[Hashable] | None
 

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from latently._core.arrays import Array
+from latently._core.centred import Centred
 from latently._core.logit_normal import expected_log_odds
 from latently.linear.base import Names, intervals
-from latently.linear.features import Centred
 from latently.linear.laplace import Laplace, expected_log_proba, inverse_root
 from latently.linear.logistic_base import LogisticModel
 from latently.linear.logistic_loss import Loss

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from latently._core.arrays import Array, Seed
+from latently._core.centred import Centred
 from latently._core.checks import fits_in_memory, not_negative, positive, whole_number
 from latently._core.errors import warn_unconverged
 from latently._core.progress import progress
@@ -16,7 +17,7 @@ from latently.inference.posterior import Posterior
 from latently.linear.base import Names, intervals, listed
 from latently.linear.evidence import Beliefs, Evidence, Optimum, shared_prior
 from latently.linear.factors import Spectrum, System, spectrum, square
-from latently.linear.features import Centred, Features
+from latently.linear.features import Features
 from latently.linear.regression import Fitted, LinearRegressor
 from latently.linear.relevance import own_priors
 from latently.linear.root import Root

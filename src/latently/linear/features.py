@@ -1,7 +1,7 @@
 """Blocks of features, which may be dense, sparse or on a device."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -9,7 +9,7 @@ import scipy.sparse
 from latently._core.arrays import Array
 from latently._core.cells import read_only
 from latently._core.design import Design
-from latently._core.devices import beside, namespace
+from latently._core.devices import namespace
 from latently._core.moments import Moments
 from latently._core.roots import column_squares
 from latently._core.scatter import block_moments, centred_rows
@@ -30,23 +30,6 @@ class Features(Design):
     def about(self, X: Any, centre: Array) -> tuple[Any, Array]:
         """Features less the centre, as two terms."""
         return self.stored_about(X, centre) if self.is_sparse else (self.expand(X), centre)
-
-
-class Centred(NamedTuple):
-    """Features less a centre. Sparse ones stay so, with the centre still owed."""
-
-    features: Any
-    owed: Array | None = None
-
-    def times(self, matrix: Array, offset: Any = 0.0) -> Any:
-        """(features − centre) @ matrix + offset."""
-        if self.owed is not None:
-            return self.features @ matrix + (offset - self.owed @ matrix)
-        return self.features @ beside(self.features, matrix) + beside(self.features, offset)
-
-    def whole(self) -> Any:
-        """The same as one dense array."""
-        return self.features if self.owed is None else dense(self.features) - self.owed
 
 
 def feature_blocks(

@@ -6,10 +6,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from latently._core.arrays import Array
+from latently._core.centred import Centred
 from latently._core.devices import beside, namespace
 from latently._core.logit_normal import expected_log_odds
 from latently.linear.factors import EPSILON, rated_cholesky
-from latently.linear.features import Centred
 from latently.linear.spread import unspanned
 
 

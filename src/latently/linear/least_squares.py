@@ -5,10 +5,11 @@ from typing import Any, Literal
 import numpy as np
 
 from latently._core.arrays import Array, divide
+from latently._core.centred import Centred
 from latently._core.table import Table
 from latently.linear.base import Names, intervals, listed
 from latently.linear.factors import System, Whitening, quick_ridge, whiten
-from latently.linear.features import Centred, Features
+from latently.linear.features import Features
 from latently.linear.regression import Fitted, LinearRegressor
 from latently.linear.root import Root
 from latently.linear.spread import Spread

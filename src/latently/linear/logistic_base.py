@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.centred import Centred
 from latently._core.checks import not_negative, whole_number
 from latently._core.errors import ConvergenceWarning, listing, warn, warn_unconverged
 from latently._core.labels import labels_at
@@ -19,7 +20,7 @@ from latently._core.table import Table
 from latently._core.targets import class_weights, require_classes, with_targets_changed
 from latently._core.workers import Workers
 from latently.linear.base import LinearModel
-from latently.linear.features import Centred, Features
+from latently.linear.features import Features
 from latently.linear.laplace import Laplace, inverse_root
 from latently.linear.logistic_loss import Loss
 from latently.linear.logistic_mode import Mode, Search

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from latently._core.arrays import Array
+from latently._core.centred import Centred
 from latently._core.devices import beside, namespace
 from latently._core.roots import column_squares, refuse_tiny
 from latently._core.sparse import is_sparse
@@ -15,7 +16,7 @@ from latently._core.supervised import Regressor
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.linear.base import LinearModel
-from latently.linear.features import Centred, Features
+from latently.linear.features import Features
 from latently.linear.root import Root, Scatter, scatter_of, summarise
 from latently.linear.sparse import sparse_ridge
 from latently.linear.spread import Spread

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.centred import Centred
 from latently._core.devices import beside, namespace
-from latently.linear.features import Centred
 
 _NEAR = 1e-8
 

@@ -13,7 +13,8 @@ from latently._core.checks import fits_in_memory
 from latently._core.design import Design
 from latently._core.errors import ConvergenceWarning, listing, warn, warn_unconverged
 from latently._core.progress import progress
-from latently._core.table import Table
+from latently._core.sparse import is_sparse
+from latently._core.table import Block, Table, row_spans
 from latently._core.text import resolved, text_table
 from latently._core.workers import Workers, thread_count
 from latently.neural.mlp_settings import MLPSettings
@@ -157,8 +158,9 @@ class MLP(MLPSettings, Learner):
         size = self._rows_a_batch(len(rows)) if rule else min(_LBFGS_ROWS, len(rows))
         fits_in_memory(4 * size * sum(network.sizes), "A minibatch", "Lower batch_size.")
         batches = Batches(network, examples, rows, size)
+        multiplied = network.layers.weights[examples.features.is_thin :]
         with (
-            _blas_threads(self.n_jobs, size * max(w.size for w in network.layers.weights)),
+            _blas_threads(self.n_jobs, size * max((w.size for w in multiplied), default=0)),
             progress("network", self.verbose, "loss") as report,
             np.errstate(all="ignore"),  # divergence is an error of its own
         ):
@@ -194,16 +196,28 @@ class MLP(MLPSettings, Learner):
     def _map_scores(self, X: Any, finish: Callable[[Array], Array]) -> Array:
         """`finish` of the output layer's scores (rows, outputs), block by block."""
         table = self._read_new(X, scan=False)
-        if table.schema.categories:
+        if may_be_thin := bool(table.schema.categories or is_sparse(table)):
             self._scan(table)  # a missing label leaves no trace in the features
         network = Network(self._fitted_sizes(), self.activation_, self.coefs_[0].dtype)
         network.load(self.coefs_, self.intercepts_)
         design, mean, factors = Design(table.schema), self.mean_, divide(1.0, self.scale_)
+        features = (
+            Features(design, table.values, Scaling(mean, self.scale_)) if may_be_thin else None
+        )
+        if features and features.is_thin:
+
+            def of_block(block: Block) -> Array:
+                rows = np.arange(block.rows.start, block.rows.stop)
+                room = features.room(len(rows), network.dtype)
+                return finish(network.scores(features.read(rows, room)).T)
+
+            spans = row_spans(len(table), sum(network.sizes[1:]))
+            return self._gather_rows(of_block, [Block(table.values, None, span) for span in spans])
 
         def standardise(rows: Any) -> Array:
-            features = expand(design, rows, mean) - mean
-            features *= factors
-            return features.astype(network.dtype, copy=False)
+            cells = expand(design, rows, mean) - mean
+            cells *= factors
+            return cells.astype(network.dtype, copy=False)
 
         blocks = table.views(sum(network.sizes), cells=2**18)
         return self._gather_checked(

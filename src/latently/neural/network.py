@@ -13,9 +13,11 @@ import numpy as np
 
 from latently._core import simd
 from latently._core.arrays import Array
+from latently._core.centred import Centred
 from latently._core.jit import compiled, inlined
 from latently._core.simd import LANES
 from latently.neural.losses import Loss
+from latently.neural.scaling import csr_parts
 
 ACTIVATIONS = ("identity", "relu", "tanh", "logistic")
 _IDENTITY, _RELU, _TANH, _LOGISTIC = range(4)
@@ -64,21 +66,27 @@ class Network:
         """Room for each layer's values."""
         return [np.empty((size, n_rows), self.dtype) for size in self.sizes[1:]]
 
-    def forward(self, X: Array, values: list[Array]) -> Array:
+    def forward(self, X: Array | Centred, values: list[Array]) -> Array:
         """The scores (outputs, rows) of the features (rows, inputs). It fills `values`."""
-        below = X.T
+        below = X if isinstance(X, Centred) else X.T
         for weights, biases, own in zip(
             self.layers.weights, self.layers.biases, values, strict=True
         ):
-            below = np.matmul(weights.T, below, out=own)
+            if isinstance(below, Centred):
+                own[:] = below.times(weights).T
+            else:
+                np.matmul(weights.T, below, out=own)
             _activate(own, biases, _IDENTITY if own is values[-1] else self._kind)
-        return below
+            below = own
+        return values[-1]
 
-    def scores(self, X: Array) -> Array:
+    def scores(self, X: Array | Centred) -> Array:
         """`forward`, in fresh buffers."""
         return self.forward(X, self.buffers(len(X)))
 
-    def backward(self, X: Array, values: list[Array], slopes: list[Array], out: Layers) -> None:
+    def backward(
+        self, X: Array | Centred, values: list[Array], slopes: list[Array], out: Layers
+    ) -> None:
         """The gradient, from `forward`'s values with the loss's slopes in place of the scores."""
         above = values[-1]
         np.add.reduce(above, axis=1, out=out.biases[-1])
@@ -94,7 +102,11 @@ class Network:
             np.dot(below, above.T, out=out.weights[depth])
             above = np.dot(self.layers.weights[depth], above, out=slopes[depth - 1])
             _through_activation(above, below, self._kind, out.biases[depth - 1])
-        np.dot(X.T, above.T, out=out.weights[0])
+        if isinstance(X, Centred):
+            cells, by_row = csr_parts(X.features), np.ascontiguousarray(above.T)
+            _from_stored(*cells, X.owed, by_row, out.biases[0], out.weights[0])
+        else:
+            np.dot(X.T, above.T, out=out.weights[0])
 
 
 class Backpropagation:
@@ -105,7 +117,7 @@ class Backpropagation:
         self._buffers: dict[int, tuple[list[Array], list[Array]]] = {}
         self.gradient = Layers(network.sizes, network.dtype)
 
-    def __call__(self, X: Array, targets: Array, weights: Array, decay: float) -> float:
+    def __call__(self, X: Array | Centred, targets: Array, weights: Array, decay: float) -> float:
         """Σ weight * loss + decay |W|² / 2. Its gradient is left in `gradient`."""
         network, n_rows = self._network, len(X)
         if n_rows not in self._buffers:
@@ -187,6 +199,28 @@ def _from_one_unit(
             row[r] = slope = _times_derivative(weight * above[r], row[r], kind)
             total += slope
         gradient[j, 0], bias_slopes[j] = pull, total
+
+
+@compiled
+def _from_stored(
+    starts: Array,
+    places: Array,
+    cells: Array,
+    owed: Any,
+    slopes: Array,
+    bias_slopes: Array,
+    gradient: Array,
+) -> None:
+    """The first layer's gradient from sparse features, and the slopes (rows, units)."""
+    for i in range(len(owed)):
+        own, factor = gradient[i], -owed[i]
+        for j in range(len(own)):
+            own[j] = factor * bias_slopes[j]
+    for r in range(len(slopes)):
+        for cell in range(starts[r], starts[r + 1]):
+            own, factor, row = gradient[places[cell]], cells[cell], slopes[r]
+            for j in range(len(own)):
+                own[j] += factor * row[j]
 
 
 @compiled

@@ -5,7 +5,6 @@ from collections import deque
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
 
 from latently._core.arrays import Array
 from latently._core.design import Design
@@ -14,7 +13,6 @@ from latently._core.table import Table, even_spans
 from latently.neural.mistakes import Iterate, Rule, StoredCells
 from latently.neural.rows import Features
 from latently.neural.scaling import Scaling
-from latently.optimize.result import largest
 from latently.optimize.updates import Plateau
 
 _CHUNK_CELLS = 2**21  # at a time, which bounds expanded labels and the wait for Ctrl-C
@@ -23,7 +21,6 @@ _FEW_MISTAKES_A_WEIGHT, _PATIENT_ROWS, _MOST_PATIENCE = 6, 2**17, 40
 _NARROWEST_GAP = 0.015  # beside a constant feature of 1. No patience would find a narrower one
 _STEPS_A_CALL = 2**12
 _CANDIDATES, _JUDGED_ROWS = 4, 2**10
-_NEAR_CENTRE = 100.0  # deviations from zero
 _MANY_ROWS, _RUN_LENGTH, _RUNS_AT_ONCE = 2**14, 32, 512
 
 
@@ -39,21 +36,12 @@ class Passes:
     """Runs the rule over a table's rows."""
 
     def __init__(self, table: Table, scaling: Scaling, rule: Rule) -> None:
-        design, values = Design(table.schema), table.values
-        self._features = Features(design, values, scaling)
+        self._features = Features(Design(table.schema), table.values, scaling)
         self._rule, self._classes = rule, np.asarray(table.targets)
         self._weights = table.row_weights
-        if design.is_sparse and not (rule.is_penalised or np.isnan(values).any()):
-            values, centre = design.stored_about(values, scaling.mean)
-            scaling = Scaling(centre, scaling.scale)
-        # A penalty moves every weight at every step, and a far centre would cancel the digits.
-        stays_sparse = (
-            issparse(values)
-            and not rule.is_penalised
-            and largest(scaling.mean * scaling.factors) <= _NEAR_CENTRE
-        )
-        self._stored = StoredCells.of(values, scaling) if stays_sparse else None
-        width = values.size // len(table) + 1 if stays_sparse else self._features.width
+        stored = None if rule.is_penalised else self._features.stored  # it moves every weight
+        self._stored = stored and StoredCells.of(*stored)
+        width = stored[0].size // len(table) + 1 if stored else self._features.width
         self._chunk_rows = _CHUNK_CELLS // width + 1
 
     def run(

@@ -136,8 +136,8 @@ class Perceptron(Learner, Classifier):
         classes = fitted["classes_"]
         require_classes(classes, is_partial)
         table, rule = self._weigh_classes(table, classes), self._rule(len(classes))
-        if table.weights is not None or self.early_stopping:
-            self._scan(table)  # the passes would not meet every cell
+        if table.weights is not None or self.early_stopping or table.schema.categories:
+            self._scan(table)  # the passes would not meet every cell, or would fill a label in
         if resumes:
             state, scaling = self.optimizer_state_, Scaling(self.mean_, self.scale_)
             iterate = Iterate(state["weights"].copy(), state["sums"].copy(), state["n_steps"])

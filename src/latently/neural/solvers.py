@@ -48,7 +48,7 @@ class Batches:
         self.network, self.rows, self.size = network, rows, size
         self._examples = examples
         self._backpropagation = Backpropagation(network, LOSSES[examples.output])
-        self._X = np.empty((size, examples.features.width), network.dtype)
+        self._X = examples.features.room(size, network.dtype)
         self.mean_weight = float(examples.weights[rows].mean())
         self.gradient = self._backpropagation.gradient.flat
 
@@ -75,9 +75,7 @@ class Validation:
 
     def __init__(self, network: Network, examples: Examples, rows: Array, tol: float) -> None:
         self._network, self._loss = network, LOSSES[examples.output]
-        self._X = examples.features.read(
-            rows, np.empty((len(rows), network.sizes[0]), network.dtype)
-        )
+        self._X = examples.features.read(rows, examples.features.room(len(rows), network.dtype))
         self._targets, self._output = examples.targets[rows], examples.output
         self._weights = examples.weights[rows] / examples.weights[rows].sum()
         self._plateaus = Plateau(tol), Plateau(tol)

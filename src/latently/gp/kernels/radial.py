@@ -54,7 +54,7 @@ class Radial(Elementary):
         return self.may_compile and type(self).__module__ == __name__ and self._form() is not None
 
     def covariance(self, x: Any, z: Any) -> Any:
-        if x.ndim == 3 and is_on_device(x):
+        if x.ndim == 3 and self._takes_strips(x):
             strips = [self.profile(r2)[0] for _, _, r2 in self._strips(x, z)]
             return self.variance * (strips[0] if len(strips) == 1 else namespace(x).concat(strips))
         if not (self._runs_loops(x) and x.ndim == 3):
@@ -124,7 +124,7 @@ class Radial(Elementary):
             sums = np.zeros((x.shape[0], len(self.names)))
             sums[:, 0] = to_host(weights * self._covariance(x, z))
             return sums
-        if is_on_device(x) and type(self).__module__ == __name__:
+        if self._takes_strips(x) and type(self).__module__ == __name__:
             return self._sums_on_device(self.own(x), self.own(z), weights)
         if not self._runs_loops(x):
             return super()._contract(x, z, weights)
@@ -165,6 +165,10 @@ class Radial(Elementary):
 
     def _runs_loops(self, points: Any) -> bool:
         return isinstance(points, np.ndarray) and self.is_fused
+
+    def _takes_strips(self, points: Any) -> bool:
+        """They square before they scale, which the tiniest lengths would not survive."""
+        return is_on_device(points) and bool(np.min(self.length_scale) > 1e-100)
 
     def _for_loops(self, rows: Array, others: Array) -> tuple[int, float, Array, Array, Array]:
         rates = np.empty(rows.shape[1])
