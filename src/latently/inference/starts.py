@@ -15,6 +15,7 @@ from latently.inference.lloyd import Clustering, lloyd
 from latently.inference.seeds import random_seeds, spread_seeds
 
 _LLOYD_STEPS = 10
+_WIDEST_WHITENED = 512  # columns, whose cube it costs
 _WORTH_A_MOVE = 0.05  # of a cluster's inertia
 _SHARES = np.array([3.0, 1.0, 1.0])  # of a subsample: by weight, by remoteness, and favoured
 
@@ -112,7 +113,7 @@ def partition(
     if count == 1:
         return np.zeros(len(features), dtype=np.intp)
     style = attempt % 6
-    if style in (1, 4):
+    if style in (1, 4) or (style == 3 and features.shape[1] > _WIDEST_WHITENED):
         features = features * rng.exponential(size=features.shape[1])
     elif style == 3:
         features = _whitened(features, weights)
