@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from scipy.special import stdtrit
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.checks import one_of, probability
 from latently._core.column_types import as_numbers
 from latently._core.column_values import Labelled
@@ -66,9 +67,13 @@ class Fit:
 
     def along(self, place: int, cells: Array) -> Array:
         """Rows with these cells in one column, and typical ones in the others."""
-        rows = np.tile(typical_row(self.schema, self.values), (len(cells), 1))
+        rows = np.tile(self._typical, (len(cells), 1))
         rows[:, place] = cells
         return rows
+
+    @cached_property
+    def _typical(self) -> Array:
+        return typical_row(self.schema, self.values)
 
     def own(self, results: Array) -> Array:
         """This output's part of the model's results."""
