@@ -17,11 +17,16 @@ class Centred:
     def __len__(self) -> int:
         return self.features.shape[0]
 
-    def times(self, matrix: Array, offset: Any = 0.0) -> Any:
+    def times(self, matrix: Array, offset: Any = None) -> Any:
         """(features − centre) @ matrix + offset."""
-        if self.owed is not None:
-            return self.features @ matrix + (offset - self.owed @ matrix)
-        return self.features @ beside(self.features, matrix) + beside(self.features, offset)
+        if self.owed is None:
+            product = self.features @ beside(self.features, matrix)
+        else:
+            product = self.features @ matrix
+            product -= self.owed @ matrix
+        if offset is not None:
+            product += beside(product, offset)
+        return product
 
     def whole(self) -> Any:
         """The same as one dense array."""
