@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from latently._core import containers
-from latently._core.arrays import Array, Seed
+from latently._core.arrays import Array, Seed, log
 from latently._core.checks import fits_in_memory, sample_size, whole_number
 from latently._core.sequence_estimator import Steps
 from latently._core.workers import Workers
@@ -17,7 +18,7 @@ from latently.markov.forecast import StateForecast
 from latently.markov.hidden_chain import Passes
 from latently.markov.long_run import LongRun
 from latently.markov.scores import SequenceScores
-from latently.markov.structure import ahead, pairwise
+from latently.markov.structure import ahead
 from latently.markov.tracker import Tracker
 
 
@@ -71,7 +72,7 @@ class HiddenQueries(SequenceScores, ChosenFamilyModel, LongRun):
         """P(z[t - 1] = i, z[t] = j) given the whole sequence, (n, K, K). NaN at its first step."""
         steps = self._read_states(X, sequence_ids, times, past, power=2)
         with self._passes(steps) as passes:
-            pairs = pairwise(passes.chain, passes.filtered(in_logs=True), passes.smoothed())
+            pairs = _pairwise(passes.chain.matrix, passes.filtered(in_logs=True), passes.smoothed())
         pairs[steps.arrangement.bounds[:-1]] = np.nan
         return steps.arrangement.restore(pairs)
 
@@ -188,3 +189,11 @@ def _percentage(share: float) -> str:
     """To one decimal, or to as many as four where that would make it look certain."""
     nearest = round(min(share, 1 - share), 6)
     return f"{share:.{1 if not 0 < nearest < 5e-4 else 3 if nearest >= 1e-5 else 4}%}"
+
+
+def _pairwise(transmat: Array, log_filtered: Array, smoothed: Array) -> Array:
+    """The joint posterior of each state and the one before, (T, K, K). The first is unset."""
+    pairs = np.empty((*smoothed.shape, smoothed.shape[1]))
+    joint = np.maximum(log_filtered[:-1, :, None] + log(transmat), -1e308)
+    pairs[1:] = softmax(joint, axis=1) * smoothed[1:, None]
+    return pairs

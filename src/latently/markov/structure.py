@@ -4,13 +4,11 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
-from latently._core.arrays import Array, log
+from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory, whole_number
 from latently._core.sequences import Arrangement
 from latently.distributions.priors import Dirichlet
-from latently.inference.forward_backward import Chain
 
 _OWN = ("startprob", "transmat")
 
@@ -36,14 +34,6 @@ def count_zeros(init: Mapping[str, Any], fixed: Collection[str]) -> int:
     """The probabilities that are not free, because `init` has them at zero."""
     given = [np.asarray(init[name], float) for name in _OWN if name in init and name not in fixed]
     return sum(values.size - int(np.count_nonzero(values)) for values in given)
-
-
-def pairwise(chain: Chain, log_filtered: Array, smoothed: Array) -> Array:
-    """The joint posterior of each state and the one before, (T, K, K). The first is unset."""
-    pairs = np.empty((*smoothed.shape, smoothed.shape[1]))
-    joint = np.maximum(log_filtered[:-1, :, None] + log(chain.matrix), -1e308)
-    pairs[1:] = softmax(joint, axis=1) * smoothed[1:, None]
-    return pairs
 
 
 def ahead(last: Array, rows: Array, steps: int, arrangement: Arrangement) -> Array:
