@@ -58,26 +58,11 @@ def cholesky(matrix: Any) -> Any:
         with threads_for(len(matrix)):
             upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
         return None if failed else upper.T
-    # By panels and in place, since the libraries' own would hold two more such matrices.
-    for panel in even_spans(matrix.shape[0], _PANEL):
-        if panel.start:
-            done = matrix[panel.start :, : panel.start]
-            matrix[panel.start :, panel] -= done @ matrix[panel, : panel.start].T
-        if (corner := _cholesky_on_device(matrix[panel, panel])) is None:
-            return None
-        matrix[panel, panel] = corner
-        if panel.stop < matrix.shape[0]:
-            matrix[panel.stop :, panel] = solve_lower(corner, matrix[panel.stop :, panel].T).T
-            matrix[panel, panel.stop :] = 0.0
-    return matrix
-
-
-def _cholesky_on_device(matrix: Any) -> Any:
     if array_api_compat.is_torch_array(matrix):
         import torch
 
-        factor, failed = torch.linalg.cholesky_ex(matrix)
-        return None if failed else factor
+        upper, failed = torch.linalg.cholesky_ex(matrix.T, upper=True)  # for a factor in C order
+        return None if failed else upper.T
     try:
         if array_api_compat.is_cupy_array(matrix):
             import cupyx

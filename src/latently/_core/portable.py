@@ -3,8 +3,9 @@
 These are the definitions: `quadratic` and `softmax` have the compiled loops that equal them.
 Parameters come from the host, and statistics go back to it.
 
-A device's time goes on moving memory. So all the components share one product, about one origin.
-One that lies so far from it as to lose digits is done again about its own centre.
+A device's time goes on moving memory. So all the components share one product, about one origin,
+with the row innermost. One that lies so far from it as to lose digits is done again about its own
+centre.
 """
 
 from collections.abc import Callable
@@ -101,10 +102,10 @@ def _squares_about(rows: Any, shares: Any, excess: Array) -> tuple[Array, Array]
 
 def _products_about(rows: Any, shares: Any, excess: Array) -> tuple[Array, Array]:
     xp, (count, width) = namespace(rows), excess.shape
-    rows, by_row, total = contiguous(rows), contiguous(shares.T), 0.0
+    columns, total = contiguous(rows.T), 0.0
     for span in device_spans(rows.shape[0], count * width):
-        weighted = by_row[span, :, None] * rows[span, None, :]
-        total = total + xp.reshape(weighted, (-1, count * width)).T @ rows[span, :]
+        weighted = shares[:, None, span] * columns[None, :, span]
+        total = total + xp.reshape(weighted, (count * width, -1)) @ rows[span, :]
     raw = to_host(total).reshape(count, width, width)
     centred = raw - excess[:, :, None] * excess[:, None]
     is_lossy = raw.diagonal(0, 1, 2) > _CANCELLATION * centred.diagonal(0, 1, 2)
