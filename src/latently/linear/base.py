@@ -15,7 +15,7 @@ from latently._core.projection import product
 from latently._core.schema import Schema
 from latently._core.supervised import SupervisedEstimator
 from latently._core.text import resolved, text_table
-from latently.linear.features import Features, dense, feature_blocks
+from latently.linear.features import Features, feature_blocks
 
 Names = Sequence[Hashable] | None
 
@@ -76,16 +76,11 @@ class LinearModel(SupervisedEstimator):
         """The same for a function of the features less `_origin`."""
         table, design, usual = self._read_new(X, scan=False), self._design, self._usual
         centre = self._origin
-
-        def of_rows(rows: Any) -> Any:
-            if usual is None and design.is_sparse:
-                return function(Centred(*design.stored_about(rows, centre)))
-            features = as_float64(dense(design.expand(rows, usual)))
-            return function(Centred(features - beside(features, centre)))
-
         cells = 2**18 if results_per_row else 2**16
         blocks = table.views(design.width - len(table.schema.names) + results_per_row, cells)
-        return self._gather_checked(table, blocks, of_rows, finish)
+        return self._gather_checked(
+            table, blocks, lambda rows: function(design.centred(rows, centre, usual)), finish
+        )
 
     @property
     def _usual(self) -> Array | None:

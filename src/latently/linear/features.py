@@ -8,8 +8,9 @@ import scipy.sparse
 
 from latently._core.arrays import Array
 from latently._core.cells import read_only
+from latently._core.centred import Centred
 from latently._core.design import Design
-from latently._core.devices import namespace
+from latently._core.devices import as_float64, beside, namespace
 from latently._core.moments import Moments
 from latently._core.roots import column_squares
 from latently._core.scatter import block_moments, centred_rows
@@ -30,6 +31,13 @@ class Features(Design):
     def about(self, X: Any, centre: Array) -> tuple[Any, Array]:
         """Features less the centre, as two terms."""
         return self.stored_about(X, centre) if self.is_sparse else (self.expand(X), centre)
+
+    def centred(self, X: Any, centre: Array, usual: Array | None = None) -> Centred:
+        """Features less the centre. Indicators have no digits to lose, and so may stay sparse."""
+        if usual is None and self.is_sparse:
+            return Centred(*self.stored_about(X, centre))
+        features = as_float64(dense(self.expand(X, usual)))
+        return Centred(features - beside(features, centre))
 
 
 def feature_blocks(

@@ -10,7 +10,7 @@ from scipy.linalg import blas, lapack
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
-from latently._core.devices import beside, column_sums, is_on_device, to_host
+from latently._core.devices import beside, is_on_device, to_host
 from latently._core.moments import Moments
 from latently._core.roots import column_squares, root_of
 from latently._core.scatter import centred_rows, scatter_cells
@@ -211,13 +211,12 @@ def _independent(scatter: Array) -> Array:
 def _residuals(design: Features, mean: Array, mixes: Array, block: Block) -> tuple[Array, Moments]:
     """For centred rows @ `mixes`: their products with the centred features, and their moments."""
     size, y = design.width, block.y - beside(block.y, mean[design.width :])
-    X, centre = design.about(block.X, mean[:size])
-    if not design.is_sparse:  # indicators have no digits to lose, and stay as they are
-        X, centre = dense(X) - beside(y, centre), np.zeros(size)
-    errors = y @ beside(y, mixes[size:]) + X @ beside(y, mixes[:size])
-    errors -= beside(y, centre @ mixes[:size])
+    rows = design.centred(block.X, mean[:size])
+    errors = rows.times(mixes[:size], y @ beside(y, mixes[size:]))
     weighted = errors if block.weights is None else errors * block.weights[:, None]
-    slopes = to_host(X.T @ weighted) - np.outer(centre, to_host(column_sums(weighted)))
+    slopes = to_host(rows.features.T @ weighted)
+    if rows.owed is not None:
+        slopes -= np.outer(rows.owed, weighted.sum(axis=0))
     return slopes, feature_moments(errors, block.weights)
 
 

@@ -50,7 +50,7 @@ class Features:
     """Rows as features. Memory holds no standardised copy of them, and no dense indicators."""
 
     def __init__(self, design: Design, values: Any, scaling: Scaling) -> None:
-        self._design, self._values = design, values if issparse(values) else by_rows(values)
+        self._design, self._values = design, values
         self._needs_expanding = bool(issparse(values) or design.schema.categories)
         self._scaling = np.array([scaling.mean, scaling.factors])
         self.width, self._given = len(scaling.mean), scaling
@@ -58,9 +58,13 @@ class Features:
     def source(self, rows: Array) -> tuple[Array, Array, Array]:
         """Values, the places of these rows in them, and the means above the factors."""
         if not self._needs_expanding:
-            return self._values, rows, self._scaling
-        values = by_rows(expand(self._design, self._values[rows], self._scaling[0]))
+            return self._by_rows, rows, self._scaling
+        values = by_rows(expand(self._design, self._by_rows[rows], self._scaling[0]))
         return values, np.arange(len(rows)), self._scaling
+
+    @cached_property
+    def _by_rows(self) -> Any:
+        return self._values if issparse(self._values) else by_rows(self._values)
 
     @cached_property
     def stored(self) -> tuple[Any, Scaling] | None:
