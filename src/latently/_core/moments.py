@@ -1,6 +1,7 @@
 """Weighted means and centred scatter that merge without losing digits."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ class Moments:
     """Statistics of K components, which merge with `+`.
 
     Joint moments have shapes (K,), (K, d) and (K, d, d). Moments by column are all (K, d).
+    Pooled ones have only the sum of the components' scatter, (1, d, d).
     """
 
     weight: Array
@@ -21,13 +23,49 @@ class Moments:
     scatter: Array
 
     def __add__(self, other: "Moments") -> "Moments":
-        merged = Moments(self.weight.copy(), self.mean.copy(), self.scatter.copy())
-        _merge(*merged._jointly(), *other._jointly())
-        return merged
+        if self.is_pooled != other.is_pooled:
+            return self.pooled() + other.pooled()
+        weight, mean, gaps = self.weight.copy(), self.mean.copy(), np.empty(self.mean.shape)
+        rows = (weight.size, mean.size // max(weight.size, 1))
+        theirs = other.weight.ravel(), other.mean.reshape(rows)
+        _merge_means(weight.ravel(), mean.reshape(rows), *theirs, gaps.reshape(rows))
+        with np.errstate(all="ignore"):
+            scatter = self._plus_products(gaps)
+            scatter += other.scatter
+        return Moments(weight, mean, scatter)
 
     def __mul__(self, factor: float) -> "Moments":
         """The moments of the same rows, each with its weight times `factor`."""
         return Moments(self.weight * factor, self.mean, self.scatter * factor)
+
+    @property
+    def is_pooled(self) -> bool:
+        return len(self.scatter) < len(self.weight)
+
+    def pooled(self) -> "Moments":
+        """With the components' scatter summed."""
+        return self if self.is_pooled else replace(self, scatter=self.scatter.sum(0, keepdims=True))
+
+    def unpooled(self) -> "Moments":
+        """With a scatter matrix for each component. If it was pooled, the first has it all."""
+        if not self.is_pooled:
+            return self
+        scatter = np.zeros((len(self.weight), *self.scatter.shape[1:]))
+        scatter[0] = self.scatter[0]
+        return replace(self, scatter=scatter)
+
+    def scatter_about(self, means: Array) -> Array:
+        """The scatter about other points than the moments' own means."""
+        roots = np.sqrt(self.weight).reshape(len(means), -1)
+        return self._plus_products((self.mean - means) * roots)
+
+    def _plus_products(self, gaps: Array) -> Array:
+        """The scatter, and each gap's outer product in the same layout."""
+        if self.is_pooled:
+            return self.scatter + gaps.T @ gaps
+        products = gaps * gaps if self.scatter.ndim == 2 else np.einsum("ki,kj->kij", gaps, gaps)
+        products += self.scatter
+        return products
 
     def _jointly(self) -> tuple[Array, Array, Array]:
         """Views in which moments by column are K * d components of one column each."""
@@ -36,7 +74,7 @@ class Moments:
         return (
             self.weight.reshape(count),
             self.mean.reshape(count, size),
-            self.scatter.reshape(count, size, size),
+            self.unpooled().scatter.reshape(count, size, size),
         )
 
 
@@ -53,29 +91,20 @@ def explained_share(unexplained: Array, total: Array) -> float:
 
 
 @compiled
-def _merge(
-    weight: Array,
-    mean: Array,
-    scatter: Array,
-    other_weight: Array,
-    other_mean: Array,
-    other_scatter: Array,
+def _merge_means(
+    weight: Array, mean: Array, other_weight: Array, other_mean: Array, gaps: Array
 ) -> None:
-    size = mean.shape[1]
+    """In place. The outer products of `gaps` are what the two means' distance adds to scatter."""
     for k in range(len(weight)):
-        if other_weight[k] == 0:
-            continue
         total = weight[k] + other_weight[k]
-        share = other_weight[k] / total
-        for i in range(size):
-            pull = weight[k] * share * (other_mean[k, i] - mean[k, i])
-            for j in range(i + 1):
-                scatter[k, i, j] += other_scatter[k, i, j] + pull * (other_mean[k, j] - mean[k, j])
-                scatter[k, j, i] = scatter[k, i, j]
-        # Step from the heavier mean: the lighter may be far away, and mere rounding noise.
-        for i in range(size):
+        share = other_weight[k] / total if other_weight[k] else 0.0
+        pull = math.sqrt(weight[k] * share)
+        for i in range(mean.shape[1]):
+            gap = other_mean[k, i] - mean[k, i] if other_weight[k] else 0.0
+            gaps[k, i] = pull * gap
+            # Step from the heavier mean: the lighter may be far away, and mere rounding noise.
             if share < 0.5:
-                mean[k, i] += share * (other_mean[k, i] - mean[k, i])
+                mean[k, i] += share * gap
             else:
-                mean[k, i] = other_mean[k, i] + weight[k] / total * (mean[k, i] - other_mean[k, i])
+                mean[k, i] = other_mean[k, i] - weight[k] / total * gap
         weight[k] = total

@@ -37,7 +37,8 @@ def scaled_norms(X: Any, centres: Array, scales: Array, offsets: Array, factor: 
 
 def whitened_norms(X: Any, centres: Array, whiteners: Array, offsets: Array, factor: float) -> Any:
     """offsets[k] + factor * |whiteners[k] @ (x - centres[k])|², as (n, K)."""
-    maps, origin = whiteners[:, : X.shape[1]], np.median(centres, axis=0)
+    (count, width), origin = centres.shape, np.median(centres, axis=0)
+    maps = np.broadcast_to(whiteners[:, :width], (count, width, width))
     lengths = _whitened_lengths(X, origin, centres, maps)
     reaches = np.matvec(abs(maps), abs(centres - origin)).max(axis=1)
     for k in np.flatnonzero(reaches > _CANCELLATION).tolist():

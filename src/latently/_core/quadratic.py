@@ -18,7 +18,7 @@ TILE = 4  # columns whose sums stay in registers together
 _CHUNK = 256  # rows that stay in the nearest cache together
 _TILE_ROWS = 64
 _NEGLIGIBLE = 1e-15  # rows that together have less of a component's weight are lost in rounding
-_CANCELLATION = 1e3  # the most that a sum of squares may exceed its centred value
+CANCELLATION = 1e3  # the most that a sum of squares may exceed its centred value
 
 
 class Fills(NamedTuple):
@@ -69,7 +69,8 @@ def whitened_norms(
 ) -> Array:
     """offsets[k] + factor * |whiteners[k] @ (x - centres[k])|², as (n, K).
 
-    `whiteners` are lower triangular, with rows of zeros up to a multiple of `TILE`.
+    `whiteners` are lower triangular, with rows of zeros up to a multiple of `TILE`. One may serve
+    for all.
     """
     if not isinstance(X, np.ndarray):
         return portable.whitened_norms(X, centres, whiteners, offsets, factor)
@@ -155,6 +156,7 @@ def _whitened_norms(
     zero = simd.full(x, 0.0)
     for chunk in range(0, n_rows, _CHUNK):
         for k in range(len(centres)):
+            own = np.uintp(k % len(whiteners))
             for r in range(chunk, min(chunk + _CHUNK, n_rows), LANES):
                 for j in range(n_columns):
                     simd.store(tile, (j, 0), simd.load_clipped(x, (j, r)) - centres[k, j])
@@ -167,10 +169,10 @@ def _whitened_norms(
                     z0 = z1 = z2 = z3 = zero
                     for j in range(min(i + TILE, n_columns)):
                         deviation = simd.load(tile, (j, 0))
-                        z0 += deviation * whiteners[k, i, j]
-                        z1 += deviation * whiteners[k, i + 1, j]
-                        z2 += deviation * whiteners[k, i + 2, j]
-                        z3 += deviation * whiteners[k, i + 3, j]
+                        z0 += deviation * whiteners[own, i, j]
+                        z1 += deviation * whiteners[own, i + 1, j]
+                        z2 += deviation * whiteners[own, i + 2, j]
+                        z3 += deviation * whiteners[own, i + 3, j]
                     norm += z0 * z0 + z1 * z1 + (z2 * z2 + z3 * z3)
                 simd.store_clipped(out, (k, r), norm * factor + offsets[k])
 
@@ -190,7 +192,7 @@ def _recentre(total: float, centre: float, first: Any, second: Any) -> tuple[flo
     shift = simd.total(first) / total if total > 0 else 0.0
     raw = simd.total(second)
     centred = max(raw - shift * shift * total, 0.0)
-    return centre + shift, centred, raw > _CANCELLATION * centred
+    return centre + shift, centred, raw > CANCELLATION * centred
 
 
 @compiled
@@ -304,6 +306,6 @@ def _scatter(
                 means[k, i] += shift
                 for j in range(i + 1):
                     scatters[k, i, j] = scatters[k, j, i] = sums[i, j] - shift * sums[width, j]
-                lost_digits |= sums[i, i] > _CANCELLATION * scatters[k, i, i]
+                lost_digits |= sums[i, i] > CANCELLATION * scatters[k, i, i]
             if not lost_digits:
                 break

@@ -20,7 +20,6 @@ from latently.classify.gaps import ShrunkProblem
 from latently.classify.statistics import (
     class_means,
     is_in_range,
-    merged,
     table_class_moments,
 )
 from latently.distributions.gaussian.family import Gaussian
@@ -92,7 +91,7 @@ class GaussianClasses(ClassDensity):
                 problem = ShrunkProblem(mixing, table, shrinkage, workers)
                 moments, diagnostics = self._expect(problem, earlier is None, workers)
                 fitted, shrinkage = fitted | diagnostics, problem.shrinkage
-            moments = moments if earlier is None else merged(earlier, moments)
+            moments = moments if earlier is None else earlier + moments
             covariances, amounts = shrinkage.dense(moments)
             fitted = fitted | {
                 "covariance_": FORMS[self._form].compact(covariances),

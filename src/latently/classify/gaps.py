@@ -44,8 +44,9 @@ class ShrunkProblem(LabelledProblem):
         """As complete rows would have given them. `is_whole` says that no other rows count."""
         moments, varies = statistics.components, ~(self._is_flat & is_whole)
         means = np.where(varies | (self._seen.weight == 0), moments.mean, self._seen.mean)
-        scatter = moments.scatter * (varies[:, :, None] & varies[:, None])
-        return Moments(moments.weight, means, self.family.form.pool(scatter))
+        scatter = self.family.form.pool(moments.scatter)
+        varies = varies[: len(scatter)]  # under one covariance, the classes agree on it
+        return Moments(moments.weight, means, scatter * (varies[:, :, None] & varies[:, None]))
 
     def m_step(self, statistics: MixedStatistics, params: Mixed) -> Mixed:
         moments, form = self.moments(statistics), self.family.form

@@ -18,7 +18,6 @@ from latently._core.targets import best_classes
 from latently._core.workers import Workers
 from latently.classify.statistics import (
     is_in_range,
-    merged,
     overall_mean,
     table_class_moments,
     wide_class_moments,
@@ -118,7 +117,7 @@ class LeastSquaresClassifier(Classifier):
         with Workers(self.n_jobs) as workers:
             moments = table_class_moments(table, workers, len(fitted["classes_"]), True)
         moments = self._checked(moments, table)
-        moments = moments if earlier is None else merged(earlier, moments)
+        moments = moments if earlier is None else earlier + moments
         within = moments.scatter[0] * (moments.scatter[0].diagonal() > 0)
         rooted = Moments(moments.weight, moments.mean, root_of(within)[None])
         self._solve(table, rooted, fitted | {"moments_": moments})

@@ -29,7 +29,7 @@ def table_class_moments(table: Table, workers: Workers, count: int, pooled: bool
         return of_rows(design.expand(block.X), block.y, block.weights, count)
 
     cells = scatter_cells(size) if pooled else min(max(count * 2**17, scatter_cells(size)), 2**23)
-    return workers.fold(of_block, table.views(size - len(table.schema.names), cells), merged)
+    return workers.fold(of_block, table.views(size - len(table.schema.names), cells))
 
 
 def wide_class_moments(table: Table, count: int) -> Moments | None:
@@ -56,19 +56,6 @@ def _pooled_moments(X: Array, codes: Array, weights: Array | None, count: int) -
     with np.errstate(all="ignore"):
         apart = (shifts - whole.mean) * np.sqrt(totals)[:, None]
         return Moments(totals, origins + shifts, whole.scatter - apart.T @ apart)
-
-
-def merged(left: Moments, right: Moments) -> Moments:
-    """The moments of two sets of rows together, pooled or not."""
-    if len(left.scatter) == len(left.weight):
-        return left + right
-    totals = left.weight + right.weight
-    share = divide(right.weight, totals)[:, None]
-    with np.errstate(all="ignore"):
-        gap = right.mean - left.mean
-        apart = gap * np.sqrt(left.weight[:, None] * share)
-        means = np.where(share < 0.5, left.mean + share * gap, right.mean - (1 - share) * gap)
-        return Moments(totals, means, left.scatter + right.scatter + apart.T @ apart)
 
 
 def overall_mean(shares: Array, means: Array) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from latently._core.moments import Moments
 from latently._core.workers import Workers
 from latently.inference.problem import EMProblem, Params
 
@@ -56,6 +57,8 @@ def plain(statistics: Any) -> Any:
     """As arrays in dicts, which a saved model can hold. None for what has no such form."""
     if isinstance(statistics, (np.ndarray, float, int)):
         return np.array(statistics)
+    if isinstance(statistics, Moments):
+        statistics = statistics.unpooled()
     if dataclasses.is_dataclass(statistics):
         statistics = {f.name: getattr(statistics, f.name) for f in dataclasses.fields(statistics)}
     elif not isinstance(statistics, Mapping):
@@ -72,5 +75,7 @@ def shaped_like(template: Any, values: Any) -> Any:
         if np.shape(values) != np.shape(template):
             raise ValueError("partial_fit needs the same settings as the earlier fit.")
         return values
+    if isinstance(template, Moments):
+        template = template.unpooled()
     fields = {name: shaped_like(getattr(template, name), part) for name, part in values.items()}
-    return type(template)(**fields)  # type: ignore[misc]
+    return type(template)(**fields)

@@ -14,6 +14,7 @@ from latently._core.moments import Moments
 from latently._core.quadratic import NO_FILLS, Fills, has_gaps
 from latently._core.simd import padded
 from latently.distributions.gaussian.gaps import Conditioner
+from latently.distributions.gaussian.pooled import Pooled
 
 _LOG_2_PI = math.log(2 * math.pi)
 # An eigenvalue of a correlation matrix is lost in rounding below this, times the dimension.
@@ -35,10 +36,13 @@ class Dense:
 
     def __init__(self, means: Array, covariances: Array) -> None:
         self.means, self.covariances = means, covariances
-        count, size = means.shape
+        count, size = covariances.shape[:2]
         self.whiteners = np.zeros((count, padded(size, quadratic.TILE), size))
         self.log_normalizers = np.empty(count)
-        self.factors, self._precision_diagonals = np.zeros(covariances.shape), np.zeros(means.shape)
+        self.factors, self._precision_diagonals = (
+            np.zeros(covariances.shape),
+            np.zeros((count, size)),
+        )
         if size > _LARGEST_BY_LOOPS:
             self.factors = np.linalg.cholesky(covariances)
             self.whiteners[:, :size] = [dtrtri(factor.T)[0].T for factor in self.factors]
@@ -53,30 +57,47 @@ class Dense:
             self._precision_diagonals,
         ):
             raise np.linalg.LinAlgError("A covariance matrix is not positive definite.")
+        self._is_shared = count < len(means)
+        if self._is_shared:
+            self.log_normalizers = self.log_normalizers.repeat(len(means))
 
     @property
     def variances(self) -> Array:
         """Of each column, (K, d)."""
         own = self.covariances.diagonal(0, 1, 2)
-        return own if len(own) == len(self.means) else own.repeat(len(self.means), axis=0)
+        return own.repeat(len(self.means), axis=0) if self._is_shared else own
 
     @cached_property
     def precisions(self) -> Array:
         """The inverse covariances, (K, d, d)."""
-        return self.whiteners.mT @ self.whiteners
+        own = self.whiteners.mT @ self.whiteners
+        return np.broadcast_to(own, (len(self.means), *own.shape[1:])) if self._is_shared else own
 
     @cached_property
     def _conditioner(self) -> Conditioner:
         return Conditioner(self.means, self.precisions)
 
+    @cached_property
+    def _pooled(self) -> Pooled | None:
+        return Pooled.if_quicker(self.means, self.whiteners, self.covariances[0].diagonal())
+
+    def _pooled_for(self, X: Array, gap_terms: Array | None) -> Pooled | None:
+        is_plain = self._is_shared and gap_terms is None and isinstance(X, np.ndarray)
+        return self._pooled if is_plain else None
+
     def measure(self, X: Array, offsets: Array, factor: float) -> Measured:
         """Squared Mahalanobis distances, which are least with each gap at its conditional mean."""
         fills, gap_terms = self._conditioner.condition(X) if has_gaps(X) else (NO_FILLS, None)
+        if pooled := self._pooled_for(X, gap_terms):
+            return Measured(pooled.norms(X, offsets, factor), None, fills)
         values = quadratic.whitened_norms(X, self.means, self.whiteners, offsets, factor, fills)
         return Measured(values, gap_terms, fills)
 
     def moments(self, X: Array, measured: Measured, weights: Array, gap_weights: Array) -> Moments:
         """Expected moments. The spread of the missing cells counts with `gap_weights`."""
+        pooled = self._pooled_for(X, measured.gap_terms)
+        if pooled and (moments := pooled.moments(X, weights)):
+            return moments
         totals, means, scatters = quadratic.scatter(X, weights, self.means, measured.fills)
         if measured.gap_terms is not None:
             scatters += self._conditioner.spread(X, measured.fills, gap_weights)[1]
@@ -107,7 +128,8 @@ class Dense:
     def clears(self, floor: Array) -> bool:
         """A quick test that is passed only if every covariance lies above the floor."""
         diagonals = self._precision_diagonals
-        near_rounding = np.vdot(diagonals, self.variances) * _RESOLVABLE * len(floor)
+        near_rounding = np.vdot(diagonals, self.covariances.diagonal(0, 1, 2))
+        near_rounding *= _RESOLVABLE * len(floor)
         return bool(near_rounding + sum(diagonals.dot(floor).tolist()) < 0.5)
 
     def heights(self, floor: Array) -> Array:
@@ -116,7 +138,9 @@ class Dense:
 
     def thinness(self, shares: Array) -> Array:
         """Each component's least variance in any direction, relative to the average's, (K,)."""
-        average = np.tensordot(shares, np.broadcast_to(self.covariances, self.precisions.shape), 1)
+        if len(self.covariances) == 1:
+            return np.ones(len(self.means))
+        average = np.tensordot(shares, self.covariances, 1)
         return 1 / np.linalg.eigvalsh(self.whiteners @ average @ self.whiteners.mT)[:, -1]
 
 
@@ -126,23 +150,23 @@ def _factorize(
 ) -> bool:
     """Cholesky factors L and their inverses W, with the normalisers and the diagonal of W'W."""
     for k in range(len(whiteners)):
-        own, log_normalizers[k] = k % len(covariances), 0.0
+        log_normalizers[k] = 0.0
         for i in range(covariances.shape[1]):
             for j in range(i + 1):
-                rest = covariances[own, i, j]
+                rest = covariances[k, i, j]
                 for c in range(j):
-                    rest -= factors[own, i, c] * factors[own, j, c]
+                    rest -= factors[k, i, c] * factors[k, j, c]
                 if j == i and not rest > 0:
                     return False
-                factors[own, i, j] = rest / factors[own, j, j] if j < i else math.sqrt(rest)
+                factors[k, i, j] = rest / factors[k, j, j] if j < i else math.sqrt(rest)
             whiteners[k, i, i] = 1.0
             for c in range(i):
                 for j in range(c + 1):
-                    whiteners[k, i, j] -= factors[own, i, c] * whiteners[k, c, j]
+                    whiteners[k, i, j] -= factors[k, i, c] * whiteners[k, c, j]
             for j in range(i + 1):
-                whiteners[k, i, j] /= factors[own, i, i]
+                whiteners[k, i, j] /= factors[k, i, i]
                 diagonals[k, j] += whiteners[k, i, j] ** 2
-            log_normalizers[k] -= math.log(factors[own, i, i]) + 0.5 * _LOG_2_PI
+            log_normalizers[k] -= math.log(factors[k, i, i]) + 0.5 * _LOG_2_PI
     return True
 
 

@@ -30,7 +30,7 @@ from latently.inference.domains import Domain, Real
 class Gaussian(ConjugateFamily):
     """The multivariate normal: x ~ N(means[k], covariances[k]).
 
-    A row costs O(K d²) with full or tied covariance, and O(K d) otherwise.
+    A row costs O(K d²) with full covariance, O(d² + K d) with a tied one, and O(K d) otherwise.
 
     Parameters
     ----------
@@ -145,7 +145,7 @@ class Gaussian(ConjugateFamily):
             moments = wishart.with_prior_mean(prior, moments)
         means, scatter = moments.mean, moments.scatter
         if hold_means and current is not None:
-            means, scatter = current.means, form.scatter_about(moments, current.means)
+            means, scatter = current.means, moments.scatter_about(current.means)
         counts = form.align(counts if prior is None else counts + 1)
         if form.tied or form.spherical:
             scatter, counts = form.pool(scatter), form.pool(counts)

@@ -7,7 +7,6 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.cached import cached_property
 from latently._core.checks import one_of
-from latently._core.moments import Moments
 from latently.distributions.gaussian.ellipsoids import Dense, Diagonal
 from latently.inference.domains import Domain, Positive, PositiveDefinite
 
@@ -46,12 +45,6 @@ class Form:
     def align(self, weight: Array) -> Array:
         """The weight of some moments, shaped to multiply their scatter."""
         return weight[:, None, None] if self.dense else weight
-
-    def scatter_about(self, moments: Moments, means: Array) -> Array:
-        """The scatter about other points than the moments' own means."""
-        offset = moments.mean - means
-        outer = offset[:, :, None] * offset[:, None, :] if self.dense else offset**2
-        return moments.scatter + self.align(moments.weight) * outer
 
     def from_variances(self, variances: Array) -> Array:
         """Independent columns, (K, d), in this layout."""
