@@ -195,6 +195,17 @@ def test_a_forecast_has_the_ids_and_times_of_the_fit(run):
     assert_allclose(np.log(filled), lt.load("m.ltm").impute(gappy)["log wait"])
 
 
+def test_future_controls_are_matched_by_id_and_time(run):
+    rows = TABLE[:40].assign(shop=["01", "02"] * 20, day=np.arange(40) // 2)
+    rows.to_csv("shops.csv", index=False)
+    order = "--sequence shop --time day"
+    run(f"fit state-space shops.csv --states 1 --columns a --controls wait {order} --save m.ltm")
+    write("future.csv", "day,shop,wait\n21,02,4\n\n20,02,3\n21,01,2\n20,01,1\n")
+    ahead = read(run("forecast m.ltm shops.csv --steps 2 --future future.csv"))
+    expected = lt.load("m.ltm").forecast(rows, 2, future_controls=[[1], [2], [3], [4]])
+    assert_allclose(ahead["a_mean"], expected.mean.ravel())
+
+
 def test_a_forecast_under_controls_needs_their_future(run, refusal):
     run("fit state-space table.csv --states 1 --columns a --controls wait --save m.ltm")
     assert "--future" in refusal("forecast m.ltm table.csv")

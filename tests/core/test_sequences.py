@@ -353,3 +353,41 @@ def test_an_index_is_judged_in_partitions_as_in_memory():
     for bad, cause in [(good.drop(YEAR[20]), "skips or repeats a step"), (good[::-1], "goes back")]:
         with pytest.raises(ValueError, match=cause):
             model.fit(lt.Chunks(lambda bad=bad: [good, bad.assign(who="b")]), sequence_ids="who")
+
+
+def year_and_period(count, spelling):
+    return [spelling(2021 + k // count, 1 + k % count) for k in range(2 * count + 1)]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        year_and_period(52, lambda year, week: 100 * year + week),
+        year_and_period(12, lambda year, month: year + month / 100),
+        year_and_period(4, lambda year, quarter: f"{year}.{quarter}"),
+        year_and_period(2, lambda year, half: 10 * year + half),
+        year_and_period(365, lambda year, day: 1000 * year + day),
+        pd.date_range("2024-01-20", periods=50).strftime("%y%m%d").astype(int),
+    ],
+)
+def test_numbers_that_jump_at_each_new_year_are_refused(times):
+    with pytest.raises(ValueError, match="as a year and its period would"):
+        MODEL.score(pd.DataFrame({"x": np.zeros(len(times))}), times=times)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.date_range("2020-11-02", periods=30, freq="7D").strftime("%G-W%V"),
+        pd.date_range("2023-12-31 09:00", periods=30, freq="h").strftime("%Y%m%d%H").astype(int),
+        pd.date_range("2023-12-31 23:00", periods=30, freq="5min").strftime("%Y%m%d%H%M%S"),
+        2021 + np.arange(30) / 4,
+        2021 + np.arange(30) / 10,
+        202_140 + np.arange(30),
+        100_000 + 50 * np.arange(30),
+    ],
+)
+def test_other_spellings_skip_only_the_step_that_is_left_out(times):
+    rows, is_kept = pd.DataFrame({"x": np.sin(np.arange(30))}), np.arange(30) != 7
+    found = MODEL.log_likelihood(rows[is_kept], times=np.asarray(times)[is_kept])
+    assert_allclose(found, MODEL.log_likelihood(rows[["x"]].assign(x=rows["x"].where(is_kept))))

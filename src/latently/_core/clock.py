@@ -32,6 +32,9 @@ _DATE_FORMATS = [
     "%YM%m",
 ]
 
+_DIGITS_OF_A_DATE = "%Y%m%d%H%M%S"
+_PERIODS_OF_A_YEAR = {10: 4, 100: 53, 1000: 366}  # the most that follow it, by their digits
+
 Unit = Literal["number", "instant", "wall clock", "month"]
 
 
@@ -54,7 +57,8 @@ def read_times(name: Any, values: Any) -> Any:
         return _parse_dates(name, index)
     if not np.isfinite(numbers).all():
         raise ColumnError(name, "holds infinity", row=int(np.argmin(np.isfinite(numbers))))
-    for spelling, unit in (("%Y%m%d", 10**4), ("%Y%m", 10**2)):  # such as 20240131
+    for digits in range(2, len(_DIGITS_OF_A_DATE), 2):  # such as 20240131
+        spelling, unit = _DIGITS_OF_A_DATE[: digits + 2], 10**digits
         if 1900 * unit < numbers.min() <= numbers.max() < 2100 * unit and not (numbers % 1).any():
             dates = pd.to_datetime(
                 numbers.astype(int).astype(str), format=spelling, errors="coerce"
@@ -62,6 +66,24 @@ def read_times(name: Any, values: Any) -> Any:
             if not dates.hasnans:
                 return dates
     return numbers.astype(np.float64 if numbers.dtype.kind == "f" else np.int64)
+
+
+def refuse_period_numbers(name: Any, times: Array, follows: Array, apart: Array) -> None:
+    """Refuse ordered numbers such as 202152 or 2021.4, which would skip steps at each new year."""
+    for base, most in _PERIODS_OF_A_YEAR.items():
+        digits = times * (base if (times % 1).any() else 1)
+        years, periods = np.divmod(digits.round(), base)
+        turns = np.flatnonzero(follows & (np.diff(years) > 0))
+        is_spelled = abs(digits - digits.round()).max() < 1e-6 and periods.max() <= most
+        has_years = 1000 <= years.min() <= years.max() <= 9999
+        jumps = 0 < 2 * len(turns) <= follows.sum() and (apart[turns] > 1).all()
+        if is_spelled and has_years and jumps:
+            raise ColumnError(
+                name,
+                f"goes from {times[turns[0]]} to {times[turns[0] + 1]}, as a year and its period "
+                "would, so that steps would seem to be missing. Write dates, as 2024-01-31, "
+                "2024-W05, 2024-01 or 2024-Q1, or count the steps from 0",
+            )
 
 
 def _parse_dates(name: Any, index: Any) -> Any:
@@ -85,6 +107,10 @@ def _parse_dates(name: Any, index: Any) -> Any:
         return dates if whole_days else pd.to_datetime(texts, format="ISO8601", utc=True)
     if texts.str.fullmatch(r"\d{4}-?Q[1-4]").all():
         return pd.PeriodIndex(texts, freq="Q").to_timestamp()
+    if texts.str.fullmatch(r"\d{4}-?W\d\d").all():
+        mondays = parsed(texts.str.replace("-", "") + "1", "%GW%V%u")
+        if mondays is not None:
+            return mondays
     fitting = (spelling for spelling in _DATE_FORMATS if parsed(texts[:1], spelling) is not None)
     readings = [dates for spelling in fitting if (dates := parsed(texts, spelling)) is not None]
     if not readings:

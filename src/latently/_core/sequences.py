@@ -10,7 +10,7 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory
-from latently._core.clock import Clock, read_times
+from latently._core.clock import Clock, read_times, refuse_period_numbers
 from latently._core.column_types import with_time_advice
 from latently._core.columns import Columns
 from latently._core.errors import ColumnError
@@ -85,22 +85,26 @@ class Arrangement:
             place += f" (row {rows[0]})" if len(rows) else ""
         return place
 
+    def partners_in(self, other: "Arrangement", setting: str) -> Array:
+        """Each sequence's place among the other's, by id or else by place. Without one, -1."""
+        if self.ids is None and other.ids is None and len(self.bounds) == len(other.bounds):
+            return np.arange(len(self.bounds) - 1)
+        if self.ids is None or other.ids is None:
+            raise ValueError(f"{setting} must hold the same sequences as X, given in the same way.")
+        places = {name: place for place, name in enumerate(other.ids)}
+        partners = np.array([places.get(name, -1) for name in self.ids])
+        if partners.max() < 0 and type(self.ids[0]) is not type(other.ids[0]):
+            raise ValueError(
+                f"X has ids such as {self.ids[0]!r}, and {setting} such as {other.ids[0]!r}."
+            )
+        return partners
+
     def continuing(self, past: "Arrangement") -> tuple["Arrangement", "Arrangement"]:
         """These rows, and those of `past` that lead up to them, among their joint steps.
 
-        Sequences are matched by id, or else by place. The rows of `past` that match none lie at -1.
+        The rows of `past` that match no sequence lie at -1.
         """
-        if self.ids is not None and past.ids is not None:
-            places = {name: place for place, name in enumerate(past.ids)}
-            partners = np.array([places.get(name, -1) for name in self.ids])
-            if partners.max() < 0 and type(self.ids[0]) is not type(past.ids[0]):
-                raise ValueError(
-                    f"X has ids such as {self.ids[0]!r}, and past such as {past.ids[0]!r}."
-                )
-        elif self.ids is None and past.ids is None and len(self.bounds) == len(past.bounds):
-            partners = np.arange(len(self.bounds) - 1)
-        else:
-            raise ValueError("past must hold the same sequences as X, given in the same way.")
+        partners = self.partners_in(past, "past")
         matched = partners >= 0
         lead = np.where(matched, np.diff(past.bounds)[partners], 0)
         if (self.clock is None) != (past.clock is None):
@@ -277,6 +281,8 @@ def _on_grid(name: Hashable, values: Any, owners: Array, clock: Clock | None) ->
         else:
             problem += f"which is not a whole number of steps after {times[at]}. {_IRREGULAR}"
         raise ColumnError(name, problem, row=int(order[at + 1]))
+    if clock.unit == "number" and apart.sum() > len(apart):
+        refuse_period_numbers(name, times, follows, apart)
     if apart.sum() > _MOST_STEPS_A_ROW * len(times) + 10_000:
         raise ColumnError(
             name, f"spreads {len(times)} rows over {apart.sum():,.0f} steps. {_IRREGULAR}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -165,12 +166,17 @@ class Applied:
             )
         if not path:
             return {}
-        future = Job.read(
+        ids, times = self.model._timing.id_column, self.model._timing.time_column
+        read = partial(
+            Job.read,
             {**self.options, "file": path},
-            counts_rows=True,
+            as_text=lambda name: name == ids,
             as_numbers=lambda name: name in names,
-            unused=lambda name: name not in names,
+            unused=lambda name: name not in (*names, ids, times),
         )
+        future = read(counts_rows=False)
+        if times not in future.frame:  # so nothing but their order places the rows
+            future = read(counts_rows=True)
         return {"future_controls": future.frame}
 
     @property

@@ -122,12 +122,13 @@ class StateEstimator(SeriesEstimator):
 
         The result has `mean`, `std`, `cov`, `interval(level)` and `to_frame()`. A model with
         controls needs `future_controls`: (steps, k) for all sequences, or a list with one each.
+        A frame that has the columns of ids or times is matched by them, and may hold more rows.
         """
         read, series = self._read_series(X, **layout)
         count, p = len(series.bounds) - 1, series.y.shape[1]
         size = count * whole_number("steps", steps) * (self._n_states + p + 1) ** 2
         fits_in_memory(3 * size, f"A forecast of {steps:,} steps", "Ask for fewer.")
-        inputs = self._future_inputs(future_controls, steps, count, series.inputs.shape[1])
+        inputs = self._future_inputs(future_controls, steps, read, series.inputs.shape[1], layout)
         with np.errstate(over="ignore", invalid="ignore"):
             mean, cov, noise = self._ahead(series, read.arrangement, inputs)
         shape = (steps, p) if read.arrangement.is_single else (count, steps, p)
@@ -192,7 +193,8 @@ class StateEstimator(SeriesEstimator):
         """Simulate one sequence, and return it with its states. Diffuse ones start at the mean."""
         self._require_fit()
         n_samples = sample_size(n_samples, 6 * (self._n_states + len(self._schema.names)))
-        inputs = self._future_inputs(controls, n_samples, 1, self._n_inputs, "controls")[0]
+        names, width = self._control_columns, self._n_inputs
+        [inputs] = self._inputs_in_order(controls, names, n_samples, 1, width, "controls")
         with np.errstate(over="ignore", invalid="ignore"):
             rows, states = self._simulate(inputs, self._rng(random_state))
         refuse_overflow(rows)

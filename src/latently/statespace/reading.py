@@ -11,11 +11,13 @@ from latently._core.column_types import refuse_named_ids
 from latently._core.errors import listing
 from latently._core.indexes import index_dates
 from latently._core.partitioned.partitions import Partitions, is_partitioned
+from latently._core.row_keys import names_a_column
 from latently._core.schema import Schema
 from latently._core.sequence_estimator import SequenceEstimator, Steps
 from latently._core.workers import Workers
 from latently.inference.kalman.passes import Series
 from latently.statespace.controls import checked_inputs, control_names, control_rows, control_values
+from latently.statespace.future import SETTING, placed_ahead
 
 SKETCH_STEPS = 20_000  # from which starts are taken
 
@@ -108,17 +110,35 @@ class SeriesEstimator(SequenceEstimator):
         return steps, Series(steps.table.values, inputs, steps.arrangement.bounds)
 
     def _future_inputs(
+        self, controls: Any, n_steps: int, read: Steps, width: int, layout: Layout
+    ) -> Array:
+        """Inputs (sequences, n_steps, k): by their own ids and times, or else as they stand."""
+        names = control_names(layout.get("controls")) or self._control_columns
+        remembered = {"sequence_ids": self._timing.id_column, "times": self._timing.time_column}
+        keys = [
+            given if names_a_column(given := layout.get(setting)) else name
+            for setting, name in remembered.items()
+        ]
+        inputs = placed_ahead(controls, names, keys, read.given.arrangement, n_steps)
+        if inputs is None:
+            count = len(read.arrangement.bounds) - 1
+            return self._inputs_in_order(controls, names, n_steps, count, width, SETTING)
+        self._check_width(inputs.shape[2], width, SETTING)
+        return inputs
+
+    def _inputs_in_order(
         self,
         controls: Any,
+        names: tuple[Hashable, ...],
         n_steps: int,
         count: int,
         width: int | None,
-        setting: str = "future_controls",
+        setting: str,
     ) -> Array:
         """Inputs (count, n_steps, k), from one table for all sequences or from one for each."""
         rows = np.empty((n_steps, 0))
         if controls is not None:
-            rows = control_values(controls, self._control_columns)
+            rows = control_values(controls, names)
         dates = index_dates(controls) if len(rows) == n_steps else None
         if dates is not None and not dates.is_monotonic_increasing:
             raise ValueError(f"The index of {setting} goes back in time. Sort its rows.")
