@@ -143,3 +143,18 @@ def test_a_saved_model_carries_on_as_the_original_does(model, tmp_path):
 def test_bad_settings(model, y, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, y)
+
+
+@pytest.mark.parametrize("n_labels", [8, 300])
+def test_unseen_labels_in_a_later_batch_leave_the_scaling_alone(n_labels):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"zip": [f"z{k}" for k in rng.integers(n_labels, size=2000)]})
+    y, later = rng.normal(size=2000), pd.concat([frame[:100].assign(zip="new"), frame[100:]])
+    with_new, without = (
+        lt.MLPRegressor(handle_unknown="missing")
+        .partial_fit(frame, y)
+        .partial_fit(rows, y[: len(rows)])
+        for rows in (later, frame[100:])
+    )
+    assert_allclose(with_new.scale_, without.scale_)
+    assert_allclose(with_new.mean_, without.mean_)

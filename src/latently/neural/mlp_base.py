@@ -86,7 +86,7 @@ class MLP(MLPSettings, Learner):
 
     def _train(self, table: Table, fitted: dict[str, Any], resumes: bool, is_partial: bool) -> None:
         design = Design(table.schema)
-        measure = partial(feature_spread, table, self.mean_ if resumes else None, self.n_jobs)
+        measure = partial(feature_spread, table, self.n_jobs)
         spread = self._spread("spread_", measure, resumes, is_partial)
         scaling = spread.scaling() if spread else Scaling.identity(design.width)
         table, output = self._output(table, fitted, resumes, is_partial)

@@ -188,7 +188,7 @@ class Perceptron(Learner, Classifier):
         if not wanted:
             return Scaling.identity(design.width)
         rough = None if design.is_sparse else _rough_scaling(table, design.width)
-        mean, scale = rough or feature_spread(table, None, self.n_jobs).scaling()
+        mean, scale = rough or feature_spread(table, self.n_jobs).scaling()
         if not np.isfinite(scale).all():
             self._scan(table)
         if self.fit_intercept:
@@ -257,5 +257,5 @@ def _rough_scaling(table: Table, width: int) -> Scaling | None:
     if issparse(values) and not np.bincount(values.indices, minlength=width).all():
         return None
     some = Table(table.schema, values, table.row_weights[chosen])
-    scaling = feature_spread(some, None, 1).scaling()
+    scaling = feature_spread(some, 1).scaling()
     return scaling if scaling.scale.all() else None

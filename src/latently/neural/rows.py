@@ -12,6 +12,7 @@ from latently._core.cells import read_only
 from latently._core.centred import Centred
 from latently._core.design import Design
 from latently._core.jit import compiled
+from latently._core.quadratic import has_gaps
 from latently._core.sparse import is_sparse, sparse_blocks
 from latently._core.table import Table, even_spans
 from latently._core.workers import Workers
@@ -25,18 +26,18 @@ _NEAR_CENTRE = 100.0  # deviations from zero, beyond which centring afterwards w
 _LEAST_THIN_WIDTH, _THIN_SHARE = 200, 0.06
 
 
-def feature_spread(table: Table, usual: Array | None, n_jobs: int | None) -> Spread:
-    """The statistics of the table's features."""
+def feature_spread(table: Table, n_jobs: int | None) -> Spread:
+    """The statistics of the table's features. A missing label's indicators have no part in them."""
     design = Design(table.schema)
     with Workers(n_jobs) as workers:
         if is_sparse(table):
             blocks = sparse_blocks(table, max(2**19, 32 * design.width))
             return workers.fold(lambda block: Spread.of_sparse(block.X, block.weights), blocks)
-        if design.is_sparse and usual is None:
+        if design.is_sparse and not has_gaps(table.values):
             views = table.views(cells=max(2**18, 32 * design.width))
             return workers.fold(lambda b: Spread.of_sparse(design.stored(b.X), b.weights), views)
         return workers.fold(
-            lambda block: Spread.of(design.expand(block.X, usual), block.weights),
+            lambda block: Spread.of(design.expand(block.X), block.weights),
             table.views(design.width - len(table.schema.names), cells=2**16),
         )
 

@@ -44,12 +44,12 @@ class Spread:
 
     @classmethod
     def of(cls, values: Array, weights: Array | None) -> "Spread":
-        """The statistics of some rows."""
+        """The statistics of some rows' observed cells."""
         columns = rows_innermost(values)
         weights = np.ones(len(values)) if weights is None else np.array(weights)
         ends, inside = np.empty((2, 2, len(columns)))
         _find_ends(columns, weights, ends, inside)
-        guesses = columns[None, :, weights.argmax()]
+        guesses = np.nan_to_num(columns[None, :, weights.argmax()])
         return cls(column_moments(columns.T, weights[:, None], guesses), ends, inside)
 
     @classmethod
@@ -125,7 +125,8 @@ def _find_ends(columns: Array, weights: Array, ends: Array, inside: Array) -> No
         column = columns[j]
         highs, lows = simd.full(columns, -np.inf), simd.full(columns, np.inf)
         for r in range(0, len(column), LANES):
-            cells, counts = simd.load_clipped(columns, (j, r)), simd.load_clipped(weights, r) > 0.0
+            cells = simd.load_clipped(columns, (j, r))
+            counts = simd.where(cells == cells, simd.load_clipped(weights, r), 0.0) > 0.0
             highs = simd.maximum(simd.where(counts, cells, highs), highs)
             lows = simd.minimum(simd.where(counts, cells, lows), lows)
         high, low = simd.largest(highs), -simd.largest(0.0 - lows)
