@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import softmax
 from sklearn.base import clone
 
 import latently as lt
@@ -79,3 +80,31 @@ def test_a_ridge_fit_from_its_scatter_takes_more_rows_and_a_new_penalty():
     assert "scatter" in model.statistics_
     model.set_params(alpha=0.1).partial_fit(frame[~is_early], y[~is_early])
     assert_allclose(model.coef_, lt.Ridge(0.1).fit(frame, y).coef_, atol=1e-9)
+
+
+@pytest.mark.parametrize("n_rows", [60, 900])
+@pytest.mark.parametrize("kind", [lt.LinearRegression, lt.BayesianRidge])
+def test_an_unseen_label_has_the_spread_of_a_random_training_label(kind, n_rows):
+    frame, y = streets(n_rows, n_labels=25)
+    frame["town"] = np.where(frame["b"] > 1, "Mo", "Os")
+    model = kind(handle_unknown="missing").fit(frame, np.column_stack([y, y**2]))
+    known = frame.iloc[[0] * n_rows].assign(street=frame["street"].to_numpy())
+    means, stds = model.predict(known, return_std=True)
+    mean, std = model.predict(
+        known[:2].assign(street=["new", known["street"].iloc[1]]), return_std=True
+    )
+    assert_allclose(mean, [means.mean(axis=0), means[1]])
+    assert_allclose(std**2, [means.var(axis=0) + (stds**2).mean(axis=0), stds[1] ** 2])
+
+
+@pytest.mark.parametrize("cuts", [[0], [-1, 1]])
+def test_an_unseen_label_has_about_the_average_of_the_known_labels_probabilities(cuts):
+    frame, y = streets(3000, n_labels=30)
+    y += 2 * np.cos(frame["street"].str[1:].astype(int))
+    model = lt.BayesianLogisticRegression(handle_unknown="missing").fit(frame, np.digitize(y, cuts))
+    known = frame.assign(a=2.0, b=0.0)
+    found = model.predict_proba(known[:1].assign(street="new"))[0]
+    expected, logs = model.predict_proba(known).mean(axis=0), model.predict_log_proba(known)
+    at_the_average_effect = softmax(logs.mean(axis=0))
+    # The effects are taken to be normal, which these are not.
+    assert abs(found - expected).max() < abs(at_the_average_effect - expected).max() / 2

@@ -16,6 +16,7 @@ from latently._core.schema import Schema
 from latently._core.supervised import SupervisedEstimator
 from latently._core.text import resolved, text_table
 from latently.linear.features import Features, feature_blocks
+from latently.linear.unseen import unseen_variances
 
 Names = Sequence[Hashable] | None
 
@@ -66,21 +67,32 @@ class LinearModel(SupervisedEstimator):
             table, blocks, lambda rows: function(design.expand(rows, usual)), finish
         )
 
-    def _over_centred(
+    def _over_uncertain_scores(
         self,
         X: Any,
-        function: Callable[[Centred], Any],
+        function: Callable[[Any, Any], Any],
+        variances: Callable[[Centred], Any],
+        of_which: Array,
         finish: Callable[[Any], Any] | None = None,
         results_per_row: int = 0,
     ) -> Any:
-        """The same for a function of the features less `_origin`."""
+        """The same for a function of the scores, and the `variances` of centred features.
+
+        Those are the variances of the features times `of_which`.
+        """
         table, design, usual = self._read_new(X, scan=False), self._design, self._usual
-        centre = self._origin
+        centre, coef = self._origin, np.atleast_2d(self.coef_).T
+        levels = self.intercept_ + centre @ coef
+        unseen = usual is not None and unseen_variances(design, usual, of_which, variances)
+
+        def of_rows(rows: Any) -> Any:
+            centred = design.centred(rows, centre, usual)
+            own = variances(centred)
+            return function(centred.times(coef, levels), own + unseen(rows) if unseen else own)
+
         cells = 2**18 if results_per_row else 2**16
         blocks = table.views(design.width - len(table.schema.names) + results_per_row, cells)
-        return self._gather_checked(
-            table, blocks, lambda rows: function(design.centred(rows, centre, usual)), finish
-        )
+        return self._gather_checked(table, blocks, of_rows, finish)
 
     @property
     def _usual(self) -> Array | None:

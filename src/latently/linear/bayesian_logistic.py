@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import Any, Literal
 
@@ -10,7 +11,6 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from latently._core.arrays import Array
-from latently._core.centred import Centred
 from latently._core.logit_normal import expected_log_odds
 from latently.linear.base import Names, intervals
 from latently.linear.laplace import Laplace, expected_log_proba, inverse_root
@@ -99,20 +99,12 @@ class BayesianLogisticRegression(LogisticModel):
 
     def _class_scores(self, X: Any, finish: Callable[[Any], Any]) -> Any:
         self._require_fit()
-        laplace, centre, ways = (
-            Laplace(**self.laplace_),
-            self._origin,
-            contrasts(len(self.classes_)),
-        )
-        coef, levels = self.coef_.T, self.intercept_ + self.coef_ @ centre
-        differences = np.array([later - earlier for earlier, later in combinations(ways, 2)])
+        laplace, ways = Laplace(**self.laplace_), contrasts(len(self.classes_))
+        variances = partial(laplace.variances, ways=_differences(ways))
         average = expected_log_odds if len(ways) == 2 else expected_log_proba
-
-        def of_rows(rows: Centred) -> Any:
-            return average(rows.times(coef, levels), laplace.variances(rows, differences))
-
+        log_odds = self.coef_ if len(ways) == 2 else _differences(self.coef_)
         work = len(laplace.root) * laplace.root.shape[2] + len(ways) ** 2
-        return self._over_centred(X, of_rows, finish, work)
+        return self._over_uncertain_scores(X, average, variances, log_odds.T, finish, work)
 
     def _uncertainty(self, estimates: Array, level: float) -> dict[str, Array]:
         spreads = self._by_term(self.intercept_std_, self.coef_std_)
@@ -121,6 +113,11 @@ class BayesianLogisticRegression(LogisticModel):
     def _remarks(self) -> list[str]:
         line = f"log evidence {self.log_evidence_:.6g}; prior sd {math.sqrt(self.C_):.6g}"
         return [*super()._remarks(), line]
+
+
+def _differences(rows: Array) -> Array:
+    """Of each pair of classes."""
+    return np.array([later - earlier for earlier, later in combinations(rows, 2)])
 
 
 def _log_evidence(loss: Loss, mode: Mode) -> float:

@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from latently._core.arrays import Array
-from latently._core.centred import Centred
 from latently._core.devices import beside, namespace
 from latently._core.roots import column_squares, refuse_tiny
 from latently._core.sparse import is_sparse
@@ -80,14 +79,13 @@ class LinearRegressor(Regressor, LinearModel):
         """A prediction and its standard deviation. The intercept is uncertain too."""
         assert self.statistics_ is not None
         share = float(include_noise) + self.has_intercept_ / self.statistics_["weight"]
-        centre, floor, coef = self._origin, np.ravel(noise) * share, np.atleast_2d(self.coef_).T
-        levels = self.intercept_ + centre @ coef
+        floor, coef = np.ravel(noise) * share, np.atleast_2d(self.coef_).T
 
-        def of_rows(rows: Centred) -> Any:
-            variances, xp = spread.along(rows), namespace(means := rows.times(coef, levels))
+        def side_by_side(means: Any, variances: Any) -> Any:
+            xp = namespace(means)
             return xp.concat([means, xp.sqrt(variances + beside(means, floor))], axis=1)
 
-        both, count = self._over_centred(X, of_rows), len(floor)
+        both, count = self._over_uncertain_scores(X, side_by_side, spread.along, coef), len(floor)
         parts = (
             (both[:, :count], both[:, count:]) if self.target_shape_ else (both[:, 0], both[:, 1])
         )
