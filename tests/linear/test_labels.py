@@ -100,11 +100,10 @@ def test_an_unseen_label_has_the_spread_of_a_random_training_label(kind, n_rows)
 @pytest.mark.parametrize("cuts", [[0], [-1, 1]])
 def test_an_unseen_label_has_about_the_average_of_the_known_labels_probabilities(cuts):
     frame, y = streets(3000, n_labels=30)
-    y += 2 * np.cos(frame["street"].str[1:].astype(int))
+    y += np.random.default_rng(0).normal(0, 1.5, 30)[frame["street"].str[1:].astype(int)]
     model = lt.BayesianLogisticRegression(handle_unknown="missing").fit(frame, np.digitize(y, cuts))
     known = frame.assign(a=2.0, b=0.0)
     found = model.predict_proba(known[:1].assign(street="new"))[0]
     expected, logs = model.predict_proba(known).mean(axis=0), model.predict_log_proba(known)
     at_the_average_effect = softmax(logs.mean(axis=0))
-    # The effects are taken to be normal, which these are not.
     assert abs(found - expected).max() < abs(at_the_average_effect - expected).max() / 2

@@ -136,3 +136,23 @@ def test_distances_keep_their_digits(dtype, unit, offset, order):
 def test_the_summary_tells_centres_apart_despite_an_offset():
     model = lt.KMeans.from_params(cluster_centers=1e8 + np.array([[0.25], [2.5]]))
     assert model.summary().split()[-2:] == ["100000000.25", "100000002.5"]
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-3])
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_large_values_in_columns_of_their_own_get_centres(jitter, seed):
+    rng = np.random.default_rng(seed)
+    X = np.hstack([rng.gamma(4, 10, (100_000, 3)), jitter * rng.normal(size=(100_000, 3))])
+    for column in (3, 4, 5):
+        X[rng.choice(len(X), 15, replace=False), column] = rng.normal(5000, 500, 15)
+    centres = lt.KMeans(8, random_state=seed).fit(X).cluster_centers_
+    assert (centres[:, 3:].max(axis=0) > 4000).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_that_mostly_repeat_cluster_about_as_well_as_their_counts(seed):
+    rng, odds = np.random.default_rng(0), np.arange(1, 301) ** -2.0
+    X = rng.normal(size=(300, 3))[rng.choice(300, 50_000, p=odds / odds.sum())]
+    distinct, counts = np.unique(X, axis=0, return_counts=True)
+    model = lt.KMeans(100, random_state=seed)
+    assert model.fit(X).inertia_ < 1.1 * model.fit(distinct, sample_weight=counts).inertia_

@@ -29,7 +29,8 @@ from latently.inference.caution import Caution
 from latently.inference.lumps import WIDEST, Lumps, Shape
 from latently.inference.problem import EMProblem
 from latently.inference.settings import named_values
-from latently.inference.starts import by_kmeans, partition, squared_distances, subsample
+from latently.inference.starts import by_kmeans, partition, squared_distances
+from latently.inference.subsample import subsample
 
 _MOST_WORK_ABREAST = 500_000
 _FEW_COMPONENTS, _LATER_ATTEMPT = 5, 10

@@ -1,15 +1,12 @@
-"""Where to start: a small sample that stands for the data, and varied partitions of it."""
+"""Where to start: varied partitions of some rows."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from latently._core.arrays import Array, divide
-from latently._core.devices import to_host
-from latently._core.moments import column_moments
 from latently._core.quadratic import scaled_norms
-from latently._core.table import Table, row_spans
 from latently._core.workers import Workers
 from latently.inference.lloyd import Clustering, lloyd
 from latently.inference.seeds import random_seeds, spread_seeds
@@ -17,82 +14,6 @@ from latently.inference.seeds import random_seeds, spread_seeds
 _LLOYD_STEPS = 10
 _WIDEST_WHITENED = 512  # columns, whose cube it costs
 _WORTH_A_MOVE = 0.05  # of a cluster's inertia
-_SHARES = np.array([3.0, 1.0, 1.0])  # of a subsample: by weight, by remoteness, and favoured
-
-
-def subsample(
-    table: Table, size: int, rng: np.random.Generator, favoured: Array | None = None
-) -> tuple[Table, Array | None]:
-    """About `size` rows, weighted so that their sums estimate the whole table's, and their places.
-
-    Remote and `favoured` rows are drawn more often, so that a small, distant cluster or the few
-    labelled rows are not missed. A table of up to twice the size is returned whole.
-    """
-    if len(table) <= 2 * size:
-        return (table, None) if table.is_in_memory else (table.take(np.arange(len(table))), None)
-    glance = table.read(rng.integers(len(table), size=1024))
-    moments = column_moments(glance, np.ones((len(glance), 1)))
-    numeric = np.array([name not in table.schema.categories for name in table.schema.names])
-    scales = divide(numeric, np.sqrt(divide(moments.scatter, moments.weight)))
-    lotteries = table.parts.map(
-        lambda part, own: _Lottery(part, _remoteness(part, moments.mean, scales), own),
-        [None if favoured is None else favoured[rows] for rows in table.part_rows],
-    ).keep(4 * len(table))
-    totals = np.array(lotteries.collect(_Lottery.totals))
-    rates = divide(_SHARES, totals.sum(axis=0))
-    rates *= size / (rates @ totals.sum(axis=0))
-    # One mark in each equal stretch: less noise than free draws, and no aliasing with a period.
-    marks, ends = np.arange(size) + rng.random(size), np.cumsum(totals @ rates)
-    own_marks = np.split(marks, np.searchsorted(marks, ends[:-1]))
-    drawn = lotteries.collect(
-        lambda lottery, own, reached: lottery.draw(rates, own, reached),
-        own_marks,
-        [0.0, *ends[:-1]],
-    )
-    places = [rows.start + own for rows, (_, own) in zip(table.part_rows, drawn, strict=True)]
-    return Table.joined([part for part, _ in drawn]), np.concatenate(places)
-
-
-class _Lottery(NamedTuple):
-    """The chances of one partition's rows. It goes by spans, to hold little for every row."""
-
-    table: Table
-    remoteness: Array
-    favoured: Array | None
-
-    def _pulls(self) -> Iterator[tuple[slice, Array]]:
-        for rows in row_spans(len(self.table), 8):
-            own = self.remoteness[rows]
-            mass = 1.0 if self.table.weights is None else self.table.weights[rows]
-            favoured = 0 * own if self.favoured is None else self.favoured[rows]
-            yield rows, mass * np.array([np.ones(len(own)), own, favoured])
-
-    def totals(self) -> Array:
-        return np.sum([pull.sum(axis=1) for _, pull in self._pulls()], axis=0)
-
-    def draw(self, rates: Array, marks: Array, reached: float) -> tuple[Table, Array]:
-        drawn, weights = [], []
-        for span, pull in self._pulls():
-            expected = rates @ pull
-            cumulative = np.cumsum(np.append(reached, expected))
-            here = marks[slice(*np.searchsorted(marks, cumulative[[0, -1]]))]
-            rows, counts = np.unique(
-                np.searchsorted(cumulative[1:], here, side="right"), return_counts=True
-            )
-            drawn.append(span.start + rows)
-            weights.append(counts * pull[0, rows] / expected[rows])
-            reached = cumulative[-1]
-        rows = np.concatenate(drawn)
-        return Table(self.table.schema, self.table.read(rows), np.concatenate(weights)), rows
-
-
-def _remoteness(table: Table, centre: Array, scales: Array) -> Array:
-    """Each row's squared distance from the centre, in standard deviations of the number columns."""
-    remoteness = np.empty(len(table), np.float32)
-    for block in table.blocks(4):
-        norms = to_host(scaled_norms(block.X, True, centre, scales, np.zeros(1), 1.0))
-        remoteness[block.rows] = np.minimum(norms[:, 0], 1e30)
-    return remoteness
 
 
 def squared_distances(X: Array, centres: Array) -> Array:

@@ -1,7 +1,7 @@
 """K-means."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin
@@ -12,7 +12,7 @@ from latently._core.devices import is_on_device, to_host
 from latently._core.errors import ConvergenceWarning, warn, warn_unconverged
 from latently._core.estimator import TableEstimator
 from latently._core.partitioned.methods import TransformerMixin
-from latently._core.progress import progress
+from latently._core.progress import Report, progress
 from latently._core.schema import given_schema
 from latently._core.table import Table
 from latently._core.text import resolved, text_table
@@ -22,7 +22,16 @@ from latently.inference.lloyd import Assignment, iterate
 from latently.inference.lloyd_elsewhere import Elsewhere, nearest_in
 from latently.inference.starts import squared_distances
 from latently.mixture.kmeans_distances import distances
-from latently.mixture.kmeans_start import best_start
+from latently.mixture.kmeans_start import Start, Starts
+
+_MOST_SKETCHES = 3
+
+
+class _Run(NamedTuple):
+    inertia: float
+    state: Assignment | Elsewhere
+    n_iter: int
+    converged: bool
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, TableEstimator):
@@ -39,7 +48,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
     n_init : int or "auto"
         The number of starts, which large data compares on a subsample, and wide data along its
         leading axes. "auto" is 3, but 2 if those agree, and 1 for more than 20 clusters. The best
-        is then improved by moving centres from crowded places.
+        is then improved by moving centres from crowded places. If all the rows then have much more
+        inertia than the subsample had, another one favours the costly rows.
     max_iter : int
     tol : float
         Stop when the centres' squared moves sum to at most `tol` times the mean variance of the
@@ -110,13 +120,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         if count > len(table):
             raise ValueError(f"n_clusters={count} is more than the rows: n_samples={len(table)}.")
         with Workers(self.n_jobs) as workers, progress("k-means", self.verbose, "moved") as report:
-            if isinstance(self.init, str):
-                centres = self._best_start(table, workers)
-            else:
-                centres = Real((count, len(schema.names))).check("init", self.init)
-            state = _steps(table, centres, workers)
-            n_iter, converged = iterate(state, self.max_iter, self.tol, report)
-            inertia = state.inertia()
+            runs = self._runs(table, workers, report)
+            inertia, state, n_iter, converged = min(runs, key=lambda run: run.inertia)
         labels = state.labels if isinstance(state, Assignment) else None
         sizes = (
             state.tallies[:, -2] if labels is None else np.bincount(labels, table.weights, count)
@@ -170,11 +175,27 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         self.fit(X, sample_weight=sample_weight)
         return self.predict(X) if is_on_device(X) or not hasattr(self, "labels_") else self.labels_
 
-    def _best_start(self, table: Table, workers: Workers) -> Array:
+    def _runs(self, table: Table, workers: Workers, report: Report) -> Iterator[_Run]:
+        """On all the rows. There is one, unless they prove unlike the sketch behind its start."""
+
+        def run(centres: Array) -> _Run:
+            state = _steps(table, centres, workers)
+            course = iterate(state, self.max_iter, self.tol, report)
+            return _Run(state.inertia(), state, *course)
+
+        if not isinstance(self.init, str):
+            yield run(Real((self.n_clusters, len(table.schema.names))).check("init", self.init))
+            return
         style = one_of("init", self.init, ("k-means++", "random"))
         n_starts = None if self.n_init == "auto" else whole_number("n_init", self.n_init)
         rng = generator(self.random_state)
-        return best_start(table, self.n_clusters, style == "k-means++", n_starts, rng, workers)
+        starts = Starts(table, self.n_clusters, style == "k-means++", n_starts, rng, workers)
+        start: Start | None = starts.first()
+        for left in reversed(range(_MOST_SKETCHES)):
+            if start is not None:
+                yield (last := run(start.centres))
+                found = last.state.centres, last.state.tallies[:, -2], last.inertia
+                start = starts.after(start, *found) if left else None
 
     @classmethod
     def from_params(
