@@ -274,6 +274,15 @@ def test_columns_of_noise_neither_join_clusters_nor_make_them(count, n_noise):
     assert adjusted_rand_score(groups, model.fit_predict(X)) == 1
 
 
+@pytest.mark.parametrize(("count", "size", "apart"), [(4, 30, 1.0), (4, 200, 0.7), (1, 200, 0)])
+def test_diagonal_clusters_that_differ_a_little_in_many_columns_are_found(count, size, apart):
+    groups, rng = np.arange(200) % count, np.random.default_rng(0)
+    X = apart * rng.normal(size=(count, size))[groups] + rng.normal(size=(200, size))
+    short = {"n_draws": 8, "n_warmup": 4, "n_chains": 1, "random_state": 0}
+    model = lt.DirichletProcessMixture(lt.Gaussian("diag"), **short)
+    assert adjusted_rand_score(groups, model.fit_predict(X * np.logspace(-2, 2, size))) > 0.95
+
+
 def test_errors_name_the_model_that_the_user_holds():
     model = lt.DirichletProcessMixture(POISSON, **QUICK).fit(COUNTS)
     with pytest.raises(ValueError, match="DirichletProcessMixture is expecting 1"):

@@ -1,7 +1,7 @@
 """The prior on each cluster of a Dirichlet process, which decides what a new cluster must pay.
 
-Under a weak prior a full covariance costs in proportion to d², so that columns of noise outweigh
-those that part the clusters. Where clusters can be seen to spread alike, the prior says so.
+Under a weak prior a covariance costs in proportion to d², or to d if diagonal, so columns of noise
+outweigh those that part the clusters. Where clusters are seen to spread alike, the prior says so.
 """
 
 import copy
@@ -35,10 +35,10 @@ def base_measure(family: Family, table: Table, rng: np.random.Generator) -> Conj
     if not all(isinstance(group, ConjugateFamily) for group, _ in placed_families(family)):
         raise ValueError("A Dirichlet process mixture needs the library's conjugate families.")
     family, widest = cast(ConjugateFamily, family), 0
-    for group, _ in _weak_and_full(family):
-        # The weak scale is far below a cluster's own, which would add to the cost.
+    for group, _ in _weak_gaussians(family):
         size, weak = group.n_columns, group._prior
-        group._prior = replace(weak, scale=np.clip(size**2 / 4, 1, 4 * (size + 2)) * weak.scale)
+        if group.form.dense:  # the weak scale is far below a cluster's own, which adds to the cost
+            group._prior = replace(weak, scale=np.clip(size**2 / 4, 1, 4 * (size + 2)) * weak.scale)
         widest = max(widest, size)
     if widest >= _MANY_COLUMNS:
         family = _chosen(family, table.take(rng.permutation(len(table))[:_PILOT_ROWS]), rng)
@@ -46,9 +46,9 @@ def base_measure(family: Family, table: Table, rng: np.random.Generator) -> Conj
     return family
 
 
-def _weak_and_full(family: Family) -> Iterator[tuple[Gaussian, slice]]:
+def _weak_gaussians(family: Family) -> Iterator[tuple[Gaussian, slice]]:
     for group, places in placed_families(family):
-        if isinstance(group, Gaussian) and group.form.dense and group.prior == "weak":
+        if isinstance(group, Gaussian) and not group.form.spherical and group.prior == "weak":
             yield group, places
 
 
@@ -60,8 +60,11 @@ def _chosen(family: ConjugateFamily, table: Table, rng: np.random.Generator) -> 
     settings = family.get_params().items()
     forms = [name for name, v in settings if name.endswith("covariance_type") and v == "full"]
     tied = clone(family).set_params(**dict.fromkeys(forms, "tied")).prepare(table)
-    for group, _ in _weak_and_full(tied):
-        group._prior = replace(group._prior, mean_weight=np.full(1, _MEAN_WEIGHT))
+    for group, places in _weak_gaussians(tied):
+        if group.form.dense:
+            group._prior = replace(group._prior, mean_weight=np.full(1, _MEAN_WEIGHT))
+        else:  # no form ties diagonal ones, so a firm prior stands in
+            _expect_alike(group, table.read()[:, places], np.ones((len(table), 1)), _STRENGTHS[-1])
     own, finer = _chain(family, table, rng), _chain(tied, table, rng)
     search(own, rng)
     search(finer, rng)
@@ -92,17 +95,21 @@ def _alike(family: ConjugateFamily, table: Table, labels: Array, strength: int) 
     """A copy that expects of every cluster the variances within these ones."""
     family, X = copy.deepcopy(family), table.read()
     shares = memberships(labels, np.ones(len(X)), int(labels.max()) + 1)
-    for group, places in _weak_and_full(family):
-        within, weak = column_moments(X[:, places], shares), group._prior
-        variances = divide(within.scatter.sum(axis=0), within.weight.sum(axis=0))
-        rows = strength * group.n_columns
-        # The prior mean counts as a row, which must not widen a distant cluster.
-        distances = divide((within.mean - weak.mean) ** 2 * (within.weight > 0), variances)
-        mean_weight = 1 / max(distances.sum(axis=1).max(), 1 / _MEAN_WEIGHT)
-        group._prior = replace(
-            weak,
-            mean_weight=np.full(1, mean_weight),
-            dof=weak.dof + rows,
-            scale=weak.scale + rows * np.diag(variances),
-        )
+    for group, places in _weak_gaussians(family):
+        _expect_alike(group, X[:, places], shares, strength)
     return family
+
+
+def _expect_alike(group: Gaussian, X: Array, shares: Array, strength: int) -> None:
+    within, weak = column_moments(X, shares), group._prior
+    variances = divide(within.scatter.sum(axis=0), within.weight.sum(axis=0))
+    rows = strength * group.n_columns
+    # The prior mean counts as a row, which must not widen a distant cluster.
+    distances = divide((within.mean - weak.mean) ** 2 * (within.weight > 0), variances)
+    farthest = distances.sum(axis=1).max() if group.form.dense else distances.max(axis=0)
+    group._prior = replace(
+        weak,
+        mean_weight=1 / np.maximum(farthest, 1 / _MEAN_WEIGHT)[None],
+        dof=weak.dof + rows,
+        scale=weak.scale + rows * group.form.from_variances(variances[None]),
+    )

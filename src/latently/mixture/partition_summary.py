@@ -70,7 +70,8 @@ def _refined(family: ConjugateFamily, mixed: Mixed, table: Table) -> Mixed:
             parts.append(MixedStatistics(shares.sum(axis=0), statistics))
         total = sum(parts[1:], parts[0])
         typical = family._typical(family._update(total.components))
-        order = np.argsort(-total.counts, kind="stable")[: np.count_nonzero(total.counts)]
+        means = family.moments(typical)[0].astype(np.float32)  # to order clusters of one size
+        order = np.lexsort([*means.T[::-1], -total.counts])[: np.count_nonzero(total.counts)]
         weighted = Mixed(total.counts / total.counts.sum(), typical)
         mixed = Mixing(family, count).reordered(weighted, order)
     return mixed
