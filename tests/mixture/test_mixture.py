@@ -173,3 +173,13 @@ def test_an_id_is_refused_whichever_family_would_model_it(family):
 def test_one_column_may_be_named_bare():
     model = lt.Mixture.from_params(weights=[1], means=0, covariances=1, columns="size")
     assert list(model.feature_names_in_) == ["size"]
+
+
+@pytest.mark.parametrize("form", ["full", "tied"])
+def test_fewer_rows_than_a_covariance_needs_take_one_start_and_are_named(form):
+    X = np.random.default_rng(0).normal(size=(30, 40))
+    fits = []
+    for n_init in ("auto", 1):
+        with pytest.warns(lt.CollapseWarning, match="30 rows are too few.*diag"):
+            fits.append(lt.Mixture(3, lt.Gaussian(form), n_init=n_init, random_state=0).fit(X))
+    assert_allclose(fits[0].means_, fits[1].means_)

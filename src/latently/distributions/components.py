@@ -58,7 +58,13 @@ class ComponentModel(TableEstimator):
 
     def _solve(self, problem: MixtureProblem, settings: Mapping[str, Any]) -> None:
         result = em(problem, init=problem.whole_init, **settings)
-        if result.degenerate:
+        if result.degenerate and problem.lacks_rows:
+            warn(
+                f"{len(problem.table):,} rows are too few for these covariance matrices, so the "
+                'fit has collapsed. Use covariance_type="diag", a prior, or fewer components.',
+                CollapseWarning,
+            )
+        elif result.degenerate:
             warn(
                 "A component has collapsed onto a few rows, or onto a value that many rows share, "
                 "so the likelihood means little. Use fewer components or a prior, or treat columns "

@@ -98,6 +98,10 @@ class Family(DensityModel):
         """What `count` components of so few rows in all gain by chance, beyond large ones."""
         return 0.0
 
+    def _least_rows(self, count: int) -> int:
+        """With fewer, `count` components are sure to collapse."""
+        return 0
+
     def _gaussian_shape(self) -> Shape | None:
         """That of the covariances, if each component is a Gaussian in its `features`."""
         return None

@@ -283,6 +283,9 @@ class Independent(ConjugateFamily):
     def _overfit(self, size: float, count: int) -> float:
         return sum(part.family._overfit(size, count) for part in self.parts)
 
+    def _least_rows(self, count: int) -> int:
+        return max(part.family._least_rows(count) for part in self.parts)
+
     def _summary_rows(self, params: dict[str, Any]) -> dict[str, list[str]]:
         return self._prefixed(lambda part: part.family._summary_rows(params[part.name]))
 

@@ -177,9 +177,17 @@ class MixtureProblem(EMProblem[Mixed]):
         least = max(2048, self.n_components * max(64, 4 * self.family.n_columns))
         return max(least, min(8 * n_parameters, self._all_rows // 8))
 
+    @property
+    def lacks_rows(self) -> bool:
+        """Whether every fit must collapse."""
+        holds_spread = any(name.endswith(("covariances", "scales")) for name in self.fixed)
+        return not holds_spread and self._all_rows < self.family._least_rows(self.n_components)
+
     def usual_starts(self) -> int:
         if self._is_placed or (self.labels is not None and self.labels.min() >= 0):
             return 1
+        if self.lacks_rows:
+            return 1  # as likelihoods would then tell nothing
         if self.n_components == 1:
             return self.family.usual_starts()
         if self.n_rows < self._all_rows:

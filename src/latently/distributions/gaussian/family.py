@@ -204,6 +204,11 @@ class Gaussian(ConjugateFamily):
         n_free, least = self.n_columns * (n_means + (order + 1) / 2), order + n_means + 1
         return n_groups * n_free * least / max(size / n_groups - least, least)
 
+    def _least_rows(self, count: int) -> int:
+        if not self.form.dense or self._prior is not None or self.reg_covar:
+            return 0
+        return (self.n_columns - self._floor.n_flat) * (1 if self.form.tied else count) + count
+
     def _gaussian_shape(self) -> Form:
         return self.form
 

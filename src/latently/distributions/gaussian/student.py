@@ -163,6 +163,9 @@ class StudentT(Family):
     def _overfit(self, size: float, count: int) -> float:
         return self._gaussian._overfit(size, count)
 
+    def _least_rows(self, count: int) -> int:
+        return self._gaussian._least_rows(count)
+
     def _summary_rows(self, params: StudentParameters) -> dict[str, list[str]]:
         return {"dof": [f"{dof:.1f}" for dof in params.dofs]}
 
