@@ -213,3 +213,19 @@ def test_a_held_loading_with_a_free_basis_converges():
     assert square.n_parameters_ == plain.n_parameters_ == narrow.n_parameters_ + 1
     assert narrow.converged_
     assert np.diff(narrow.history_).min() > -1e-6
+
+
+@pytest.mark.parametrize("persistence", [0.7, 1.0])
+def test_the_origin_of_a_controls_units_does_not_change_the_fit(persistence):
+    rng = np.random.default_rng(1)
+    inputs, states = rng.normal(1, 1, 300), np.zeros(300)
+    for t in range(1, 300):
+        states[t] = persistence * states[t - 1] + 2 * inputs[t] + rng.normal()
+    y = 50 + states + rng.normal(0, 0.5, 300)
+    near, *far = (
+        lt.StateSpaceModel(1, random_state=0).fit(y, controls=inputs + offset)
+        for offset in (0, 273, 1e5)
+    )
+    for model in far:
+        assert_allclose(model.history_[-1], near.history_[-1], atol=0.2)
+        assert_allclose(model.observation_ @ model.control_, 2, atol=0.2)

@@ -67,7 +67,8 @@ def _from_windows(
     """
     series, spread = sketch.series, sketch.spread
     centre = sketch.centre if offset is None else offset
-    y, inputs = (series.y - centre) / spread, series.inputs
+    usual_inputs = series.inputs.mean(axis=0) * (offset is None)
+    y, inputs = (series.y - centre) / spread, series.inputs - usual_inputs
     lags = -(-n // y.shape[1]) * (1 + (attempt == 0)) + 2 * (attempt == 0)
     window = _windows(y, series.bounds, range(lags))
     if attempt == 0:
@@ -81,21 +82,26 @@ def _from_windows(
     states /= np.sqrt(np.maximum((states**2).mean(axis=0), 1e-12))
 
     later = np.setdiff1d(np.arange(len(y)), series.bounds)
+    ones = np.full(len(later), float(usual_inputs.any()))
     effects, shocks = _least_squares(
-        np.column_stack([states[later - 1], inputs[later]]), states[later]
+        np.column_stack([states[later - 1], inputs[later], ones]), states[later]
     )
     observation, errors = _least_squares(states, y)
-    radius = max(abs(np.linalg.eigvals(effects[:, :n])).max(), 1.0)
+    most = 1 + usual_inputs.any() / len(y)  # at exactly 1, the states would have no level
+    radius = max(abs(np.linalg.eigvals(effects[:, :n])).max() / most, 1.0)
     least = _LEAST_NOISE * np.minimum(sketch.jitter / spread, 1.0) ** 2
+    transition, control, drift = effects[:, :n] / radius, effects[:, n:-1], effects[:, -1]
+    # The model has no intercept, so the states lie where the usual inputs hold them.
+    level = np.linalg.lstsq(np.eye(n) - transition, control @ usual_inputs - drift)[0]
     return {
-        "transition": effects[:, :n] / radius,
-        "control": effects[:, n:],
+        "transition": transition,
+        "control": control,
         "transition_cov": shocks + _LEAST_NOISE * np.diag(shocks.diagonal() + least.min()),
         "observation": observation * spread[:, None],
         "observation_cov": np.diag((errors.diagonal() / 2 + least) * spread**2),
-        "initial_mean": states[series.bounds[:-1]].mean(axis=0),
+        "initial_mean": states[series.bounds[:-1]].mean(axis=0) + level,
         "initial_cov": np.eye(n),
-        "observation_offset": centre,
+        "observation_offset": centre - observation @ level * spread,
     }
 
 
