@@ -74,6 +74,14 @@ def test_labels_are_read_as_they_were_in_the_fit(run, refusal):
     assert "row 2, holds the unseen label 'big'" in refusal("predict m.ltm new.csv")
 
 
+def test_unseen_labels_and_skipped_steps_are_counted(command, run):
+    write("first.csv", "t,zip,x\n1,02134,0.5\n2,10001,1.5\n5,10001,4\n6,02134,3\n7,10001,2.5\n")
+    assert "--time skips 2 step(s)" in run("fit hmm first.csv --time t --components 1 --save m.ltm")
+    write("new.csv", "t,zip,x\n1,2134,1\n2,,1\n3,2134,2\n4,10001,2\n")
+    result = command("predict", "m.ltm", "new.csv", "--handle-unknown", "missing")
+    assert "2 cell(s) of 'zip' count as missing" in result.err
+
+
 def test_labels_match_under_either_decimal_mark_and_a_new_class_is_noted(command, run):
     doses = TABLE[["a"]].assign(dose=TABLE["stars"] / 2)
     doses.to_csv("first.csv", index=False)

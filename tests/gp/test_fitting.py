@@ -145,6 +145,8 @@ def test_every_kind_of_date_is_days():
         GP().fit(dates.where(dates.index != 2), Y[:5])
     with pytest.raises(lt.ColumnError, match="the fit saw numbers"):
         GP().fit(T, Y).predict(dates)
+    with pytest.raises(lt.ColumnError, match="must hold dates"):
+        held(K.RBF()).fit(dates, Y[:5]).predict(pd.Series([20240305], name=dates.name))
 
 
 def test_unseen_labels():

@@ -15,6 +15,7 @@ from latently._core.column_types import as_numbers
 from latently._core.columns import Columns
 from latently._core.errors import ColumnError, listing
 from latently._core.files import check_destination
+from latently._core.sequences import read_sequences
 from latently._core.text import printable, text_table
 from latently.cli.messages import note
 from latently.cli.options import Given, Reading
@@ -200,7 +201,13 @@ class Job:
             more = [f"and {len(labels) - _MOST_LABELS} more"] * (len(labels) > _MOST_LABELS)
             n_missing = "" if kind == "ignored" else str(gaps[name])
             rows.append([str(name), kind, n_missing, ", ".join(labels[:_MOST_LABELS] + more)])
-        return f"{self.describe_rows()}\n\n{text_table(rows, left=4)}"
+        return f"{self.describe_rows()}{self._skipped_steps(model)}\n\n{text_table(rows, left=4)}"
+
+    def _skipped_steps(self, model: Any) -> str:
+        if not (hasattr(model, "_timing") and model._timing.had_times):
+            return ""
+        count = read_sequences(self.frame, **self.order()).arrangement.n_steps - len(self.frame)
+        return f"; --time skips {count:,} step(s), which count as missing" if count else ""
 
 
 def _check_destinations(options: Given) -> None:

@@ -169,6 +169,14 @@ def _sources(model: Any, options: Given, present: Sequence[str]) -> dict[Hashabl
     return own | dict(zip(absent, others, strict=False))
 
 
+def _note_unseen(source: str, cells: pd.Series, labels: Iterable[Any]) -> None:
+    if len(unseen := cells[~cells.isin(list(labels))]):
+        note(
+            f"{len(unseen):,} cell(s) of {source!r} count as missing, since the model has no label "
+            f"{listing(unseen.unique().tolist())}"
+        )
+
+
 def _matched(
     model: Any, job: Job, sources: Mapping[Hashable, str], labels: Mapping[Hashable, Any]
 ) -> Match:
@@ -199,5 +207,7 @@ def _matched(
     data = frame[list(taken.values())].set_axis(names, axis="columns")
     for name, column in changed.items():
         data[name] = column
+        if name in labels and getattr(model, "handle_unknown", None) == "missing":
+            _note_unseen(found[name], column.dropna(), labels[name])
     model._schema = replace(model._schema, library="pandas")  # so that it goes by these names
     return Match(job, data, found, logged)

@@ -8,7 +8,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 
 from latently._core.cached import cached_property
@@ -95,6 +95,8 @@ def find_layout(
             f"nothing is left after --skip-rows {skip_rows}" if skip_rows else "is empty"
         )
 
+    if header is not False and _lacks_a_name_for_row_numbers(rows):
+        rows[0] = replace(rows[0], cells=["", *rows[0].cells])
     body = _typical_rows(rows)
     numeric = _number_columns(body)
     start = 0 if skip_rows is not None or header is False else _find_start(rows, body, numeric)
@@ -174,16 +176,25 @@ def _find_separator(lines: list[str], decimal: str | None) -> str:
     if counts[best := max(counts, key=counts.__getitem__)]:
         return best
     words = [text.split() for text in texts[len(texts) // 2 :]]
+    n_names = len(texts[0].split()) if texts else 0  # or one more, where rows have names too
     if (
-        words
+        n_names > 1
         and is_word(texts[-1])
-        and all(len(row) == len(texts[0].split()) > 1 and any(map(is_number, row)) for row in words)
+        and all(len(row) - n_names in (0, 1) and any(map(is_number, row)) for row in words)
     ):
         raise ValueError(
             f"{texts[-1][:40]!r} may be several cells; pass --separator ' ' if so, "
             "or --separator ',' if it is one"
         )
     return ","
+
+
+def _lacks_a_name_for_row_numbers(rows: list[Row]) -> bool:
+    """As in what R's `write.table` saves."""
+    names, numbers = rows[0].cells, {row.cells[0] for row in rows[1:]}
+    is_short = all(len(row.cells) == len(names) + 1 for row in rows[1:])
+    are_names = len(names) > 1 and all(map(is_word, names))
+    return is_short and are_names and numbers >= {*map(str, range(1, max(len(rows), 3)))}
 
 
 def _typical_rows(rows: list[Row]) -> list[Row]:
@@ -242,7 +253,10 @@ def _find_start(rows: list[Row], body: list[Row], numeric: set[int]) -> int:
             f"or else --skip-rows {first.line - 1}"
         )
     one_column = ", or --separator ';' if it has one column" if len(first.cells) == 1 else ""
-    raise ValueError(f"{_unequal(first, rows[start])}; {skip}{one_column}")
+    unnamed = ", or add the name that it lacks if it is the header" * (
+        len(first.cells) == width - 1
+    )
+    raise ValueError(f"{_unequal(first, rows[start])}; {skip}{one_column}{unnamed}")
 
 
 def _is_header(first: Row, rest: list[Row], numeric: set[int]) -> bool:

@@ -85,16 +85,19 @@ class GaussianProcess(SupervisedEstimator):
     def _read_new(self, X: Any, *args: Any, **options: Any) -> Table:
         columns = self._columns(X)
         table = super()._read_new(columns, *args, **options)
-        self._refuse_new_dates(columns)
+        self._match_dates(columns)
         return table
 
-    def _refuse_new_dates(self, columns: DatedColumns) -> None:
-        if not columns.dates:
+    def _match_dates(self, columns: DatedColumns) -> None:
+        needs_dates = self.date_columns_ and columns.frame is not None
+        if not (columns.dates or needs_dates):
             return
         sources = self._schema.locate(columns, "the model")
         for name, source in zip(self._schema.names, sources, strict=True):
             if source in columns.dates and name not in self.date_columns_:
                 raise ColumnError(name, "holds dates, but the fit saw numbers there")
+            if needs_dates and name in self.date_columns_ and not columns.holds_dates(source):
+                raise ColumnError(name, "must hold dates, as it did in the fit")
 
     def _fills_labels(self, schema: Schema) -> bool:
         return True

@@ -61,6 +61,12 @@ class DatedColumns(Columns):
         self.dates += (name,) * (name not in self.dates)
         return (times - _EPOCH) / _DAY
 
+    def holds_dates(self, name: Hashable) -> bool:
+        """Whether this column does, even if it has not been read."""
+        if name not in self.dates:
+            self[name]
+        return name in self.dates
+
     def _times(self, name: Any) -> Array | None:
         if self.frame is None:
             return _as_times(np.asarray(self.array)[:, name])

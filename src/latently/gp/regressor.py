@@ -267,7 +267,7 @@ class GaussianProcessRegressor(Predictor):
         """Rows like the fit's, with their targets less any mean function, and its values."""
         refuse_partitions(columns, self.solver_)
         table, _ = self._read_batch(columns, y, weights)
-        self._refuse_new_dates(columns)
+        self._match_dates(columns)
         return less_mean(table, self.mean, columns)
 
     def _given_points(self, features: Features) -> Array | int:
