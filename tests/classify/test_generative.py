@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import latently as lt
+from latently.classify.by_class import ByClass
 from tests.contract.families import FAMILIES
 
 every_family = pytest.mark.parametrize("case", FAMILIES.values(), ids=FAMILIES)
@@ -141,3 +142,35 @@ def test_a_far_outlier_among_gaps_does_not_keep_em_going(seed):
     X[5] = 1e9
     model = lt.GenerativeClassifier(max_iter=100).fit(X, y)
     assert_allclose(model.means_[0], lt.Gaussian().fit(X[y == 0]).means_[0], atol=0.02)
+
+
+MIXED = {
+    "a": (lt.Gaussian(), [*range(12)]),
+    "b": (lt.Poisson(), [12]),
+    "c": (lt.Categorical(), [13]),
+}
+
+
+@pytest.mark.filterwarnings("ignore:EM had not converged")
+@pytest.mark.parametrize("missing", [0, 0.1])
+@pytest.mark.parametrize(
+    "model",
+    [
+        lt.GenerativeClassifier(lt.Independent(MIXED), prior="weak", random_state=0),
+        lt.GenerativeClassifier(lt.Gaussian("tied"), random_state=0),
+        lt.GenerativeClassifier(lt.Gaussian("diag")),
+        lt.QuadraticDiscriminantAnalysis(),
+        lt.LinearDiscriminantAnalysis(),
+    ],
+)
+def test_many_classes_one_at_a_time_fit_as_all_at_once(model, missing, monkeypatch):
+    rng, count = np.random.default_rng(0), 45
+    y, weights = rng.integers(count, size=9000), rng.integers(3, size=9000)
+    X = rng.normal(size=(count, 14))[y] + rng.normal(size=(9000, 14)).cumsum(axis=1)
+    X[:, 12:] = rng.poisson(1 + y[:, None] % 3, (9000, 2)).clip(max=4)
+    X[rng.random(X.shape) < missing] = np.nan
+    model.set_params(max_iter=2, tol=0)
+    found = model.fit(X, y, weights).predict_log_proba(X[:50]), getattr(model, "history_", 0)
+    monkeypatch.setattr(ByClass, "if_quicker", lambda *_: None)
+    assert_allclose(model.fit(X, y, weights).predict_log_proba(X[:50]), found[0], atol=1e-8)
+    assert_allclose(getattr(model, "history_", 0), found[1], rtol=1e-12)

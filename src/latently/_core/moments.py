@@ -1,6 +1,7 @@
 """Weighted means and centred scatter that merge without losing digits."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -37,6 +38,12 @@ class Moments:
     def __mul__(self, factor: float) -> "Moments":
         """The moments of the same rows, each with its weight times `factor`."""
         return Moments(self.weight * factor, self.mean, self.scatter * factor)
+
+    @classmethod
+    def stacked(cls, parts: Sequence["Moments"]) -> "Moments":
+        """The components of each part in turn."""
+        fields = zip(*((part.weight, part.mean, part.scatter) for part in parts), strict=True)
+        return cls(*map(np.concatenate, fields))
 
     @property
     def is_pooled(self) -> bool:

@@ -1,6 +1,7 @@
 """A mixture whose every row has its class, as the EM driver sees it."""
 
 import copy
+import math
 from collections.abc import Collection, Mapping
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from latently._core.moments import Moments, column_moments
 from latently._core.softmax import Shares
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
+from latently.classify.by_class import ByClass
 from latently.distributions.mixing import Mixed, MixedStatistics, Mixing, memberships
 from latently.distributions.mixing_em import MixtureProblem
 from latently.distributions.priors import Dirichlet, likeliest_probs
@@ -34,6 +36,17 @@ class LabelledProblem(MixtureProblem):
     @property
     def is_symmetric(self) -> bool:
         return False
+
+    def _use(self, table: Table, labels: Array | None) -> None:
+        super()._use(table, labels)
+        self._by_class = ByClass.if_quicker(self.mixing, table)
+
+    def sweep(self, params: Mixed, workers: Workers, with_statistics: bool) -> tuple[Any, float]:
+        if self._by_class:
+            statistics, total = self._by_class.sweep(params, workers, with_statistics)
+            if math.isfinite(total):  # or else the usual pass names the row
+                return statistics, total
+        return super().sweep(params, workers, with_statistics)
 
     def _expect(self, params: Mixed, log_densities: Array, block: Block) -> tuple[Shares, float]:
         np.copyto(log_densities.T, -np.inf, where=block.y != np.arange(self.n_components)[:, None])

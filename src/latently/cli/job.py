@@ -206,7 +206,8 @@ class Job:
     def _skipped_steps(self, model: Any) -> str:
         if not (hasattr(model, "_timing") and model._timing.had_times):
             return ""
-        count = read_sequences(self.frame, **self.order()).arrangement.n_steps - len(self.frame)
+        ids, times = map(self.order().get, ("sequence_ids", "times"))
+        count = read_sequences(self.frame, ids, times).arrangement.n_steps - len(self.frame)
         return f"; --time skips {count:,} step(s), which count as missing" if count else ""
 
 

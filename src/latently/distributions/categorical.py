@@ -16,6 +16,7 @@ from latently._core.schema import Schema
 from latently._core.simd import LANES, lanes_last
 from latently._core.table import Table
 from latently.distributions.conjugate import ConjugateFamily
+from latently.distributions.family import Stacker
 from latently.distributions.priors import Dirichlet
 from latently.inference.domains import Domain, ListOf, Simplex
 from latently.inference.variates import draw_probs_in_runs
@@ -132,6 +133,9 @@ class Categorical(ConjugateFamily):
         counts = np.zeros((self._offsets[-1] + 1, by_row.shape[1]))
         _walk(rows_innermost(X), self._offsets, True, counts, by_row)
         return counts[:-1, : weights.shape[1]].T
+
+    def _stacker(self) -> Stacker:
+        return np.vstack
 
     def _by_column(self, values: Array) -> list[Array]:
         edges = self._offsets.tolist()

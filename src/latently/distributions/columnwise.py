@@ -9,7 +9,7 @@ from scipy.special import gammaln
 from latently._core.arrays import Array
 from latently._core.table import Table
 from latently.distributions.conjugate import ConjugateFamily
-from latently.distributions.family import Gather
+from latently.distributions.family import Gather, Stacker
 
 _LOG_FACTORIALS = gammaln(np.arange(1.0, 1025.0))
 _NEVER = -1e200  # stands for minus infinity in a matrix product, where 0 * inf would be NaN
@@ -80,6 +80,9 @@ class Columnwise(ConjugateFamily):
 
     def statistics(self, X: Array, weights: Array, params: Any) -> Array:
         return _sums(weights, *self._read_block(X))
+
+    def _stacker(self) -> Stacker:
+        return np.hstack
 
     def conditional_moments(self, params: Any, X: Array) -> tuple[Array, Array]:
         (means, variances), columns = self.moments(params), np.nonzero(np.isnan(X))[1]

@@ -26,6 +26,7 @@ from latently.inference.lumps import Shape
 from latently.inference.posterior import Posterior
 
 Gather = Callable[[Array], Any]
+Stacker = Callable[[Sequence[Any]], Any]
 
 
 class Family(DensityModel):
@@ -101,6 +102,10 @@ class Family(DensityModel):
     def _least_rows(self, count: int) -> int:
         """With fewer, `count` components are sure to collapse."""
         return 0
+
+    def _stacker(self) -> Stacker | None:
+        """What joins the statistics of single components into those of them all, if it is known."""
+        return None
 
     def _gaussian_shape(self) -> Shape | None:
         """That of the covariances, if each component is a Gaussian in its `features`."""

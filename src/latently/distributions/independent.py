@@ -14,7 +14,7 @@ from latently._core.errors import listing
 from latently._core.schema import Schema
 from latently._core.table import Table
 from latently.distributions.conjugate import ConjugateFamily
-from latently.distributions.family import Family, Gather
+from latently.distributions.family import Family, Gather, Stacker
 from latently.inference.domains import Domain
 from latently.inference.lumps import Shape
 
@@ -285,6 +285,14 @@ class Independent(ConjugateFamily):
 
     def _least_rows(self, count: int) -> int:
         return max(part.family._least_rows(count) for part in self.parts)
+
+    def _stacker(self) -> Stacker | None:
+        stackers = {p.name: stack for p in self.parts if (stack := p.family._stacker())}
+
+        def stacked(parts: Sequence[ByGroup]) -> ByGroup:
+            return ByGroup({n: stack([part[n] for part in parts]) for n, stack in stackers.items()})
+
+        return stacked if len(stackers) == len(self.parts) else None
 
     def _summary_rows(self, params: dict[str, Any]) -> dict[str, list[str]]:
         return self._prefixed(lambda part: part.family._summary_rows(params[part.name]))

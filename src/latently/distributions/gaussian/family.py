@@ -15,7 +15,7 @@ from latently._core.checks import fits_in_memory, not_negative
 from latently._core.moments import Moments, column_moments
 from latently._core.table import Table
 from latently.distributions.conjugate import ConjugateFamily
-from latently.distributions.family import Gather
+from latently.distributions.family import Gather, Stacker
 from latently.distributions.gaussian import wishart
 from latently.distributions.gaussian.drawing import draw_gaussians
 from latently.distributions.gaussian.floor import Floor
@@ -208,6 +208,9 @@ class Gaussian(ConjugateFamily):
         if not self.form.dense or self._prior is not None or self.reg_covar:
             return 0
         return (self.n_columns - self._floor.n_flat) * (1 if self.form.tied else count) + count
+
+    def _stacker(self) -> Stacker:
+        return Moments.stacked
 
     def _gaussian_shape(self) -> Form:
         return self.form
