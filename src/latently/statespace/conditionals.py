@@ -13,7 +13,7 @@ from latently.inference.kalman.passes import SMOOTHED, Series
 from latently.inference.kalman.system import root
 from latently.inference.normals import draw_normals
 from latently.statespace.collapsed import Values
-from latently.statespace.gaps import batches, noise_given_seen
+from latently.statespace.gaps import OutputNoise
 from latently.statespace.parameters import COEFFICIENTS, Parameters, apply, varies
 from latently.statespace.priors import NoisePrior, NormalPrior, Prior
 from latently.statespace.rebasing import Rebasing
@@ -29,12 +29,14 @@ def draw_latents(
     params = params.at(series, np.arange(len(states)))
     errors, cov = series.y - params.signal(states), params.observation_cov
     gaps = np.isnan(errors)
-    for at in batches(np.flatnonzero(gaps.any(axis=1)), params.n_outputs):
+    if len(at := np.flatnonzero(gaps.any(axis=1))):
         # A fresh draw, less what its own seen cells predict, has the conditional spread.
         own = cov[at] if cov.ndim > 2 else cov
         fresh = apply(root(own).mT, rng.standard_normal((len(at), params.n_outputs)))
-        regression, _ = noise_given_seen(own, ~gaps[at])
-        errors[at] = fresh + apply(regression, np.where(gaps[at], 0.0, errors[at] - fresh))
+        differences = errors[at] - fresh
+        for unseen in OutputNoise(own).unseen(gaps[at]):
+            fresh[unseen.cells] += unseen.expected(differences)
+        errors[at] = np.where(gaps[at], fresh, errors[at])
     return states, errors
 
 

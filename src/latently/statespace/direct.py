@@ -6,6 +6,7 @@ arguments may have any units: each difference is sized by the curvature last see
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any, Protocol
 
@@ -25,6 +26,8 @@ Objective = Callable[[Array], float]
 Gradient = Callable[[Array], Array]
 
 _BEND = 1e-5  # the second difference aimed at: far above rounding, yet well within a standard error
+_MOST_DIFFERENCES = 60  # axes, if there is a gradient
+_PROBED_BEND, _PROBES = 1e-5, (2, 2, 4, 8)  # the moves in each round
 _LARGEST_STEP = 1e4  # times the first
 _DEFAULT_TOL = 1e-8
 _SCOUTING_GAIN = 30.0
@@ -50,6 +53,7 @@ class Climb:
         self.history, self.converged = list[float](), False
         self._steps = 1e-4 * np.where(start == 0, 1.0, abs(start))
         self._longest = _LARGEST_STEP * np.maximum(self._steps, 1e-4)
+        self._probes = np.full(len(start), 1e-5)
         self._hessian: Array | None = None
 
     @property
@@ -64,7 +68,7 @@ class Climb:
         while not self.converged:
             # Later rounds forget the curvature, so one that gains nothing confirms the maximum.
             before, is_afresh = self.height, self._hessian is None or bool(self.history)
-            slope, curvature = self._differences()
+            slope, curvature = self._survey()
             hessian = np.diag(curvature) if is_afresh or self._hessian is None else self._hessian
             while len(slope):
                 _, direction, is_spoilt = dposv(hessian, slope)
@@ -105,6 +109,31 @@ class Climb:
             if np.isfinite(ahead).all():
                 return (ahead - self.height) / self._steps
         return self._differences()[0]
+
+    def _survey(self) -> tuple[Array, Array]:
+        """`_differences`, unless there are so many axes that they would take most of the time."""
+        if self._gradient and len(self.point) > _MOST_DIFFERENCES:
+            slope = self._gradient(self.point)
+            with suppress(ValueError, OverflowError, ZeroDivisionError):
+                return slope, self._probed(self._gradient, slope)
+        return self._differences()
+
+    def _probed(self, gradient: Gradient, slope: Array) -> Array:
+        """Curvatures under which the Hessian's rows have equal norms, from moves along all axes.
+
+        It is the stochastic equilibration of Bradley and Murray (2011).
+        """
+        rng, steps = np.random.default_rng(0), self._probes
+        for count in _PROBES:
+            moves = steps * rng.choice([-1.0, 1.0], (count, len(steps)))
+            changes = np.array([gradient(self.point + move) - slope for move in moves])
+            bends = np.maximum(np.sqrt((changes**2).mean(axis=0)) * steps, 1e-4 * _PROBED_BEND)
+            if not np.isfinite(bends).all():
+                raise ValueError("A probe left the bounds.")
+            curvature = bends / steps**2
+            steps = np.minimum(np.sqrt(_PROBED_BEND / curvature), self._longest)
+        self._probes = steps
+        return curvature
 
     def _differences(self) -> tuple[Array, Array]:
         """The slope and the size of the curvature along each axis, to which the steps adapt."""
@@ -159,7 +188,8 @@ def maximize(
 
     The climb ends when under `tol` a row is left to gain. An error at the first start is raised.
     Elsewhere, a `ValueError` marks the point as out of bounds. A `gradient` saves differences, and
-    may be inexact, since they still have the last word. `spent` steps count towards `max_iter`.
+    may be inexact, since on few axes they still have the last word. `spent` steps count towards
+    `max_iter`.
     """
     max_iter = whole_number("max_iter", settings.max_iter) - spent
     gain = n_rows * (default_tol if settings.tol is None else not_negative("tol", settings.tol))

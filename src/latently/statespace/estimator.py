@@ -14,8 +14,7 @@ from latently._core.row_scores import criterion
 from latently._core.sequence_estimator import Steps
 from latently._core.sequences import Arrangement
 from latently.inference.kalman.passes import Series, StateMoments
-from latently.statespace.gaps import batches, noise_given_seen
-from latently.statespace.parameters import apply
+from latently.statespace.gaps import OutputNoise, batches
 from latently.statespace.reading import Layout, SeriesEstimator
 from latently.statespace.results import GaussianForecast, States, refuse_overflow, spreads
 
@@ -101,18 +100,21 @@ class StateEstimator(SeriesEstimator):
             The missing observation's standard deviation, noise included; 0 where observed.
         """
         steps, series = self._read_series(X, **layout)
-        seen, (means, stds) = ~np.isnan(series.y), np.zeros((2, *series.y.shape))
-        gappy = np.flatnonzero(~seen.all(axis=1))
-        for at, mean, cov, noise in self._signals(steps, series, gappy):
-            regression, rest = noise_given_seen(noise, seen[at])
-            means[at] = mean + apply(regression, np.where(seen[at], series.y[at] - mean, 0.0))
-            kept = np.eye(seen.shape[1]) - regression
-            stds[at] = spreads(kept @ cov @ kept.mT + rest)
+        gaps, (means, stds) = np.isnan(series.y), np.zeros((2, *series.y.shape))
+        gappy, p, noise = np.flatnonzero(gaps.any(axis=1)), gaps.shape[1], OutputNoise(np.empty(0))
+        for at, mean, cov, noise_cov in self._signals(steps, series, gappy):
+            noise = noise if noise.cov is noise_cov else OutputNoise(noise_cov)
+            errors = series.y[at] - mean
+            for unseen in noise.unseen(gaps[at], p):
+                cells = at[unseen.rows, None], unseen.columns
+                means[cells] = mean[unseen.cells] + unseen.expected(errors)
+                kept = (unseen.columns[:, :, None] == np.arange(p)) - unseen.weights
+                stds[cells] = spreads(kept @ cov[unseen.rows] @ kept.mT + unseen.rest)
         return self._imputed(steps, means, stds if return_std else None)
 
     def _signals(self, steps: Steps, series: Series, wanted: Array) -> Any:
         mean, cov, _ = self._moments(series, steps.arrangement, smooth=True)
-        for at in batches(wanted, mean.shape[1] + series.y.shape[1]):
+        for at in batches(wanted, (mean.shape[1] + series.y.shape[1]) ** 2):
             yield at, *self._signal(mean[at], cov[at], series, at)
 
     def forecast(

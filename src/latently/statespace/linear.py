@@ -75,7 +75,7 @@ class LinearEstimator(StateEstimator):
             count = len(inputs)
             blank = np.full((count, params.n_outputs), np.nan)
             longer, future = extended(Series(blank, inputs[:, 0], np.arange(count + 1)), inputs)
-            run = Pass(so_far.system, so_far.states, longer, FILTERED)
+            run = Pass(params.kept_system, so_far.states, longer, FILTERED)
         run.run()
         mean, cov, _ = run.moments()
         return _signal(params.at(longer, future), mean[future], cov[future])

@@ -11,6 +11,7 @@ from latently._core.checks import fits_in_memory
 from latently.inference.kalman.passes import Pass, Series
 from latently.inference.kalman.system import System, initial_state, linear_system, root
 from latently.statespace.diffuse import Opening, Sight
+from latently.statespace.reduced import LEAST_OUTPUTS, Reduced, reduced
 
 OF_TRANSITIONS = ("transition", "transition_cov", "noise_loading", "control", "transition_offset")
 OF_OUTPUTS = ("observation", "observation_cov", "observation_offset")
@@ -128,7 +129,7 @@ class Parameters:
         effects[..., :size][is_tiny & is_tiny.mT] = 0.0
         return linear_system(effects, shocks, self.observation, self.offset, errors)
 
-    _system = cached_property(system)
+    kept_system = cached_property(system)
 
     def opening(self, series: Series | None) -> Opening:
         """The start of these sequences or, without them, of rows that are yet to come."""
@@ -154,7 +155,22 @@ class Parameters:
 
     def start(self, series: Series, level: int = 0, n_jobs: int | None = 1) -> Pass:
         """A pass over the series, ready to run."""
-        return self.opening(series).run_over(self.over(series)._system, series, level, n_jobs)
+        if few := self._reduced(series):
+            outputs = {"observation": few.observation, "observation_cov": np.eye(self.n_states)}
+            system = replace(self.over(series), **outputs, observation_offset=None).system()
+            start = self._exact_opening.state
+            return Pass(system, start, few.series, level, n_jobs, step_credits=few.credits)
+        return self.opening(series).run_over(self.over(series).kept_system, series, level, n_jobs)
+
+    def _reduced(self, series: Series) -> Reduced | None:
+        """Not under a diffuse start, which rounding in the few outputs could seem to fix."""
+        if (
+            self.n_outputs < LEAST_OUTPUTS
+            or self.varying.keys() & OF_OUTPUTS
+            or self.sight.flat.any()
+        ):
+            return None
+        return reduced(self.observation, self.offset, self.observation_cov, series)
 
     def signal(self, mean: Array) -> Array:
         """The outputs, less their noise, for states (T, n)."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.axes import leading_vectors
 from latently.inference.kalman.passes import Series
 from latently.inference.kalman.system import pseudo_inverse
 from latently.statespace.given import Sizes
@@ -13,6 +14,7 @@ from latently.statespace.parameters import varies
 from latently.statespace.reading import SKETCH_STEPS
 
 _RIDGE = 1e-6
+_SPARE_AXES = 8
 _LEAST_NOISE = 0.02  # of a variance: EM is slow to leave a singular covariance
 
 
@@ -69,10 +71,13 @@ def _from_windows(
     centre = sketch.centre if offset is None else offset
     usual_inputs = series.inputs.mean(axis=0) * (offset is None)
     y, inputs = (series.y - centre) / spread, series.inputs - usual_inputs
+    few = y
+    if y.shape[1] > (most := 4 * n + _SPARE_AXES):  # the windows would cost the cube of them all
+        few = y @ leading_vectors(y.T @ y, most).T
     lags = -(-n // y.shape[1]) * (1 + (attempt == 0)) + 2 * (attempt == 0)
-    window = _windows(y, series.bounds, range(lags))
+    window = _windows(few, series.bounds, range(lags))
     if attempt == 0:
-        past = _windows(np.column_stack([y, inputs]), series.bounds, range(-lags, 0))
+        past = _windows(np.column_stack([few, inputs]), series.bounds, range(-lags, 0))
         past = np.column_stack([past, inputs])
         window = past @ _least_squares(past, window)[0].T
     axes = np.linalg.eigh(window.T @ window)[1][:, ::-1][:, :n]

@@ -16,7 +16,7 @@ from latently._core.sums import Sums
 from latently.inference.kalman.passes import Series, StateMoments
 from latently.inference.kalman.system import pseudo_inverse
 from latently.statespace.freedom import Freedom, semi_definite
-from latently.statespace.gaps import batches, noise_given_seen
+from latently.statespace.gaps import OutputNoise
 from latently.statespace.parameters import Parameters, apply
 
 
@@ -103,13 +103,18 @@ def _of_outputs(params: Parameters, series: Series, states: StateMoments, origin
     whole = _pooled(cov, weights, C.ndim > 2)
     terms = [C @ whole @ C.mT, -C @ whole, whole]
     sums = [term.sum(axis=0, keepdims=True) for term in terms]
-    for at in batches(gappy, p + params.n_states):
-        regression, rest = noise_given_seen(R[at] if R.ndim > 2 else R, ~gaps[at])
-        residuals[at] = apply(regression, np.where(gaps[at], 0.0, residuals[at]))
-        seen = regression @ (C[at] if C.ndim > 2 else C)
-        cross = seen @ cov[at]
-        for total, term in zip(sums, (cross @ seen.mT + rest, -cross, cov[at]), strict=True):
-            total += term.sum(axis=0)
+    for unseen in OutputNoise(R).unseen(gaps, 3 * params.n_states):
+        at, columns = unseen.rows, unseen.columns
+        residuals[unseen.cells] = unseen.expected(residuals)
+        # How each residual moves with the state: a missing cell's through the observed ones.
+        own = C[at] if C.ndim > 2 else C
+        slopes = np.array(np.broadcast_to(own, (len(at), *C.shape[-2:])))
+        slopes[np.arange(len(at))[:, None], columns] = unseen.weights @ own
+        cross, pairs = slopes @ cov[at], columns[:, :, None] * p + columns[:, None]
+        rest = np.bincount(pairs.ravel(), unseen.rest.ravel(), p * p).reshape(p, p)
+        sums[0] += np.tensordot(cross, slopes, ((0, 2), (0, 2))) + rest
+        sums[1] -= cross.sum(axis=0)
+        sums[2] += cov[at].sum(axis=0)
     rows = _variables(p + len(origin), len(mean))
     rows[:p], rows[p:-1] = residuals.T, mean.T
     rows[p:-1] -= origin[:, None]

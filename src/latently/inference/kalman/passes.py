@@ -108,9 +108,9 @@ class Pass:
     """One run of the filter over sequences, which can then be smoothed or sampled, once.
 
     `states` (S, n + 3, n) are the sequences' starts, or one start for all. `n_jobs` threads share
-    the sequences out. `credit` is added to the score of each first step, and `known_total` is
-    the log-likelihood, if another pass has found it better. `is_too_short` marks the sequences that
-    leave a start unknown which is only nearly diffuse.
+    the sequences out. `credit` is added to the score of each first step, and `step_credits` to
+    each step's. `known_total` is the log-likelihood, if another pass has found it better.
+    `is_too_short` marks the sequences that leave a start unknown which is only nearly diffuse.
     """
 
     def __init__(
@@ -123,10 +123,12 @@ class Pass:
         credit: float = 0.0,
         known_total: float | None = None,
         is_too_short: Array | bool = False,
+        step_credits: Array | None = None,
     ) -> None:
         self.system, self.series, self._level, self._n_jobs = system, series, level, n_jobs
         self._starts, self._credit, self._blurred = states, credit, np.empty(0)
         self._known_total, self.is_too_short = known_total, is_too_short
+        self._step_credits = step_credits
         self.n, self.p = n, p = states.shape[-1], series.y.shape[1]
         self.states = np.empty((len(series.bounds) - 1, n + 3, n))
         self.states[:] = states
@@ -144,6 +146,9 @@ class Pass:
         if len(self.records.scores):
             self.records.scores[self.series.bounds[:-1]] += self._credit
         total += self._credit * len(self.states)
+        if self._step_credits is not None:
+            self.records.scores[:] += self._step_credits[: len(self.records.scores)]
+            total += float(self._step_credits.sum())
         return total if self._known_total is None else self._known_total
 
     def _filter(self) -> float:

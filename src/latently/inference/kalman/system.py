@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from latently._core.arrays import Array
 from latently._core.scatter import aligned_zeros
@@ -10,6 +11,7 @@ from latently._core.simd import padded
 from latently.inference.kalman.loops import TILE
 
 _EPSILON = np.finfo(np.float64).eps
+_MOST_INFLATION = 1e5  # about the condition number of a correlation matrix
 
 
 class System(NamedTuple):
@@ -83,6 +85,18 @@ def root(cov: Array) -> Array:
     values, vectors = np.linalg.eigh(correlations(cov))
     values[values < 8 * n * _EPSILON] = 0.0
     return np.sqrt(values)[..., None] * vectors.mT * spread
+
+
+def whitener(cov: Array) -> Array | None:
+    """Lower triangular W with W @ cov @ W.T = I. None if rounding would leave it too few digits."""
+    variances = cov.diagonal()
+    if not variances.min() > 0:
+        return None
+    if is_diagonal(cov):
+        return np.diag(variances**-0.5)
+    factor, failed = dpotrf(cov, lower=True)
+    inverse = dtrtri(factor, lower=True)[0]
+    return inverse if not failed and (inverse**2 @ variances).max() < _MOST_INFLATION else None
 
 
 def correlations(cov: Array) -> Array:
