@@ -1,8 +1,10 @@
 """A mixture and its data, as the EM driver sees them."""
 
 import copy
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +28,7 @@ from latently.distributions.mixing_field import MixtureField, with_one_moved
 from latently.distributions.priors import Dirichlet, likeliest_probs
 from latently.inference import domains
 from latently.inference.caution import Caution
+from latently.inference.exchanges import exchanges
 from latently.inference.lumps import WIDEST, Lumps, Shape
 from latently.inference.problem import EMProblem
 from latently.inference.settings import named_values
@@ -251,6 +254,30 @@ class MixtureProblem(EMProblem[Mixed]):
 
     def _are_evident(self, lumps: Lumps, shape: Shape) -> bool:
         return lumps.are_evident(shape, self._caution.margin)
+
+    def rearranged(self, leader: Mixed) -> Iterator[Mixed]:
+        if not self.is_symmetric or self.n_components == 1 or not self.mixing.names:
+            return
+        (X, weights, features), family = self._rows, self.family
+        log_densities = family.log_density(leader.components, X)
+        shares = softmax(log_densities, leader.log_weights, weights).responsibilities
+        if has_gaps(X):  # the features have them at the overall mean, which looks like a cluster
+            with suppress(NotImplementedError):
+                filled = X.copy(order="F")
+                filled[np.isnan(X)] = family.fill_gaps(
+                    leader.components, X, divide(shares, weights[:, None])
+                )[0]
+                features = family.features(filled, weights)
+        for _, freed, heir, parted, rows in exchanges(features, shares):
+            members, order = shares.copy(order="F"), np.arange(self.n_components)
+            members[:, heir] += members[:, freed]
+            members[:, freed], members[rows], order[freed] = 0.0, 0.0, parted
+            members[rows, freed] = weights[rows]
+            values = family.rearrange(family.export(leader.components), itemgetter(order))
+            like = family.assemble(values, leader.components)
+            components = family.estimate(family.statistics(X, members, like), like, ())
+            mixed = Mixed(members.sum(axis=0) / weights.sum(), components)
+            yield self.adopt(self._begun(mixed, members.argmax(axis=1), 0))
 
     def field(
         self, rng: np.random.Generator, attempts: range, leader: Mixed | None

@@ -1,7 +1,7 @@
 """What the EM driver needs to know of a model and its data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -141,6 +141,10 @@ class EMProblem(ABC, Generic[Params]):
     ) -> Field[Params] | None:
         """These starts side by side, if one pass can step them all. Some may vary the `leader`."""
         return None
+
+    def rearranged(self, leader: Params) -> Iterable[Params]:
+        """Starts that may beat this fit by a move that EM cannot make, the likeliest first."""
+        return ()
 
     def usual_starts(self) -> int:
         """How many starts to try when `n_init` is "auto"."""

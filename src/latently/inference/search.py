@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Generic, Literal
 
 import numpy as np
@@ -14,8 +15,9 @@ _HEAT_STEPS, _HEAT_TOL = 10, 1e-3  # how far every start is run
 _FINAL_STEPS, _FINAL_TOL = 100, 1e-6  # how far the leaders are run before one is chosen
 _SCOUT_STEPS, _SCOUT_TOL = 25, 1e-4  # the same on a subsample, whose fine detail is noise
 _FINALISTS = 3
+_MOST_MOVES, _TRIES_A_MOVE = 8, 2
 _QUORUM = 6  # this many starts that lead together, if they are half of all, end a search
-_TOGETHER, _BY_CHANCE = 1e-4, 0.02  # a row
+_TOGETHER, _BY_CHANCE, _IN_REACH = 1e-4, 0.02, 0.1  # a row
 
 
 class Search(Generic[Params]):
@@ -35,6 +37,7 @@ class Search(Generic[Params]):
         self._is_auto = n_init == "auto"
         self._count = self._scout.usual_starts() if n_init == "auto" else n_init
         self._favours: dict[Climb[Params], float] = {}
+        self._moved: dict[Climb[Params], Climb[Params]] = {}
 
     def __iter__(self) -> Iterator[Climb[Params]]:
         """Climbs on the whole problem that are worth finishing, the most promising first."""
@@ -44,7 +47,7 @@ class Search(Generic[Params]):
             return
         if self._is_auto and (start := scout.evident_start(self._rng)) is not None:
             yield self._begin(problem, start if scout is problem else problem.adopt(start))
-        for finalists in self._finals():
+        for finalists in map(self._with_rearranged, self._finals()):
             yield from finalists if scout is problem else self._on_all_rows(finalists)
 
     def _finals(self) -> Iterator[list[Climb[Params]]]:
@@ -59,23 +62,50 @@ class Search(Generic[Params]):
             finalists += self._run_finals(self._run_heats(range(count, 2 * count)))
         yield self._ranked(finalists) or heats[:1]
 
+    def _with_rearranged(self, finalists: list[Climb[Params]]) -> list[Climb[Params]]:
+        """The same, led by what comes of rearranging the leader for as long as that pays."""
+        if finalists and not self._scout.is_degenerate(finalists[0].params):
+            for _ in range(_MOST_MOVES):
+                if (better := self._rearranged(finalists[0])) is None:
+                    break
+                finalists = [better, *finalists]
+        return finalists
+
+    def _rearranged(self, leader: Climb[Params]) -> Climb[Params] | None:
+        for start in islice(self._scout.rearranged(leader.params), _TRIES_A_MOVE):
+            trial = self._enter(start, 0.0)
+            trial.run(max(self._tol, _HEAT_TOL), self._max_iter, _HEAT_STEPS)
+            is_near = trial.objective > leader.objective - _IN_REACH * self._scout.total_weight
+            if is_near and self._run_finals([trial]):
+                new, old = self._whole(trial), self._whole(leader)
+                if 0 < old.objective - new.objective < _IN_REACH * self._problem.total_weight:
+                    for climb in (new, old):  # a rare cluster's few rows may have misled its fit
+                        climb.run(self._tol, self._max_iter, 1)
+                gain = new.objective - old.objective - self._favours[leader]
+                if gain > _TOGETHER * self._problem.total_weight:
+                    return trial
+        return None
+
+    def _whole(self, finalist: Climb[Params]) -> Climb[Params]:
+        """A finalist on all the rows."""
+        if self._scout is self._problem:
+            return finalist
+        if finalist not in self._moved:
+            self._moved[finalist] = self._begin(self._problem, self._problem.adopt(finalist.params))
+            self._favours[self._moved[finalist]] = self._favours[finalist]
+        return self._moved[finalist]
+
     def _on_all_rows(self, finalists: list[Climb[Params]]) -> Iterator[Climb[Params]]:
         """A close lead on the subsample may be a fit to its noise, so all the rows judge it."""
-        problem, weight = self._problem, self._scout.total_weight
-
-        def moved(finalist: Climb[Params]) -> Climb[Params]:
-            climb = self._begin(problem, problem.adopt(finalist.params))
-            self._favours[climb] = self._favours[finalist]
-            return climb
 
         def is_close(finalist: Climb[Params]) -> bool:
-            behind = (finalists[0].objective - finalist.objective) / weight
-            is_twin = behind < _TOGETHER and finalist.has_converged(_SCOUT_TOL)
+            behind = (finalists[0].objective - finalist.objective) / self._scout.total_weight
+            is_twin = abs(behind) < _TOGETHER and finalist.has_converged(_SCOUT_TOL)
             return behind < _BY_CHANCE and not is_twin
 
         close = finalists[:1] + [finalist for finalist in finalists[1:] if is_close(finalist)]
-        yield from self._ranked([moved(finalist) for finalist in close])
-        yield from (moved(finalist) for finalist in finalists if finalist not in close)
+        yield from self._ranked([self._whole(finalist) for finalist in close])
+        yield from (self._whole(finalist) for finalist in finalists if finalist not in close)
 
     def _enter(self, params: Params, head_start: float) -> Climb[Params]:
         climb = self._begin(self._scout, params)

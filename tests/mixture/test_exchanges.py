@@ -1,0 +1,46 @@
+"""Default fits find clusters that starts by distance miss. They must beat the true parameters."""
+
+import numpy as np
+import pytest
+
+import latently as lt
+
+SHAPES = {
+    "tight beside wide": ([2, 10, 500], [0.3, 1.5, 150], [0.45, 0.45, 0.1], 5000),
+    "three scales": ([0, 1, 30, 1000], [0.1, 0.1, 5, 200], [0.3, 0.3, 0.3, 0.1], 500),
+    "two rare": ([0, 5, 12, 20], [1, 1, 1, 1], [0.495, 0.495, 0.005, 0.005], 12_000),
+}
+
+
+def assert_reaches(model, truth, X):
+    assert model.fit(X).log_likelihood(X) > truth.log_likelihood(X)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("shape", SHAPES)
+def test_clusters_of_unlike_size_or_spread(shape, seed):
+    means, spreads, weights, n_rows = SHAPES[shape]
+    values = {"means": means, "covariances": np.square(spreads)}
+    truth, count = lt.Mixture.from_params(weights=weights, **values), len(means)
+    assert_reaches(lt.Mixture(count, random_state=seed), truth, truth.sample(n_rows, seed)[0])
+    transmat = 0.5 * np.eye(count) + 0.5 * np.array(weights)
+    truth = lt.HiddenMarkovModel.from_params(startprob=weights, transmat=transmat, **values)
+    model = lt.HiddenMarkovModel(count, random_state=seed)
+    assert_reaches(model, truth, truth.sample(n_rows, seed)[0])
+
+
+def test_gammas_of_unlike_scale():
+    values = {"rates": [[1000], [30], [1], [0.02]], "shapes": [[10]] * 4}
+    truth = lt.Mixture.from_params(family=lt.Gamma(), weights=[0.3, 0.3, 0.3, 0.1], **values)
+    assert_reaches(lt.Mixture(4, lt.Gamma(), random_state=0), truth, truth.sample(5000, 0)[0])
+
+
+@pytest.mark.parametrize("missing", [0, 0.03])
+@pytest.mark.parametrize("form", ["tied", "diag", "full"])
+def test_several_rare_clusters_in_many_columns(form, missing):
+    rng = np.random.default_rng(0)
+    weights, means = [0.6, 0.37, 0.015, 0.007, 0.005, 0.003], 3 * rng.normal(size=(6, 12))
+    truth = lt.Mixture.from_params(weights=weights, means=means, covariances=[np.eye(12)] * 6)
+    X = truth.sample(20_000, 0)[0]
+    X[rng.random(X.shape) < missing] = np.nan
+    assert_reaches(lt.Mixture(6, lt.Gaussian(form), random_state=0), truth, X)
