@@ -294,3 +294,24 @@ def test_a_fit_with_nothing_to_search_for_still_describes_its_kernel(weights):
     np.testing.assert_allclose(list(model.relevance_.values()), rows.std(0) / lengths, rtol=1e-6)
     np.testing.assert_allclose(np.exp(model.theta_), [1.0, *lengths])
     assert not np.shares_memory(model.kernel_.length_scale, lengths)
+
+
+@pytest.mark.parametrize(("n_rows", "width"), [(300, 2), (700, 4)])
+def test_fine_detail_along_one_column_is_not_taken_for_noise(n_rows, width):
+    rng = np.random.default_rng(0)
+    X = rng.random((n_rows, width))
+    y = 10 * X[:, 1] + np.sin(40 * X[:, 0]) + 0.1 * rng.normal(size=n_rows)
+    assert GP().fit(X, y).noise_variance_ < 0.015
+
+
+@pytest.mark.parametrize("kernel", [K.Periodic(), K.RBF() + K.Periodic()])
+def test_a_period_is_not_mistaken_for_its_stronger_harmonic(kernel):
+    hours, noise = np.arange(288.0), np.random.default_rng(0).normal(0, 0.05, 288)
+    y = np.exp(-((hours % 24 - 8) ** 2) / 4) + 0.7 * np.exp(-((hours % 24 - 19) ** 2) / 4) + noise
+    assert_allclose(GP(kernel).fit(hours, y).kernel_.parts[-1].period, 24, rtol=0.01)
+
+
+def test_noise_by_row_in_another_order_is_refused():
+    frame = pd.DataFrame({"x": np.arange(9.0), "y": np.sin(np.arange(9)), "noise": 0.1})
+    with pytest.raises(ValueError, match="noise_variance has the index of X in another order"):
+        GP(noise_variance=frame["noise"][::-1]).fit(frame[["x"]], frame["y"])

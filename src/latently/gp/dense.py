@@ -123,6 +123,10 @@ class DensePosterior:
             mirror(left := blas.dsyrk(-1.0, loadings, 1.0, prior.T, trans=1, overwrite_c=True).T)
         return self.level.complete(fits, left)
 
+    def errors(self) -> Array:
+        """The residuals less the function's mean at their rows."""
+        return to_host(self._noise[:, None] * self._pulls)
+
     def leave_one_out(self) -> tuple[Array, Array]:
         """Each residual's mean and variance given the other rows."""
         weights = to_host(self._weights)

@@ -14,6 +14,7 @@ from latently._core.table import Block, Table
 from latently.gp.ascent import Summit
 from latently.gp.copies import as_copies, counted, merged_copies
 from latently.gp.dense import DensePosterior, dense_evidence
+from latently.gp.detail import with_detail
 from latently.gp.inducing import (
     Basis,
     InducingPosterior,
@@ -27,7 +28,7 @@ from latently.gp.kernels import Elementary, Kernel
 from latently.gp.kernels.columnwise import spreads
 from latently.gp.markov import Line, MarkovPosterior
 from latently.gp.search import Search, scouting_rows
-from latently.gp.solver import Rows, is_by_row
+from latently.gp.solver import Objective, Rows, is_by_row
 from latently.gp.space import Prospect, Space
 from latently.gp.training import Training, all_rows, noise_by_weight, pool, refuse_device
 from latently.gp.wide import is_wide, validated
@@ -112,8 +113,9 @@ class Fitting:
         if len(few) == n_rows and training.solver == "dense":
             if is_wide(self.prospect, n_rows):
                 return validated(search, self.pool, self._rng), None
-            return search.run(training.objective(), self.pool.X, self._rng), None
-        scouted = search.run(self._scouting(few), self.pool.X[few], self._rng)
+            return self._searched(search, training.objective(), self.pool), None
+        rows = Rows(self.pool.X[few], self.pool.residuals[few], self.pool.fits_level)
+        scouted = self._searched(search, self._scouting(few, rows), rows)
         first = self._placed(points, self.prospect.enlivened(scouted.theta))
         objective = training.objective(first)
         summit = search.refine(objective, n_rows, scouted)
@@ -126,6 +128,9 @@ class Fitting:
             if resumed.value > summit.value:
                 return resumed, second
         return summit, first
+
+    def _searched(self, search: Search, objective: Objective, rows: Rows) -> Summit:
+        return with_detail(search, objective, rows, search.run(objective, rows.X, self._rng))
 
     def _placed(self, points: Array | int | None, theta: Array) -> Array | None:
         if not isinstance(points, int):
@@ -153,10 +158,8 @@ class Fitting:
         sums = Basis(space.kernel, points).sums(table, reader, self.training.n_jobs)
         return state | {"inducing_points_": points, "inducing_sums_": tuple(sums)}
 
-    def _scouting(self, places: Array) -> Any:
+    def _scouting(self, places: Array, rows: Rows) -> Any:
         """The exact evidence of some of the pool's rows."""
-        X, residuals, fits_level = self.pool
-        rows = Rows(X[places], residuals[places], fits_level)
 
         def objective(kernel: Kernel, noise: Any, order: int) -> Any:
             noise = noise[self._places[places]] if self.training.reader.has_noise_by_row else noise
@@ -165,7 +168,7 @@ class Fitting:
             return dense_evidence(rows, self.training.n_jobs, kernel, noise, order)
 
         weights = None if self._weights is None else self._weights[places]
-        return counted(objective, weights, residuals.shape[1])
+        return counted(objective, weights, rows.residuals.shape[1])
 
 
 def _as_table(block: Block, like: Table) -> Table:

@@ -9,6 +9,7 @@ import numpy as np
 from latently._core.arrays import Array, Seed
 from latently._core.checks import whole_number
 from latently._core.devices import to_host
+from latently._core.indexes import refuse_misaligned
 from latently._core.schema import Schema
 from latently._core.table import Table
 from latently.gp.copies import as_weighted, counted, with_copies
@@ -148,6 +149,7 @@ class GaussianProcessRegressor(Predictor):
         kernel = self._given_kernel(features)
         solver = choose_solver(self.solver, self.inducing_points, kernel, features.width, columns)
         points = self._given_points(features) if solver == "inducing" else None
+        refuse_misaligned(columns.data, noise_variance=self.noise_variance)
         noise = check_noise(self.noise_variance, len(table), solver)
         mean = constant_mean(self.mean, n_outputs)
         table, means = less_mean(table, self.mean, columns)
@@ -176,6 +178,7 @@ class GaussianProcessRegressor(Predictor):
         columns = self._columns(X)
         table, means = self._read_more(columns, y, sample_weight)
         state = {name: value for name, value in vars(self).items() if name.endswith("_")}
+        refuse_misaligned(columns.data, noise_variance=noise_variance)
         noise = check_noise(noise_variance, len(table), self.solver_)
         if (noise is None) == self._has_noise_by_row:
             raise ValueError("Give noise_variance if, and only if, the fit had one for each row.")

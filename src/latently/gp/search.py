@@ -25,6 +25,7 @@ _LENGTH_STEP = math.log(3.5)
 _SCOUTING_ROWS, _ROWS_A_HYPERPARAMETER, _MOST_SCOUTING_ROWS = 240, 25, 1000
 _MOST_RUNGS, _NEIGHBOUR_SAMPLE = 10, 32
 _CLUMPS = 4
+_HARMONICS = (2, 3, 4)
 _SUSPECT_NOISE = 1.5  # times the variance between neighbours
 _FINE_RUNGS = (6, 25, 100, 400)  # times the distance between them
 
@@ -44,7 +45,29 @@ class Search:
         with threads_for(len(X)):
             starts = self._best_starts(objective, X, rng)
             summits = [self._climb(objective, len(X), start) for start in starts]
-        return max(summits, key=lambda summit: summit.value)
+            best = max(summits, key=lambda summit: summit.value)
+            return self.bettered(objective, len(X), best, self._fundamentals(best), best.value)
+
+    def bettered(
+        self, objective: Objective, n_rows: int, summit: Summit, starts: list[Array], least: float
+    ) -> Summit:
+        """That summit or, if it is higher, the one above the best start with `least` evidence."""
+        value, start = max(map(self._rater(objective), starts), default=(-math.inf, ()))
+        if not value > least:
+            return summit
+        return max(summit, self._climb(objective, n_rows, np.array(start)), key=lambda s: s.value)
+
+    def _fundamentals(self, summit: Summit) -> list[Array]:
+        """Starts with a period some times as long, since the strongest cycle may be a harmonic."""
+        owners, is_open = self.prospect.space.owners, self.prospect.is_blank
+        by_name = {"period": 1, "length_scale": -1}  # which keeps the detail as fine
+        moves = [
+            np.array([by_name.get(name, 0) * (other is part) for other, name in owners]) * is_open
+            for part in self.prospect.space.kernel.parts
+        ]
+        return [
+            summit.theta + move * math.log(k) for move in moves if 1 in move for k in _HARMONICS
+        ]
 
     def run_tied(self, objective: Objective, n_rows: int) -> Summit:
         """The summit where the length scales that were left blank all change by one factor."""
@@ -113,10 +136,11 @@ class Search:
         if self.n_init > 1:
             others |= {tuple(self._scattered(plain, rungs, rng)) for _ in range(4 * self.n_init)}
         rated = [sorted(map(rate, sorted(starts)), reverse=True) for starts in (own, others)]
-        # With room for several, the user's own start is always among them.
-        kept = rated[0][: self.n_init > 1]
-        ranked = kept + sorted(rated[0][len(kept) :] + rated[1], reverse=True)
-        return [np.array(theta) for _, theta in ranked[: self.n_init]]
+        ranked = sorted(rated[0] + rated[1], reverse=True)
+        chosen = ranked[: self.n_init]
+        if rated[0][0] not in chosen and (self.n_init > 1 or not prospect.is_blank.all()):
+            chosen = [rated[0][0], *chosen[: max(self.n_init - 1, 1)]]  # the user's own start
+        return [np.array(theta) for _, theta in chosen]
 
     def _scattered(self, theta: Array, rungs: Array, rng: np.random.Generator) -> Array:
         """A start at which each part of the kernel has a length scale of its own."""
