@@ -367,6 +367,10 @@ def year_and_period(count, spelling):
         year_and_period(4, lambda year, quarter: f"{year}.{quarter}"),
         year_and_period(2, lambda year, half: 10 * year + half),
         year_and_period(365, lambda year, day: 1000 * year + day),
+        year_and_period(12, lambda year, month: year % 100 * 100 + month),
+        np.float32(year_and_period(12, lambda year, month: year + month / 100)),
+        [2024_01_00_00 + 100 * day + hour for day in (1, 2) for hour in range(1, 25)],
+        pd.date_range("2024-01-20 09:00", periods=90, freq="min").strftime("%H%M").astype(int),
         pd.date_range("2024-01-20", periods=50).strftime("%y%m%d").astype(int),
     ],
 )
@@ -391,3 +395,10 @@ def test_other_spellings_skip_only_the_step_that_is_left_out(times):
     rows, is_kept = pd.DataFrame({"x": np.sin(np.arange(30))}), np.arange(30) != 7
     found = MODEL.log_likelihood(rows[is_kept], times=np.asarray(times)[is_kept])
     assert_allclose(found, MODEL.log_likelihood(rows[["x"]].assign(x=rows["x"].where(is_kept))))
+
+
+def test_the_past_may_be_in_another_time_zone():
+    rows = pd.DataFrame({"t": pd.date_range("2024-01-01", periods=10, tz="Europe/Oslo"), "x": 1.0})
+    in_utc = rows[5:].assign(t=rows["t"].dt.tz_convert("UTC"))
+    found, expected = (MODEL.score(X, times="t", past=rows[:5]) for X in (in_utc, rows[5:]))
+    assert found == expected

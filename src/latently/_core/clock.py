@@ -33,7 +33,8 @@ _DATE_FORMATS = [
 ]
 
 _DIGITS_OF_A_DATE = "%Y%m%d%H%M%S"
-_PERIODS_OF_A_YEAR = {10: 4, 100: 53, 1000: 366}  # the most that follow it, by their digits
+_PERIODS_OF_A_YEAR = {10: 4, 100: 59, 1000: 366}  # the most that follow it, by their digits
+_LAST_PERIODS = (12, 52, 53, 55, 59)  # months, weeks and minutes, which show even in 1812 or 959
 
 Unit = Literal["number", "instant", "wall clock", "month"]
 
@@ -71,11 +72,12 @@ def read_times(name: Any, values: Any) -> Any:
 def refuse_period_numbers(name: Any, times: Array, follows: Array, apart: Array) -> None:
     """Refuse ordered numbers such as 202152 or 2021.4, which would skip steps at each new year."""
     for base, most in _PERIODS_OF_A_YEAR.items():
-        digits = times * (base if (times % 1).any() else 1)
+        digits = times.astype(np.float64) * (base if (times % 1).any() else 1)
         years, periods = np.divmod(digits.round(), base)
         turns = np.flatnonzero(follows & (np.diff(years) > 0))
-        is_spelled = abs(digits - digits.round()).max() < 1e-6 and periods.max() <= most
-        has_years = 1000 <= years.min() <= years.max() <= 9999
+        is_spelled = abs(digits - digits.round()).max() < _SLACK and periods.max() <= most
+        is_telling = base == 100 and periods.max() in _LAST_PERIODS
+        has_years = years.min() >= 1000 or (is_telling and (years.min() > 0 or len(turns) > 1))
         jumps = 0 < 2 * len(turns) <= follows.sum() and (apart[turns] > 1).all()
         if is_spelled and has_years and jumps:
             raise ColumnError(
@@ -167,6 +169,8 @@ class Clock:
         if isinstance(later, np.ndarray) != (self.unit == "number"):
             kind = "numbers" if self.unit == "number" else "dates"
             raise ValueError(f"times must be {kind}, as they were in the fit.")
+        if self.unit != "number" and earlier.tz and later.tz:
+            later = later.tz_convert(earlier.tz)
         gaps = _ticks(later, self.unit) - _ticks(earlier, self.unit)
         steps = gaps / (self.step or 1.0)
         is_rounded = self.unit == "instant" or gaps.dtype.kind == "f"
