@@ -229,3 +229,20 @@ def test_the_origin_of_a_controls_units_does_not_change_the_fit(persistence):
     for model in far:
         assert_allclose(model.history_[-1], near.history_[-1], atol=0.2)
         assert_allclose(model.observation_ @ model.control_, 2, atol=0.2)
+
+
+@pytest.mark.parametrize("rise", [30, 3600])
+def test_a_steady_rise_is_not_taken_for_coarse_rounding(rise):
+    rng = np.random.default_rng(0)
+    y = np.cumsum(rise + np.cumsum(rng.normal(0, 0.01, 400))) + rng.normal(0, 0.5, 400)
+    init = {"transition": [[1, 1], [0, 1]], "observation": [[1, 0]]}
+    model = lt.StateSpaceModel(2, init=init, fixed=list(init)).fit(y)
+    assert_allclose(model.observation_cov_, 0.25, rtol=0.25)
+
+
+@pytest.mark.parametrize(("period", "n_steps"), [(100, 1000), (365, 1500)])
+def test_two_states_find_a_slow_cycle_in_noise(period, n_steps):
+    wave = np.sin(2 * np.pi * np.arange(n_steps + period) / period)
+    y = wave[:n_steps] + np.random.default_rng(0).normal(size=n_steps)
+    ahead = lt.StateSpaceModel(2, random_state=0).fit(y).forecast(y, period)
+    assert_allclose(ahead.mean[:, 0], wave[n_steps:], atol=0.3)

@@ -15,6 +15,7 @@ _SAMPLE_ROWS = 2048
 _SAMPLE_PLACES = np.arange(_SAMPLE_ROWS) + np.random.default_rng(0).random(_SAMPLE_ROWS)
 _FLOOR = 1e-3  # times the squared resolution
 _CONSTANT_FLOOR = 1e-6  # a constant column has no scale, so any number would do
+_FINEST_CHANGE = 1e-10  # of a value; below it, changes differ by rounding
 _EPSILON = np.finfo(np.float64).eps
 
 
@@ -50,6 +51,15 @@ def measure_scales(table: Table, sample: Array) -> Scales:
         name = table.schema.names[np.argmin(floor)]
         raise ColumnError(name, "varies by less than 1e-140, which is past the limit. Rescale it")
     return Scales(centre, spread, floor, constant > 0)
+
+
+def floor_of_series(floor: Array, steps: Array) -> Array:
+    """The floor, lowered where changes show a finer resolution than a steady rise lets values."""
+    least = (_FINEST_CHANGE * np.fmax.reduce(abs(steps), initial=0.0)) ** 2
+    for order in (1, 2):
+        _, _, own, is_constant = _measured(np.diff(steps[:_SAMPLE_ROWS], order, axis=0)).T
+        floor = np.where(is_constant, floor, np.minimum(floor, np.maximum(own, least)))
+    return floor
 
 
 def _measured(rows: Array) -> Array:

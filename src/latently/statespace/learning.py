@@ -12,7 +12,7 @@ from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory
 from latently._core.errors import ImpossibleEvidenceError, listing
 from latently._core.workers import Workers
-from latently.distributions.scales import measure_scales, sample_rows
+from latently.distributions.scales import floor_of_series, measure_scales, sample_rows
 from latently.inference.domains import decode, encode
 from latently.inference.kalman.passes import SMOOTHED, Series
 from latently.inference.kalman.system import root
@@ -61,7 +61,7 @@ class LinearProblem(EMProblem[Parameters]):
         self._sizes, self._given, self._threads = sizes, dict(given), n_jobs
         self._use(training)
         sample = sample_rows(table)
-        self._floor = measure_scales(table, sample).floor
+        self._floor = floor_of_series(measure_scales(table, sample).floor, series.y)
         self._sketch = Sketch.of(series, None if training.parts is None else sample)
         self._tied, self.guesses_start = False, guess_start
         self._kept: dict[str, Array] = {}
@@ -160,7 +160,11 @@ class LinearProblem(EMProblem[Parameters]):
     def usual_starts(self) -> int:
         if self.is_settled:
             return 1
-        return 4 if self.n_rows * (self._sizes.n + self._sizes.p) <= _FEW_CELLS else 2
+        return (
+            4
+            if self.n_rows * (self._sizes.n + self._sizes.p) <= _FEW_CELLS
+            else 2 + (self._sizes.n > 1)
+        )
 
     def start(self, rng: np.random.Generator, attempt: int) -> Parameters:
         values = starting_values(self._sketch, self._sizes, self._given, rng, attempt) | self._kept

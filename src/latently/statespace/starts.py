@@ -1,9 +1,11 @@
 """Starting parameters, taken from the data."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from latently._core.arrays import Array
 from latently._core.axes import leading_vectors
@@ -15,6 +17,7 @@ from latently.statespace.reading import SKETCH_STEPS
 
 _RIDGE = 1e-6
 _SPARE_AXES = 8
+_OVERSAMPLING, _TURNS = 8, 2
 _LEAST_NOISE = 0.02  # of a variance: EM is slow to leave a singular covariance
 
 
@@ -65,7 +68,8 @@ def _from_windows(
     """Regressions on stand-ins for the states, which sum up a window of coming outputs.
 
     The first attempt keeps the part of the window that the past predicts, as subspace methods do.
-    The second keeps its principal components, and later ones random mixtures.
+    The second keeps its principal components, the third has the strongest cycle for two states,
+    and later ones have random mixtures.
     """
     series, spread = sketch.series, sketch.spread
     centre = sketch.centre if offset is None else offset
@@ -83,6 +87,8 @@ def _from_windows(
     axes = np.linalg.eigh(window.T @ window)[1][:, ::-1][:, :n]
     axes *= np.where(axes.sum(axis=0) < 0, -1, 1)
     states = window @ (axes if attempt < 2 else rng.standard_normal(axes.shape))
+    if attempt == 2 and n > 1:
+        states = np.column_stack([*_strongest_cycle(window @ axes[:, 0]), window @ axes[:, 2:]])
     states += 1e-3 * rng.standard_normal(states.shape) * (states.std(axis=0).max() < 1e-3)
     states /= np.sqrt(np.maximum((states**2).mean(axis=0), 1e-12))
 
@@ -108,6 +114,17 @@ def _from_windows(
         "initial_cov": np.eye(n),
         "observation_offset": centre - observation @ level * spread,
     }
+
+
+def _strongest_cycle(signal: Array) -> tuple[Array, Array]:
+    """Its two phases, as they stand over a few turns. Short windows would miss a slow one."""
+    count = len(signal)
+    power = abs(np.fft.rfft(signal - signal.mean(), _OVERSAMPLING * count))
+    power[:_OVERSAMPLING] = -1.0
+    turns = max(int(power.argmax()), 1) / _OVERSAMPLING
+    wave = np.exp(2j * np.pi * turns / count * np.arange(count))
+    cycle = wave * uniform_filter1d(signal / wave, math.ceil(_TURNS * count / turns))
+    return cycle.real, cycle.imag
 
 
 def _windows(rows: Array, bounds: Array, lags: range) -> Array:
