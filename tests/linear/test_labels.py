@@ -107,3 +107,12 @@ def test_an_unseen_label_has_about_the_average_of_the_known_labels_probabilities
     expected, logs = model.predict_proba(known).mean(axis=0), model.predict_log_proba(known)
     at_the_average_effect = softmax(logs.mean(axis=0))
     assert abs(found - expected).max() < abs(at_the_average_effect - expected).max() / 2
+
+
+def test_predictive_draws_for_an_unseen_label_spread_as_predictions_do():
+    frame, y = streets(400, n_labels=20)
+    y, new = y + 5 * np.cos(frame["street"].str[1:].astype(int)), frame[:1].assign(street="new")
+    model = lt.BayesianRidge(handle_unknown="missing").fit(frame, y)
+    posterior = model.sample_posterior(frame, y, random_state=0)
+    draws = posterior.sample_predictive(new, n_draws=400, random_state=0)
+    assert_allclose(np.std(draws), model.predict(new, return_std=True)[1], rtol=0.1)

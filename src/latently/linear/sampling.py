@@ -18,6 +18,7 @@ from latently.linear.evidence import Beliefs, Evidence
 from latently.linear.factors import System, spectrum, square
 from latently.linear.relevance import condition
 from latently.linear.root import Root
+from latently.linear.unseen import drawn_effects
 
 State = dict[str, Any]
 
@@ -181,4 +182,7 @@ def simulate(template: Any, values: State, rng: np.random.Generator, X: Any) -> 
     model = copy.copy(template)
     model.coef_, model.intercept_ = values["coef"], values.get("intercept", 0.0)
     mean = model.predict(X)
+    if model._usual is not None and model._schema.categories:
+        rows, coef = model._read_new(X, scan=False).read(), np.atleast_2d(model.coef_).T
+        mean += drawn_effects(model._design, model._usual, coef, rows, rng).reshape(mean.shape)
     return mean + np.sqrt(values["noise_variance"]) * rng.standard_normal(mean.shape)

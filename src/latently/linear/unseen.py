@@ -1,4 +1,4 @@
-"""What it adds to a score's variance that a row's label was not seen in the fit.
+"""What it adds to a score's spread that a row's label was not seen in the fit.
 
 Such a label is taken to be like that of a random training row. By the law of total variance, it
 adds the mean square of an effect's distance from the average, of which the fit is unsure too.
@@ -36,3 +36,15 @@ def unseen_variances(
         return sum(rows * of_column(place) for place, rows in gaps if rows.any())
 
     return of_rows
+
+
+def drawn_effects(
+    design: Design, usual: Array, coef: Array, X: Array, rng: np.random.Generator
+) -> Array:
+    """For each row's unseen labels, those of a random training row less the average, (n, m)."""
+    effects = np.zeros((len(X), coef.shape[1]))
+    for place in np.flatnonzero(np.isnan(X).any(axis=0)).tolist():
+        own, rows = design.sources == place, np.flatnonzero(np.isnan(X[:, place]))
+        labels = rng.choice(own.sum(), len(rows), p=usual[own] / usual[own].sum())
+        effects[rows] += coef[own][labels] - usual[own] @ coef[own]
+    return effects
