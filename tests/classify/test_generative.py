@@ -174,3 +174,12 @@ def test_many_classes_one_at_a_time_fit_as_all_at_once(model, missing, monkeypat
     monkeypatch.setattr(ByClass, "if_quicker", lambda *_: None)
     assert_allclose(model.fit(X, y, weights).predict_log_proba(X[:50]), found[0], atol=1e-8)
     assert_allclose(getattr(model, "history_", 0), found[1], rtol=1e-12)
+
+
+def test_batches_with_gaps_keep_the_exact_shares_of_the_classes():
+    y, model = np.repeat([0, 1], [900, 100]), lt.GenerativeClassifier()
+    X = np.random.default_rng(0).normal(size=(1000, 2))
+    X[[450, 950], 0] = np.nan
+    for rows in np.split(np.arange(1000), 10):
+        model.partial_fit(X[rows], y[rows], classes=[0, 1])
+    assert_allclose(model.priors_, [0.9, 0.1])

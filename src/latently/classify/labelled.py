@@ -18,6 +18,13 @@ from latently.distributions.mixing_em import MixtureProblem
 from latently.distributions.priors import Dirichlet, likeliest_probs
 
 
+class _Counted(MixedStatistics):
+    """The classes' counts are observed, so those of earlier batches do not fade."""
+
+    def __mul__(self, factor: float) -> Self:
+        return type(self)(self.counts, self.components * factor)
+
+
 class LabelledProblem(MixtureProblem):
     """What is left to infer is the missing cells, and any latent variable of the family's."""
 
@@ -47,6 +54,10 @@ class LabelledProblem(MixtureProblem):
             if math.isfinite(total):  # or else the usual pass names the row
                 return statistics, total
         return super().sweep(params, workers, with_statistics)
+
+    def measure(self, params: Mixed, workers: Workers, with_statistics: bool) -> tuple[Any, float]:
+        statistics, total = super().measure(params, workers, with_statistics)
+        return statistics and _Counted(statistics.counts, statistics.components), total
 
     def _expect(self, params: Mixed, log_densities: Array, block: Block) -> tuple[Shares, float]:
         np.copyto(log_densities.T, -np.inf, where=block.y != np.arange(self.n_components)[:, None])
