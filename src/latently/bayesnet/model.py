@@ -6,8 +6,10 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 
 from latently._core.arrays import Seed, generator
+from latently._core.by_label import by_label
 from latently._core.checks import one_of, positive, whole_number
 from latently._core.errors import listing
+from latently._core.indexes import has_index
 from latently._core.progress import progress
 from latently._core.workers import Workers
 from latently.bayesnet import fitting, settings
@@ -216,7 +218,7 @@ class BayesianNetwork(NetworkRows):
         given = {vocabulary.variable(name): table for name, table in start.tables.items()}
         given = vocabulary.checked_tables(graph, given)
         held = set(map(vocabulary.variable, held_names))
-        inference, prior = Inference(graph), self.prior
+        inference, prior = Inference(graph), self._prior_for(vocabulary)
         problem = TableProblem(inference, cases, prior, given, held)
         if not table.is_in_memory:
             parts = table.without_weightless().parts.map(
@@ -256,7 +258,7 @@ class BayesianNetwork(NetworkRows):
         held = set(map(vocabulary.variable, settings.Start.read(self.init).held(self.fixed)))
         cases = self._cases(network, X, sample_weight).counted()
         given = {variable: network.cells[graph.cell_spans[variable]] for variable in held}
-        problem = TableProblem(network.inference, cases, self.prior, given, held)
+        problem = TableProblem(network.inference, cases, self._prior_for(vocabulary), given, held)
         counted, seen = getattr(self, "statistics_", None), getattr(self, "n_samples_seen_", 0.0)
         earlier = counted and np.concatenate([counted["values"][n].ravel() for n in graph.names])
         cells, counts = learn_batch(
@@ -303,6 +305,15 @@ class BayesianNetwork(NetworkRows):
     def _graph_criterion(self, name: str, cases: Cases) -> Criterion:
         prior_weight = positive("equivalent_sample_size", self.equivalent_sample_size)
         return Criterion(one_of("criterion", name, CRITERIA), cases.weights.sum(), prior_weight)
+
+    def _prior_for(self, vocabulary: Vocabulary) -> Any:
+        """The setting, with any concentrations that name a variable's states in their order."""
+        priors, states = self.prior, dict(zip(vocabulary.names, vocabulary.labels, strict=True))
+        if has_index(getattr(priors, "concentration", None)):
+            priors = dict.fromkeys(states, priors)
+        if not isinstance(priors, Mapping):
+            return priors
+        return {name: by_label(own, None, states.get(name, ())) for name, own in priors.items()}
 
     def _graph(self, vocabulary: Vocabulary, start: settings.Start, cases: Cases) -> Graph:
         method, tabu = one_of("search", self.search, SEARCHES), whole_number("tabu", self.tabu, 0)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.by_label import by_label
 from latently._core.checks import fits_in_memory, one_of
 from latently._core.errors import ColumnError
 from latently._core.moments import Moments
@@ -145,7 +146,11 @@ class GaussianClasses(ClassDensity):
         """A ready classifier from its parameters, and any of its settings. There is no fit."""
         model, count = cls(**settings), np.size(priors)
         size = np.size(means) // count
-        fitted = given_classes(classes, count) | {
+        schema, fitted = given_schema(columns, size), given_classes(classes, count)
+        priors, means, covariance = (
+            by_label(v, schema, fitted["classes_"]) for v in (priors, means, covariance)
+        )
+        fitted |= {
             "priors_": domains.Simplex((count,)).check("priors", priors),
             "means_": domains.Real((count, size)).check("means", means),
             "covariance_": FORMS[cls._form]
@@ -153,7 +158,7 @@ class GaussianClasses(ClassDensity):
             .check("covariance", covariance),
             "moments_": None,
         }
-        model._publish_classes(given_schema(columns, size), fitted)
+        model._publish_classes(schema, fitted)
         return model
 
     @property

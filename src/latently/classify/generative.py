@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from latently._core.arrays import Array, Seed
+from latently._core.by_label import by_label
 from latently._core.errors import CollapseWarning, warn
 from latently._core.schema import Schema
 from latently._core.table import Table
@@ -160,7 +161,7 @@ class GenerativeClassifier(ClassDensity):
             held["weights"] = weights
         with_prior, priors = split_prior(self.prior, family, Mixing(family, count).own_domains)
         mixing = Mixing(with_prior.prepare(table), count)
-        start = mixing.checked(init | held, "init")
+        start = mixing.checked(by_label(init | held, None, classes), "init")
         is_latent = has_gaps and not mixing.family._gaps_drop_out()
         is_exact = mixing.family._has_closed_form() and not is_latent
         return LabelledProblem(mixing, table, start, tuple(held), priors, is_exact)
@@ -213,6 +214,7 @@ class GenerativeClassifier(ClassDensity):
             raise ValueError("from_params needs family=, unless the classes are Gaussian.")
         family = model.family or Gaussian()
         values["weights"] = weights
+        values = by_label(values, None, () if classes is None else classes)
         model._adopt_values(Mixing(family, count), values, columns, categories)
         model.__dict__.update(given_classes(classes, count), family_=family)
         return model

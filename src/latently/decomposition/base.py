@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from latently._core.arrays import Seed
+from latently._core.by_label import by_label
 from latently._core.checks import one_of, whole_number
 from latently._core.coverage import too_few_rows
 from latently._core.errors import CollapseWarning, ConvergenceWarning, warn
@@ -161,9 +162,10 @@ class FactorModel(FactorDensity):
     ) -> tuple[FactorProblem, EMResult[Factors]]:
         by_em = one_of("solver", self.solver, ("auto", "em")) == "em"
         parameters = Parameters(count, len(rows.variances), self._shares_noise)
+        init, prior = (by_label(given, rows.table.schema) for given in (init, self.prior))
         start, fixed = parameters.as_fields(init, "init"), parameters.field_names(held)
         is_plain = by_em or not self.accelerate
-        form = Form(count, self._shares_noise, start, fixed, is_plain, by_em, self.prior)
+        form = Form(count, self._shares_noise, start, fixed, is_plain, by_em, prior)
         problem = pose(rows, form)
         if not problem.needs_em:
             return problem, solve_exactly(problem, self)

@@ -8,6 +8,7 @@ import numpy as np
 
 from latently._core import containers
 from latently._core.arrays import Array, Seed
+from latently._core.by_label import by_label
 from latently._core.checks import fits_in_memory, sample_size
 from latently._core.projection import PROJECTED_CELLS
 from latently._core.schema import Schema, given_schema
@@ -53,7 +54,9 @@ class FactorDensity(Reducer):
         count = max(np.size(components) // size, 1)
         model = cls(values.pop("n_components", count), **cls._take_settings(values))
         values |= {"components": components, "mean": mean, "noise_variance": noise_variance}
-        checked = Parameters(count, size, cls._shares_noise).checked(values, "from_params")
+        checked = Parameters(count, size, cls._shares_noise).checked(
+            by_label(values, schema), "from_params"
+        )
         model._install(schema, {f"{name}_": value for name, value in checked.items()}, ())
         return model
 

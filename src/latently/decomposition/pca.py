@@ -9,6 +9,7 @@ import numpy as np
 
 from latently._core.arrays import Array, Seed, divide
 from latently._core.axes import Axes, suits_krylov, with_fixed_signs
+from latently._core.by_label import by_label
 from latently._core.checks import fits_in_memory, one_of
 from latently._core.devices import namespace
 from latently._core.linalg import threads_for
@@ -222,6 +223,7 @@ class PCA(Reducer):
         """A ready model from orthonormal `components` (q, d), and any settings. There is no fit."""
         schema, count = given_schema(columns, np.size(mean)), np.size(explained_variance)
         size = len(schema.names)
+        components, mean = by_label(components, schema), by_label(mean, schema)
         axes = domains.Real((count, size)).check("components", components)
         if abs(axes @ axes.T - np.eye(count)).max() > 1e-4:
             raise ValueError("components must be orthonormal rows.")

@@ -8,6 +8,7 @@ import numpy as np
 
 from latently._core import containers
 from latently._core.arrays import Array, Seed, generator
+from latently._core.by_label import by_label
 from latently._core.checks import sample_size
 from latently._core.column_types import ColumnType
 from latently._core.columns import Columns
@@ -96,7 +97,7 @@ class ConjugateFamily(Family):
                 f"The prior is of {listing(about.names)}, not {listing(schema.names)}."
             )
         if self.prior is None or isinstance(self.prior, self.prior_type):
-            return self.prior if len(table) else None
+            return by_label(self.prior, schema) if len(table) else None
         if isinstance(self.prior, str) and self.prior == "weak":
             return self.prior_type() if len(table) else None
         raise ValueError(

@@ -48,6 +48,7 @@ class Family(DensityModel):
     parameter_type: ClassVar[type | None] = None
     allows_missing: ClassVar[bool] = False
     n_columns: int  # set by `prepare`
+    _prepared_for: Schema | None = None
 
     def log_density(self, params: Any, X: Array) -> Array:
         """The log-density of each row under each component, as a new array (n, K)."""
@@ -126,7 +127,7 @@ class Family(DensityModel):
     def prepare(self, table: Table) -> Self:
         """A copy that knows the table's columns. In `from_params` the table has no rows."""
         prepared = type(self)(**self.get_params(deep=False))
-        prepared.n_columns = len(table.schema.names)
+        prepared.n_columns, prepared._prepared_for = len(table.schema.names), table.schema
         return prepared
 
     def start(self, X: Array, weights: Array, rng: np.random.Generator) -> Any:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from latently._core.arrays import Array, log
+from latently._core.by_label import by_label
 from latently._core.cached import cached_property
 from latently._core.devices import namespace
 from latently._core.errors import ImpossibleEvidenceError
@@ -90,7 +91,7 @@ class Mixing:
         checked = {n: d.value for n, d in self.domains.items() if isinstance(d, Constant)}
         for name, value in named_values(values, source, self.names or None).items():
             domain = self.domains.get(name) or Domain(np.shape(value))
-            checked[name] = domain.check(name, value)
+            checked[name] = domain.check(name, by_label(value, self.family._prepared_for))
         return checked
 
     def is_complete(self, values: Mapping[str, Any]) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from latently._core.arrays import Seed
+from latently._core.by_label import by_label
 from latently._core.column_types import refuse_measurements
 from latently._core.errors import listing
 from latently._core.schema import Schema, given_schema, label_array
@@ -129,7 +130,8 @@ class MarkovChain(SampledChain, ChainQueries):
         result = em(problem, **em_settings(self))
         n_free = sum(domain.n_free for name, domain in layout.domains.items() if name not in held)
         fitted = diagnostics_of(result) | {
-            "n_parameters_": n_free - count_zeros(layout.inner(init, "init"), held),
+            "n_parameters_": n_free
+            - count_zeros(layout.inner(by_label(init, schema), "init"), held),
             "statistics_": {"values": result.statistics},
             "n_samples_seen_": float(problem.n_rows),
         }
@@ -177,15 +179,17 @@ class MarkovChain(SampledChain, ChainQueries):
         return self
 
     def _problem(self, layout: Layout, steps: Steps, is_warm: bool) -> ChainProblem:
-        init = named_values(self.init)
+        init, prior = (
+            by_label(v, steps.table.schema) for v in (named_values(self.init), self.prior)
+        )
         held, structure = held_values(self.fixed, init), layout.inner(init, "init")
         start = structure
         if is_warm:
             start = off_edges(layout.domains, layout.inner(self.parameters_, "init"), structure)
             start |= {name: structure[name] for name in held}
         priors = {
-            name: Dirichlet(prior.concentration.reshape(layout.domains[name].shape))
-            for name, prior in dirichlet_priors(self.prior, layout.public).items()
+            name: Dirichlet(own.concentration.reshape(layout.domains[name].shape))
+            for name, own in dirichlet_priors(prior, layout.public).items()
         }
         priors = structured_priors(priors, structure)
 
@@ -238,7 +242,7 @@ class MarkovChain(SampledChain, ChainQueries):
         model._install(
             schema,
             layout,
-            Tables(*layout.inner(values, "from_params").values()),
+            Tables(*layout.inner(by_label(values, schema), "from_params").values()),
             {"n_parameters_": n_free},
         )
         return model

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin
 
 from latently._core.arrays import Array, Seed, divide, generator
+from latently._core.by_label import by_label
 from latently._core.checks import fits_in_memory, not_negative, one_of, whole_number
 from latently._core.devices import is_on_device, to_host
 from latently._core.errors import ConvergenceWarning, warn, warn_unconverged
@@ -184,7 +185,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
             return _Run(state.inertia(), state, *course)
 
         if not isinstance(self.init, str):
-            yield run(Real((self.n_clusters, len(table.schema.names))).check("init", self.init))
+            yield run(
+                Real((self.n_clusters, len(table.schema.names))).check(
+                    "init", by_label(self.init, table.schema)
+                )
+            )
             return
         style = one_of("init", self.init, ("k-means++", "random"))
         n_starts = None if self.n_init == "auto" else whole_number("n_init", self.n_init)
@@ -204,7 +209,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
         """A ready model from its centres, (K, d), and any of its settings. There is no fit."""
         count = len(cluster_centers)
         schema = given_schema(columns, np.size(cluster_centers) // max(count, 1))
-        centres = Real((count, len(schema.names))).check("cluster_centers", cluster_centers)
+        centres = Real((count, len(schema.names))).check(
+            "cluster_centers", by_label(cluster_centers, schema)
+        )
         model = cls(**settings).set_params(n_clusters=whole_number("n_clusters", count))
         model._publish(schema, {"cluster_centers_": centres})
         return model

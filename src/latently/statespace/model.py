@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from latently._core.arrays import Array, Seed, generator, identical
+from latently._core.by_label import by_label
 from latently._core.checks import one_of, whole_number
 from latently._core.errors import ConvergenceWarning
 from latently._core.schema import Schema, given_schema
@@ -193,6 +194,8 @@ class StateSpaceModel(SampledStateSpace, LinearEstimator):
 
     def _problem(self, training: Training, is_warm: bool) -> LinearProblem:
         init = given.named_values(self.init, given.NAMES, "init")
+        controls = training.remembered.get("_control_columns", ())
+        init = by_label(init, training.steps.table.schema, controls)
         fixed = held_values(self.fixed, init)
         p, k = training.series.y.shape[1], training.series.inputs.shape[1]
         guess_start = self._guessed_start if is_warm else "initial_cov" not in init
@@ -281,6 +284,7 @@ class StateSpaceModel(SampledStateSpace, LinearEstimator):
         """
         settings = cls._take_settings(values)
         n = whole_number("n_states", settings["n_states"]) if "n_states" in settings else None
+        values = by_label(values, None, () if columns is None else columns)
         params = given.complete(values, n, None, "from_params")
         settings["n_states"] = params.n_states
         model = cls(**settings)

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from latently._core.arrays import Array, Seed
+from latently._core.by_label import by_label
 from latently.inference.chains import N_CHAINS, N_DRAWS, Schedule
 from latently.inference.first_fit import first_fit
 from latently.inference.kalman.passes import Series
@@ -102,6 +103,7 @@ def _sample_matrices(
     model: Any, training: Training, prior: Any, schedule: Schedule
 ) -> tuple[dict[str, Array], Build]:
     init, params = given.named_values(model.init, given.NAMES, "init"), model._current()
+    init = by_label(init, model._schema, model._control_columns)
     sizes = given.Sizes.infer(init, params.n_states, params.n_outputs)._replace(k=params.n_inputs)
     fixed, diagonal = held_values(model.fixed, init), given.diagonal_names(model.diagonal)
     settings = given.checked(init, sizes), fixed, diagonal, "initial_cov" not in init

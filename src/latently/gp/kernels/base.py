@@ -15,9 +15,11 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from latently._core.arrays import Array, everywhere
+from latently._core.by_label import by_label
 from latently._core.checks import fits_in_memory
 from latently._core.devices import beside, namespace, to_host
 from latently._core.errors import listing
+from latently._core.indexes import has_index
 from latently.gp.inputs import Features, read_points
 
 Bounds = Mapping[str, tuple[float, float]] | None
@@ -264,6 +266,8 @@ class Elementary(Kernel):
                 raise ValueError(f"The bounds of {name} must be 0 < low <= high; got {pair!r}.")
         names = {*self.hyperparameters, *self.by_column}
         given = {name: value for name in names if (value := getattr(self, name)) is not None}
+        if any(map(has_index, given.values())):
+            given = by_label(given, None, [features.names[place] for place in places])
         checked = {name: self._checked(name, value, len(places)) for name, value in given.items()}
         return self.replace(**checked, places=None if self.columns is None else places)
 
