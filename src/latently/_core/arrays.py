@@ -1,5 +1,6 @@
 """Array types, and small numerical helpers that every layer uses."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -68,3 +69,11 @@ def draw_categories(probs: Array, rows: Array, rng: np.random.Generator) -> Arra
         above = uniform >= cumulative[rows, middle]
         low, high = np.where(above, middle + 1, low), np.where(above, high, middle)
     return low
+
+
+def are_near(left: Array, right: Array, absolute: float, relative: float = 0.0) -> bool:
+    """`np.allclose` for short vectors, on which that takes ten times as long."""
+    return all(
+        a == b or abs(a - b) <= absolute + relative * abs(b) < math.inf
+        for a, b in zip(left.tolist(), right.tolist(), strict=True)
+    )

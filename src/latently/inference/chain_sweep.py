@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, are_near
 from latently._core.softmax import normalised
 from latently._core.workers import Workers
 from latently.inference.forward_backward import ENDS_HERE, Chain, Messages
@@ -61,7 +61,7 @@ class _Edge(NamedTuple):
     posterior: Array | None
 
     def agrees_with(self, other: "_Edge") -> bool:
-        if not np.allclose(self.log_predicted, other.log_predicted, 1e-14, _AGREEMENT):
+        if not are_near(self.log_predicted, other.log_predicted, _AGREEMENT, 1e-14):
             return False
         if self.posterior is None or other.posterior is None:
             return self.posterior is other.posterior

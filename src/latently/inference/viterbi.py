@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from latently._core import simd
-from latently._core.arrays import Array
+from latently._core.arrays import Array, are_near
 from latently._core.jit import compiled, inlined
 from latently._core.simd import LANES
 from latently._core.workers import Workers
@@ -75,7 +75,7 @@ def viterbi(chain: Chain, sweep: Sweep, emit: Emit, workers: Workers) -> tuple[A
 
 
 def _follows(leg: _Leg, scores: Array | None) -> bool:
-    return leg.entry is None or scores is None or np.allclose(leg.entry, scores, 0, _AGREEMENT)
+    return leg.entry is None or scores is None or are_near(leg.entry, scores, _AGREEMENT)
 
 
 @compiled

@@ -27,17 +27,34 @@ from latently._core.simd import (
 )
 
 GAUSSIAN, MATERN_1, MATERN_3, MATERN_5, RATIONAL = range(5)
+TILE = 4  # rows, each with a row of `scratch`
 _MIRRORED_ROWS = 8
 FARTHEST = 1e280  # squared distance
 
 
 @inlined
-def _squared_distance(rows: Array, i: int, others: Array, j: int, rates: Array) -> Any:
-    squares = full(others, 0.0)
-    for k in range(len(rates)):
-        step = (rows[i, k] - load(others, (k, j))) * rates[k]
-        squares += step * step
-    return minimum(squares, FARTHEST)
+def _squared_distances(
+    rows: Array, top: int, others: Array, stop: int, rates: Array, scratch: Array
+) -> None:
+    """Of a tile of rows, so that the others are read only once for them all."""
+    last = len(rows) - 1
+    p, q, r, s = (
+        rows[top],
+        rows[min(top + 1, last)],
+        rows[min(top + 2, last)],
+        rows[min(top + 3, last)],
+    )
+    for j in range(0, stop, LANES):
+        a = b = c = d = full(others, 0.0)
+        for k in range(len(rates)):
+            cells, rate = load(others, (k, j)), rates[k]
+            e, f = (cells - p[k]) * rate, (cells - q[k]) * rate
+            g, h = (cells - r[k]) * rate, (cells - s[k]) * rate
+            a, b, c, d = a + e * e, b + f * f, c + g * g, d + h * h
+        store(scratch, (0, j), minimum(a, FARTHEST))
+        store(scratch, (1, j), minimum(b, FARTHEST))
+        store(scratch, (2, j), minimum(c, FARTHEST))
+        store(scratch, (3, j), minimum(d, FARTHEST))
 
 
 @inlined
@@ -70,17 +87,17 @@ def fill(
     rates: Array,
     reach: int,
     variance: float,
+    scratch: Array,
     out: Array,
 ) -> None:
     """The Gram matrix."""
+    size = scratch.shape[1]
     for i in range(len(rows)):
-        stop = min(reach + i, out.shape[1])
-        for j in range(0, stop, LANES):
-            store_clipped(out, (i, j), _squared_distance(rows, i, others, j, rates))
-        for j in range(0, stop, LANES):
-            store_clipped(
-                out, (i, j), variance * _profile(form, alpha, load_clipped(out, (i, j)))[0]
-            )
+        if i % TILE == 0:
+            _squared_distances(rows, i, others, min(reach + i + TILE, size), rates, scratch)
+        for j in range(0, min(reach + i, size), LANES):
+            value = _profile(form, alpha, load(scratch, (i % TILE, j)))[0]
+            store_clipped(out, (i, j), variance * value)
 
 
 @compiled
@@ -104,26 +121,28 @@ def contract(
     scratch: Array,
     out: Array,
 ) -> None:
-    """Each row's Σ weights * derivative at variance 1: by variance, each length, and alpha.
+    """Each row's Σ weights * derivative at variance 1: by variance, the lengths, and alpha.
 
-    One row of weights may serve all the rows.
+    `out` has room for each length, or for one that serves all. One row of weights may serve all.
     """
-    for i in range(len(rows)):
-        stop, own = min(reach + i, len(scratch)), min(i, len(weights) - 1)
-        by_variance = by_alpha = full(others, 0.0)
-        for j in range(0, stop, LANES):
-            store(scratch, j, _squared_distance(rows, i, others, j, rates))
-        for j in range(0, stop, LANES):
-            weight = load_clipped(weights, (own, j))
-            value, slope, shape = _profile(form, alpha, load(scratch, j))
-            by_variance += weight * value
-            by_alpha += weight * shape
-            store(scratch, j, weight * slope)
-        out[i, 0] = total(by_variance)
-        out[i, len(rates) + 1] = total(by_alpha)
-        for k in range(len(rates)):
-            by_length = full(others, 0.0)
-            for j in range(0, stop, LANES):
-                step = (rows[i, k] - load(others, (k, j))) * rates[k]
-                by_length += (load(scratch, j) * step) * step
-            out[i, k + 1] = total(by_length)
+    size, n_lengths = scratch.shape[1], out.shape[1] - 2
+    for top in range(0, len(rows), TILE):
+        _squared_distances(rows, top, others, min(reach + top + TILE, size), rates, scratch)
+        for i in range(top, min(top + TILE, len(rows))):
+            by_variance = by_length = by_alpha = full(others, 0.0)
+            for j in range(0, min(reach + i, size), LANES):
+                weight = load_clipped(weights, (min(i, len(weights) - 1), j))
+                r2 = load(scratch, (i - top, j))
+                value, slope, shape = _profile(form, alpha, r2)
+                by_variance += weight * value
+                by_length += weight * slope * r2
+                by_alpha += weight * shape
+                store(scratch, (i - top, j), weight * slope)
+            out[i, 0], out[i, 1], out[i, -1] = total(by_variance), total(by_length), total(by_alpha)
+        for k in range(n_lengths if n_lengths > 1 else 0):
+            for i in range(top, min(top + TILE, len(rows))):
+                by_length = full(others, 0.0)
+                for j in range(0, min(reach + i, size), LANES):
+                    step = (rows[i, k] - load(others, (k, j))) * rates[k]
+                    by_length += (load(scratch, (i - top, j)) * step) * step
+                out[i, k + 1] = total(by_length)

@@ -8,7 +8,7 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.devices import beside, contiguous, is_on_device, namespace, to_host
-from latently._core.simd import lanes_last
+from latently._core.simd import lanes_last, padded
 from latently._core.table import device_spans
 from latently.gp.inputs import Features
 from latently.gp.kernels import loops
@@ -60,7 +60,9 @@ class Radial(Elementary):
         if not (self._runs_loops(x) and x.ndim == 3):
             return self.variance * self.profile(add_up(self._squares(x, z)))[0]
         out = np.empty((x.shape[0], z.shape[1]))
-        loops.fill(*self._for_loops(x[:, 0], z[0]), z.shape[1], self.variance, out)
+        loops.fill(
+            *self._for_loops(x[:, 0], z[0]), z.shape[1], self.variance, _scratch(z.shape[1]), out
+        )
         return out
 
     def gram(self, rows: Any, others: Any) -> Any:
@@ -75,7 +77,9 @@ class Radial(Elementary):
         if not self._runs_loops(X):
             return super().fill_strip(X, rows, matrix)
         arguments = self._for_loops(self.own(X[rows]), self.own(X[: rows.stop]))
-        return loops.fill(*arguments, rows.start + 1, self.variance, matrix[rows])
+        return loops.fill(
+            *arguments, rows.start + 1, self.variance, _scratch(rows.stop), matrix[rows]
+        )
 
     def contract_strip(self, X: Any, rows: slice, weights: Any) -> Array:
         if not self._runs_loops(X):
@@ -133,13 +137,10 @@ class Radial(Elementary):
     def _sums(self, rows: Array, others: Array, reach: int, weights: Array) -> Array:
         """`contract_rows` by the compiled loop."""
         arguments = self._for_loops(self.own(rows), self.own(others))
-        width, padded_length = arguments[3].shape
-        sums = np.empty((len(weights), width + 2))
+        sums = np.empty((len(weights), np.size(self.length_scale) + 2))
         weights = weights if weights.strides[0] else weights[:1]  # one row, broadcast
         weights = weights if weights.flags.carray else weights.copy()
-        loops.contract(*arguments, reach, weights, np.empty(padded_length), sums)
-        if width > 1 and not isinstance(self.length_scale, np.ndarray):
-            sums = np.column_stack([sums[:, 0], sums[:, 1:-1].sum(axis=1), sums[:, -1]])
+        loops.contract(*arguments, reach, weights, _scratch(len(others)), sums)
         return self.variance * (sums if arguments[0] == loops.RATIONAL else sums[:, :-1])
 
     def _sums_on_device(self, x: Any, z: Any, weights: Any) -> Array:
@@ -176,6 +177,10 @@ class Radial(Elementary):
         form = self._form()
         assert form is not None
         return *form, rows.copy(), lanes_last(others.T, "edge"), rates
+
+
+def _scratch(n_others: int) -> Array:
+    return np.empty((loops.TILE, padded(n_others)))
 
 
 class RBF(Radial):
