@@ -55,7 +55,7 @@ def least_squares(rows, y):
     ours, theirs = partial(lt.LeastSquaresClassifier, 1.0), {"": RidgeClassifier}
     use = partial(rows.use, ours, theirs, y, nearly_all_close)
     yield rows.fit(ours, theirs, y, same_predictions(rows.X))
-    yield rows.partial_fit(ours, {}, y)
+    yield rows.partial_fit(ours, {}, y, classes=np.unique(y))
     yield use("predict")
     yield use("score", y)
     yield rows.use(ours, theirs, y, same_axes, "decision_function")
@@ -92,6 +92,7 @@ def small():
 
 def middle():
     yield from corners(*classes(4000, 30, 4))
+    yield from corners(*classes(12_000, 24, 60))
 
 
 def large():

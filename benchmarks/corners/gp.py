@@ -211,6 +211,7 @@ def small():
 def middle():
     yield regression_fit(450, 2)
     yield from regression(600, 4, 4000, 300)
+    yield from regression(500, 200, 1000, 300)
     yield from inducing(6000, 3, 50)
     yield from line(4000)
     yield from classification(450, 4, 2, 2000, optimize=False)

@@ -235,6 +235,7 @@ def middle():
     yield default_fit(blobs(20_000, 9, 2), 2, "tied")
     yield from gaussian_mixture(apart, 4, "full", 5)
     yield from gaussian_mixture(blobs(15_000, 30, 5), 5, "diag", 5)
+    yield from gaussian_mixture(blobs(8000, 48, 12, spread=0.5), 12, "tied", 5)
     yield from other_mixtures(6000, 8, 3, 5)
     yield from mixed_table(6000, 3)
     yield from families(apart)
@@ -243,6 +244,7 @@ def middle():
 def large():
     yield from gaussian_mixture(blobs(2_000_000, 10, 4), 4, "full", 1)
     yield from gaussian_mixture(blobs(500_000, 100, 8), 8, "diag", 1)
+    yield from gaussian_mixture(blobs(30_000, 784, 16, spread=0.2), 16, "diag", 3)
     yield default_fit(blobs(2_000_000, 5, 4, spread=4), 4, "diag")
     surplus = partial(default_fit, blobs(30_000, 6, 3), 6, "full", ", 3 clusters")
     yield surplus()

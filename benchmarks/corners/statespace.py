@@ -351,6 +351,7 @@ def small():
 def middle():
     yield from linear(4000, 2, 1, HEAVY)
     yield from linear(2000, 8, 4, HEAVY[:4])
+    yield from linear(400, 4, 150, HEAVY[:5])
     yield one_factor_fit(2000, 4)
     yield from many_series(200, 30, 2)
     yield from structural_uses(3000, "linear", 7, [*HEAVY[:5], "decompose"])
