@@ -1,7 +1,9 @@
 """Default fits find clusters that starts by distance miss. They must beat the true parameters."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 
 import latently as lt
 
@@ -44,3 +46,29 @@ def test_several_rare_clusters_in_many_columns(form, missing):
     X = truth.sample(20_000, 0)[0]
     X[rng.random(X.shape) < missing] = np.nan
     assert_reaches(lt.Mixture(6, lt.Gaussian(form), random_state=0), truth, X)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_states_too_rare_for_the_subsample_of_a_long_series(seed):
+    transmat = (
+        np.array([[0, 400, 1, 1], [400, 0, 1, 1], [1000, 1000, 0, 0], [1000, 1000, 0, 0]]) / 2e4
+    )
+    transmat += np.diag(1 - transmat.sum(axis=1))
+    values = {"means": [0, 5, 12, 20], "covariances": np.ones(4), "startprob": [0.5, 0.5, 0, 0]}
+    truth = lt.HiddenMarkovModel.from_params(transmat=transmat, **values)
+    X, states = truth.sample(200_000, seed)
+    assert_reaches(lt.HiddenMarkovModel(4, random_state=seed), truth, X)
+    del values["startprob"]
+    truth = lt.Mixture.from_params(weights=np.bincount(states) / len(X), **values)
+    assert_reaches(lt.Mixture(4, random_state=seed), truth, X)
+
+
+@pytest.mark.parametrize("family", [None, lt.StudentT(), lt.Poisson()])
+def test_a_large_table_of_any_family_is_searched_for_misfits(family):
+    rng = np.random.default_rng(0)
+    groups = rng.integers(2, size=20_000)
+    frame = pd.DataFrame({"count": rng.poisson(3 + 9 * groups), "never": 0.0})
+    if family is None:
+        frame.insert(0, "kind", np.where(rng.random(20_000) < 0.2 + 0.6 * groups, "a", "b"))
+    model = lt.Mixture(2, family, random_state=0).fit(frame)
+    assert_allclose(model.weights_, 0.5, atol=0.07)

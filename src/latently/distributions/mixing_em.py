@@ -2,9 +2,7 @@
 
 import copy
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -24,11 +22,12 @@ from latently.distributions.mixing import (
     memberships,
     refuse_impossible,
 )
+from latently.distributions.mixing_exchanges import exchanged, favouring_misfits
 from latently.distributions.mixing_field import MixtureField, with_one_moved
 from latently.distributions.priors import Dirichlet, likeliest_probs
 from latently.inference import domains
 from latently.inference.caution import Caution
-from latently.inference.exchanges import exchanges
+from latently.inference.exchanges import Exchange
 from latently.inference.lumps import WIDEST, Lumps, Shape
 from latently.inference.problem import EMProblem
 from latently.inference.settings import named_values
@@ -255,29 +254,23 @@ class MixtureProblem(EMProblem[Mixed]):
     def _are_evident(self, lumps: Lumps, shape: Shape) -> bool:
         return lumps.are_evident(shape, self._caution.margin)
 
-    def rearranged(self, leader: Mixed) -> Iterator[Mixed]:
-        if not self.is_symmetric or self.n_components == 1 or not self.mixing.names:
-            return
-        (X, weights, features), family = self._rows, self.family
-        log_densities = family.log_density(leader.components, X)
-        shares = softmax(log_densities, leader.log_weights, weights).responsibilities
-        if has_gaps(X):  # the features have them at the overall mean, which looks like a cluster
-            with suppress(NotImplementedError):
-                filled = X.copy(order="F")
-                filled[np.isnan(X)] = family.fill_gaps(
-                    leader.components, X, divide(shares, weights[:, None])
-                )[0]
-                features = family.features(filled, weights)
-        for _, freed, heir, parted, rows in exchanges(features, shares):
-            members, order = shares.copy(order="F"), np.arange(self.n_components)
-            members[:, heir] += members[:, freed]
-            members[:, freed], members[rows], order[freed] = 0.0, 0.0, parted
-            members[rows, freed] = weights[rows]
-            values = family.rearrange(family.export(leader.components), itemgetter(order))
-            like = family.assemble(values, leader.components)
-            components = family.estimate(family.statistics(X, members, like), like, ())
-            mixed = Mixed(members.sum(axis=0) / weights.sum(), components)
-            yield self.adopt(self._begun(mixed, members.argmax(axis=1), 0))
+    def rearranged(self, leader: Mixed, rng: np.random.Generator) -> Iterator[Mixed]:
+        if self.is_symmetric and self.n_components > 1 and self.mixing.names:
+            rows = self.table
+            if self._is_large:
+                rows = favouring_misfits(self.family, leader, rows, 2 * self._scouting_rows, rng)
+            for exchange, mixed in exchanged(self.family, leader, rows.as_block()):
+                yield self.adopt(self._after_exchange(leader, exchange, mixed))
+
+    @property
+    def _is_large(self) -> bool:
+        """Whether these are all the rows, and too many to work through for a start."""
+        is_many = self.n_rows > 4 * self._scouting_rows or not self.table.is_in_memory
+        return is_many and self.n_rows == self._all_rows
+
+    def _after_exchange(self, leader: Any, exchange: Exchange, mixed: Mixed) -> Mixed:
+        """All the model's parameters, from the components that an exchange leaves."""
+        return mixed
 
     def field(
         self, rng: np.random.Generator, attempts: range, leader: Mixed | None

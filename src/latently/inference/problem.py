@@ -142,7 +142,7 @@ class EMProblem(ABC, Generic[Params]):
         """These starts side by side, if one pass can step them all. Some may vary the `leader`."""
         return None
 
-    def rearranged(self, leader: Params) -> Iterable[Params]:
+    def rearranged(self, leader: Params, rng: np.random.Generator) -> Iterable[Params]:
         """Starts that may beat this fit by a move that EM cannot make, the likeliest first."""
         return ()
 

@@ -16,6 +16,7 @@ _FINAL_STEPS, _FINAL_TOL = 100, 1e-6  # how far the leaders are run before one i
 _SCOUT_STEPS, _SCOUT_TOL = 25, 1e-4  # the same on a subsample, whose fine detail is noise
 _FINALISTS = 3
 _MOST_MOVES, _TRIES_A_MOVE = 8, 2
+_STEPS_TO_TELL, _CLEAR_GAIN = 3, 10.0  # for a move on all the rows; the gain is in nats
 _QUORUM = 6  # this many starts that lead together, if they are half of all, end a search
 _TOGETHER, _BY_CHANCE, _IN_REACH = 1e-4, 0.02, 0.1  # a row
 
@@ -47,7 +48,8 @@ class Search(Generic[Params]):
             return
         if self._is_auto and (start := scout.evident_start(self._rng)) is not None:
             yield self._begin(problem, start if scout is problem else problem.adopt(start))
-        for finalists in map(self._with_rearranged, self._finals()):
+        for ranked in self._finals():
+            finalists = self._with_rearranged(ranked, self._rearranged)
             yield from finalists if scout is problem else self._on_all_rows(finalists)
 
     def _finals(self) -> Iterator[list[Climb[Params]]]:
@@ -62,17 +64,19 @@ class Search(Generic[Params]):
             finalists += self._run_finals(self._run_heats(range(count, 2 * count)))
         yield self._ranked(finalists) or heats[:1]
 
-    def _with_rearranged(self, finalists: list[Climb[Params]]) -> list[Climb[Params]]:
+    def _with_rearranged(
+        self, finalists: list[Climb[Params]], move: Callable[[Climb[Params]], Climb[Params] | None]
+    ) -> list[Climb[Params]]:
         """The same, led by what comes of rearranging the leader for as long as that pays."""
-        if finalists and not self._scout.is_degenerate(finalists[0].params):
+        if finalists and not finalists[0].problem.is_degenerate(finalists[0].params):
             for _ in range(_MOST_MOVES):
-                if (better := self._rearranged(finalists[0])) is None:
+                if (better := move(finalists[0])) is None:
                     break
                 finalists = [better, *finalists]
         return finalists
 
     def _rearranged(self, leader: Climb[Params]) -> Climb[Params] | None:
-        for start in islice(self._scout.rearranged(leader.params), _TRIES_A_MOVE):
+        for start in islice(self._scout.rearranged(leader.params, self._rng), _TRIES_A_MOVE):
             trial = self._enter(start, 0.0)
             trial.run(max(self._tol, _HEAT_TOL), self._max_iter, _HEAT_STEPS)
             is_near = trial.objective > leader.objective - _IN_REACH * self._scout.total_weight
@@ -84,6 +88,19 @@ class Search(Generic[Params]):
                 gain = new.objective - old.objective - self._favours[leader]
                 if gain > _TOGETHER * self._problem.total_weight:
                     return trial
+        return None
+
+    def _rearranged_on_all_rows(self, leader: Climb[Params]) -> Climb[Params] | None:
+        """For clusters so rare that the subsample has few of their rows, or none."""
+        problem = self._problem
+        least = _CLEAR_GAIN * problem.total_weight / problem.n_rows
+        for start in islice(problem.rearranged(leader.params, self._rng), _TRIES_A_MOVE):
+            trial = self._begin(problem, start)
+            for climb in (trial, leader):
+                climb.run(self._tol, self._max_iter, _STEPS_TO_TELL)
+            gain = trial.objective - leader.objective - self._favours.get(leader, 0.0)
+            if gain > least and not problem.is_degenerate(trial.params):
+                return trial
         return None
 
     def _whole(self, finalist: Climb[Params]) -> Climb[Params]:
@@ -104,7 +121,8 @@ class Search(Generic[Params]):
             return behind < _BY_CHANCE and not is_twin
 
         close = finalists[:1] + [finalist for finalist in finalists[1:] if is_close(finalist)]
-        yield from self._ranked([self._whole(finalist) for finalist in close])
+        ranked = self._ranked([self._whole(finalist) for finalist in close])
+        yield from self._with_rearranged(ranked, self._rearranged_on_all_rows)
         yield from (self._whole(finalist) for finalist in finalists if finalist not in close)
 
     def _enter(self, params: Params, head_start: float) -> Climb[Params]:

@@ -14,15 +14,20 @@ from latently._core.table import Table, row_spans
 from latently._core.workers import Workers
 
 _SHARES = np.array([3.0, 1.0, 1.0])  # by weight, by remoteness, and favoured
+_CAP = 100.0
 _MISJUDGED = 2.0  # a column: the rows' mean remoteness, where a glance would have it 1
 
 
 class Landmarks(NamedTuple):
-    """A row's remoteness is the least of offsets[k] + |scales[k] * (x - centres[k])|²."""
+    """A row's remoteness is the least of offsets[k] + |scales[k] * (x - centres[k])|², to a power.
+
+    A higher power is capped, lest a few wild rows take all the draws.
+    """
 
     centres: Array
     scales: Array
     offsets: Array
+    power: int = 1
 
 
 def subsample(
@@ -122,7 +127,10 @@ def _lotteries(
 
 def _remoteness(table: Table, landmarks: Landmarks) -> Array:
     remoteness = np.empty(len(table), np.float32)
-    for block in table.blocks(3 + len(landmarks.centres)):
-        norms = to_host(scaled_norms(block.X, True, *landmarks, 1.0))
-        remoteness[block.rows] = np.minimum(norms.min(axis=1), 1e30)
+    centres, scales, offsets, power = landmarks
+    for block in table.blocks(3 + len(centres)):
+        norms = to_host(scaled_norms(block.X, True, centres, scales, offsets, 1.0))
+        remoteness[block.rows] = (
+            np.minimum(norms.min(axis=1), 1e30 if power == 1 else _CAP) ** power
+        )
     return remoteness

@@ -12,6 +12,7 @@ from latently._core.softmax import normalised
 from latently.distributions.mixing import Mixed
 from latently.distributions.mixing_em import MixtureProblem
 from latently.distributions.mixing_field import MixtureField
+from latently.inference.exchanges import Exchange
 from latently.inference.lumps import Lumps, Shape
 from latently.inference.path_draws import count_moves
 from latently.inference.seeds import spread_seeds
@@ -136,6 +137,17 @@ class HiddenStarts(MixtureProblem):
     def _begun(self, mixed: Mixed, clusters: Array, attempt: int) -> Chained:
         even = np.full(self.n_components, 1 / self.n_components)
         transmat = self._transmats(clusters[None], [attempt])[0]
+        return Chained(mixed.weights, mixed.components, even, transmat)
+
+    def _after_exchange(self, leader: Any, exchange: Exchange, mixed: Mixed) -> Chained:
+        """The leader's chain, with the freed state as a twin of the parted one, and calmer."""
+        (_, freed, heir, parted, _), transmat = exchange, leader.transmat.copy()
+        transmat[:, heir] += transmat[:, freed]
+        transmat[freed] = transmat[parted]
+        pair = mixed.weights[[parted, freed]]
+        transmat[:, [parted, freed]] = np.outer(transmat[:, parted], pair / pair.sum())
+        transmat[freed] = (transmat[freed] + np.eye(self.n_components)[freed]) / 2
+        even = np.full(self.n_components, 1 / self.n_components)
         return Chained(mixed.weights, mixed.components, even, transmat)
 
     def _transmats(self, clusters: Array, attempts: Sequence[int]) -> Array:
