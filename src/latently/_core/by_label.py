@@ -38,11 +38,8 @@ def by_label(value: Any, schema: Schema | None, *labels: Collection[Any]) -> Any
 
 
 def _order(own: list[Any], schema: Schema | None, labels: Sequence[Collection[Any]]) -> list[int]:
-    lists = [
-        known
-        for known in (*labels, *(schema.categories.values() if schema else ()))
-        if len(known) == len(own)
-    ]
+    known_lists = [*labels, *(schema.categories.values() if schema else ())]
+    lists = [known for known in known_lists if len(known) == len(own)]
     for known in [*lists, schema.names if schema and schema.library else ()]:
         places = {label: place for place, label in enumerate(known)}
         if len(places.keys() & own) == len(own):

@@ -13,7 +13,7 @@ from latently._core.arrays import Array
 from latently._core.cells import NO_WEIGHTS, Cells, read_only
 from latently._core.devices import as_float64, column_sums, is_on_device, namespace, to_host
 from latently._core.jit import compiled, inlined
-from latently._core.moments import Moments
+from latently._core.moments import Moments, column_moments
 from latently._core.simd import LANES, VECTOR_BYTES, lanes_last, padded
 from latently._core.table import Table
 from latently._core.workers import Workers
@@ -34,6 +34,11 @@ def table_moments(table: Table, workers: Workers) -> Moments:
         lambda block: block_moments(block.X, block.weights),
         table.views(cells=scatter_cells(len(table.schema.names))),
     )
+
+
+def table_column_moments(table: Table, workers: Workers) -> Moments:
+    """Those of each column's observed cells, all (1, d)."""
+    return workers.fold(lambda b: column_moments(b.X, b.row_weights[:, None]), table.blocks(1))
 
 
 def scatter_cells(width: int) -> int:

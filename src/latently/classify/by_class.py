@@ -63,6 +63,5 @@ class ByClass:
             return None, sum(totals)
         bounds = np.cumsum([0, *map(len, self.pieces)])
         merged = [reduce(operator.add, statistics[start:stop]) for start, stop in pairwise(bounds)]
-        return MixedStatistics(np.add.reduceat(counts, bounds[:-1]), self.stack(merged)), sum(
-            totals
-        )
+        class_counts = np.add.reduceat(counts, bounds[:-1])
+        return MixedStatistics(class_counts, self.stack(merged)), sum(totals)

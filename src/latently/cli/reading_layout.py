@@ -95,7 +95,7 @@ def find_layout(
             f"nothing is left after --skip-rows {skip_rows}" if skip_rows else "is empty"
         )
 
-    if header is not False and _lacks_a_name_for_row_numbers(rows):
+    if header is not False and _lacks_a_name_for_row_numbers(rows, lines):
         rows[0] = replace(rows[0], cells=["", *rows[0].cells])
     body = _typical_rows(rows)
     numeric = _number_columns(body)
@@ -189,12 +189,11 @@ def _find_separator(lines: list[str], decimal: str | None) -> str:
     return ","
 
 
-def _lacks_a_name_for_row_numbers(rows: list[Row]) -> bool:
-    """As in what R's `write.table` saves."""
-    names, numbers = rows[0].cells, {row.cells[0] for row in rows[1:]}
-    is_short = all(len(row.cells) == len(names) + 1 for row in rows[1:])
-    are_names = len(names) > 1 and all(map(is_word, names))
-    return is_short and are_names and numbers >= {*map(str, range(1, max(len(rows), 3)))}
+def _lacks_a_name_for_row_numbers(rows: list[Row], lines: list[str]) -> bool:
+    """As in what R's `write.table` saves. Without its quotes, the last name could be missing."""
+    names, is_quoted = rows[0].cells, len(lines) > 1 and lines[1].startswith('"1"')
+    is_short = all(row.reach == len(names) + 1 for row in rows[1:])
+    return is_quoted and is_short and len(names) > 1 and all(map(is_word, names))
 
 
 def _typical_rows(rows: list[Row]) -> list[Row]:
@@ -253,9 +252,8 @@ def _find_start(rows: list[Row], body: list[Row], numeric: set[int]) -> int:
             f"or else --skip-rows {first.line - 1}"
         )
     one_column = ", or --separator ';' if it has one column" if len(first.cells) == 1 else ""
-    unnamed = ", or add the name that it lacks if it is the header" * (
-        len(first.cells) == width - 1
-    )
+    is_short = len(first.cells) == width - 1
+    unnamed = ", or add the name that it lacks if it is the header" if is_short else ""
     raise ValueError(f"{_unequal(first, rows[start])}; {skip}{one_column}{unnamed}")
 
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from latently._core.arrays import Array, divide
 from latently._core.cached import cached_property
-from latently._core.moments import Moments, column_moments
+from latently._core.moments import Moments
 from latently._core.roots import column_squares, is_constant, is_wide, root_of
+from latently._core.scatter import table_column_moments
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.decomposition.factors import LEAST_SHARED_NOISE, LEAST_UNIQUENESS, Factors
@@ -51,9 +52,7 @@ class Rows:
             return cls.summarised(table, moments, len(table))
         table.scan()
         table.refuse_empty_columns()
-        apart = workers.fold(
-            lambda block: column_moments(block.X, block.row_weights[:, None]), table.blocks(1)
-        )
+        apart = table_column_moments(table, workers)
         mean, variances = apart.mean[0], divide(apart.scatter, apart.weight)[0]
         variances[is_constant(mean, variances)] = 0.0
         gaps = float((1 - apart.weight / table.total_weight).sum())

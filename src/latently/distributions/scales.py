@@ -7,8 +7,8 @@ import numpy as np
 from latently._core.arrays import Array, divide, everywhere
 from latently._core.errors import ColumnError
 from latently._core.jit import compiled
-from latently._core.moments import Moments, column_moments
-from latently._core.table import Block, Table
+from latently._core.scatter import table_column_moments
+from latently._core.table import Table
 from latently._core.workers import Workers
 
 _SAMPLE_ROWS = 2048
@@ -108,9 +108,5 @@ def local_variances(sample: Array, scales: Scales) -> Array:
 
 def whole_moments(table: Table) -> tuple[Array, Array]:
     """Each column's exact weighted mean and variance."""
-
-    def of_block(block: Block) -> Moments:
-        return column_moments(block.X, block.row_weights[:, None])
-
-    moments = Workers(1).fold(of_block, table.blocks(1))
+    moments = table_column_moments(table, Workers(1))
     return moments.mean[0], divide(moments.scatter, moments.weight)[0]

@@ -10,12 +10,13 @@ from latently._core.devices import to_host
 from latently._core.moments import Moments, column_moments
 from latently._core.partitioned.partitions import Partitions
 from latently._core.quadratic import scaled_norms
+from latently._core.scatter import table_column_moments
 from latently._core.table import Table, row_spans
 from latently._core.workers import Workers
 
 _SHARES = np.array([3.0, 1.0, 1.0])  # by weight, by remoteness, and favoured
 _CAP = 100.0
-_MISJUDGED = 2.0  # a column: the rows' mean remoteness, where a glance would have it 1
+_MISJUDGED = 2.0  # the rows' mean remoteness a column, which shows that a glance missed rare values
 
 
 class Landmarks(NamedTuple):
@@ -52,13 +53,9 @@ def subsample(
         units = _units(table, column_moments(glance, np.ones((len(glance), 1))))
         lotteries, totals = _lotteries(table, favoured, units)
         weight, remoteness, _ = totals.sum(axis=0)
-        if remoteness > _MISJUDGED * weight * np.count_nonzero(
-            units.scales
-        ):  # it missed rare values
-            moments = Workers(1).fold(
-                lambda block: column_moments(block.X, block.row_weights[:, None]), table.blocks(1)
-            )
-            lotteries, totals = _lotteries(table, favoured, _units(table, moments))
+        if remoteness > _MISJUDGED * weight * np.count_nonzero(units.scales):
+            units = _units(table, table_column_moments(table, Workers(1)))
+            lotteries, totals = _lotteries(table, favoured, units)
     rates = divide(_SHARES, totals.sum(axis=0))
     rates *= size / (rates @ totals.sum(axis=0))
     # One mark in each equal stretch: less noise than free draws, and no aliasing with a period.
@@ -128,9 +125,8 @@ def _lotteries(
 def _remoteness(table: Table, landmarks: Landmarks) -> Array:
     remoteness = np.empty(len(table), np.float32)
     centres, scales, offsets, power = landmarks
+    cap = 1e30 if power == 1 else _CAP
     for block in table.blocks(3 + len(centres)):
         norms = to_host(scaled_norms(block.X, True, centres, scales, offsets, 1.0))
-        remoteness[block.rows] = (
-            np.minimum(norms.min(axis=1), 1e30 if power == 1 else _CAP) ** power
-        )
+        remoteness[block.rows] = np.minimum(norms.min(axis=1), cap) ** power
     return remoteness

@@ -129,9 +129,9 @@ class MarkovChain(SampledChain, ChainQueries):
         problem = self._problem(layout, steps, is_warm)
         result = em(problem, **em_settings(self))
         n_free = sum(domain.n_free for name, domain in layout.domains.items() if name not in held)
+        structure = layout.inner(by_label(init, schema), "init")
         fitted = diagnostics_of(result) | {
-            "n_parameters_": n_free
-            - count_zeros(layout.inner(by_label(init, schema), "init"), held),
+            "n_parameters_": n_free - count_zeros(structure, held),
             "statistics_": {"values": result.statistics},
             "n_samples_seen_": float(problem.n_rows),
         }

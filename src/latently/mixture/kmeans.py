@@ -185,11 +185,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
             return _Run(state.inertia(), state, *course)
 
         if not isinstance(self.init, str):
-            yield run(
-                Real((self.n_clusters, len(table.schema.names))).check(
-                    "init", by_label(self.init, table.schema)
-                )
-            )
+            given = Real((self.n_clusters, len(table.schema.names)))
+            yield run(given.check("init", by_label(self.init, table.schema)))
             return
         style = one_of("init", self.init, ("k-means++", "random"))
         n_starts = None if self.n_init == "auto" else whole_number("n_init", self.n_init)

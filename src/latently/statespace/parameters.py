@@ -164,11 +164,8 @@ class Parameters:
 
     def _reduced(self, series: Series) -> Reduced | None:
         """Not under a diffuse start, which rounding in the few outputs could seem to fix."""
-        if (
-            self.n_outputs < LEAST_OUTPUTS
-            or self.varying.keys() & OF_OUTPUTS
-            or self.sight.flat.any()
-        ):
+        is_wide = self.n_outputs >= LEAST_OUTPUTS
+        if not is_wide or self.varying.keys() & OF_OUTPUTS or self.sight.flat.any():
             return None
         return reduced(self.observation, self.offset, self.observation_cov, series)
 

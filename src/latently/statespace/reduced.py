@@ -46,11 +46,8 @@ def reduced(observation: Array, offset: Array, noise: Array, series: Series) -> 
     scales = root.diagonal()
     log_scales, loadings = np.log(scales), root @ observation
     basis, upper = np.linalg.qr(loadings)
-    uppers = np.empty((n_steps * has_gaps, n, n))
-    outputs, credits = (
-        np.empty((n_steps, n)),
-        (n * (has_gaps | (n_seen > 0)) - n_seen) * _HALF_LOG_2_PI,
-    )
+    uppers, outputs = np.empty((n_steps * has_gaps, n, n)), np.empty((n_steps, n))
+    credits = (n * (has_gaps | (n_seen > 0)) - n_seen) * _HALF_LOG_2_PI
     for rows in _spans(series, n + 1 if has_gaps else 1):
         seen = ~np.isnan(series.y[rows])
         y = np.where(seen, series.y[rows] - offset, 0.0)
