@@ -84,3 +84,11 @@ def test_another_order_of_the_labels_changes_nothing(case):
 def test_polars_columns_go_by_name_too():
     found = lt.KMeans.from_params(cluster_centers=pl.from_pandas(X[list("cab")][:2]), **NAMED)
     assert_allclose(found.cluster_centers_, X[:2])
+
+
+def test_states_that_are_named_like_a_columns_labels_keep_their_order():
+    moves, means = reversed_by_label(MOVES), reversed_by_label(MEANS["a"])
+    init, rows = {"transmat": moves, "numeric__means": means}, X[["a"]].assign(sky=SKY)
+    model = lt.HiddenMarkovModel(3, init=init, fixed=list(init), random_state=0).fit(rows)
+    assert_allclose(model.transmat_, moves)
+    assert_allclose(model.numeric__means_[:, 0], means)

@@ -402,3 +402,15 @@ def test_the_past_may_be_in_another_time_zone():
     in_utc = rows[5:].assign(t=rows["t"].dt.tz_convert("UTC"))
     found, expected = (MODEL.score(X, times="t", past=rows[:5]) for X in (in_utc, rows[5:]))
     assert found == expected
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        1_700_000_000 + np.r_[0:300, 1000:1200],
+        [round(year + month / 12, 3) for year in range(2000, 2010) for month in range(4)],
+        np.r_[0:60, 100:160],
+    ],
+)
+def test_real_outages_are_not_taken_for_new_years(times):
+    assert np.isfinite(MODEL.score(pd.DataFrame({"x": np.zeros(len(times))}), times=times))

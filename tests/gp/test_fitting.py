@@ -315,3 +315,10 @@ def test_noise_by_row_in_another_order_is_refused():
     frame = pd.DataFrame({"x": np.arange(9.0), "y": np.sin(np.arange(9)), "noise": 0.1})
     with pytest.raises(ValueError, match="noise_variance has the index of X in another order"):
         GP(noise_variance=frame["noise"][::-1]).fit(frame[["x"]], frame["y"])
+
+
+def test_a_faint_cycle_is_found_under_a_pure_third_harmonic():
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 20, 200)
+    y = 0.4 * np.sin(2 * np.pi * t) + np.sin(6 * np.pi * t) + rng.normal(0, 0.1, 200)
+    assert_allclose(GP(K.Periodic()).fit(t, y).kernel_.period, 1, rtol=0.01)

@@ -314,3 +314,12 @@ def test_draws_for_several_outputs_and_held_precisions():
     posterior = model.sample_posterior(X, Y, n_draws=300, n_chains=2, random_state=0)
     assert_mean_is(posterior.draws["coef"], model.fit(X, Y).coef_)
     assert posterior.sample_predictive(X, n_draws=3).shape == (3, 60, 2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ard_keeps_columns_that_tell_only_by_their_difference(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(100, 40))
+    X[:, 1] = X[:, 0] + 0.1 * X[:, 1]
+    y = 30 * (X[:, 0] - X[:, 1]) + X[:, 5] + rng.normal(size=100)
+    assert_allclose(lt.BayesianRidge(ard=True).fit(X, y).coef_[:2], [30, -30], atol=4)

@@ -72,3 +72,12 @@ def test_a_large_table_of_any_family_is_searched_for_misfits(family):
         frame.insert(0, "kind", np.where(rng.random(20_000) < 0.2 + 0.6 * groups, "a", "b"))
     model = lt.Mixture(2, family, random_state=0).fit(frame)
     assert_allclose(model.weights_, 0.5, atol=0.07)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_rare_latent_classes(seed):
+    rng = np.random.default_rng(2)
+    probs = [rng.dirichlet(np.full(4, 0.6), 4) for _ in range(12)]
+    family, weights = lt.Categorical(), [0.7, 0.27, 0.02, 0.01]
+    truth = lt.Mixture.from_params(family=family, weights=weights, probs=probs)
+    assert_reaches(lt.Mixture(4, family, random_state=seed), truth, truth.sample(30_000, 0)[0])

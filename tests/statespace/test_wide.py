@@ -83,3 +83,9 @@ def test_probing_the_curvature_of_many_axes_reaches_the_same_maximum(monkeypatch
     monkeypatch.setattr(direct, "_MOST_DIFFERENCES", np.inf)
     assert len(found) > 50
     assert_allclose(found[-1], model.fit(y).history_[-1], atol=0.05)
+
+
+def test_too_few_rows_with_gaps_for_correlated_noise_are_refused():
+    y = panel(True, 0.1, n_rows=120)[1]
+    with pytest.raises(ValueError, match="120 rows are too few for the noise covariance"):
+        lt.StateSpaceModel(2).fit(y)

@@ -14,9 +14,10 @@ _PLAIN = (np.ndarray, np.generic, float, int, str, type(None))
 
 
 def by_label(value: Any, schema: Schema | None, *labels: Collection[Any]) -> Any:
-    """The value, with each axis that names columns, or all the labels of one, in their order.
+    """The value, with each axis that names the columns, or all of some `labels`, in their order.
 
-    `labels` are further lists, such as classes. It looks inside dicts, lists and priors.
+    A last axis may also name a column's labels. Any other may be that of components, whose names
+    are the caller's own. It looks inside dicts, lists and priors.
     """
     if isinstance(value, _PLAIN):
         return value
@@ -28,19 +29,23 @@ def by_label(value: Any, schema: Schema | None, *labels: Collection[Any]) -> Any
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         public = {name: part for name, part in vars(value).items() if name[0] != "_"}
         return dataclasses.replace(value, **by_label(public, schema, *labels))
+    names = schema.names if schema and schema.library else ()
+    of_last = (*labels, *(schema.categories.values() if schema else ()))
     if has_index(value):
         for axis, own in enumerate(value.axes):
+            is_last = axis == value.ndim - 1
             if type(own).__name__ != "RangeIndex":  # which only counts
-                value = value.take(_order(own.tolist(), schema, labels), axis=axis)
+                columns = names if is_last or own.dtype.kind not in "iu" else ()
+                value = value.take(
+                    _order(own.tolist(), of_last if is_last else labels, columns), axis
+                )
     elif nw.dependencies.is_polars_dataframe(value):
-        value = value[:, _order(value.columns, schema, labels)]
+        value = value[:, _order(value.columns, of_last, names)]
     return value
 
 
-def _order(own: list[Any], schema: Schema | None, labels: Sequence[Collection[Any]]) -> list[int]:
-    known_lists = [*labels, *(schema.categories.values() if schema else ())]
-    lists = [known for known in known_lists if len(known) == len(own)]
-    for known in [*lists, schema.names if schema and schema.library else ()]:
+def _order(own: list[Any], labels: Sequence[Collection[Any]], names: Collection[Any]) -> list[int]:
+    for known in [*(known for known in labels if len(known) == len(own)), names]:
         places = {label: place for place, label in enumerate(known)}
         if len(places.keys() & own) == len(own):
             return np.argsort([places[label] for label in own]).tolist()

@@ -35,6 +35,8 @@ _DATE_FORMATS = [
 _DIGITS_OF_A_DATE = "%Y%m%d%H%M%S"
 _PERIODS_OF_A_YEAR = {10: 4, 100: 59, 1000: 366}  # the most that follow it, by their digits
 _LAST_PERIODS = (12, 52, 53, 55, 59)  # months, weeks and minutes, which show even in 1812 or 959
+_YEARS_OR_DAYS = ((1000, 9999), (1900_01_01, 2099_12_31))
+_LONGEST_STEP = 8  # periods; a longer one is a share of the year, as from 2000.083 to 2000.167
 
 Unit = Literal["number", "instant", "wall clock", "month"]
 
@@ -76,10 +78,11 @@ def refuse_period_numbers(name: Any, times: Array, follows: Array, apart: Array)
         years, periods = np.divmod(digits.round(), base)
         turns = np.flatnonzero(follows & (np.diff(years) > 0))
         is_spelled = abs(digits - digits.round()).max() < _SLACK and periods.max() <= most
-        is_telling = base == 100 and periods.max() in _LAST_PERIODS
-        has_years = years.min() >= 1000 or (is_telling and (years.min() > 0 or len(turns) > 1))
+        is_telling = base == 100 and years.max() < 100 and periods.max() in _LAST_PERIODS
+        is_dated = any(low <= years.min() <= years.max() <= high for low, high in _YEARS_OR_DAYS)
+        has_years = is_dated or (is_telling and (years.min() > 0 or len(turns) > 1))
         jumps = 0 < 2 * len(turns) <= follows.sum() and (apart[turns] > 1).all()
-        if is_spelled and has_years and jumps:
+        if is_spelled and has_years and jumps and np.diff(digits)[follows].min() < _LONGEST_STEP:
             raise ColumnError(
                 name,
                 f"goes from {times[turns[0]]} to {times[turns[0] + 1]}, as a year and its period "

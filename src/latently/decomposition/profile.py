@@ -209,7 +209,8 @@ def _descend(profile: Profile, floor: Array) -> Profile | None:
             if -slope * length < _ARRIVED * len(step):
                 return profile.sharpened()
             trial = profile.at(np.maximum(profile.noise * (1 + length * step), floor))
-            if trial.loss < profile.loss + 0.1 * length * slope:
+            # A noise that is far too small gains less than in proportion to its growth.
+            if trial.loss < profile.loss + 0.1 * length * slope / max(length * step.max(), 1.0):
                 return trial
     return None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -91,8 +91,15 @@ class Mixing:
         checked = {n: d.value for n, d in self.domains.items() if isinstance(d, Constant)}
         for name, value in named_values(values, source, self.names or None).items():
             domain = self.domains.get(name) or Domain(np.shape(value))
-            checked[name] = domain.check(name, by_label(value, self.family._prepared_for))
+            checked[name] = domain.check(name, self._by_label(name, value))
         return checked
+
+    def _by_label(self, name: str, value: Any) -> Any:
+        """Components may be named like a column's labels, over which only `probs` run."""
+        schema = self.family._prepared_for
+        if schema is None or name in self.own_domains or isinstance(value, np.ndarray):
+            return value
+        return by_label(value, schema if name.endswith("probs") else replace(schema, categories={}))
 
     def is_complete(self, values: Mapping[str, Any]) -> bool:
         """Whether these are all the parameters."""

@@ -54,12 +54,12 @@ def measure_scales(table: Table, sample: Array) -> Scales:
 
 
 def floor_of_series(floor: Array, steps: Array) -> Array:
-    """The floor, lowered where changes show a finer resolution than a steady rise lets values."""
-    least = (_FINEST_CHANGE * np.fmax.reduce(abs(steps), initial=0.0)) ** 2
-    for order in (1, 2):
-        _, _, own, is_constant = _measured(np.diff(steps[:_SAMPLE_ROWS], order, axis=0)).T
-        floor = np.where(is_constant, floor, np.minimum(floor, np.maximum(own, least)))
-    return floor
+    """The floor, kept under any jitter. A steady rise would pass for a coarse resolution."""
+    changes = np.nan_to_num(np.diff(steps[:_SAMPLE_ROWS], 3, axis=0))
+    jitter = (changes**2).sum(axis=0) / (20 * max(len(changes), 1))  # as a variance of white noise
+    least = (_FINEST_CHANGE * np.fmax.reduce(abs(steps[:_SAMPLE_ROWS]), initial=0.0)) ** 2
+    is_noisy = ((changes[1:] * changes[:-1]).sum(axis=0) < 0) & (jitter > least)
+    return np.where(is_noisy, np.minimum(floor, _FLOOR * jitter), floor)
 
 
 def _measured(rows: Array) -> Array:

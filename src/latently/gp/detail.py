@@ -34,7 +34,7 @@ def with_detail(search: Search, objective: Objective, rows: Rows, summit: Summit
         starts = np.tile(prospect.enlivened(summit.theta), (len(_SHORTER), 1))
         starts[:, place] = prospect.typical[place] - _SHORTER
         starts[:, -1] = summit.theta[-1] + math.log(shares.min())
-        return search.bettered(objective, len(errors), summit, list(starts), -math.inf)
+        return search.bettered(objective, len(errors), summit, list(starts))
 
 
 def _lengths_by_column(prospect: Prospect, X: Array) -> tuple[list[int], Array]:

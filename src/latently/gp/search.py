@@ -46,28 +46,27 @@ class Search:
             starts = self._best_starts(objective, X, rng)
             summits = [self._climb(objective, len(X), start) for start in starts]
             best = max(summits, key=lambda summit: summit.value)
-            return self.bettered(objective, len(X), best, self._fundamentals(best), best.value)
+            return self.bettered(objective, len(X), best, self._fundamentals(best))
 
     def bettered(
-        self, objective: Objective, n_rows: int, summit: Summit, starts: list[Array], least: float
+        self, objective: Objective, n_rows: int, summit: Summit, starts: list[Array]
     ) -> Summit:
-        """That summit or, if it is higher, the one above the best start with `least` evidence."""
-        value, start = max(map(self._rater(objective), starts), default=(-math.inf, ()))
-        if not value > least:
+        """That summit or, if it is higher, the one above the best of any starts."""
+        if not starts:
             return summit
+        start = max(map(self._rater(objective), starts))[1]
         return max(summit, self._climb(objective, n_rows, np.array(start)), key=lambda s: s.value)
 
     def _fundamentals(self, summit: Summit) -> list[Array]:
         """Starts with a period some times as long, since the strongest cycle may be a harmonic."""
-        owners, is_open = self.prospect.space.owners, self.prospect.is_blank
-        by_name = {"period": 1, "length_scale": -1}  # which keeps the detail as fine
-        moves = [
-            np.array([by_name.get(name, 0) * (other is part) for other, name in owners]) * is_open
-            for part in self.prospect.space.kernel.parts
-        ]
-        return [
-            summit.theta + move * math.log(k) for move in moves if 1 in move for k in _HARMONICS
-        ]
+        prospect, starts = self.prospect, list[Array]()
+        for part in prospect.space.kernel.parts:
+            is_own = np.array([other is part for other, _ in prospect.space.owners])
+            if (is_period := is_own & prospect.is_blank & prospect.marks("period")).any():
+                # A pure wave has a long length scale, under which harmonics could not show.
+                plain = np.where(is_own & ~is_period, prospect.typical, summit.theta)
+                starts += [plain + is_period * math.log(k) for k in _HARMONICS]
+        return starts
 
     def run_tied(self, objective: Objective, n_rows: int) -> Summit:
         """The summit where the length scales that were left blank all change by one factor."""

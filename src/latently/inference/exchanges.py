@@ -16,7 +16,7 @@ _FEWEST_ROWS = 8  # on either side of a cut
 _BY_CHANCE = 12.0  # nats, for rows of weight one
 _MOST_COLUMNS = 16  # that are each tried for a cut
 _LEAST_VARIANCE = 1e-12  # as a share of the whole's
-_POWER_STEPS = 4
+_POWER_STEPS = 6
 _JOINS_A_CUT = 2
 
 
@@ -30,14 +30,18 @@ class Exchange(NamedTuple):
     rows: Array
 
 
-def exchanges(features: Array, shares: Array) -> list[Exchange]:
-    """The most promising first, for a fit that gives rows these weighted `shares` (n, K)."""
+def exchanges(features: Array, shares: Array, are_discrete: bool) -> list[Exchange]:
+    """The most promising first, for a fit that gives rows these weighted `shares` (n, K).
+
+    Discrete features look like no Gaussian, so every cluster is then halved, with no promise.
+    """
+    cut_of = _halves if are_discrete else _best_cut
     clusters, weights = shares.argmax(axis=1), shares.sum(axis=1)
     members = (np.flatnonzero((clusters == k) & (weights > 0)) for k in range(shares.shape[1]))
     cuts = {
         k: (cut[0], rows[cut[1]])
         for k, rows in enumerate(members)
-        if len(rows) >= 2 * _FEWEST_ROWS and (cut := _best_cut(features[rows], weights[rows]))
+        if len(rows) >= 2 * _FEWEST_ROWS and (cut := cut_of(features[rows], weights[rows]))
     }
     if not cuts:
         return []
@@ -46,7 +50,7 @@ def exchanges(features: Array, shares: Array) -> list[Exchange]:
     pairs = pairs[losses[*pairs.T].argsort(kind="stable")]
     for parted, (gain, rows) in cuts.items():
         for freed, heir in pairs[pairs[:, 0] != parted][:_JOINS_A_CUT].tolist():
-            if gain > losses[freed, heir] / 2:
+            if are_discrete or gain > losses[freed, heir] / 2:
                 found.append(Exchange(gain - losses[freed, heir], freed, heir, parted, rows))
     return sorted(found, key=lambda exchange: -exchange.promise)
 
@@ -66,6 +70,14 @@ def _join_losses(features: Array, shares: Array) -> Array:
 
     apart = cost(sizes, scatter)
     return np.array([joined(k) for k in range(len(sizes))]) - apart - apart[:, None]
+
+
+def _halves(points: Array, weights: Array) -> tuple[float, Array] | None:
+    """As `_best_cut`, at the mean along the longest axis."""
+    shares = weights / weights.sum()
+    centred = points - shares @ points
+    rows = np.flatnonzero(_along_longest_axis(centred, shares, centred @ centred[0]) > 0)
+    return (0.0, rows) if 0 < len(rows) < len(points) else None
 
 
 def _best_cut(points: Array, weights: Array) -> tuple[float, Array] | None:
@@ -101,9 +113,14 @@ def _views(points: Array, weights: Array) -> Array:
     if points.shape[1] == 1:
         return np.vstack([centred.T, abs(centred.T) ** (2 / 3)])
     squares = np.einsum("ij,ij->i", centred, centred)
-    along = towards_farthest = centred @ centred[squares.argmax()]
-    for _ in range(_POWER_STEPS):
-        along = centred @ divide((shares * along) @ centred, abs(along).max())
+    towards_farthest = centred @ centred[squares.argmax()]
+    along = _along_longest_axis(centred, shares, towards_farthest)
     columns = centred.T if points.shape[1] <= _MOST_COLUMNS else ()
     # The cube root makes a Gaussian's squared distances nearly Gaussian.
     return np.vstack([*columns, along, towards_farthest, np.cbrt(squares)])
+
+
+def _along_longest_axis(centred: Array, shares: Array, along: Array) -> Array:
+    for _ in range(_POWER_STEPS):
+        along = centred @ divide((shares * along) @ centred, abs(along).max())
+    return along

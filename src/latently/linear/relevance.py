@@ -22,6 +22,7 @@ from latently.linear.factors import triangle
 
 _RAMP = 10  # sweeps
 _FEW_ROWS, _MANY_ROWS = 2, 10  # a feature
+_UNEXPLAINED = 1.5  # times the residual variance
 _DOUBT = 3  # rows, whose loss gives normal bands the cover of those of an unknown noise
 _PRUNED = 1e8  # a prior this much more precise than the data holds its coefficient at zero
 _RESOLVED = 1e-12  # as a share of the numbers that a difference is taken of
@@ -60,6 +61,9 @@ def own_priors(
     best = search.climb(np.full(size, max(size / 10, 1) / max(n_rows, 1)), _RAMP * is_crowded)
     if is_crowded:  # the way down from all may end in a fit of the noise
         best = max(best, search.climb(np.full(size, np.inf)), key=lambda peak: peak.worth)
+    if price and not is_crowded and _leaves_too_much(evidence, size, best.optimum):
+        # Columns that tell only together, as by their difference, must all start free.
+        best = max(best, search.climb(np.full(size, 1 / _PRUNED)), key=lambda peak: peak.worth)
     if price and n_rows <= size and np.isinf(best.optimum.ratio).all():
         # So few rows cannot tell weak features from noise, and so cannot rule them all out.
         best = replace(search, shared_price=-np.inf).climb(best.own)
@@ -74,6 +78,12 @@ def own_priors(
         value = evidence.log(noise, posterior.misfit, posterior.log_volume)
         optimum = optimum._replace(noise_precision=noise, log_evidence=value)
     return optimum, posterior
+
+
+def _leaves_too_much(evidence: Evidence, size: int, optimum: Optimum) -> bool:
+    """Whether the fit's noise is far above what least squares on all the columns would leave."""
+    spare = evidence.n_rows - size
+    return bool(evidence.residual * optimum.noise_precision < spare / _UNEXPLAINED)
 
 
 class _Peak(NamedTuple):

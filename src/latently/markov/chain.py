@@ -7,7 +7,6 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from latently._core.arrays import Seed
-from latently._core.by_label import by_label
 from latently._core.column_types import refuse_measurements
 from latently._core.errors import listing
 from latently._core.schema import Schema, given_schema, label_array
@@ -24,7 +23,7 @@ from latently.markov.chain_em import ChainProblem
 from latently.markov.chain_queries import ChainQueries
 from latently.markov.chain_sampling import SampledChain
 from latently.markov.hidden_chain import refuse_impossible
-from latently.markov.layout import Layout
+from latently.markov.layout import Layout, by_state
 from latently.markov.structure import count_zeros, structured_priors
 from latently.markov.tallies import Tables
 
@@ -129,7 +128,7 @@ class MarkovChain(SampledChain, ChainQueries):
         problem = self._problem(layout, steps, is_warm)
         result = em(problem, **em_settings(self))
         n_free = sum(domain.n_free for name, domain in layout.domains.items() if name not in held)
-        structure = layout.inner(by_label(init, schema), "init")
+        structure = layout.inner(by_state(init, schema), "init")
         fitted = diagnostics_of(result) | {
             "n_parameters_": n_free - count_zeros(structure, held),
             "statistics_": {"values": result.statistics},
@@ -180,7 +179,7 @@ class MarkovChain(SampledChain, ChainQueries):
 
     def _problem(self, layout: Layout, steps: Steps, is_warm: bool) -> ChainProblem:
         init, prior = (
-            by_label(v, steps.table.schema) for v in (named_values(self.init), self.prior)
+            by_state(v, steps.table.schema) for v in (named_values(self.init), self.prior)
         )
         held, structure = held_values(self.fixed, init), layout.inner(init, "init")
         start = structure
@@ -242,7 +241,7 @@ class MarkovChain(SampledChain, ChainQueries):
         model._install(
             schema,
             layout,
-            Tables(*layout.inner(by_label(values, schema), "from_params").values()),
+            Tables(*layout.inner(by_state(values, schema), "from_params").values()),
             {"n_parameters_": n_free},
         )
         return model

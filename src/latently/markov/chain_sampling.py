@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.base import clone
 
 from latently._core.arrays import Array, Seed
-from latently._core.by_label import by_label
 from latently.distributions.automatic import dirichlet_priors
 from latently.distributions.mixing_posterior import with_peaks
 from latently.inference.chains import N_CHAINS, N_DRAWS, Advance, Schedule
@@ -21,6 +20,7 @@ from latently.inference.settings import held_values, named_values
 from latently.inference.variates import draw_probs
 from latently.markov.chain_em import ChainProblem
 from latently.markov.hidden_sampling import in_rows_order
+from latently.markov.layout import by_state
 from latently.markov.structure import where_allowed
 from latently.markov.tallies import Tables, Tallies
 
@@ -62,9 +62,9 @@ class SampledChain:
         )
         model.fit(X, sequence_ids=sequence_ids, times=times)
         layout, steps = model._layout, model._read_steps(X, sequence_ids, times)
-        init = layout.inner(by_label(named_values(self.init), model._schema), "init")
+        init = layout.inner(by_state(named_values(self.init), model._schema), "init")
         given = dirichlet_priors("weak", layout.public) | dirichlet_priors(
-            by_label(self.prior, model._schema), layout.public
+            by_state(self.prior, model._schema), layout.public
         )
         alphas = {n: given[n].concentration.reshape(d.shape) for n, d in layout.domains.items()}
         alphas = where_allowed(alphas, init, 0.0)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.by_label import by_label
 from latently._core.checks import fits_in_memory, whole_number
 from latently._core.schema import Schema
 from latently._core.sequence_estimator import Steps
@@ -15,6 +16,11 @@ from latently.inference.settings import named_values
 from latently.markov.tallies import Tallies
 
 _HIGHEST_ORDER = 30
+
+
+def by_state(values: Any, schema: Schema) -> Any:
+    """Parameters or priors, with each axis that names the states in their order."""
+    return by_label(values, None, *schema.categories.values())
 
 
 @dataclass(frozen=True)

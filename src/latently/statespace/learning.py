@@ -10,6 +10,7 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory
+from latently._core.coverage import too_few_rows
 from latently._core.errors import ImpossibleEvidenceError, listing
 from latently._core.workers import Workers
 from latently.distributions.scales import floor_of_series, measure_scales, sample_rows
@@ -33,6 +34,7 @@ from latently.statespace.statistics import Origins, Statistics, gather, gradient
 
 _FEW_CELLS = 20_000  # up to here, more starts cost little
 _MOST_WITH_GRADIENT, _MOST_WITHOUT = 1000, 30
+_MANY_OUTPUTS = 10
 _LIFT = 1e-7
 _WEIGHTED_BY = COEFFICIENTS | {"noise_loading": (*COEFFICIENTS["transition_cov"], "transition_cov")}
 
@@ -130,6 +132,13 @@ class LinearProblem(EMProblem[Parameters]):
 
     def _check_start(self, training: Training) -> None:
         p, learned = self._sizes.p, set(self.freedom.free) - set(self.freedom.diagonal)
+        is_open = "observation_cov" in learned and "observation_cov" not in self._given
+        is_wide = self.n_rows > p >= _MANY_OUTPUTS
+        if is_open and is_wide and too_few_rows(training.steps.table, Workers(1))[0]:
+            raise ValueError(
+                f"With their gaps, {self.n_rows:,} rows are too few for the noise covariance of "
+                f'{p} columns. Use diagonal=["observation_cov"], or --noise diag.'
+            )
         if "observation_cov" in learned and self.n_rows <= p > 1:
             raise ValueError(
                 f"The noise covariance of {p} columns needs more than n_samples={self.n_rows}. "
