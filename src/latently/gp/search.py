@@ -59,14 +59,11 @@ class Search:
 
     def _fundamentals(self, summit: Summit) -> list[Array]:
         """Starts with a period some times as long, since the strongest cycle may be a harmonic."""
-        prospect, starts = self.prospect, list[Array]()
-        for part in prospect.space.kernel.parts:
-            is_own = np.array([other is part for other, _ in prospect.space.owners])
-            if (is_period := is_own & prospect.is_blank & prospect.marks("period")).any():
-                # A pure wave has a long length scale, under which harmonics could not show.
-                plain = np.where(is_own & ~is_period, prospect.typical, summit.theta)
-                starts += [plain + is_period * math.log(k) for k in _HARMONICS]
-        return starts
+        prospect, is_period = self.prospect, self.prospect.marks("period")
+        # The rest begins afresh, as it has made up for what the short period lacks.
+        plain = np.where(is_period, summit.theta, prospect.typical)
+        axes = np.eye(len(plain))[is_period & prospect.is_blank]
+        return [plain + axis * math.log(k) for axis in axes for k in _HARMONICS]
 
     def run_tied(self, objective: Objective, n_rows: int) -> Summit:
         """The summit where the length scales that were left blank all change by one factor."""
