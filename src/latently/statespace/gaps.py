@@ -12,7 +12,7 @@ from latently.inference.kalman.system import is_diagonal, pseudo_inverse, whiten
 from latently.statespace.parameters import apply
 
 _BATCH_CELLS = 2**19
-_WORTH_A_PRECISION = 8  # columns
+_MANY_COLUMNS = 8
 
 
 def batches(steps: Array, cells_a_step: int) -> Iterator[Array]:
@@ -50,6 +50,12 @@ class OutputNoise:
         """Every row that has gaps, in batches that leave room for so much of the caller's work."""
         p = gaps.shape[1]
         counts = np.bincount(np.flatnonzero(gaps) // p)
+        if p < _MANY_COLUMNS and self.cov.ndim == 2 and self._is_diagonal:
+            # One batch costs less than one for each m. An observed cell then stands for itself.
+            for rows in batches(np.flatnonzero(counts), p * (cells_a_column + p)):
+                own, columns = gaps[rows, :, None], np.tile(np.arange(p), (len(rows), 1))
+                yield Unseen(rows, columns, ~own * np.eye(p), own * self.cov)
+            return
         for m in np.flatnonzero(np.bincount(counts[counts > 0])).tolist():
             is_square = self._precision is None and not self._is_diagonal
             work = p * (cells_a_column + (p if is_square else m))
@@ -89,7 +95,7 @@ class OutputNoise:
 
     @cached_property
     def _precision(self) -> Array | None:
-        if self.cov.ndim > 2 or len(self.cov) < _WORTH_A_PRECISION or self._is_diagonal:
+        if self.cov.ndim > 2 or len(self.cov) < _MANY_COLUMNS or self._is_diagonal:
             return None
         root = whitener(self.cov)
         return None if root is None else root.T @ root
