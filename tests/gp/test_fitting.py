@@ -304,6 +304,29 @@ def test_fine_detail_along_one_column_is_not_taken_for_noise(n_rows, width):
     assert GP().fit(X, y).noise_variance_ < 0.015
 
 
+def test_inducing_points_keep_the_detail_that_the_exact_evidence_found():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 10, (200, 3))
+    y = np.sin(6 * X[:, 0]) + 0.5 * X[:, 1] + 0.1 * rng.normal(size=200)
+    assert GP(inducing_points=100).fit(X, y).noise_variance_ < 0.015
+
+
+@pytest.mark.parametrize(("n_rows", "width"), [(200, 6), (400, 10)])
+def test_what_two_columns_do_only_together_is_not_taken_for_noise(n_rows, width):
+    rng = np.random.default_rng(1)
+    X = rng.uniform(0, 10, (n_rows, width))
+    y = np.sin(1.5 * X[:, 1]) * np.sin(1.5 * X[:, 4]) + 0.3 * X[:, 1]
+    assert GP().fit(X, y + 0.1 * rng.normal(size=n_rows)).noise_variance_ < 0.015
+
+
+@pytest.mark.parametrize(("n_rows", "width"), [(200, 6), (400, 10), (600, 6)])
+def test_a_classifier_finds_a_rare_class_in_two_of_its_columns(n_rows, width):
+    X = np.random.default_rng(1).uniform(0, 10, (n_rows + 2000, width))
+    is_rare = np.hypot(X[:, 0] - 5, X[:, 1] - 5) < 1.5
+    model = lt.GaussianProcessClassifier().fit(X[:n_rows], is_rare[:n_rows])
+    assert model.predict(X[n_rows:][is_rare[n_rows:]]).mean() > 0.7
+
+
 @pytest.mark.parametrize("kernel", [K.Periodic(), K.RBF() + K.Periodic()])
 def test_a_period_is_not_mistaken_for_its_stronger_harmonic(kernel):
     hours, noise = np.arange(288.0), np.random.default_rng(0).normal(0, 0.05, 288)

@@ -13,6 +13,7 @@ from latently._core.supervised import Classifier
 from latently._core.targets import require_classes
 from latently.gp.ascent import Summit
 from latently.gp.base import GaussianProcess
+from latently.gp.detail import with_detail
 from latently.gp.inputs import Features
 from latently.gp.kernels import Kernel
 from latently.gp.laplace import Laplace, curvature_at, latent_covs
@@ -169,12 +170,15 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
             if not len(prospect.typical):
                 return Summit(prospect.typical, np.nan, 0, True)
             rng = self._fitting_rng()
-            laplace = Laplace(rows, codes, count, self.n_jobs, _ROUGH)
             few = scouting_rows(rows, prospect, rng)
-            if len(few) == len(rows):
-                return search.run(laplace, rows, rng)
             scout = Laplace(rows[few], codes[few], count, self.n_jobs, _ROUGH)
-            return search.refine(laplace, len(rows), search.run(scout, rows[few], rng))
+            summit = search.run(scout, rows[few], rng)
+            summit = with_detail(search, scout, rows[few], scout.errors, summit)
+            if len(few) == len(rows):
+                return summit
+            laplace = Laplace(rows, codes, count, self.n_jobs, _ROUGH)
+            summit = search.refine(laplace, len(rows), summit)
+            return with_detail(search, laplace, rows, laplace.errors, summit)
 
     def _latent_mean(
         self, space: Space, laplace: Laplace, rows: Array, codes: Array

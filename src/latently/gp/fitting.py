@@ -36,6 +36,7 @@ from latently.gp.wide import is_wide, validated
 Conditioned = DensePosterior | InducingPosterior | MarkovPosterior
 
 _LOG_NO_NOISE = math.log(1e-5)  # of the typical noise
+_LOG_DOUBLE = math.log(2)
 
 
 class Fitting:
@@ -113,14 +114,25 @@ class Fitting:
         if len(few) == n_rows and training.solver == "dense":
             if is_wide(self.prospect, n_rows):
                 return validated(search, self.pool, self._rng), None
-            return self._searched(search, training.objective(), self.pool), None
+            objective = training.objective()
+            summit = search.run(objective, self.pool.X, self._rng)
+            return self._detailed(search, objective, self.pool, summit), None
         rows = Rows(self.pool.X[few], self.pool.residuals[few], self.pool.fits_level)
-        scouted = self._searched(search, self._scouting(few, rows), rows)
+        scouting = self._scouting(few, rows)
+        scouted = self._detailed(search, scouting, rows, search.run(scouting, rows.X, self._rng))
         first = self._placed(points, self.prospect.enlivened(scouted.theta))
         objective = training.objective(first)
         summit = search.refine(objective, n_rows, scouted)
         if len(few) < n_rows:
             summit = search.reconsider(objective, n_rows, self.pool, summit)
+        if training.solver == "dense":
+            return self._detailed(search, objective, training.rows, summit), None
+        if self.prospect.space.frees_noise and summit.theta[-1] > scouted.theta[-1] + _LOG_DOUBLE:
+            # Points that were spread over all the columns may be too few for what one of them has.
+            placed = self._placed(points, self.prospect.coarse(scouted.theta))
+            other = search.resume(training.objective(placed), n_rows, scouted)
+            if other.value > summit.value:
+                summit, first = other, placed
         if isinstance(points, int) and points < n_rows and self.prospect.space.frees_kernel:
             # The kernel that all the rows favour may want its points elsewhere.
             second = self._placed(points, self.prospect.coarse(summit.theta))
@@ -129,8 +141,14 @@ class Fitting:
                 return resumed, second
         return summit, first
 
-    def _searched(self, search: Search, objective: Objective, rows: Rows) -> Summit:
-        return with_detail(search, objective, rows, search.run(objective, rows.X, self._rng))
+    def _detailed(self, search: Search, objective: Objective, rows: Rows, top: Summit) -> Summit:
+        def errors_of(fit: Space) -> Array:
+            exact = DensePosterior(fit.kernel, fit.noise, rows, self.training.n_jobs)
+            return exact.errors()[:, :1]
+
+        if not self.prospect.space.frees_noise:
+            return top
+        return with_detail(search, objective, to_host(rows.X), errors_of, top)
 
     def _placed(self, points: Array | int | None, theta: Array) -> Array | None:
         if not isinstance(points, int):

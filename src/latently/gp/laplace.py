@@ -23,6 +23,7 @@ from latently._core.linalg import (
 from latently.gp.gram import add_to_diagonal, contract_lower
 from latently.gp.kernels import Kernel
 from latently.gp.solver import VALUE, Evidence, not_positive_definite
+from latently.gp.space import Space
 
 _MOST_FACTORISATIONS, _STEPS_A_FACTORISATION = 50, 8
 _SHARES = [0.5**halvings for halvings in range(20)]
@@ -152,6 +153,11 @@ class Laplace:
     def __call__(self, kernel: Kernel, noise: Any, order: int) -> Evidence:
         with threads_for(len(self._X)):
             return self._evidence(kernel, order)
+
+    def errors(self, fit: Space) -> Array:
+        """The classes as zeros and ones, less their probabilities at the mode, (n, C)."""
+        self(fit.kernel, 0.0, VALUE)
+        return self.slopes
 
     def _evidence(self, kernel: Kernel, order: int) -> Evidence:
         K = kernel.gram(self._X, self._X)
