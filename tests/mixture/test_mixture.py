@@ -183,3 +183,11 @@ def test_fewer_rows_than_a_covariance_needs_take_one_start_and_are_named(form):
         with pytest.warns(lt.CollapseWarning, match="30 rows are too few.*diag"):
             fits.append(lt.Mixture(3, lt.Gaussian(form), n_init=n_init, random_state=0).fit(X))
     assert_allclose(fits[0].means_, fits[1].means_)
+
+
+def test_a_summary_shows_a_tight_cluster_beside_a_wide_one():
+    covariances = [[[0.049**2]], [[29.0**2]]]
+    given = {"weights": [0.9998, 0.0002], "means": [[0.347], [120]], "covariances": covariances}
+    text = lt.Mixture.from_params(**given).summary()
+    assert "0.347 ± 0.049" in text
+    assert "0.020%" in text

@@ -90,3 +90,14 @@ def test_each_of_many_clusters_is_seen_and_named():
     (canvas := FigureCanvasAgg(figure)).draw()
     across, up = ax.transData.transform(centres).astype(int).T
     assert np.asarray(canvas.buffer_rgba())[-up, across, :3].min(axis=1).max() < 250
+
+
+def test_weights_shape_the_histogram_and_the_shares():
+    x, weights = np.linspace(0, 1, 100), np.repeat([9.0, 1.0], 50)
+    model = lt.Gaussian().fit(x, sample_weight=weights)
+    bars = lt.plot(model, x, ax=Figure().add_subplot(), sample_weight=weights).patches
+    assert_allclose(bars[0].get_height() / bars[-1].get_height(), 9)
+    X = x[:, None] + 9 * (x[:, None] > 0.5)
+    model = lt.KMeans(2, random_state=0).fit(X, sample_weight=weights)
+    legend = lt.plot(model, X, ax=Figure().add_subplot(), sample_weight=weights).get_legend()
+    assert sorted(text.get_text()[-5:] for text in legend.get_texts()) == ["(10%)", "(90%)"]

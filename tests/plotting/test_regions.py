@@ -64,3 +64,9 @@ def test_counts_and_arrays():
     assert len(np.unique(ax.images[0].get_array()[..., 0])) == 2
     with pytest.raises(TypeError, match="needs probabilities"):
         drawn(lt.LeastSquaresClassifier().fit(X, y), X, reject_cost=0.1)
+
+
+def test_the_label_that_regions_are_drawn_at_is_named(frame):
+    model = lt.LogisticRegression(ignore=["noise"]).fit(frame, "kind")
+    ax = lt.plot(model, frame, ax=Figure().add_subplot())
+    assert {ax.get_title(side) for side in ("left", "right")} == {"", "at shop = north"}

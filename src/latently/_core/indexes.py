@@ -51,7 +51,7 @@ def index_dates(data: Any) -> Any:
     if not has_index(data):
         return None
     levels = getattr(data.index, "levels", [data.index])
-    dated = [place for place, level in enumerate(levels) if len(level) and _is_date(level[0])]
+    dated = [place for place, level in enumerate(levels) if len(level) and is_date(level[0])]
     if len(dated) == 1:
         labels = data.index.get_level_values(dated[0])
         with contextlib.suppress(ColumnError):  # such as a spelling that could be read both ways
@@ -59,40 +59,40 @@ def index_dates(data: Any) -> Any:
     return None
 
 
-def _is_date(label: Any) -> bool:
+def is_date(label: Any) -> bool:
+    """Whether the label is a date or a period, or spells one."""
     is_spelled = spells_date(label) and ":" not in label[:4]  # and no mere time of day
     return is_spelled or hasattr(label, "year")
 
 
 def refuse_uneven(dates: Any, follows: Array, periods: Iterable[float]) -> None:
-    """Refuse dates under which a model with these seasons cannot take the rows as its steps."""
-    _refuse_falling(dates, follows)
-    for period in periods:
-        _refuse_shifted_season(dates, follows, round(period))
+    """Refuse an index under which a model with these seasons cannot take the rows as its steps."""
+    if problem := unevenness(dates, follows, periods):
+        raise ValueError(f"The index {problem}. {_advice(dates)}")
 
 
-def _refuse_falling(dates: Any, follows: Array) -> None:
-    """Refuse dates that go back, as where the newest row is first."""
+def unevenness(dates: Any, follows: Array, periods: Iterable[float]) -> str | None:
+    """What is wrong with such dates, if they go back or shift a season."""
     ticks = dates.asi8
     for at in np.flatnonzero(follows & (ticks[1:] < ticks[:-1])):
-        raise ValueError(
-            f"The index goes back in time, from {dates[at]} to {dates[at + 1]}. {_advice(dates)}"
-        )
+        return f"goes back in time, from {dates[at]} to {dates[at + 1]}"
+    shifts = (_shifted_season(dates, follows, round(p)) for p in periods if 1 <= p < len(dates))
+    return next(filter(None, shifts), None)
 
 
-def _refuse_shifted_season(dates: Any, follows: Array, period: int) -> None:
-    """Refuse skipped or repeated dates that move the later rows to another place in the season."""
+def _shifted_season(dates: Any, follows: Array, period: int) -> str | None:
+    """Where skipped or repeated dates move the later rows to another place in the season."""
     if dates.freq is not None:
-        return
+        return None
     shifts = []
     for ticks in _readings(dates):
         shifts.append(_shifts(ticks, follows, period))
         if not len(shifts[-1]):
-            return
+            return None
     at = min(shifts, key=len)[0]
-    raise ValueError(
-        f"The index has {dates[at]} and {dates[at + period]}, {period} rows apart, at "
-        f"different places in the season: it skips or repeats a step. {_advice(dates)}"
+    return (
+        f"has {dates[at]} and {dates[at + period]}, {period} rows apart, at "
+        "different places in the season: it skips or repeats a step"
     )
 
 

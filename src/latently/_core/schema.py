@@ -201,7 +201,7 @@ def _codes(name: Hashable, column: Labelled, categories: Array, unknown_is_missi
         raise ColumnError(name, "holds infinity", row=min(map(column.first_row, infinite)))
     for place, label in enumerate(column.labels if None in codes else ()):
         if codes[place] is None:
-            codes[place] = _respelled(label, known)
+            codes[place] = respelled(label, known)
         if codes[place] is None and not unknown_is_missing:
             raise ColumnError(
                 name,
@@ -212,10 +212,11 @@ def _codes(name: Hashable, column: Labelled, categories: Array, unknown_is_missi
     return np.array(codes, dtype=np.float64)
 
 
-def _respelled(label: Any, known: Mapping[Any, int]) -> int | None:
-    """The code of the boolean that this text spells, or of the text that spells this boolean."""
+def respelled(label: Any, known: Mapping[Any, int]) -> int | None:
+    """The code of the text that spells this boolean or integer, or of the boolean it spells."""
     if (truth := as_boolean(label)) is None:
-        return None
+        is_whole = isinstance(label, int | float) and float(label).is_integer()
+        return known.get(str(int(label))) if is_whole else None
     matches = (
         code
         for other, code in known.items()

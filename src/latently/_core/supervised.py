@@ -39,6 +39,7 @@ from latently._core.targets import (
     is_named,
     is_one_dimensional,
     locate_target,
+    places_among,
     read_classes,
     read_numbers,
     recoded,
@@ -285,7 +286,11 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted right. `y` may name a column of `X`."""
         codes, found, weights = self._scored(X, y, sample_weight)
-        is_right = to_host(self.predict(X)) == found["classes_"].take(codes)
+        predicted = to_host(self.predict(X))
+        if (places := places_among(found["classes_"], self.classes_)).max() < 0:
+            _refuse_other_type(found["classes_"], self.classes_)
+        is_right = predicted == self.classes_.take(places).take(codes)
+        is_right = is_right if places.min() >= 0 else is_right & (places >= 0).take(codes)
         if weights is None:
             return float(np.count_nonzero(is_right) / len(codes))
         return float(np.average(is_right, weights=weights))
@@ -364,6 +369,14 @@ def _with_labels_of(columns: Columns, schema: Schema) -> Schema:
         merged = dict.fromkeys(labels.tolist() + as_labelled(columns[sources[name]]).labels)
         categories[name] = label_array(sorted_labels(Labelled(np.empty(0), list(merged))))
     return replace(schema, categories=categories)
+
+
+def _refuse_other_type(labels: Array, classes: Array) -> None:
+    """Text for numbers, or the reverse, would score 0."""
+    if isinstance(labels[0], str) != isinstance(classes[0], str):
+        raise ValueError(
+            f"y holds {listing(labels.tolist())}, but the classes are {listing(classes.tolist())}."
+        )
 
 
 def _holds_labels(name: Hashable, columns: Columns) -> bool:

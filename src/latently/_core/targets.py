@@ -14,7 +14,7 @@ from latently._core.devices import is_on_device, to_host
 from latently._core.errors import ColumnError, listing
 from latently._core.frames import as_frame
 from latently._core.partitioned.survey import PartitionedColumns
-from latently._core.schema import label_array, sorted_labels
+from latently._core.schema import label_array, respelled, sorted_labels
 from latently._core.softmax import likeliest
 from latently._core.table import Table
 
@@ -80,6 +80,13 @@ def recoded(codes: Array, classes: Array, all_classes: Array) -> Array:
     """Places in `classes`, as places in `all_classes`."""
     places = {label: place for place, label in enumerate(all_classes.tolist())}
     return np.array([places[label] for label in classes.tolist()], np.intp)[codes]
+
+
+def places_among(labels: Array, classes: Array) -> Array:
+    """Each label's place among the classes, in any spelling that is plain. -1 if it has none."""
+    known = {label: place for place, label in enumerate(classes.tolist())}
+    places = (known[own] if own in known else respelled(own, known) for own in labels.tolist())
+    return np.array([-1 if place is None else place for place in places], np.intp)
 
 
 def locate_target(columns: Columns, y: Any) -> tuple[Columns, Sequence[Hashable]]:

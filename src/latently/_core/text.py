@@ -40,6 +40,12 @@ def resolved(value: float, spread: float, digits: int = 6) -> str:
     return f"{value:.{digits}g}"
 
 
+def percentage(share: float) -> str:
+    """To one decimal, or to as many as four where that would make it look certain."""
+    nearest = round(min(share, 1 - share), 6)
+    return f"{share:.{1 if not 0 < nearest < 5e-4 else 3 if nearest >= 1e-5 else 4}%}"
+
+
 def with_spread(centre: float, spread: float, step: float) -> str:
     """ "centre ± spread", to the digits that show two of `step`."""
     decimals = 1 - math.floor(math.log10(step)) if 0 < step < math.inf else 2

@@ -16,6 +16,7 @@ from latently._core.softmax import log_probabilities, probabilities
 from latently._core.supervised import Classifier
 from latently._core.table import Block, Table
 from latently._core.targets import best_classes
+from latently._core.text import percentage
 from latently.distributions.density import DensityModel
 from latently.distributions.mixing import refuse_impossible
 from latently.distributions.summary import describe_components
@@ -125,7 +126,7 @@ class ClassDensity(Classifier, DensityModel):  # type: ignore[misc]
         """A readable table of the classes."""
         mixing, mixed = self._current()
         headings = [str(label) for label in self.classes_]
-        first = {"prior": [f"{weight:.1%}" for weight in mixed.weights]}
+        first = {"prior": list(map(percentage, mixed.weights))}
         return describe_components(mixing.family, mixed.components, self._schema, headings, first)
 
 

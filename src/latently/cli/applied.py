@@ -103,7 +103,7 @@ class Applied:
         pairs = zip(target_titles(model), truth_columns(model, self.options), strict=False)
         truths = {title: frame[name] for title, name in pairs if name in frame}
         if hasattr(model, "classes_"):
-            truths = {title: as_known(truth, model.classes_) for title, truth in truths.items()}
+            truths = {t: as_known(match.job, own, model.classes_) for t, own in truths.items()}
             seen = {
                 label for truth in truths.values() for label in truth.dropna().unique().tolist()
             }

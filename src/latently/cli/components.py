@@ -49,7 +49,8 @@ def fit_components(
     def sections() -> list[str]:
         return [str(selection), f"{selection.n_components} {noun}, {LEGEND}\n{best.summary()}"]
 
-    finish(job, best, data, figures, sections, fit_args=fit_args)
+    style = {name: fit_args[name] for name in fit_args.keys() & {"sample_weight"}}
+    finish(job, best, data, figures, sections, fit_args=fit_args, plot_args=style)
 
 
 def selection_figures(selection: Any) -> dict[str, Any]:

@@ -26,15 +26,20 @@ _EITHER_WAY = ("ignore", "categorical", "numeric")
 
 def refuse_doubtful(job: Job) -> None:
     """Whatever the model, neither ids nor misspelled numbers are modelled by default."""
-    first = None if job.source.cells.column_names[0].strip() else job.frame.columns[0]
+    are_named = [bool(name.strip()) for name in job.source.cells.column_names]
+    first = None if are_named[0] else job.frame.columns[0]
+    index = (job.source.cells.schema.pandas_metadata or {}).get("index_columns", ())
     types = dict(zip(job.frame, job.source.typed.schema.types, strict=True))
     for name in job.unchosen if job.data.shape[1] > 1 else ():
+        if name in index and job.frame[name].dtype.kind != "M":
+            raise ColumnError(name, "is pandas' index", _EITHER_WAY)
         if types[name] not in (pa.int64(), pa.string()):
             continue
         column = job.frame[name]
         # pandas and R write the rows' numbers without a name, unless told not to.
         is_index = name == first or name.startswith(_PARQUET_INDEX)
-        if is_index and column.is_unique and len(column) > 2:
+        may_restart = types[name] == pa.int64() and any(are_named)  # as after concat
+        if is_index and (may_restart or column.is_unique) and len(column) > 2:
             problem = "has no name in the file, and looks like an id: it numbers the rows"
             raise ColumnError(name, problem, ("time", "ignore", "numeric"))
         if ID_NAME.fullmatch(name):

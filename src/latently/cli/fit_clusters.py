@@ -62,7 +62,8 @@ def kmeans(
         "inertia": model.inertia_,
         "parameters": {"cluster_centers": model.cluster_centers_},
     }
-    finish(job, model, data, figures, lambda: [f"inertia {model.inertia_:.6g}", model.summary()])
+    heading, style = f"inertia {model.inertia_:.6g}", {"sample_weight": job.weights()}
+    finish(job, model, data, figures, lambda: [heading, model.summary()], plot_args=style)
 
 
 @fits(options.Families, options.Types, options.Sampling)
@@ -94,4 +95,5 @@ def dirichlet_process(
         "parameters": parameters_of(model, model.mixtures_[0]),
     }
     heading = f"{model.n_clusters_} clusters; log predictive density of these rows {total:,.1f}"
-    finish(job, model, data, figures, lambda: [heading, model.summary()])
+    style = {"sample_weight": weights}
+    finish(job, model, data, figures, lambda: [heading, model.summary()], plot_args=style)

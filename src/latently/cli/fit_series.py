@@ -74,7 +74,7 @@ def _run(given: Given, model: Any, heading: dict[str, Any]) -> None:
     from latently.cli.fitting import begin, configured, finish
     from latently.cli.series import forecast_table, forecast_text, logarithm, table_cells
 
-    job = begin(given)
+    job = begin(given, periods=given.get("seasonal") or ())
     _refuse_counters(job.data, job.named("columns"))
     if heading["model"] == "structural" and (names := list(job.data))[1:]:
         raise ValueError(

@@ -10,18 +10,21 @@ import latently as lt
 from latently.cli.doubts import note_doubtful, refuse_doubtful
 from latently.cli.job import OUTPUTS, Job
 from latently.cli.options import Given
+from latently.cli.order import check_order
 from latently.cli.predictions import Added, predicted_columns
 from latently.cli.results import print_json, save_figure
 from latently.cli.writing import write_new_rows, write_rows
 
 
-def begin(options: Given, always_samples: bool = False) -> Job:
-    """Check the options, and read the table."""
+def begin(options: Given, always_samples: bool = False, periods: Iterable[float] = ()) -> Job:
+    """Check the options, and read the table. `periods` are those of the model's seasons."""
     samples = always_samples or options.get("posterior")
     if not samples and any(map(options.get, ("draws", "chains", "save_draws"))):
         raise ValueError("--draws, --chains and --save-draws go with --posterior.")
     job = Job.open(options)
     refuse_doubtful(job)
+    if "time" in options:
+        check_order(job, job.sequences(), periods)
     return job
 
 

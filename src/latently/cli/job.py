@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from latently._core.arrays import Array
 from latently._core.column_types import as_numbers
@@ -54,8 +55,17 @@ class Job:
             as_numbers=lambda name: name in numbers,
             unused=lambda name: name in ignored or bool(options["columns"] and name not in wanted),
         )
+        if "categorical" in options and (codes := job._declared_codes()):
+            return cls.open({**options, "categorical": [*_values(options, "categorical"), *codes]})
         note(*job.source.notes)
         return job
+
+    def _declared_codes(self) -> list[str]:
+        """The columns to model that read as numbers, but that Parquet holds as categories."""
+        kinds = zip(self.frame, self.source.cells.schema.types, strict=True)
+        names = [name for name, kind in kinds if pa.types.is_dictionary(kind)]
+        names = [name for name in names if self.frame[name].dtype.kind in "if"]
+        return [name for name in names if name in self.data and name not in self.named("numeric")]
 
     @classmethod
     def read(cls, options: Given, counts_rows: bool, **told: Callable[[str], Any]) -> "Job":

@@ -3,7 +3,7 @@
 import functools
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -11,9 +11,11 @@ from typing import Any
 import pandas as pd
 
 from latently._core.errors import listing
+from latently.cli.cells import as_text
 from latently.cli.job import Job
 from latently.cli.messages import note
 from latently.cli.options import Given
+from latently.cli.order import check_order, spare_dates
 from latently.cli.series import LOG, as_dates, logarithm
 
 _TRUTHS = ("true", "false")
@@ -67,7 +69,7 @@ def read_for(model: Any, options: Given, keeps_every_row: bool) -> Match:
     if order and not any(name in job.frame for name in order.values()):
         job = read(counts_rows=True)  # as nothing else will place the rows
     note(*job.source.notes)
-    return _matched(model, _arranged(model, job, order), sources, labels)
+    return _matched(model, _arranged(model, job, order, used), sources, labels)
 
 
 def truth_columns(model: Any, options: Given) -> list[str]:
@@ -76,11 +78,15 @@ def truth_columns(model: Any, options: Given) -> list[str]:
     return [str(name) for name in named or ()]
 
 
-def as_known(column: pd.Series, labels: Iterable[Any]) -> pd.Series:
-    """The column with each cell that spells one of these labels replaced by that label."""
+def as_known(job: Job, column: pd.Series, labels: Collection[Any]) -> pd.Series:
+    """One of the job's columns, with each cell that spells one of these labels as that label."""
     if column.dtype.kind in "ifM":
         return column
-    spellings = {_spelling(label): label for label in labels}
+    exact = {str(label): label for label in labels}
+    spellings = {_spelling(label): label for label in labels} | exact
+    if len({*map(_spelling, exact)}) < len(exact):  # labels that differ in what reading removes
+        written = as_text(job.source.cells[job.frame.columns.get_loc(column.name)]).to_pandas()
+        column = column.mask(column.notna() & written.isin(exact), written)
     truths = {text.lower(): spellings[text] for text in spellings if text.lower() in _TRUTHS}
 
     def known(cell: str) -> Any:
@@ -132,13 +138,20 @@ def _order(model: Any, options: Given) -> dict[str, str]:
     return {o: str(given[o] or name) for o, name in fitted if given[o] or name is not None}
 
 
-def _arranged(model: Any, job: Job, order: Mapping[str, str]) -> Job:
+def _arranged(model: Any, job: Job, order: Mapping[str, str], used: set[str]) -> Job:
     for option, name in order.items():
         if name not in job.frame and not job.options[option]:
             note(f"there is no column {name!r}, so the rows are {_MEANING[option]}; see --{option}")
     present = {option: name for option, name in order.items() if name in job.frame}
     job = replace(job, options={**job.options, **present})
     if hasattr(model, "_timing"):
+        used = used | {*order.values()}
+        if model._timing.had_times and "time" not in order:  # which came as values, with no name
+            if (dates := spare_dates(job, used)) is None:
+                note(f"the fit had times, but these rows are {_MEANING['time']}; see --time")
+            else:
+                job = replace(job, options={**job.options, "time": dates.name})
+        check_order(job, used, model._periods())
         found = job.order()
         ids, times = found.get("sequence_ids"), found.get("times")
         if model._timing.had_ids and "sequence" not in order:
@@ -188,7 +201,7 @@ def _matched(
             found[name] = source
             if name in dates or name in labels:
                 column = as_dates(frame[source]) if name in dates else frame[source]
-                changed[name] = as_known(column, labels[name]) if name in labels else column
+                changed[name] = as_known(job, column, labels[name]) if name in labels else column
         elif source.startswith(LOG) and (source := source.removeprefix(LOG)) in frame:
             found[name], changed[name] = source, logarithm(frame[source])
             logged.append(source)

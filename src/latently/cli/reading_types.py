@@ -1,19 +1,22 @@
 """Give each of a table's columns its type: numbers, dates or labels."""
 
+import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latently.cli.cells import Cells, as_labels, as_text, each, without
+from latently.cli.cells import Cells, among, as_labels, as_text, each, without
 from latently.cli.reading_census import Census, choose_decimal, glance, passing_decimal
 from latently.cli.reading_kinds import MISSING, Kind, is_word
 
 _COMPACT_DATES = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by length
 _FEWEST_MONTHS = 4  # below which prices may pass for months by chance
 _UNKNOWN = "?"
+_ONE_CODE_OR_TWO = re.compile(r"\d,\d")
 
 
 class Told(NamedTuple):
@@ -41,6 +44,15 @@ class Told(NamedTuple):
     date_format: str | None = None
     missing: Collection[str] = ()
 
+    def refuse_split_codes(self, are_written: Callable[[list[str]], bool]) -> None:
+        """Refuse a `missing` such as `-999,0`, which may be one code or two, if the file has it."""
+        codes = sorted(filter(_ONE_CODE_OR_TWO.search, self.missing))
+        if codes and are_written(codes):
+            raise ValueError(
+                f"--missing {codes[0]} may be one number or a list. Give each code its own "
+                "--missing, written with a decimal point and no commas"
+            )
+
 
 class Typed(NamedTuple):
     """A table with its types, its decimal mark, and what the user should hear of."""
@@ -59,6 +71,7 @@ def with_types(cells: pa.Table, told: Told, separator: str) -> Typed:
     used = [census for census in censuses if not told.unused(census.name)]
     shown = choose_decimal(used, told.decimal, separator) or passing_decimal(censuses)
     decimal = shown or "."
+    told.refuse_split_codes(lambda _: decimal == ",")
     doubts = {Kind.POINT_OR_THOUSANDS} if separator == ";" and not shown else set()
     held = [census for census in used if Kind.PLACEHOLDER in census.shapes]
     notes = [f"{c.holds(Kind.PLACEHOLDER)}, which is read as missing" for c in held if c.is_numbers]
@@ -75,10 +88,10 @@ def with_types(cells: pa.Table, told: Told, separator: str) -> Typed:
             return pa.chunked_array([pa.nulls(n_rows, pa.float64())])
         if told.unused(column.name):
             is_sure = column.is_sure(decimal) and not doubts & column.kinds
-            return column.numbers(decimal) if is_sure else column.cells
+            return _without_codes(column.numbers(decimal), told) if is_sure else column.cells
         if not column.is_numbers:
             return column.labels(gaps)
-        numbers = column.numbers(decimal)
+        numbers = _without_codes(column.numbers(decimal), told)
         return numbers if column.is_told_numbers else _compact_dates(numbers) or numbers
 
     return Typed(pa.table(list(each(typed, surveyed, n_rows)), names), decimal, notes)
@@ -97,7 +110,12 @@ def _surveyed(name: str, cells: Cells, told: Told) -> Census | Cells:
         if told.unused(name) and types.is_nested(kind):
             return pa.chunked_array([pa.nulls(len(cells), pa.string())])
     text = as_text(cells)
-    text = without(pc.utf8_trim_whitespace(text), told.missing) if told.missing else text
+    if told.missing:
+        text = pc.utf8_trim_whitespace(text)
+        told.refuse_split_codes(lambda codes: pc.any(among(text, codes)).as_py())
+        # pandas writes whole numbers beside a gap as 1.0.
+        whole = filter(re.compile(r"-?\d+").fullmatch, told.missing)
+        text = without(text, {*told.missing, *(f"{code}.0" for code in whole)})
     if told.as_text(name):
         return as_labels(text, MISSING.difference(told.labels(name)))
     if told.unused(name):
@@ -111,11 +129,21 @@ def _stored_numbers(name: str, cells: Cells, told: Told) -> Cells:
     is_whole = pa.types.is_integer(cells.type) and cells.type != pa.uint64()
     if pa.types.is_decimal(cells.type):
         cells = as_text(cells)  # as the direct cast does not give the nearest double
+    precision = cells.type.to_pandas_dtype() if pa.types.is_floating(cells.type) else np.float64
     numbers = cells.cast(pa.int64() if is_whole else pa.float64(), safe=False)
-    for code in pd.to_numeric(list(told.missing), errors="coerce") if told.missing else ():
-        numbers = pc.if_else(pc.equal(numbers.cast(pa.float64(), safe=False), code), None, numbers)
+    numbers = _without_codes(numbers, told, precision)
     is_open = not (told.as_numbers(name) or told.unused(name))
     return (is_open and _compact_dates(numbers)) or numbers
+
+
+def _without_codes(cells: Cells, told: Told, precision: type = np.float64) -> Cells:
+    """Numbers, with nulls for those that `missing` names by value, as stored in this precision."""
+    if not told.missing or cells.type == pa.string():
+        return cells
+    with np.errstate(over="ignore"):
+        codes = pd.to_numeric(list(told.missing), errors="coerce").astype(precision)
+    is_code = pc.is_in(cells.cast(pa.float64(), safe=False), pa.array(codes.astype(np.float64)))
+    return pc.if_else(is_code, None, cells)
 
 
 def _compact_dates(numbers: Cells) -> Cells | None:

@@ -105,10 +105,16 @@ def _with_fills(table: pa.Table, place: int, gaps: Any, fills: Cells, decimal: s
     column = pc.replace_with_mask(old, pa.array(gaps), fills.combine_chunks())
     if pa.types.is_dictionary(kind) and column.type == kind.value_type:
         column = _as_categories(column, table[place])
-    name = table.field(place).name
+    field = table.field(place)
     if column.type != kind:
-        table = _retyped_for_pandas(table, name, column)
-    return table.set_column(place, name, column)
+        table = _retyped_for_pandas(table, field.name, column)
+    # Polars lists an Enum's labels with the field, and could not read any other.
+    is_alike = column.type == kind and _n_categories(column) <= _n_categories(table[place])
+    return table.set_column(place, field if is_alike else field.name, column)
+
+
+def _n_categories(cells: Cells) -> int:
+    return max(len(getattr(chunk, "dictionary", ())) for chunk in cells.chunks)
 
 
 def _as_categories(cells: Cells, like: Cells) -> Cells:
@@ -130,7 +136,26 @@ def _retyped_for_pandas(table: pa.Table, name: str, column: Cells) -> pa.Table:
     for old in described["columns"]:
         if old.get("field_name") == name:
             old |= {key: new[key] for key in ("pandas_type", "numpy_type", "metadata")}
-    return table.replace_schema_metadata(table.schema.metadata | {b"pandas": json.dumps(described)})
+    return _described(table, described)
+
+
+def _described(table: pa.Table, for_pandas: dict[str, Any]) -> pa.Table:
+    metadata = table.schema.metadata | {b"pandas": json.dumps(for_pandas)}
+    return table.replace_schema_metadata(metadata)
+
+
+def _with_metadata(table: pa.Table, like: pa.Schema) -> pa.Table:
+    """The table with what that schema says of its first columns, and of itself."""
+    fields = list(table.schema)
+    fields[: len(like)] = (
+        f.with_metadata(old.metadata or {}) for f, old in zip(fields, like, strict=False)
+    )
+    table = pa.table(table.columns, schema=pa.schema(fields, like.metadata))
+    described = like.pandas_metadata or {}
+    levels = [level.get("pandas_type") for level in described.get("column_indexes", ())]
+    if levels not in ([], ["unicode"]) and table.num_columns > len(like):
+        return _described(table, described | {"column_indexes": []})  # the added names are text
+    return table
 
 
 def _cells(values: np.ndarray) -> Cells:
@@ -153,7 +178,7 @@ def _write_parquet(source: Source, extra: Mapping[str, Cells], file: BinaryIO) -
     elif len({*source.cells.column_names}) == len(names):
         names = source.cells.column_names
     names = [*names, *extra]
-    table = pa.table([*columns, *extra.values()], names, metadata=source.cells.schema.metadata)
+    table = _with_metadata(pa.table([*columns, *extra.values()], names), source.cells.schema)
     # Measurements seldom repeat, and then a dictionary or compression only costs time.
     others = [name for name in names if not _is_dense(table[name])]
     is_flat = not any(map(pa.types.is_nested, table.schema.types))  # whose parts have other names

@@ -42,9 +42,9 @@ def describe_components(
     for name, (means, spreads) in moments_by_column(family, params, schema).items():
         title = schema.title(name)
         if name not in schema.categories:
-            step = float(np.median(spreads))
-            cells = zip(means[:, 0], spreads[:, 0], strict=True)
-            rows.append([title, *(with_spread(mean, spread, step) for mean, spread in cells)])
+            usual, own = np.median(spreads), spreads[:, 0]
+            steps = np.where((own > 0) & (own < usual / 3), own, usual)
+            rows.append([title, *map(with_spread, means[:, 0], own, steps)])
             continue
         shown = np.sort(np.argsort(-means.max(axis=0), kind="stable")[:_MOST_LABELS])
         for code in shown:

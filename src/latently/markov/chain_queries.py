@@ -12,7 +12,7 @@ from latently._core.checks import fits_in_memory, sample_size, whole_number
 from latently._core.schema import label_array
 from latently._core.sequence_estimator import Steps
 from latently._core.table import Table
-from latently._core.text import text_table
+from latently._core.text import percentage, text_table
 from latently._core.workers import Workers
 from latently.distributions.categorical import Categorical, CategoricalParameters
 from latently.inference.path_draws import draw_walk
@@ -163,7 +163,7 @@ class ChainQueries(SequenceScores, LongRun):
         matrix = self._tables().rows.reshape(-1, len(self.states_))
         rows = [["from \\ to", *map(str, self.states_[:_MOST_SHOWN])]]
         for place, shares in enumerate(matrix[:_MOST_SHOWN, :_MOST_SHOWN]):
-            rows.append([self._name_row(place), *(f"{share:.1%}" for share in shares)])
+            rows.append([self._name_row(place), *map(percentage, shares)])
         return text_table(rows) + "\nand more, which transmat_ holds" * (len(matrix) > _MOST_SHOWN)
 
     def _name_row(self, place: int) -> str:

@@ -10,6 +10,7 @@ from latently._core import containers
 from latently._core.arrays import Array, Seed, log
 from latently._core.checks import fits_in_memory, sample_size, whole_number
 from latently._core.sequence_estimator import Steps
+from latently._core.text import percentage
 from latently._core.workers import Workers
 from latently.distributions.chosen import ChosenFamilyModel
 from latently.inference.chain_sweep import Sweep, Visit
@@ -171,24 +172,14 @@ class HiddenQueries(SequenceScores, ChosenFamilyModel, LongRun):
     def summary(self) -> str:
         """A readable table of how long each state lasts, where it leads, and what it emits."""
         params = self._current()[1]
-        rows = (
-            {"share": [f"{share:.1%}" for share in params.weights]}
-            if hasattr(self, "history_")
-            else {}
-        )
+        rows = {"share": list(map(percentage, params.weights))} if hasattr(self, "history_") else {}
         stays = params.transmat.diagonal()
         rows["mean stay"] = [
             f"{1 / (1 - stay):.1f}" if stay < 1 - 1e-12 else "for ever" for stay in stays
         ]
         for label, column in zip(self.component_labels_, params.transmat.T, strict=True):
-            rows[f"then state {label}"] = list(map(_percentage, column))
+            rows[f"then state {label}"] = list(map(percentage, column))
         return self._describe("state", rows)
-
-
-def _percentage(share: float) -> str:
-    """To one decimal, or to as many as four where that would make it look certain."""
-    nearest = round(min(share, 1 - share), 6)
-    return f"{share:.{1 if not 0 < nearest < 5e-4 else 3 if nearest >= 1e-5 else 4}%}"
 
 
 def _pairwise(transmat: Array, log_filtered: Array, smoothed: Array) -> Array:

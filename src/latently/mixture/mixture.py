@@ -14,6 +14,7 @@ from latently._core.indexes import refuse_misaligned
 from latently._core.labels import labels_at, read_labels
 from latently._core.row_scores import weighted_total
 from latently._core.table import Block, Table
+from latently._core.text import percentage
 from latently.distributions.automatic import split_prior
 from latently.distributions.chosen import ChosenFamilyModel
 from latently.distributions.density import DensityModel
@@ -236,4 +237,4 @@ class Mixture(SampledMixture, DensityModel, ChosenFamilyModel):
     def summary(self) -> str:
         """A readable table of the components."""
         weights = self._current()[1].weights
-        return self._describe("cluster", {"share": [f"{weight:.1%}" for weight in weights]})
+        return self._describe("cluster", {"share": list(map(percentage, weights))})

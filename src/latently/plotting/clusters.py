@@ -61,24 +61,27 @@ def plot_mixture(
     columns: Sequence[Hashable] | None = None,
     kind: str = "clusters",
     steps: Sequence[int] = (0, 1, 2, 5, 20),
+    sample_weight: Any = None,
 ) -> None:
     """Draw a mixture or a family over its rows or, with `kind="steps"`, a mixture's EM."""
     kinds = ("clusters", "steps") if isinstance(model, Mixture) else ("clusters",)
     if one_of("kind", kind, kinds) == "steps":
         from latently.plotting.em_steps import plot_steps
 
-        plot_steps(model, needed(X), ax, steps, columns)
+        plot_steps(model, needed(X), ax, steps, columns, sample_weight)
     else:
-        plot_clusters(model, needed(X), ax, columns)
+        plot_clusters(model, needed(X), ax, columns, sample_weight)
 
 
 def plot_clusters(
-    model: DensityModel, X: Any, ax: Axes, columns: Sequence[Hashable] | None = None
+    model: DensityModel, X: Any, ax: Axes, columns: Sequence[Hashable] | None, sample_weight: Any
 ) -> list[Hashable] | None:
     """Draw the rows by cluster, with each component's shape. Returns the columns on the axes."""
-    table, (mixing, mixed) = model._read_new(Columns(X)), model._current()
+    table, (mixing, mixed) = model._read_new(Columns(X), sample_weight), model._current()
+    table = table.without_weightless()
+    table = table.take(some_rows(len(table)))
     values, shares, gaps = [], [], []
-    for block in table.take(some_rows(len(table))).blocks():
+    for block in table.blocks():
         shares.append(mixing.responsibilities(mixed, block))
         gaps.append(np.isnan(block.X))
         values.append(block.X.copy())
@@ -95,25 +98,36 @@ def plot_clusters(
     if not places:
         draw_shares(model, legend, ax)
     elif len(places) == 1:
-        seen = points.values[~points.gaps[:, places[0]], places[0]]
-        draw_densities(model, places[0], seen, legend if is_mixture else ["fit"], ax)
+        is_seen = ~points.gaps[:, places[0]]
+        seen, weights = points.values[is_seen, places[0]], table.row_weights[is_seen]
+        draw_densities(model, places[0], seen, weights, legend if is_mixture else ["fit"], ax)
     else:
         _draw_scatter(points, places, ax, draw_outlines(model, places, ax))
     return [schema.names[place] for place in places] or None
 
 
-def plot_kmeans(model: KMeans, X: Any, ax: Axes, columns: Sequence[Hashable] | None = None) -> None:
+def plot_kmeans(
+    model: KMeans,
+    X: Any,
+    ax: Axes,
+    columns: Sequence[Hashable] | None = None,
+    sample_weight: Any = None,
+) -> None:
     """Draw the rows by cluster, and the centres."""
-    table, centres = model._read_new(needed(X)), np.asarray(model.cluster_centers_)
-    values = table.read(some_rows(len(table)))
-    sizes = np.bincount(model.predict(table.values), minlength=len(centres))
+    table = model._read_new(needed(X), sample_weight).without_weightless()
+    shown, centres = some_rows(len(table)), np.asarray(model.cluster_centers_)
+    values, weights = table.read(shown), table.row_weights[shown]
+    sizes = np.bincount(model.predict(table.values), table.weights, len(centres))
     legend = _legend(range(len(centres)), sizes / sizes.sum())
     points = _Points(table.schema, values, np.isnan(values), model.predict(values), [], legend)
     places = _best_places(points, number_places(table.schema, columns))
     if len(places) == 1:
-        parts = [values[points.clusters == k, places[0]] for k in range(len(centres))]
+        members = points.clusters == np.arange(len(centres))[:, None]
+        parts = [values[own, places[0]] for own in members]
         colours = [colour(k) for k in range(len(centres))]
-        ax.hist(parts, bins=40, stacked=True, color=colours)
+        ax.hist(
+            parts, bins=40, weights=[weights[own] for own in members], stacked=True, color=colours
+        )
         ax.set(xlabel=title_of(table.schema, table.schema.names[places[0]]), ylabel="rows")
         finish(ax, [(bars[0], label) for bars, label in zip(ax.containers, legend, strict=False)])
     else:

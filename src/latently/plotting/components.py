@@ -80,7 +80,7 @@ def _log_marginals(model: DensityModel, places: list[int], cells: Array) -> Arra
 
 
 def draw_densities(
-    model: DensityModel, place: int, seen: Array, labels: list[str], ax: Axes
+    model: DensityModel, place: int, seen: Array, weights: Array, labels: list[str], ax: Axes
 ) -> None:
     """Draw each component's weighted density over a histogram of one column's cells."""
     low, high = seen.min(), seen.max()
@@ -92,7 +92,8 @@ def draw_densities(
         bins = np.linspace(low, high, int(np.clip(3 * len(seen) ** 0.45, 10, 80)))
         grid = np.linspace(low, high, 600)
     curves = model._current()[1].weights * np.exp(_log_marginals(model, [place], grid[:, None]))
-    heights = ax.hist(seen, list(bins) if high > low else 1, density=True, color="#d5d5d5")[0]
+    edges = list(bins) if high > low else 1
+    heights = ax.hist(seen, edges, weights=weights, density=True, color="#d5d5d5")[0]
     entries: Entries = [
         (ax.plot(grid, curve, color=colour(k), marker=marker(k), markevery=0.08, ms=4)[0], label)
         for k, (curve, label) in enumerate(zip(curves.T, labels, strict=True))

@@ -27,6 +27,7 @@ def plot_steps(
     ax: Axes,
     steps: Sequence[int],
     columns: Sequence[Hashable] | None,
+    sample_weight: Any,
 ) -> None:
     """Run plain EM afresh, from the model's `init` or a rough start, and draw it after each of
     `steps`. The last panel has the log-likelihood at every step, and that of the model's own fit.
@@ -34,13 +35,15 @@ def plot_steps(
     shown = sorted({whole_number("steps", step, 0) for step in steps})
     if not 0 < len(shown) <= _MOST_PANELS or shown[-1] > _MOST_STEPS:
         raise ValueError(f"steps takes 1 to {_MOST_PANELS} numbers, up to {_MOST_STEPS:,}.")
-    table = model._read_new(Columns(X))
+    table = model._read_new(Columns(X), sample_weight)
     mixing, priors = model._prepare(model.family_, table)
     init = mixing.checked(model._init(), "init")
     problem = MixtureProblem(mixing, table, init, tuple(model._held()), None, priors)
     params, heights = problem.start(generator(model.random_state), _ROUGH_START), []
     *frames, curve = panels(ax, len(shown) + 1, n_across=3)
-    columns = plot_clusters(model, X, curve, columns)  # every panel shows what suits the end
+    columns = plot_clusters(
+        model, X, curve, columns, sample_weight
+    )  # every panel shows what suits the end
     curve.clear()
     for frame in frames[1:] if columns else ():  # so that only the fit moves
         frame.sharex(frames[0])
@@ -53,7 +56,7 @@ def plot_steps(
                 snapshot, frame = copy.copy(model), frames[shown.index(step)]
                 labels = {"component_labels_": model.component_labels_}
                 snapshot._install(table.schema, mixing, params, (), labels)
-                plot_clusters(snapshot, X, frame, columns)
+                plot_clusters(snapshot, X, frame, columns, sample_weight)
                 _make_small(frame, f"step {step}" if step else "start")
             params = problem.m_step(statistics, params)
     curve.plot(heights, color=colour(0))

@@ -101,12 +101,13 @@ def plot_dirichlet_process(
     ax: Axes,
     kind: Literal["clusters", "co_clustering"] = "clusters",
     columns: Sequence[Hashable] | None = None,
+    sample_weight: Any = None,
 ) -> None:
     """Draw the summary's clusters above the posterior of their number, or the co-clustering."""
     if X is None:
         _draw_counts(model, ax)
     elif one_of("kind", kind, ("clusters", "co_clustering")) == "clusters":
-        plot_mixture(model._summary, X, ax, columns)
+        plot_mixture(model._summary, X, ax, columns, sample_weight=sample_weight)
         _draw_counts(model, style.panels(ax, 2, heights=[4, 1])[1])
     else:
         _draw_co_clustering(model, X, ax)

@@ -13,9 +13,10 @@ from latently.classify.base import ClassDensity
 from latently.classify.linear_discriminant import LinearDiscriminantAnalysis
 from latently.plotting.pairs import most_telling_pair
 from latently.plotting.rows import number_places, typical_row
-from latently.plotting.style import title_of
+from latently.plotting.style import short, title_of
 
 _MOST_HIDDEN = 32  # columns, since each point of the grid costs their cube
+_MOST_HELD = 2  # labels that a note names
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,12 @@ def _column_view(
     if len(places) > 2:
         places = [places[j] for j in most_telling_pair(centred[:, places], codes)]
     if isinstance(model, ClassDensity) and _can_hide(model, typical, places):
-        trend, note = np.full((1 + len(places), len(typical)), np.nan), "are integrated out"
+        trend, note = (
+            np.full((1 + len(places), len(typical)), np.nan),
+            "other columns are integrated out",
+        )
     else:  # a slice through the medians would pass far from most rows
-        trend, note = _trend(schema, centred, places), "follow these linearly"
+        trend, note = _trend(schema, centred, places), _on_slice(schema, typical, places)
 
     def rows_at(grid: Array) -> Array:
         rows = typical + trend[0] + (grid - typical[places]) @ trend[1:]
@@ -75,9 +79,19 @@ def _column_view(
         return rows
 
     titles = [title_of(schema, schema.names[place]) for place in places]
-    return View(
-        values[:, places], titles, rows_at, f"other columns {note}" * (len(typical) > len(places))
-    )
+    return View(values[:, places], titles, rows_at, note * (len(typical) > len(places)))
+
+
+def _on_slice(schema: Schema, typical: Array, places: list[int]) -> str:
+    """What the columns that are not shown do."""
+    held = [
+        short(f"{schema.title(name)} = {schema.categories[name][int(code)]}")
+        for name, code in zip(schema.names, typical, strict=True)
+        if name in schema.categories
+    ]
+    parts = [f"at {', '.join(held)}" if len(held) <= _MOST_HELD else "at the commonest labels"]
+    has_others = len(held) + len(places) < len(typical)
+    return "; ".join(parts * bool(held) + ["other columns follow these linearly"] * has_others)
 
 
 def _trend(schema: Schema, centred: Array, places: list[int]) -> Array:

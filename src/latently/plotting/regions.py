@@ -17,6 +17,7 @@ from latently._core.checks import one_of
 from latently._core.softmax import normalised
 from latently._core.supervised import Classifier
 from latently._core.table import Table
+from latently._core.targets import places_among
 from latently.classify.base import ClassDensity
 from latently.classify.decisions import decide
 from latently.plotting.region_views import choose_view
@@ -127,10 +128,10 @@ def _classes(model: Classifier, X: Any, y: Any) -> Array | None:
 
 
 def _places(labels: Array, classes: Array) -> Array:
-    known = {label: place for place, label in enumerate(classes.tolist())}
-    if unseen := [label for label in labels.tolist() if label not in known]:
+    places = places_among(labels, classes)
+    if unseen := labels[places < 0].tolist():
         raise ValueError(f"y holds {unseen[0]!r}, which is none of the model's classes.")
-    return np.array([known[label] for label in labels.tolist()])
+    return places
 
 
 def _probabilities(model: Classifier, rows: Array) -> Array | None:

@@ -152,4 +152,6 @@ class _View:
         """Draw a mean and its central interval."""
         reach = ndtri((1 + self._level) / 2) * std
         ax.fill_between(times, mean - reach, mean + reach, color=colour(hue), alpha=0.2, lw=0)
+        if len(mean) == 1:  # where a band has no width
+            ax.vlines(times, mean - reach, mean + reach, color=colour(hue), alpha=0.2, lw=6)
         ax.plot(times, mean, color=colour(hue), linewidth=1.2, marker="o" * (len(mean) == 1))
