@@ -102,3 +102,20 @@ def test_chunks_are_refused_by_name():
     model = lt.LinearDiscriminantAnalysis("eigen").fit([[0], [1], [3], [4]], [0, 0, 1, 1])
     with pytest.raises(TypeError, match="one chunk at a time"):
         lt.decide(model, lt.Chunks(np.zeros((3, 1))))
+
+
+def test_probabilities_keep_the_labels_that_they_come_with():
+    network = lt.BayesianNetwork.from_params(
+        states={"ill": [1, 0]}, parents={}, tables={"ill": [0.9, 0.1]}
+    )
+    loss = {0: {"treat": 1}, 1: {"wait": 2}}
+    for probabilities in (pd.Series({1: 0.9, 0: 0.1}), network.query("ill")):
+        assert_array_equal(lt.decide(probabilities, loss=loss).actions, ["treat"])
+    frame = pd.DataFrame({"well": [0.9], "ill": [0.1]})
+    assert_array_equal(lt.decide(frame, classes=["ill", "well"]).actions, ["well"])
+
+
+def test_weights_of_draws_in_another_order_are_refused():
+    draws = pd.Series([1.0, 2, 3], index=list("abc"))
+    with pytest.raises(ValueError, match="index"):
+        lt.best_point(draws, weights=pd.Series({"c": 0, "b": 0, "a": 1}))

@@ -165,3 +165,13 @@ def test_summaries_show_the_spread_beside_an_offset():
         "100000000."
         in lt.LinearRegression().fit(frame[["area"]] - 1e8, frame.price + 0.5).summary()
     )
+
+
+def test_class_weights_may_be_a_series(tmp_path):
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    y = pd.Series(np.where(X[:, 0] > 1, "ill", "well"))
+    weights = 10 / y.value_counts()
+    model = lt.LogisticRegression(class_weight=weights).fit(X, y)
+    expected = lt.LogisticRegression().fit(X, y, sample_weight=y.map(weights))
+    lt.save(model, tmp_path / "model.ltm")
+    np.testing.assert_allclose(lt.load(tmp_path / "model.ltm").fit(X, y).coef_, expected.coef_)

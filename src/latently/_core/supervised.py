@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from narwhals.dependencies import is_pandas_series
 from sklearn.base import ClassifierMixin, RegressorMixin, clone
 from sklearn.exceptions import DataConversionWarning
 
@@ -337,6 +338,8 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         setting, labels = getattr(self, "class_weight", None), classes.tolist()
         if setting is None:
             return table
+        if is_pandas_series(setting):
+            setting = setting.to_dict()
         if isinstance(setting, Mapping):
             unknown = [label for label in setting if label not in labels]
             if unknown and not set(labels) <= set(setting):  # else the rows merely lack a class

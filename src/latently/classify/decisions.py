@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal
 
+import narwhals as nw
 import numpy as np
 from scipy.special import ndtri
 
@@ -13,6 +14,7 @@ from latently._core.checks import one_of, probability
 from latently._core.devices import to_host
 from latently._core.errors import listing
 from latently._core.forecast import Forecast
+from latently._core.indexes import refuse_misaligned
 from latently._core.partitioned.stream import Chunks
 from latently._core.schema import label_array
 from latently._core.softmax import likeliest
@@ -20,7 +22,7 @@ from latently._core.table import read_weights
 from latently.inference import domains
 
 _LABELS_OF_MODELS = ("classes_", "component_labels_")
-_LABELS_OF_FRAMES = ("column_names", "columns")
+_LABELS_OF_TABLES = ("column_names", "columns")
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,8 @@ def decide(
         The loss of declining to act. A row is rejected if every action is expected to lose more.
     classes : list, optional
         The labels of the probabilities' columns. By default the model's, a frame's column names,
-        or else 0, 1, ....
+        a series' index, a query's states, or else 0, 1, .... If they are those in another order,
+        the probabilities follow by name.
 
     Examples
     --------
@@ -82,13 +85,12 @@ def decide(
     """
     probabilities = _probabilities(model, X)
     count = probabilities.shape[1]
-    if classes is None:
-        names = _LABELS_OF_MODELS if hasattr(model, "predict_proba") else _LABELS_OF_FRAMES
-        named = (getattr(model, name) for name in names if hasattr(model, name))
-        classes = next(named, range(count))
-    labels = classes.tolist() if isinstance(classes, np.ndarray) else list(classes)
+    own = _own_labels(model)
+    labels = (own or [*range(count)]) if classes is None else _as_list(classes)
     if len(labels) != count:
         raise ValueError(f"classes has {len(labels)} labels for {count} columns of probabilities.")
+    if own and own != labels and set(own) == set(labels):
+        probabilities = probabilities[:, [*map(own.index, labels)]]
     matrix, options = _loss_matrix(loss, labels)
     losses = (matrix.T @ probabilities.T).T
     best = likeliest(-losses, len(options))
@@ -100,6 +102,20 @@ def decide(
     rejected, actions = least > reject_cost, actions.astype(object)
     actions[rejected] = None
     return Decisions(actions, rejected, np.minimum(least, reject_cost), options, losses)
+
+
+def _own_labels(model: Any) -> list[Any] | None:
+    """Those that come with the probabilities."""
+    if nw.dependencies.is_pandas_series(model):
+        return _as_list(model.index)
+    if isinstance(getattr(model, "states", None), Mapping):  # a network's answer, by variable
+        return _as_list([*model.states.values()][-1])
+    names = _LABELS_OF_MODELS if hasattr(model, "predict_proba") else _LABELS_OF_TABLES
+    return next((_as_list(getattr(model, name)) for name in names if hasattr(model, name)), None)
+
+
+def _as_list(labels: Any) -> list[Any]:
+    return labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
 
 
 def _probabilities(model: Any, X: Any) -> Array:
@@ -224,6 +240,7 @@ def _of_draws(draws: Any, level: float | None, weights: Any) -> Array:
         ) from None
     if not (values.ndim and len(values) and np.isfinite(values).all()):
         raise ValueError("The draws must be finite numbers, and at least one.")
+    refuse_misaligned(draws, weights=weights)
     weights = read_weights(weights, len(values))
     if level is None:
         return np.average(values, axis=0, weights=weights)
