@@ -290,3 +290,18 @@ def test_small_weights_do_not_pass_for_few_rows(kind):
     X, y = classes(missing=0.1)
     light = kind().fit(X, y, sample_weight=np.full(len(X), 0.02))
     assert_allclose(light.covariance_, kind().fit(X, y).covariance_, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [lt.QuadraticDiscriminantAnalysis, lt.GenerativeClassifier])
+@pytest.mark.parametrize("n_rows", [28, 31, 33, 45])
+def test_a_class_with_barely_more_rows_than_columns_is_still_recalled(kind, n_rows):
+    rng = np.random.default_rng(0)
+    y = np.repeat([0, 1], [n_rows, 150])
+    model = kind().fit(rng.normal(size=(len(y), 30)) + y[:, None], y)
+    assert np.mean(model.predict(rng.normal(size=(500, 30))) == 0) > 0.75
+
+
+def test_no_shrinkage_keeps_the_likeliest_covariance_of_few_rows():
+    X, y = np.random.default_rng(0).normal(size=(24, 8)), np.repeat([0, 1], 12)
+    model = lt.QuadraticDiscriminantAnalysis(shrinkage=0).fit(X, y)
+    assert_allclose(model.covariance_[0], np.cov(X[:12].T, bias=True), atol=1e-12)

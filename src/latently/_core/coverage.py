@@ -9,10 +9,11 @@ from latently._core.workers import Workers
 _AMPLE = 4  # rows a column, from which EM finds a sound optimum even if there is no greatest
 
 
-def too_few_rows(table: Table, workers: Workers, n_classes: int = 1) -> Array:
+def too_few_rows(table: Table, workers: Workers, n_classes: int = 1, margin: int = 1) -> Array:
     """For each class, whether its likelihood would draw EM on to a singular covariance, (K,).
 
-    That takes so few complete rows that they lie in one plane, and not many other rows.
+    That takes so few complete rows that they lie in one plane, and not many other rows. With a
+    `margin`, that many times as many complete rows are still too few.
     """
     size = len(table.schema.names)
 
@@ -24,4 +25,4 @@ def too_few_rows(table: Table, workers: Workers, n_classes: int = 1) -> Array:
 
     complete, paired, counts = workers.fold(of_block, table.blocks())
     rows_a_weight = max(counts.sum() / table.total_weight, 1.0)  # weights may be mere shares
-    return (counts > 0) & (rows_a_weight * np.maximum(complete, paired / _AMPLE) <= size)
+    return (counts > 0) & (rows_a_weight * np.maximum(complete / margin, paired / _AMPLE) <= size)

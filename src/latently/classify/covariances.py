@@ -1,6 +1,6 @@
 """From class moments to covariances that can be inverted, whatever the columns' units.
 
-They are the likeliest ones wherever those exist. Where the rows are too few for that, they are
+They are the likeliest ones, unless the rows are too few for those to be of use. Then they are
 shrunk. A direction in which no class varies gets the same tiny variance in every class, so that a
 constant or copied column changes no probability, and one that equals the label decides it.
 """
@@ -17,6 +17,7 @@ from latently._core.moments import Moments
 from latently._core.roots import column_squares, is_constant
 from latently.classify.statistics import overall_mean
 
+ROWS_A_COLUMN = 2  # with fewer, the likeliest covariance is nearly singular by chance
 _FLAT = 1e-9  # of the variance within classes
 _CONSTANT_VARIANCE = 1e-6  # a constant column has no scale, so any number would do
 
@@ -41,8 +42,13 @@ class Shrinkage:
 
     amount: Any  # None, "auto", or the share of a multiple of the identity
     of_identity: float = 0.0
-    goes_by_count: bool = False  # of rows, since filled gaps add to the rank and hide their lack
+    goes_by_count: bool = False  # of rows, which the weights give unless they are mere shares
     always: Collection[int] = ()  # classes to shrink even if they do not look singular
+
+    @property
+    def margin(self) -> int:
+        """The rows that a column needs. A number for the amount asks for no more than it takes."""
+        return ROWS_A_COLUMN if self.amount is None else 1
 
     def dense(self, moments: Moments) -> tuple[Array, Array]:
         """Covariances in the shape of the scatter, and how far each was shrunk."""
@@ -57,14 +63,16 @@ class Shrinkage:
 
         rank = _rank(average())
         n_known = max(0 if self.goes_by_count else rank, freedom.sum())
-        has_few_rows = n_known < np.count_nonzero(pooled)
+        needed = self.margin * rank if self.goes_by_count else 0
+        has_few_rows = n_known < max(int(np.count_nonzero(pooled)), needed)
         if self.amount == "auto" or (self.amount is None and has_few_rows):
             for k, covariance in enumerate(covariances):
                 amounts[k] = _shrink(covariance, freedom[k], pooled)
             rank = _rank(average())
+            needed = max(needed, rank * self.goes_by_count)
         flat = np.linalg.eigh(average())[1][:, : size - rank] if rank < size else None
         for k, covariance in enumerate(covariances):
-            is_short = k in self.always or (self.goes_by_count and freedom[k] < rank)
+            is_short = k in self.always or (self.goes_by_count and freedom[k] < needed)
             if len(shares) > 1 and (
                 (is_short and not (amounts[k] or self.of_identity))
                 or _rank(_correlation(covariance), _FLAT / 100) < rank

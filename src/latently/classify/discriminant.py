@@ -82,7 +82,8 @@ class GaussianClasses(ClassDensity):
         return Shrinkage(amount, of_identity)
 
     def _learn(self, table: Table, fitted: dict[str, Any], earlier: Moments | None) -> None:
-        shrinkage, count = self._shrinkage(), len(fitted["classes_"])
+        are_counts, count = table.total_weight >= len(table), len(fitted["classes_"])
+        shrinkage = replace(self._shrinkage(), goes_by_count=are_counts)
         with Workers(self.n_jobs) as workers:
             moments = table_class_moments(table, workers, count, FORMS[self._form].tied)
             if not is_in_range(moments, table.schema):

@@ -1,4 +1,4 @@
-"""A prior for Gaussian classes that have too few rows for a likeliest covariance."""
+"""A prior for Gaussian classes that have too few rows for the likeliest covariance to serve."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from latently._core.roots import is_constant
 from latently._core.table import Table
 from latently._core.targets import class_weights
 from latently._core.workers import Workers
+from latently.classify.covariances import ROWS_A_COLUMN
 from latently.classify.labelled import observed_moments
 from latently.distributions.family import Family
 from latently.distributions.priors import NormalInverseWishart
@@ -22,7 +23,7 @@ def with_prior_if_needed(family: Family, table: Table, count: int) -> Family:
     if not places or class_weights(table, count).min() > _PLENTY * len(places):
         return family
     numbers = table.select(places)
-    if not too_few_rows(numbers, workers, count).any():
+    if not too_few_rows(numbers, workers, count, ROWS_A_COLUMN).any():
         return family
     table.scan()
     seen = observed_moments(numbers, count, workers)

@@ -24,8 +24,7 @@ class ShrunkProblem(LabelledProblem):
         self, mixing: Mixing, table: Table, shrinkage: Shrinkage, workers: Workers
     ) -> None:
         super().__init__(mixing, table, {}, (), {})
-        are_counts = table.total_weight >= len(table)  # smaller weights are shares
-        self.shrinkage, count = replace(shrinkage, goes_by_count=are_counts), mixing.n_components
+        self.shrinkage, count = shrinkage, mixing.n_components
         self._seen = seen = observed_moments(table, count, workers)
         # A filled cell would give a constant column some variance, which only slowly dies away.
         self._is_flat = is_constant(seen.mean * np.sqrt(seen.weight), seen.scatter)
@@ -34,10 +33,12 @@ class ShrunkProblem(LabelledProblem):
 
     def shrink_where_rows_are_few(self, workers: Workers) -> None:
         """EM would take hundreds of steps to show that these covariances end up singular."""
-        if not self.family.form.tied:
-            short = np.flatnonzero(too_few_rows(self.table, workers, self.n_components))
-            self.shrinkage = replace(self.shrinkage, always=tuple(short))
-        elif self.shrinkage.amount is None and too_few_rows(self.table, workers).any():
+        is_tied = self.family.form.tied
+        count = 1 if is_tied else self.n_components
+        are_few = too_few_rows(self.table, workers, count, self.shrinkage.margin)
+        if not is_tied:
+            self.shrinkage = replace(self.shrinkage, always=tuple(np.flatnonzero(are_few)))
+        elif self.shrinkage.amount is None and are_few.any():
             self.shrinkage = replace(self.shrinkage, amount="auto")
 
     def moments(self, statistics: MixedStatistics, is_whole: bool = True) -> Moments:
