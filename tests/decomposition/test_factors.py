@@ -299,3 +299,15 @@ def test_a_wide_fit_with_weak_factors_is_where_em_stays(kind, prior):
     model = kind(4, prior=prior).fit(X)
     again = kind(4, prior=prior, init=model.parameters_, accelerate=False).fit(X)
     assert_allclose(again.history_[-1], model.history_[-1], rtol=0, atol=1e-6)
+
+
+def test_bic_passes_over_fits_that_collapse_on_a_table_of_gaps():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 2)) @ rng.normal(size=(2, 20)) + 0.5 * rng.normal(size=(150, 20))
+    gappy = np.where(rng.random(X.shape) < 0.8, np.nan, X)
+    assert lt.ProbabilisticPCA("bic", random_state=0).fit(gappy).n_components_ == 2
+
+
+def test_selection_names_the_models_that_it_takes():
+    with pytest.raises(ValueError, match=r"takes mixtures.*got PCA"):
+        lt.select_components(lt.PCA(), np.random.default_rng(0).normal(size=(30, 4)))

@@ -134,3 +134,12 @@ def test_a_prior_that_would_be_ignored_is_refused():
     model = lt.FactorAnalysis(1, prior=lt.NormalInverseWishart(dof=50, scale=5.0))
     with pytest.raises(ValueError, match="weak priors of its own"):
         model.sample_posterior(np.random.default_rng(0).normal(size=(30, 4)))
+
+
+def test_a_column_in_large_units_does_not_raise_the_shared_noise():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 1)) + 0.1 * rng.normal(size=(200, 5))
+    X[:, 0] += 2e4 * rng.normal(size=200)
+    posterior = lt.ProbabilisticPCA(2).sample_posterior(X, random_state=0)
+    low, high = posterior.interval("noise_variance")
+    assert low < np.mean(np.linalg.svd(X - X.mean(axis=0))[1][2:] ** 2) / 200 < high

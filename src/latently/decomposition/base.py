@@ -185,10 +185,11 @@ class FactorModel(FactorDensity):
                 log_likelihood = result.history[-1] - problem.log_prior(result.params)
                 n_parameters = count_parameters(count, size, self._shares_noise, held)
                 penalty = math.log(max(rows.spread.weight, 1.0)) * n_parameters
-                scores.append(round(penalty - 2 * log_likelihood, 4))
-                if len(scores) > np.argmin(scores) + _PATIENCE:
+                collapsed = _has_collapsed(problem, result.params)
+                scores.append((collapsed, round(penalty - 2 * log_likelihood, 4)))
+                if len(scores) > scores.index(min(scores)) + _PATIENCE:
                     break
-        return counts[int(np.argmin(scores))]
+        return counts[scores.index(min(scores))]
 
     def _describe(self, factors: Factors, problem: FactorProblem) -> dict[str, Any]:
         """The fitted attributes, with the factors turned to where they are reported."""
@@ -210,5 +211,7 @@ def _has_collapsed(problem: FactorProblem, factors: Factors) -> bool:
     exact = problem.on_floor(factors.noise)
     if "noise" in problem.form.fixed or not exact.any():
         return False
+    if problem.form.shared_noise and problem.form.count < len(exact):
+        return True  # even if it is constant columns that leave nothing over
     loadings = factors.components[:, exact] / np.sqrt(factors.variances[exact])
     return bool(np.linalg.matrix_rank(loadings, tol=1e-4) < exact.sum())

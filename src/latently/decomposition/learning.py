@@ -82,6 +82,14 @@ class Form:
     prior: Any = None  # the setting
 
 
+def shared_noise_scales(variances: Array, count: int) -> tuple[float, float]:
+    """The typical size of a shared noise variance, and its floor, for columns that vary."""
+    # The factors may take up the largest columns whole, and leave the noise to the next.
+    ordered = np.sort(variances)[::-1]
+    typical = ordered[min(count, len(ordered) - 1)]
+    return typical, max(LEAST_SHARED_NOISE * typical, _ROUNDING * ordered[0])
+
+
 class FactorProblem(EMProblem[Factors]):
     """Complete rows, whose statistics are their `Spread` whatever the parameters."""
 
@@ -92,10 +100,8 @@ class FactorProblem(EMProblem[Factors]):
         variances, varies = rows.variances, rows.variances > 0
         self._scale = np.sqrt(np.where(varies, variances, 1.0))
         if form.shared_noise and varies.any():
-            # The factors may take up the largest columns whole, and leave the noise to the next.
-            ordered = np.sort(variances[varies])[::-1]
-            typical = np.full(len(variances), ordered[min(form.count, len(ordered) - 1)])
-            self.floor = np.maximum(LEAST_SHARED_NOISE * typical, _ROUNDING * ordered[0])
+            found = shared_noise_scales(variances[varies], form.count)
+            typical, self.floor = (np.full(len(variances), value) for value in found)
         else:
             typical = np.where(varies, variances, _CONSTANT_NOISE)
             self.floor = np.where(varies, LEAST_UNIQUENESS * variances, _CONSTANT_NOISE)

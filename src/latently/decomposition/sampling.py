@@ -14,8 +14,8 @@ from latently._core.checks import fits_in_memory
 from latently._core.table import Table
 from latently._core.workers import Workers
 from latently.decomposition.conditionals import Data, State, Sweep, draw_factors, draw_gaps
-from latently.decomposition.factors import LEAST_SHARED_NOISE, LEAST_UNIQUENESS, Factors
-from latently.decomposition.learning import Rows
+from latently.decomposition.factors import LEAST_UNIQUENESS, Factors
+from latently.decomposition.learning import Rows, shared_noise_scales
 from latently.decomposition.parameters import Parameters
 from latently.decomposition.rotation import rotation_matrix
 from latently.inference.chains import N_CHAINS, N_DRAWS, Schedule
@@ -101,7 +101,8 @@ def _sample(fit: Any, table: Table, schedule: Schedule) -> dict[str, Array]:
     centre = Factors(best.components / units, np.zeros(size), best.noise / units**2)
     sharp = [] if shares_noise or "noise" in held else _sharp_columns(centre)
     data = _reduced(table, best.mean, units, count)
-    floor = LEAST_SHARED_NOISE if shares_noise else LEAST_UNIQUENESS
+    variances = best.variances / units**2
+    floor = shared_noise_scales(variances, count)[1] if shares_noise else LEAST_UNIQUENESS
     sweep = Sweep(data, shares_noise, held, sharp, floor)
 
     def begin(index: int, rng: np.random.Generator) -> Sweeps:

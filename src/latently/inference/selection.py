@@ -120,6 +120,11 @@ def select_components(
         raise ValueError("n_components holds no number to try.")
     if "n_components" not in model.get_params():
         raise ValueError(f"{type(model).__name__} has no n_components to choose.")
+    if not hasattr(model, "_cross_validate"):
+        raise ValueError(
+            "select_components takes mixtures, hidden Markov models, ProbabilisticPCA and "
+            f"FactorAnalysis; got {type(model).__name__}."
+        )
     if fit_args.get("labels") is not None:
         fewest = count_classes(fit_args["labels"])
         counts = [count for count in counts if count >= fewest] or counts[-1:]
