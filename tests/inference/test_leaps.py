@@ -1,5 +1,6 @@
 import numpy as np
 
+import latently as lt
 from latently.inference.diagnostics import ess_bulk
 from latently.inference.leaps import Proposal
 from tests.inference.calibration import assert_mean_is
@@ -29,3 +30,10 @@ def test_the_effective_draws_of_leaps_are_not_overstated():
         means.append(draws.mean())
         sizes.append(ess_bulk(draws))
     assert np.mean(sizes) < 1.25 * (1 - 1 / np.e) / np.e / np.var(means)
+
+
+def test_every_chain_leaps_when_clusters_are_of_one_size():
+    x = np.random.default_rng(0).normal(size=2000) + np.repeat([0, 20], 1000)
+    for seed in range(3):
+        weights = lt.Mixture(2).sample_posterior(x, random_state=seed).draws["weights"]
+        assert min(len(np.unique(chain)) for chain in weights[:, :, 0]) > 300

@@ -108,6 +108,9 @@ def sample_components(
         family._mute_thin_directions(sampler.problem.table)
     alignment = chains.align_to(sampler, starts[0], schedule.rng)
     leaps = chains.Leaps.near(sampler, starts[0], schedule)
+    if leaps and sampler.problem.is_symmetric:  # leaps reach only the first start's order
+        drawn = [sampler.draw_labels(start, schedule.rng) for start in starts[1:]]
+        starts[1:] = map(mixing.reordered, starts[1:], map(alignment.order, drawn))
     chain = leaps.chain if leaps else functools.partial(chains.gibbs_chain, sampler)
     named = schedule.run(
         lambda index, rng: chain(alignment, starts[index], rng),
