@@ -312,3 +312,20 @@ def test_the_graph_does_not_depend_on_the_hash_seed():
         for seed in "12"
     }
     assert len(printed) == 1
+
+
+@pytest.mark.parametrize(("seed", "share"), [(7, 0.3), (5, 0.3), (4, 0.5)])
+def test_gaps_do_not_hide_edges_from_the_search(seed, share):
+    rng = np.random.default_rng(seed)
+    states, parents, tables = {}, {}, {}
+    for name in range(12):
+        states[f"v{name}"] = list("abcd")[: rng.integers(2, 5)]
+        some = rng.choice(name, min(name, rng.integers(1, 4)), replace=False) if name else []
+        parents[f"v{name}"] = [f"v{parent}" for parent in some]
+        *rows, size = (len(states[f"v{member}"]) for member in (*some, name))
+        tables[f"v{name}"] = rng.dirichlet(np.full(size, [0.5, 1][seed % 2]), size=rows)
+    truth = lt.BayesianNetwork.from_params(states=states, parents=parents, tables=tables)
+    X = truth.sample(5000, random_state=seed)
+    X = X.mask(rng.random(X.shape) < share)
+    found = lt.BayesianNetwork(random_state=0).fit(X)
+    assert found.bic(X) < lt.BayesianNetwork(truth.edges_).fit(X).bic(X) + 10

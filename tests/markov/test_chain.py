@@ -228,3 +228,14 @@ def test_a_forecast_from_very_many_histories_follows_the_tables():
     second, third = first @ model.transmat_[2], first[:, None] * model.transmat_[2]
     expected = [first, second, np.tensordot(third, model.transmat_)]
     assert_allclose(model.forecast([1, 2], 3).state_probs, expected)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_cycle_is_found_where_no_two_neighbouring_steps_are_seen(seed):
+    rng, size = np.random.default_rng(seed), 3 + seed % 2
+    truth = 0.9 * np.roll(np.eye(size), 1, 1) + 0.1 * rng.dirichlet(np.full(size, 0.5), size)
+    labels = np.ravel(lt.MarkovChain.from_params(transmat=truth).sample(4000, random_state=0))
+    times = np.cumsum(np.r_[0, rng.integers(2, 6, 700)])
+    seen = np.full(times[-1] + 1, np.nan)
+    seen[times] = labels[times]
+    assert_allclose(lt.MarkovChain(random_state=0).fit(seen).transmat_, truth, atol=0.15)

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import xlogy
 
 from latently._core.arrays import Array, draw_categories
+from latently._core.errors import TooLargeError
 from latently._core.progress import Report, silent
 from latently._core.workers import Workers, add_pairs
 from latently.bayesnet.batch import Batch
@@ -22,6 +23,8 @@ from latently.inference.climb import Climb
 SEARCHES = ("hill-climbing", "chow-liu")
 
 _MOST_ROUNDS, _PATIENCE = 15, 2
+_MOST_PUSHES, _CLEAR_GAIN = 4, 1.0
+_FAMILY_SIZE, _SLIGHT_DILUTION, _PUSH_RANGE = 5, 1.1, (2, 10)
 _TABLE_STEPS, _TABLE_TOL = 30, 1e-4
 _COMPLETIONS, _MOST_COPIES = 20_000, 200  # drawn in a round; of one case
 
@@ -87,26 +90,46 @@ class Search:
         """The best graph found over the variables of `blank`.
 
         With gaps, each round completes the cases under the graph so far, searches on those, and
-        scores the result on the cases as they are.
+        scores the result on the cases as they are. Gaps that were drawn without an edge hide its
+        worth, so the search is then pushed to take more edges, and later rounds drop the idle ones.
         """
         least, cases = self.constraints.least_graph, cases.distinct(blank.sizes)
         if not cases.is_gappy.any():
             return blank.with_parents(self._on_complete(blank, cases, [least]))
-        current = fit_and_score(blank.with_parents(least), cases, self.criterion, rng, workers)
+        start = fit_and_score(blank.with_parents(least), cases, self.criterion, rng, workers)
+        best = self._rounds(start, cases, 1.0, rng, workers)
+        if self.method == "chow-liu" or (dilution := _dilution(cases)) < _SLIGHT_DILUTION:
+            return best.inference.graph
+        for _ in range(_MOST_PUSHES):
+            try:
+                pushed = self._rounds(best, cases, np.clip(dilution, *_PUSH_RANGE), rng, workers)
+            except TooLargeError:  # a graph too dense for exact inference
+                break
+            if pushed.score <= best.score + _CLEAR_GAIN:
+                break
+            best = pushed
+        return best.inference.graph
+
+    def _rounds(
+        self, current: Fit, cases: Cases, push: float, rng: np.random.Generator, workers: Workers
+    ) -> Fit:
+        """The best fit of some rounds. In the first, each case counts `push` times."""
         fits: list[Fit] = []
         for _ in range(_MOST_ROUNDS):
-            completed = complete(current, cases, rng, workers).distinct(blank.sizes)
-            so_far = list(current.inference.graph.parents)
-            parents = self._on_complete(blank, completed, [so_far, least] if fits else [least])
-            if fits and parents == so_far:
+            graph = current.inference.graph
+            completed, so_far = complete(current, cases, rng, workers), list(graph.parents)
+            completed = replace(completed, weights=completed.weights * (1.0 if fits else push))
+            starts = [so_far, self.constraints.least_graph][: 1 + bool(fits)]
+            parents = self._on_complete(graph, completed.distinct(graph.sizes), starts)
+            if parents == so_far:
                 break
             current = fit_and_score(
-                blank.with_parents(parents), cases, self.criterion, rng, workers
+                graph.with_parents(parents), cases, self.criterion, rng, workers
             )
             fits.append(current)
             if np.argmax([fit.score for fit in fits]) < len(fits) - _PATIENCE:
                 break
-        return max(fits, key=lambda fit: fit.score).inference.graph
+        return max(fits or [current], key=lambda fit: fit.score)
 
     def _on_complete(self, blank: Graph, cases: Cases, starts: list[Parents]) -> Parents:
         scorer = Scorer(cases, blank.sizes, self.criterion)
@@ -116,6 +139,12 @@ class Search:
         found = [climb.run(start) for start in starts]
         top = max(score for _, score in found)
         return next(parents for parents, score in found if math.isclose(score, top, rel_tol=1e-11))
+
+
+def _dilution(cases: Cases) -> float:
+    """By how much the gaps, if drawn without an edge, may hide that edge's gain."""
+    seen = np.sort((cases.codes >= 0) @ cases.weights) / cases.weights.sum()
+    return 1 / max(float(seen[:_FAMILY_SIZE].prod()), 1e-9)
 
 
 def complete(fit: Fit, cases: Cases, rng: np.random.Generator, workers: Workers) -> Cases:

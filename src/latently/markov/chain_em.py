@@ -14,6 +14,8 @@ from latently.inference import domains
 from latently.inference.problem import EMProblem
 from latently.markov.tallies import Tables, Tallies
 
+_STARTS = 30
+
 
 class ChainProblem(EMProblem[Tables]):
     """`own`, `init` and `priors` are by parameter, in the shapes of `Tables`."""
@@ -46,18 +48,19 @@ class ChainProblem(EMProblem[Tables]):
         known = self.tallies.statistics(self._known)
         pseudo = rng.exponential(size=known.shape) if attempt else 1.0
         counts = known + pseudo * self.has_gaps
-        if attempt % 2:  # most real chains tend to repeat their last label
+        if attempt % 3:  # most real chains tend to repeat their last label, or go round a cycle
             n_states, n_labels = self._even.rows.shape[1:]
-            repeats = np.broadcast_to(
-                np.eye(n_labels)[np.arange(n_states) % n_labels], self._even.rows.shape
+            after = np.arange(n_labels) if attempt % 12 == 1 else rng.permutation(n_labels)
+            usual = np.eye(n_labels)[after[np.arange(n_states) % n_labels]]
+            counts[n_states:] += (
+                3 * n_labels * np.broadcast_to(usual, self._even.rows.shape).ravel()
             )
-            counts[n_states:] += 3 * n_labels * repeats.ravel()
         return self._with(self.m_step(counts, self._even), self.init)
 
     def usual_starts(self) -> int:
         """Several, if gaps hide so much that the likelihood may have more than one peak."""
         is_hidden = self.has_gaps and self.tallies.statistics(self._known).sum() < self.n_rows / 3
-        return 6 if is_hidden and "transmat" not in self.init else 1
+        return _STARTS if is_hidden and "transmat" not in self.init else 1
 
     def sweep(self, params: Tables, workers: Workers, with_statistics: bool) -> tuple[Array, float]:
         table, seen = self.tallies.table(params), self._known > 0
