@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.optimize import rosen, rosen_der
+from scipy.special import expit
 
 from latently.optimize import gradient_descent, minimize_convex, newton, newton_root, sgd
 
@@ -195,3 +196,47 @@ def test_a_ray_that_turns_up_far_away_is_not_unbounded():
 
     given = {"jac": True, "A_ub": [[1, -1]], "b_ub": [1], "bounds": (0, None)}
     assert minimize_convex(cost, [1, 1], **given).reason != "unbounded"
+
+
+@pytest.mark.parametrize("mean", [1e7, 1.7e9])
+def test_descent_does_not_take_a_huge_variance_for_the_minimum(mean):
+    x = np.random.default_rng(0).normal(mean, mean / 20, 300)
+
+    def loss(w):
+        scale, misses = np.exp(-2 * w[1]), w[0] - x
+        spread = np.mean(misses**2) * scale
+        return spread / 2 + w[1], np.array([misses.mean() * scale, 1 - spread])
+
+    found = gradient_descent(loss, [0, 0], jac=True, maxiter=2000)
+    assert not found.success or found.fun == pytest.approx(0.5 + np.log(x.std()))
+
+
+def test_descent_is_not_flattered_by_a_wild_start():
+    found = gradient_descent(
+        lambda x: 2 * np.cosh(x[0]) + (x[1] - 1) ** 2,
+        [50, 0],
+        jac=lambda x: np.array([2 * np.sinh(x[0]), 2 * (x[1] - 1)]),
+    )
+    assert not found.success or found.fun == pytest.approx(2)
+
+
+@pytest.mark.parametrize("method", [newton, minimize_convex])
+@pytest.mark.parametrize("has_gradient", [False, True])
+@pytest.mark.parametrize("unit", [1e5, 1e8])
+def test_finite_differences_suit_the_weight_of_a_large_column(method, has_gradient, unit):
+    rng = np.random.default_rng(0)
+    X = np.c_[np.ones(300), rng.lognormal(0, 0.5, 300)]
+    y = X @ [-3, 3] + rng.logistic(size=300) > 0
+
+    def solve(rows):
+        def slope(w):
+            return (expit(rows @ w) - y) @ rows
+
+        def loss(w):
+            return np.sum(np.logaddexp(0, rows @ w) - y * (rows @ w))
+
+        return method(loss, [0, 0], jac=slope if has_gradient else None)
+
+    found = solve(X * [1, unit])
+    assert found.success
+    assert found.x * [1, unit] == pytest.approx(solve(X).x, rel=1e-5)

@@ -20,6 +20,7 @@ from latently.optimize.sets import Box, read_bounds
 
 _USUAL_SHRINKAGE = 1e-8  # of the gradient, without a tolerance
 _NEARBY = 1e-6  # as a share of x: a minimum this close is reached, once no step gains anything
+_FAR = 1e-2  # as a share of x
 _FEW_CELLS = 50  # so that one Hessian costs no more than a short run
 _PATIENCE = 100  # steps without a new low of the value or of the gradient
 _LONGEST_RISE = 1e12  # times the first gradient
@@ -167,7 +168,10 @@ class _Descent:
             return False
         fall = abs(trail.values[0] - point.value)
         way = newton_step(point.gradient, point.hessian).direction
-        enough = point.value - _NEARBY * fall - rounding(point)
+        # A wild start makes any gain look slight, so a far step is judged by the value itself.
+        is_far = largest(way) > _FAR * self._size(point)
+        scale = min(fall, abs(point.value)) if is_far else fall
+        enough = point.value - _NEARBY * scale - rounding(point)
         trials = (self._project(point.x + length * way) for length in (1.0, 1e-2, 1e-4))
         if fall and any(self.objective.at(x).value < enough for x in trials):
             return True

@@ -11,6 +11,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 BALANCED_STEP = EPSILON ** (1 / 3)  # where a central difference's truncation equals its rounding
 _RESOLVED = 1e3  # times its rounding, a change is clear
 _MOST_STRETCHES = 6
+_SHARES, _PARABOLIC = [30.0**-power for power in range(9)], 1e-4
 _SHORT = 1e-4 * BALANCED_STEP
 _LARGE = 1e3  # a larger coordinate may be a mere offset, which needs a shorter step
 
@@ -31,6 +32,23 @@ def differentiate(function: Callable[[Array], Any], x: Array, steps: Array) -> A
     for i in np.flatnonzero(~is_plain | (steps <= _SHORT) | (np.abs(x) > _LARGE)).tolist():
         slopes[i] = _steadiest(function, x, i, steps[i]).ravel()
     return np.ascontiguousarray(slopes.T).reshape(*ahead.shape[1:], len(x))
+
+
+def smooth_share(
+    function: Callable[[Array], float], x: Array, i: int, step: float, here: float
+) -> float | None:
+    """The share of a step within which the function is a parabola. None if it shows no curve."""
+    for share in _SHARES:
+        far, near = (
+            sum(function(_with(x, i, x[i] + sign * share * length)) for sign in (1, -1)) - 2 * here
+            for length in (step, step / 2)
+        )
+        rounding = 64 * EPSILON * abs(here)
+        if abs(near) <= _RESOLVED * rounding:
+            return None
+        if abs(far - 4 * near) <= _PARABOLIC * abs(near) + rounding < np.inf:
+            return share
+    return 1.0  # a kink, which looks alike at every scale
 
 
 def _with(x: Array, i: int, value: float) -> Array:

@@ -10,11 +10,12 @@ from scipy.sparse import issparse
 from latently._core.arrays import Array
 from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory
-from latently.optimize.differences import BALANCED_STEP, differentiate
+from latently.optimize.differences import BALANCED_STEP, differentiate, smooth_share
 from latently.optimize.result import largest
 
 Function = Callable[..., Any]
 
+_FAR_BELOW = 0.01
 _SECOND_STEP = 5 * BALANCED_STEP  # differences of differences lose more to rounding
 
 
@@ -95,6 +96,7 @@ class Objective:
         self.args = args if isinstance(args, tuple) else (args,)
         self.n_returned = 3 if hess is True else 2 if jac is True else 1
         self.counts = {"nfev": 0, "njev": 0, "nhev": 0}
+        self._has_scale = np.zeros(start.size, bool)
 
     @property
     def estimates_gradient(self) -> bool:
@@ -111,6 +113,14 @@ class Objective:
     def least_scales(self) -> Array:
         """How small each coordinate is taken to be while it passes through zero."""
         return np.where(self.start == 0, 1.0, np.minimum(np.abs(self.start), 1.0))
+
+    def check_scales(self, point: "Point") -> None:
+        """Lower `least_scales` where they prove too long, as for the weight of a large column."""
+        x, scales = point.x, self.least_scales
+        for i in np.flatnonzero((np.abs(x) < _FAR_BELOW * scales) & ~self._has_scale).tolist():
+            step = _SECOND_STEP * scales[i]
+            if share := smooth_share(lambda at: self.at(at).value, x, i, step, point.value):
+                scales[i], self._has_scale[i] = share * scales[i], True
 
     @cached_property
     def constant_bend(self) -> Bend | None:
@@ -178,6 +188,7 @@ class Point:
             return shaped("The gradient", self._returned[1], x.shape)
         if callable(objective.jac):
             return shaped("The gradient", objective.call(objective.jac, "njev", x), x.shape)
+        objective.check_scales(self)
         near, far = (self._slopes(size * BALANCED_STEP) for size in (2, 4))
         return near + (near - far) / 3  # Richardson's: the errors of second order cancel
 
@@ -219,6 +230,7 @@ class Point:
             axes = map(objective.unflatten, np.eye(x.size))
             products = [objective.call(objective.hessp, "nhev", x, axis) for axis in axes]
             return shaped("hessp's products", products, shape)
+        objective.check_scales(self)
         if not objective.estimates_gradient:
             hessian = differentiate(lambda at: objective.at(at).gradient, x, objective.steps(x))
         else:
