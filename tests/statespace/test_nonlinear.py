@@ -203,3 +203,20 @@ def test_a_collapse_onto_one_particle_is_announced_once():
     with pytest.warns(lt.ConvergenceWarning, match="step 0 .* single particle") as caught:
         model.filter([1.0, 2.0, 3.0])
     assert len(caught) == 1
+
+
+def test_a_fit_recovers_from_noises_that_start_far_too_large():
+    def swing(x):
+        return np.array([x[0] + 0.1 * x[1], 0.95 * x[1] - 0.5 * np.sin(x[0])])
+
+    def height(x):
+        return np.sin(x[0])
+
+    start = {"initial_mean": [1, 0], "initial_cov": 0.1}
+    truth = lt.NonlinearStateSpaceModel.from_params(
+        swing, height, transition_cov=[1e-4, 1e-2], observation_cov=0.01, **start
+    )
+    series, _ = truth.sample(200, random_state=0)
+    init = start | {"transition_cov": 1, "observation_cov": 1}
+    model = lt.NonlinearStateSpaceModel(swing, height, init=init, max_iter=40).fit(series)
+    assert model.log_likelihood(series) > truth.log_likelihood(series)

@@ -5,7 +5,7 @@ arguments may have any units: each difference is sized by the curvature last see
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, Protocol
@@ -208,6 +208,12 @@ def maximize(
     if not best.converged:
         warn_unconverged("The fit", settings.max_iter)
     return best
+
+
+def highest(objective: Objective, points: Iterable[Array]) -> Array:
+    """The best of some points, or the first if none is within bounds."""
+    with np.errstate(all="ignore"):
+        return max(points, key=lambda point: Climb(objective, None, point).height)
 
 
 def _best_heat(

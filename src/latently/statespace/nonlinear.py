@@ -1,6 +1,7 @@
 """State-space models with the caller's own dynamics and observations."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from itertools import product
 from numbers import Real
 from typing import Any, Literal, Self
 
@@ -18,7 +19,7 @@ from latently.inference.kalman.passes import FILTERED, SCORES, SMOOTHED, Series,
 from latently.inference.kalman.system import root
 from latently.inference.settings import held_values
 from latently.statespace import given, particles
-from latently.statespace.direct import maximize
+from latently.statespace.direct import highest, maximize
 from latently.statespace.estimator import StateEstimator, extended, refuse_impossible
 from latently.statespace.freedom import Covariances, nonzero
 from latently.statespace.linearised import (
@@ -33,6 +34,7 @@ from latently.statespace.linearised import (
 from latently.statespace.results import spreads
 
 _NOISES = ("transition_cov", "observation_cov")
+_SHARES_OF_NOISE = (1.0, 1e-2, 1e-4)
 
 
 class NonlinearStateSpaceModel(StateEstimator):
@@ -155,13 +157,17 @@ class NonlinearStateSpaceModel(StateEstimator):
         def noises_at(point: Array) -> Noises:
             return start._replace(**decode(domains, point))
 
-        best = maximize(
-            lambda point: float(self._linearised(noises_at(point), series).records.scores.sum()),
-            [encode(domains, start._asdict()) if domains else np.empty(0)],
-            len(series.y),
-            self,
-            default_tol=1e-6,
-        )
+        def height(point: Array) -> float:
+            return float(self._linearised(noises_at(point), series).records.scores.sum())
+
+        def shrunk(shares: Sequence[float]) -> Array:
+            named = zip(domains, shares, strict=True)
+            return encode(domains, {name: share * getattr(start, name) for name, share in named})
+
+        # Too much noise spreads the state over the functions' bends, where the likelihood is rough.
+        trials = map(shrunk, product(_SHARES_OF_NOISE, repeat=len(domains)))
+        first = highest(height, trials) if domains else np.empty(0)
+        best = maximize(height, [first], len(series.y), self, default_tol=1e-6)
         count = {"n_parameters_": sum(domain.n_free for domain in domains.values())}
         self._install(
             steps.table.schema, noises_at(best.point), best.diagnostics | remembered | count
