@@ -3,9 +3,12 @@
 import copy
 import datetime
 import decimal
+import io
 import tracemalloc
 
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow.dataset
 import pyarrow.parquet
@@ -144,3 +147,70 @@ def test_a_memory_map_is_not_copied(tmp_path, monkeypatch, dtype):
     assert peak < X.nbytes / 2
     assert_same_parameters(mapped, loaded, 1e-7)
     np.testing.assert_array_equal(mapped.predict(X), loaded.predict(np.array(X)))
+
+
+@pytest.mark.parametrize("pattern", ["", "*/*/*.parquet"])
+def test_the_names_of_folders_give_columns(tmp_path, pattern):
+    frame = pd.DataFrame(
+        {"x": np.arange(8.0), "site": ["a b", "c/d"] * 4, "year": [2023] * 4 + [2024] * 4}
+    )
+    frame.to_parquet(tmp_path / "run=1", partition_cols=["site", "year"])
+    read = pd.concat(lt.Chunks(tmp_path / "run=1" / pattern)).sort_values("x")
+    assert read.to_dict("list") == frame.to_dict("list")
+
+
+def test_a_column_that_is_in_the_folders_and_the_files_is_read_once(tmp_path):
+    frame = pl.DataFrame({"x": np.arange(4.0), "site": [1, 1, 2, None]})
+    frame.write_parquet(tmp_path, partition_by="site")
+    read = pd.concat(lt.Chunks(tmp_path)).sort_values("x")
+    np.testing.assert_array_equal(read, frame.to_numpy())
+
+
+def test_a_named_index_is_not_modelled_but_may_hold_the_ids(tmp_path):
+    labels = np.random.default_rng(0).choice(["a", "b"], 300)
+    frame = pd.DataFrame({"label": labels}, pd.Index(np.arange(300) // 30, name="customer"))
+    frame.to_parquet(tmp_path / "rows.parquet")
+    chunks = lt.Chunks(tmp_path, rows=70)
+    assert lt.Categorical().fit(chunks).n_features_in_ == 1
+    assert_same_parameters(
+        *(lt.MarkovChain().fit(rows, sequence_ids="customer") for rows in (frame, chunks))
+    )
+
+
+def test_a_mask_marks_gaps():
+    rows = np.ma.masked_equal([[1.0], [-999], [3]], -999)
+    assert lt.Gaussian().fit(lt.Chunks(rows, rows=2)).means_ == pytest.approx(2)
+
+
+@pytest.mark.parametrize(
+    "labels", [("1", "2", "X"), ("01", "02", "2A"), ("true", "false", "maybe")]
+)
+@pytest.mark.parametrize("gather", [lt.Chunks, pd.concat])
+def test_labels_that_each_chunk_has_typed_in_its_own_way_are_refused(labels, gather):
+    cells = np.r_[np.repeat(labels[:2], [50, 70]), np.repeat(labels[1:], [20, 60])]
+    text = pd.DataFrame({"x": np.sin(np.arange(200)), "c": cells}).to_csv(index=False)
+    rows = gather(list(pd.read_csv(io.StringIO(text), chunksize=100)))
+    for fitted in (
+        lambda: lt.Mixture(2).fit(rows),
+        lambda: lt.LinearRegression(categorical=["c"]).fit(rows, "x"),
+        lambda: lt.LogisticRegression().fit(rows, "c"),
+        lambda: lt.HiddenMarkovModel(2).fit(rows, sequence_ids="c"),
+    ):
+        with pytest.raises(lt.ColumnError, match=r"'c' holds .* as text in some rows"):
+            fitted()
+
+
+def test_text_that_is_absent_from_the_first_chunk_is_still_text():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["x", "y"])
+    chunks = lt.Chunks([frame.assign(c=np.nan), frame.assign(c=["u", "v"] * 20)])
+    with pytest.raises(lt.ColumnError, match="row 0, is missing"):
+        lt.LinearRegression().fit(chunks, "y")
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_a_target_that_is_taken_from_the_rows_does_not_predict_itself(is_lazy):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(90, 2)), columns=["x", "y"])
+    for rows in (lt.Chunks([frame[:0], frame[:40], frame[40:]]), dd.from_pandas(frame, 3)):
+        model = lt.LinearRegression().fit(rows, (rows if is_lazy else frame)["y"])
+        assert list(model.coef_names_) == ["x"]
+        assert len(lt.LinearRegression().fit(rows, -frame["y"]).coef_) == 2

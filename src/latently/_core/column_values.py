@@ -3,7 +3,7 @@
 import datetime
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
@@ -111,6 +111,27 @@ def is_boolean(label: Any) -> bool:
 def as_boolean(label: Any) -> bool | None:
     """The boolean that a label is, or that it spells in any case."""
     return _TRUTHS.get(str(label).lower())
+
+
+def refuse_two_types(name: Hashable, labels: Collection[Any]) -> None:
+    """Refuse labels such as 1 and "1", which a reader makes when it types a file piece by piece."""
+    others = {label for label in labels if not isinstance(label, str)}
+    for label in labels if others else ():
+        if isinstance(label, str) and (number := as_number(label)) is not None and number in others:
+            kind = "a number" if as_boolean(label) is None else "a boolean"
+            problem = (
+                f"holds {label!r} as text in some rows, and as {kind} in others. Read the whole "
+                "column as text, as pandas does with dtype=str"
+            )
+            raise ColumnError(name, problem)
+
+
+def as_number(label: Any) -> float | None:
+    """The number that a label is or spells. Booleans count as 0 and 1."""
+    try:
+        return float(label if (truth := as_boolean(label)) is None else truth)
+    except (TypeError, ValueError):
+        return None
 
 
 def read_cells(name: Hashable, cells: Array) -> Column:

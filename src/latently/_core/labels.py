@@ -19,7 +19,7 @@ def _read(labels: Any) -> tuple[Labelled, list[Any]]:
     if len(columns.names) != 1:
         raise ValueError(f"labels must be one column; got {len(columns.names)}.")
     column = columns.labelled(columns.names[0])
-    return column, [label for label in sorted_labels(column) if label != -1]
+    return column, [label for label in sorted_labels("labels", column.labels) if label != -1]
 
 
 def has_parts(labels: Any) -> bool:

@@ -7,6 +7,7 @@ import narwhals as nw
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.column_values import refuse_two_types
 from latently._core.columns import Columns
 from latently._core.errors import ColumnError
 from latently._core.indexes import has_index, refuse_misaligned
@@ -75,6 +76,8 @@ def read_ids(columns: Columns, given: Any) -> tuple[Array, list[Any]]:
     else:
         owners, distinct = pd.factorize(pd.Index(_for_pandas(cells), tupleize_cols=False))
         is_missing, ids = owners < 0, distinct.tolist()
+        if distinct.dtype == object:
+            refuse_two_types(name, ids)
     if is_missing.any():
         raise ColumnError(name, "has no sequence id", row=int(np.argmax(is_missing)))
     return owners, ids

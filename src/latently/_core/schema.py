@@ -10,7 +10,7 @@ from narwhals.dependencies import is_pandas_series
 
 from latently._core.arrays import Array
 from latently._core.column_types import ColumnType, as_numbers
-from latently._core.column_values import Labelled, as_boolean, is_boolean
+from latently._core.column_values import Labelled, as_boolean, is_boolean, refuse_two_types
 from latently._core.columns import Columns
 from latently._core.devices import beside, is_on_device, namespace, to_host
 from latently._core.errors import ColumnError, listing
@@ -44,7 +44,9 @@ class Schema:
         """The schema for these types. Categories are the sorted labels, unless `declared`."""
         categories = {
             name: label_array(
-                declared[name] if name in declared else sorted_labels(columns.labelled(name))
+                declared[name]
+                if name in declared
+                else sorted_labels(name, columns.labelled(name).labels)
             )
             for name, kind in types.items()
             if kind == "categorical"
@@ -165,10 +167,12 @@ class Schema:
         return math.isnan(squares)
 
 
-def sorted_labels(column: Labelled) -> list[Any]:
-    """The column's labels in order, numbers before text."""
-    are_alike = set(map(type, column.labels)) in ({str}, {int})
-    return sorted(column.labels, key=None if are_alike else _label_order)
+def sorted_labels(name: Hashable, labels: Collection[Any]) -> list[Any]:
+    """A column's labels in order, numbers before text."""
+    if set(map(type, labels)) in ({str}, {int}):
+        return sorted(labels)
+    refuse_two_types(name, labels)
+    return sorted(labels, key=_label_order)
 
 
 def _label_order(label: Any) -> tuple[int, Any]:

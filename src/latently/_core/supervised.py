@@ -109,7 +109,7 @@ class SupervisedEstimator(TableEstimator):
         fitted = found[0]
         if "classes_" in fitted:
             labels = dict.fromkeys(label for own in found for label in own["classes_"].tolist())
-            fitted["classes_"] = label_array(sorted_labels(Labelled(np.empty(0), list(labels))))
+            fitted["classes_"] = label_array(sorted_labels(name or "y", labels))
 
         def read_targets(piece: dict[str, Any]) -> Array:
             targets, own = find(piece)
@@ -313,7 +313,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
         known = self.classes_ if self.__sklearn_is_fitted__() else None
         if classes is not None:
             listed = host_columns(classes)
-            given = label_array(sorted_labels(as_labelled(listed[listed.names[0]])))
+            given = label_array(sorted_labels("classes", listed.labelled(listed.names[0]).labels))
             if known is not None and given.tolist() != known.tolist():
                 raise ValueError(
                     f"classes={given.tolist()} is not the same as on the last call: "
@@ -370,7 +370,7 @@ def _with_labels_of(columns: Columns, schema: Schema) -> Schema:
     categories = {}
     for name, labels in schema.categories.items():
         merged = dict.fromkeys(labels.tolist() + as_labelled(columns[sources[name]]).labels)
-        categories[name] = label_array(sorted_labels(Labelled(np.empty(0), list(merged))))
+        categories[name] = label_array(sorted_labels(name, merged))
     return replace(schema, categories=categories)
 
 

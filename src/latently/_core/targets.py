@@ -13,7 +13,9 @@ from latently._core.columns import Columns
 from latently._core.devices import is_on_device, to_host
 from latently._core.errors import ColumnError, listing
 from latently._core.frames import as_frame
-from latently._core.partitioned.survey import PartitionedColumns
+from latently._core.partitioned.partitions import is_partitioned, partitions_of
+from latently._core.partitioned.survey import PartitionedColumns, first_rows
+from latently._core.rows import some_rows
 from latently._core.schema import label_array, respelled, sorted_labels
 from latently._core.softmax import likeliest
 from latently._core.table import Table
@@ -45,7 +47,7 @@ def read_classes(columns: Columns, name: Hashable, owner: str) -> tuple[Array, A
     column = as_labelled(cells)
     if column.codes.min() < 0:
         _refuse_unusable(called, np.where(column.codes < 0, np.nan, 0.0))
-    classes = label_array(sorted_labels(column))
+    classes = label_array(sorted_labels(called, column.labels))
     places = {label: place for place, label in enumerate(classes.tolist())}
     codes = np.array([places[label] for label in column.labels], np.intp).take(column.codes)
     return codes, classes
@@ -98,16 +100,22 @@ def locate_target(columns: Columns, y: Any) -> tuple[Columns, Sequence[Hashable]
 
 
 def columns_that_are(y: Any, columns: Columns, names: Sequence[Hashable]) -> list[Hashable]:
-    """Those of these columns, if in memory, that have the name and the cells of one of y's."""
-    if columns.frame is None or isinstance(columns, PartitionedColumns):
+    """Those of these columns that have the name and the cells of one of y's.
+
+    Of partitions, the first rows are compared.
+    """
+    if columns.frame is None:
         return []
+    if isinstance(columns, PartitionedColumns) and is_partitioned(y):
+        y = first_rows(partitions_of(y))
     target = as_frame(y)
-    return [
-        name
-        for name in (() if target is None else target.names)
-        if isinstance(name, str) and name in names
-        if np.array_equal(_cells(columns[name]), _cells(Columns(y)[name]))
-    ]
+    own = () if target is None else target.names
+    if not (shared := [name for name in own if isinstance(name, str) and name in names]):
+        return []
+    if isinstance(columns, PartitionedColumns):
+        X = first_rows(columns.partitions)
+        columns, y = Columns(some_rows(X, slice(0, len(y)))), some_rows(y, slice(0, len(X)))
+    return [n for n in shared if np.array_equal(_cells(columns[n]), _cells(Columns(y)[n]))]
 
 
 def _cells(column: Column) -> Array:

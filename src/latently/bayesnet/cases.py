@@ -108,7 +108,7 @@ def discrete_labels(columns: Columns, name: Hashable, is_declared: bool) -> list
             "a network's variables are discrete. Bin it first"
         )
         raise ColumnError(name, problem, ("ignore", "categorical"))
-    labels = sorted_labels(columns.labelled(name))
+    labels = sorted_labels(name, columns.labelled(name).labels)
     if not labels:
         raise ColumnError(name, "has no values", ("ignore",))
     return labels

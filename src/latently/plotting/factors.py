@@ -121,7 +121,7 @@ def _groups(X: Any, y: Any, n_rows: int) -> tuple[Array, list[Any]]:
         return np.zeros(n_rows, np.intp), [""]
     columns = Columns(X if isinstance(y, str) else y)
     column = as_labelled(columns[columns.find(y if isinstance(y, str) else 0, "y")[0]])
-    labels = sorted_labels(column)
+    labels = sorted_labels("y", column.labels)
     if len(column.codes) != n_rows or len(labels) > _MOST_GROUPS:
         raise ValueError(f"y must give each row one of at most {_MOST_GROUPS} labels.")
     codes = column.recode([labels.index(label) for label in column.labels], len(labels))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from latently._core.column_values import refuse_two_types
 from latently._core.columns import Columns
 from latently._core.partitioned.partitions import Partitions, starts_of
 from latently._core.partitioned.table import counting_from
@@ -70,4 +71,5 @@ def whole_sequences(
                 )
         if rest := length - found.n_leading * bool(runs_on):
             joined.append(rest)
+    refuse_two_types(name or "sequence_ids", homes)
     return pieces if joined == lengths else pieces.recut(lengths, joined), joined

@@ -1,23 +1,20 @@
 """Chunks that are read again on every pass, so that only one is in memory at a time."""
 
 import functools
-import glob
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
 from latently._core.checks import whole_number
+from latently._core.partitioned.parquet import find_files, read_frames
 from latently._core.partitioned.partitions import Item, Merge, Partitions, Result, overlaps
 from latently._core.rows import joined_rows, some_rows
 from latently._core.workers import Workers
 
 CHUNK_CELLS = 2**22
-_INDEX = r"__(index_level_\d+|null_dask_index)__"  # an unnamed one, as pandas and Dask write it
 _CHANGED = "The source gave other chunks than on its first pass. It must give the same each time."
 
 
@@ -146,9 +143,8 @@ def _opener(source: Any, rows: int | None) -> Callable[[], Iterable[Any]]:
         return source
     if isinstance(source, np.ndarray):
         length = rows or max(CHUNK_CELLS * len(source) // max(source.size, 1), 1)
-        return lambda: (
-            np.asarray(source[at : at + length]) for at in range(0, len(source), length)
-        )
+        array = source if isinstance(source, np.ma.MaskedArray) else np.asarray(source)
+        return lambda: (array[at : at + length] for at in range(0, len(array), length))
     if isinstance(source, str | os.PathLike):
         source = [source]
     if not isinstance(source, list | tuple):
@@ -157,65 +153,5 @@ def _opener(source: Any, rows: int | None) -> Callable[[], Iterable[Any]]:
             f"function that returns an iterator of them; got {type(source).__name__}."
         )
     if source and all(isinstance(path, str | os.PathLike) for path in source):
-        return functools.partial(_read_parquet, _files(source), rows)
+        return functools.partial(read_frames, find_files(source), rows, CHUNK_CELLS)
     return lambda: source
-
-
-def _files(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
-    files = []
-    for path in map(Path, paths):
-        if path.is_file():
-            found = [path]
-        else:
-            found = list(
-                path.rglob("*.parquet") if path.is_dir() else map(Path, glob.glob(str(path)))
-            )
-        if not found:
-            raise FileNotFoundError(f"{path}: there is no Parquet file here")
-        files += [str(file.resolve()) for file in sorted(found, key=_natural_order)]
-    return files
-
-
-def _natural_order(path: Path) -> list[Any]:
-    """So that part.2 comes before part.10, as it did when they were written."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"(\d+)", str(path)))]
-
-
-def _read_parquet(files: list[str], rows: int | None) -> Iterator[Any]:
-    """Frames of about `rows` rows, however the files divide them. Columns are matched by name."""
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    try:
-        schemas = (pa.schema(map(_plain, parquet.read_schema(file))) for file in files)
-        schema = pa.unify_schemas(list(schemas), promote_options="permissive")
-        schema = pa.schema(field for field in schema if not re.fullmatch(_INDEX, field.name))
-        length, held = rows or max(CHUNK_CELLS // len(schema), 1), schema.empty_table()
-        for file in files:
-            with parquet.ParquetFile(file, buffer_size=2**16, pre_buffer=False) as source:
-                for batch in source.iter_batches(length):
-                    held = pa.concat_tables([held, _conformed(batch, schema)])
-                    if len(held) >= length:
-                        yield held[:length].to_pandas()
-                        held = held[length:]
-        if len(held):
-            yield held.to_pandas()
-    except pa.ArrowException as error:
-        raise ValueError(f"Cannot read Parquet: {error}") from None
-
-
-def _plain(field: Any) -> Any:
-    """The field in a type that pandas holds without objects, and that no file's labels fix."""
-    import pyarrow as pa
-
-    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-    kind = pa.float64() if pa.types.is_decimal(kind) else kind
-    return pa.field(field.name, pa.timestamp("ms") if pa.types.is_date(kind) else kind)
-
-
-def _conformed(batch: Any, schema: Any) -> Any:
-    import pyarrow as pa
-
-    names = set(batch.schema.names)
-    columns = [batch[name] if name in names else pa.nulls(len(batch)) for name in schema.names]
-    return pa.table(columns, schema.names).cast(schema)

@@ -177,6 +177,12 @@ class PartitionedColumns(Columns):
     def matrix(self) -> None:
         return None
 
+    @property
+    def is_float_frame(self) -> bool:
+        # A text column that is empty in the first partition has floats there.
+        has_text = any(getattr(values, "is_text", False) for values in self._values.values())
+        return super().is_float_frame and not has_text
+
     def __getitem__(self, name: Any) -> Column:
         values = self._values[name]
         if isinstance(values, ColumnError):
@@ -212,6 +218,11 @@ class PartitionedColumns(Columns):
     def recut(self, pieces: Partitions[dict[str, Any]], lengths: list[int]) -> None:
         """Have `with_values` give these, which are the same rows in other partitions."""
         self._cut = pieces, lengths
+
+
+def first_rows(partitions: Partitions[Any]) -> Any:
+    """Some hundreds at most, of the first partition that has any."""
+    return partitions.first(lambda part: some_rows(part, slice(0, _GLANCE)) if len(part) else None)
 
 
 def beside_rows(
