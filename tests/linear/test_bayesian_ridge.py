@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import helmert
 from scipy.special import softmax
-from scipy.stats import gamma, multivariate_normal
+from scipy.stats import gamma, multivariate_normal, norm
 
 import latently as lt
 from latently.linear.evidence import Beliefs, Evidence
@@ -323,3 +323,56 @@ def test_ard_keeps_columns_that_tell_only_by_their_difference(seed):
     X[:, 1] = X[:, 0] + 0.1 * X[:, 1]
     y = 30 * (X[:, 0] - X[:, 1]) + X[:, 5] + rng.normal(size=100)
     assert_allclose(lt.BayesianRidge(ard=True).fit(X, y).coef_[:2], [30, -30], atol=4)
+
+
+def dollars_and_a_flag(shape, effect=0.6):
+    rng = np.random.default_rng(1)
+    Z = rng.normal(size=shape)
+    y = Z[:, 0] + effect * Z[:, 1] + rng.normal(size=len(Z))
+    return Z * np.append(2e4, np.ones(shape[1] - 1)), y
+
+
+def test_a_column_in_large_units_does_not_erase_the_effects_of_others():
+    X, y = dollars_and_a_flag((200, 6), effect=0.3)
+    plain, model = lt.LinearRegression().fit(X, y), lt.BayesianRidge().fit(X, y)
+    assert_allclose(model.coef_[:2], plain.coef_[:2], rtol=0.1)
+    assert_allclose(model.units_, X.std(axis=0))
+    drawn = lt.BayesianRidge().sample_posterior(X, y, random_state=0)
+    assert_allclose(drawn.mean("coef")[:2], model.coef_[:2], rtol=0.05)
+    assert_allclose(drawn.std("coef"), model.coef_std_, rtol=0.1)
+
+
+def test_many_faint_columns_keep_the_units_that_they_share():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 60)) * np.geomspace(1, 1e-4, 60)
+    y = X @ rng.normal(size=60) + 0.3 * rng.normal(size=150)
+    assert (lt.BayesianRidge().fit(X, y).units_ == 1).all()
+
+
+@pytest.mark.parametrize("shape", [(30, 4), (8, 20)])
+def test_the_posterior_in_standard_units_is_exact(shape, tmp_path):
+    X, y = dollars_and_a_flag(shape)
+    lt.save(lt.BayesianRidge(standardize=True).fit(X, y), tmp_path / "model.ltm")
+    model = lt.load(tmp_path / "model.ltm")
+    precisions = model.lambda_ * X.var(axis=0)
+    mean, covariance = dense_posterior(X, y, model.alpha_, precisions)
+    assert_allclose(np.append(model.intercept_, model.coef_), mean, rtol=1e-6)
+    assert_allclose(model.covariance_, covariance, rtol=1e-5)
+    assert_allclose(model.coef_std_**2, covariance.diagonal()[1:], rtol=1e-6)
+    assert_allclose(model.log_evidence_, dense_evidence(X, y, model.alpha_, precisions))
+    new = np.column_stack([np.ones(3), X[:3, ::-1]])
+    spread = model.predict(new[:, 1:], return_std=True, include_noise=False)[1]
+    assert_allclose(spread**2, np.vecdot(new @ covariance, new), rtol=1e-6)
+
+
+def test_chains_visit_both_modes_of_the_prior_precision():
+    X, y = dollars_and_a_flag((200, 2), effect=0.4)
+    settings = {"noise_variance": 1.0, "lambda_1": 0.1, "lambda_2": 1e-11}
+    lambdas = np.exp(np.linspace(-8, 30, 300))
+    left, values, _ = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    evidence = norm.logpdf(y @ left, scale=np.sqrt(1 + values**2 / lambdas[:, None])).sum(axis=1)
+    heights = evidence + 0.1 * np.log(lambdas) - 1e-11 * lambdas
+    share = softmax(heights) @ (lambdas > 1e4)
+    assert 0.05 < share < 0.95
+    drawn = lt.BayesianRidge(**settings).sample_posterior(X, y, random_state=0).draws["lambda"]
+    assert np.mean(drawn > 1e4) == pytest.approx(share, abs=0.05)

@@ -2,14 +2,14 @@
 
 import math
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from sklearn.base import clone
 
 from latently._core.arrays import Array, Seed
 from latently._core.centred import Centred
-from latently._core.checks import fits_in_memory, not_negative, positive, whole_number
+from latently._core.checks import fits_in_memory, not_negative, one_of, positive, whole_number
 from latently._core.errors import warn_unconverged
 from latently._core.progress import progress
 from latently.inference.chains import N_CHAINS, N_DRAWS, Schedule
@@ -26,7 +26,22 @@ from latently.linear.spread import Spread
 
 _LEAST_RESIDUAL = 1e-280
 _CLOSEST_ARD_FIT = 1e-12
+_UNLIKE = 10  # a ratio of two columns' spreads
+_SLIGHT = 0.05  # the prior's precision, over that which the rows give the narrowest column
+_DECISIVE = 20  # log evidence, which shows that unlike columns do share their units
 _ROUNDING = 1e6  # how far a decomposition may raise a residual above y's own rounding
+
+
+class _Shared(NamedTuple):
+    """The best prior for all the features, once they are divided by `units`."""
+
+    units: Array | None
+    parts: Spectrum
+    optima: list[Optimum]
+
+    @property
+    def log_evidence(self) -> float:
+        return sum(optimum.log_evidence for optimum in self.optima)
 
 
 class BayesianRidge(LinearRegressor):
@@ -42,6 +57,9 @@ class BayesianRidge(LinearRegressor):
         Give each feature that stands out its own prior precision. The others share one, or are
         dropped if together they are no more than noise. The columns' units then do not matter. On
         few rows, a learned noise is raised to allow for that choice. A sweep costs O(d³).
+    standardize : bool or "auto"
+        Put the shared prior on the coefficients of columns with unit variance. "auto" does so where
+        a learned prior would erase the effects of narrow columns for the sake of a wide one.
     noise_variance, prior_variance : float, optional
         1/alpha and 1/lambda, which are held if given.
     alpha_1, alpha_2, lambda_1, lambda_2 : float
@@ -65,6 +83,8 @@ class BayesianRidge(LinearRegressor):
         The posterior covariance of `coef_`. `covariance_` has the intercept too, first.
     alpha_, noise_variance_ : float
     lambda_ : float or, with `ard`, ndarray of shape (d,)
+    units_ : ndarray of shape (d,)
+        `lambda_` is the precision of `coef_ * units_`. They are 1 unless the fit standardised.
     log_evidence_ : float
         log p(y | X, alpha, lambda), of all outputs together. The intercept's prior density is 1.
 
@@ -80,6 +100,7 @@ class BayesianRidge(LinearRegressor):
         self,
         *,
         ard: bool = False,
+        standardize: bool | Literal["auto"] = "auto",
         noise_variance: float | None = None,
         prior_variance: float | None = None,
         alpha_1: float = 0.0,
@@ -97,6 +118,7 @@ class BayesianRidge(LinearRegressor):
         verbose: bool = False,
     ) -> None:
         self.ard = ard
+        self.standardize = standardize
         self.noise_variance = noise_variance
         self.prior_variance = prior_variance
         self.alpha_1 = alpha_1
@@ -152,7 +174,9 @@ class BayesianRidge(LinearRegressor):
         fits_in_memory(4 * n_draws * n_chains * design.width, "The draws", "Ask for fewer.")
         root = self._summarise(table, design, self._scatter(table, design))
         system = root.system(design.width, bool(self.fit_intercept))
-        problem = Problem.of(system, self.ard)
+        units = None if self.ard else self._shared(root, system).units
+        system = system if units is None else system.in_units(units)
+        problem = Problem.of(system, self.ard, units)
         evidences = self._evidence(root, system, problem.residuals)
         draws = draw_outputs(problem, evidences, schedule, root if self.fit_intercept else None)
         outputs = (fitted["target_names_"],) * len(fitted["target_shape_"])
@@ -162,6 +186,13 @@ class BayesianRidge(LinearRegressor):
         labels = dict.fromkeys(draws, outputs) | dict.fromkeys(by_feature, (*outputs, design.names))
         template._publish(table.schema, fitted | {"centre_": root.mean[: design.width]})
         return Posterior(draws, labels=labels, simulate=partial(simulate, template)).checked()
+
+    @property
+    def units_(self) -> Array:
+        """What each feature is divided by, as far as the prior is concerned."""
+        self._require_fit()
+        units = Spread(**self.spread_).units
+        return np.ones(self.coef_.shape[-1]) if units is None else units
 
     @property
     def sigma_(self) -> Array:
@@ -182,6 +213,8 @@ class BayesianRidge(LinearRegressor):
     def _check_settings(self) -> None:
         whole_number("max_iter", self.max_iter)
         not_negative("tol", self.tol)
+        if not isinstance(self.standardize, bool | np.bool_):
+            one_of("standardize", self.standardize, ("auto",))
         if self._beliefs().prior and self.ard:
             raise ValueError("With ard, each feature's prior is learned: unset prior_variance.")
 
@@ -233,22 +266,45 @@ class BayesianRidge(LinearRegressor):
             warn_unconverged("The evidence", self.max_iter, "sweeps")
         return fitted | {
             "log_evidence_": float(sum(best.log_evidence - of_intercept for best in optima)),
-            "spread_": spread._asdict(),
+            "spread_": {name: part for name, part in spread._asdict().items() if part is not None},
             "n_iter_": max(optimum.n_iter for optimum in optima),
             "converged_": converged,
         }
 
-    def _isotropic(self, root: Root, system: System) -> tuple[list[Optimum], Array, Spread]:
+    def _shared(self, root: Root, system: System) -> _Shared:
+        """The shared prior, in the units that `standardize` asks for."""
+        if self.standardize != "auto":
+            return self._shared_in(root, system, bool(self.standardize))
+        plain, norms = self._shared_in(root, system, False), system.norms[system.live]
+        is_learned = not (self.prior_variance or self.lambda_1 or self.lambda_2)
+        if not (is_learned and norms.size and norms.max() > _UNLIKE * norms.min()):
+            return plain
+        if max(optimum.ratio for optimum in plain.optima) < _SLIGHT * norms.min() ** 2:
+            return plain
+        standard = self._shared_in(root, system, True)
+        return plain if plain.log_evidence > standard.log_evidence + _DECISIVE else standard
+
+    def _shared_in(self, root: Root, system: System, is_standard: bool) -> _Shared:
+        units = None
+        if is_standard:
+            units = np.ones(system.n_features)
+            units[system.live] = system.norms[system.live] / math.sqrt(root.weight)
+            system = system.in_units(units)
         parts = spectrum(system)
         evidences, rank = self._evidence(root, system, parts.residual, parts), len(parts.values)
         optima = [
             shared_prior(evidence, parts.values, z, is_saturated=0 < rank > evidence.n_rows - 1)
             for evidence, z in zip(evidences, parts.targets.T, strict=True)
         ]
+        return _Shared(units, parts, optima)
+
+    def _isotropic(self, root: Root, system: System) -> tuple[list[Optimum], Array, Spread]:
+        units, parts, optima = self._shared(root, system)
         noise, ratios = np.array([optimum[:2] for optimum in optima]).T
         variances = 1 / (parts.values[:, None] ** 2 + ratios) / noise
-        outside = (rank < system.n_features) / ratios / noise
-        return optima, parts.solve(ratios), Spread(parts.vectors, variances, outside)
+        outside = (len(parts.values) < system.n_features) / ratios / noise
+        coef = parts.solve(ratios) if units is None else parts.solve(ratios) / units[:, None]
+        return optima, coef, Spread(parts.vectors, variances, outside, units)
 
     def _with_ard(self, root: Root, system: System) -> tuple[list[Optimum], Array, Spread]:
         if self.lambda_1 or self.lambda_2:
@@ -280,6 +336,7 @@ class BayesianRidge(LinearRegressor):
     def _remarks(self) -> list[str]:
         is_shared = np.shape(self.lambda_) == self.target_shape_
         prior = f"; prior sd {listed(np.power(self.lambda_, -0.5))}" if is_shared else ""
+        prior += " in standard units" * (Spread(**self.spread_).units is not None)
         noise = listed(np.sqrt(self.noise_variance_))
         return [f"log evidence {self.log_evidence_:.6g}; noise sd {noise}{prior}"]
 

@@ -44,6 +44,11 @@ class System(NamedTuple):
         A = self.rows[:, :size] if len(features) == size else self.rows[:, features]
         return A, self.rows[:, size:]
 
+    def in_units(self, units: Array) -> "System":
+        """The same with each feature divided by its unit."""
+        every = np.append(units, np.ones(len(self.norms) - len(units)))
+        return System(self.rows / every, self.norms / every, self.noise / every, self.n_features)
+
     def decides(self, basis: Array, combination: Array) -> bool:
         """Whether the data determines combination @ coefficients, given a whitening `basis`."""
         if basis.shape[1] == self.n_features:

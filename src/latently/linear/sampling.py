@@ -22,6 +22,7 @@ from latently.linear.unseen import drawn_effects
 
 State = dict[str, Any]
 
+_GRADED = 30  # a ratio of singular values
 _WEAK_SHAPE = 0.5  # as much as one observation tells
 
 
@@ -68,6 +69,16 @@ class Conditionals:
         gain = self._log_marginal(moved) - self._log_marginal(state)
         return moved if gain > -rng.exponential() else {}
 
+    def leap(self, state: State, rng: np.random.Generator) -> State:
+        """A long Metropolis step of the prior's precision, with b integrated out.
+
+        Each scale among the features may give it a mode, and draws given b cannot leave one.
+        """
+        reach = 2 * np.log(self.A.max() / self.A.min())
+        moved = {"lambda": state["lambda"] * np.exp(rng.uniform(-reach, reach))}
+        gain = self._log_marginal(state | moved) - self._log_marginal(state)
+        return moved if gain > -rng.exponential() else {}
+
     def _log_marginal(self, state: State) -> float:
         """The posterior density of the precisions' logarithms, up to a constant."""
         noise, prior, beliefs = state["alpha"], state["lambda"], self.evidence.beliefs
@@ -80,9 +91,10 @@ class Conditionals:
     def blocks(self) -> list[Any]:
         """The steps of a sweep, in order."""
         beliefs = self.evidence.beliefs
-        is_free = self.A.ndim == 1 and beliefs.noise is None and beliefs.prior is None
-        trades = [self.trade] * 2 if is_free and self._is_crowded and self.A.size else []
-        return [self.precisions, *trades, self.coefficients]
+        is_free = self.A.ndim == 1 and self.A.size and beliefs.prior is None
+        trades = [self.trade] * 2 if is_free and beliefs.noise is None and self._is_crowded else []
+        leaps = [self.leap] * 2 if is_free and self.A.max() > _GRADED * self.A.min() else []
+        return [self.precisions, *trades, *leaps, self.coefficients]
 
     def run(self, schedule: Schedule) -> State:
         """Chains from starts that are scattered about the priors' means."""
@@ -114,9 +126,10 @@ class Problem(NamedTuple):
     residuals: Array
     basis: Array | None
     spreads: Any  # of the coordinates' own features, as root sums of squares
+    units: Array | None = None  # which the system's features were divided by
 
     @classmethod
-    def of(cls, system: System, ard: bool) -> "Problem":
+    def of(cls, system: System, ard: bool, units: Array | None = None) -> "Problem":
         """With a prior for each feature, the coordinates are the features."""
         size = system.n_features
         if ard:
@@ -124,7 +137,7 @@ class Problem(NamedTuple):
             A, Z, residuals = square(*system.split(np.arange(size)))
             return cls(A, Z, residuals, None, np.sqrt(size) * system.norms[:size])
         values, vectors, Z, residuals = spectrum(system)
-        return cls(values, Z, residuals, vectors, np.linalg.norm(values))
+        return cls(values, Z, residuals, vectors, np.linalg.norm(values), units)
 
     def draw(self, output: int, evidence: Evidence, schedule: Schedule) -> State:
         """One output's "coef", "alpha" and "lambda"."""
@@ -137,7 +150,7 @@ class Problem(NamedTuple):
             if self.basis.shape[1] < len(self.basis):
                 free = rng.standard_normal(coef.shape) / np.sqrt(draws["lambda"])[..., None]
                 coef += free - free @ self.basis @ self.basis.T
-        return draws | {"coef": coef}
+        return draws | {"coef": coef if self.units is None else coef / self.units}
 
     def _weak(self, evidence: Evidence, z: Array) -> Beliefs:
         """Priors for what the settings leave open, each worth one observation.

@@ -15,17 +15,21 @@ class Spread(NamedTuple):
     """For output k: B diag(variances[:, k]) B' + outside[k] (I − B B'), where B is `basis`.
 
     `outside` is the variance in the directions that no row has probed. Where it is not zero, the
-    basis is orthonormal.
+    basis is orthonormal. With `units`, all that is of the coefficients times those.
     """
 
     basis: Array  # (d, r)
     variances: Array  # (r, m)
     outside: Array  # (m,)
+    units: Array | None = None  # (d,)
 
     def along(self, rows: Centred) -> Any:
         """The variance of rows @ coefficients, (n, m), on the rows' device."""
-        inside = rows.times(self.basis)
-        rest = rows.whole() - inside @ beside(inside, self.basis).T if self.outside.any() else None
+        units, rest = self.units, None
+        inside = rows.times(self.basis if units is None else self.basis / units[:, None])
+        if self.outside.any():
+            whole = rows.whole() if units is None else rows.whole() / beside(inside, units)
+            rest = whole - inside @ beside(inside, self.basis).T
         inside *= inside
         variances = inside @ beside(inside, self.variances)
         if rest is None:
@@ -35,20 +39,20 @@ class Spread(NamedTuple):
 
     def diagonal(self) -> Array:
         """Each coefficient's variance, (d, m)."""
-        inside = np.square(self.basis) @ self.variances
-        if not self.outside.any():
-            return inside
-        return inside + np.outer(unspanned(self.basis), self.outside)
+        variances = np.square(self.basis) @ self.variances
+        if self.outside.any():
+            variances += np.outer(unspanned(self.basis), self.outside)
+        return variances if self.units is None else variances / self.units[:, None] ** 2
 
     def matrices(self) -> Array:
         """The covariance matrices, (m, d, d)."""
-        inside = (self.basis * self.variances.T[:, None, :]) @ self.basis.T
-        if not self.outside.any():
-            return inside
-        rest = np.eye(len(self.basis)) - self.basis @ self.basis.T
-        np.fill_diagonal(rest, unspanned(self.basis))
-        rest = rest @ rest  # the same projection, but with its rounding squared
-        return inside + self.outside[:, None, None] * rest
+        matrices = (self.basis * self.variances.T[:, None, :]) @ self.basis.T
+        if self.outside.any():
+            rest = np.eye(len(self.basis)) - self.basis @ self.basis.T
+            np.fill_diagonal(rest, unspanned(self.basis))
+            rest = rest @ rest  # the same projection, but with its rounding squared
+            matrices += self.outside[:, None, None] * rest
+        return matrices if self.units is None else matrices / np.outer(self.units, self.units)
 
 
 def unspanned(basis: Array) -> Array:
