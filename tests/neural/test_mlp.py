@@ -79,7 +79,7 @@ def test_backpropagation_against_finite_differences(activation, output, hidden):
 @pytest.mark.parametrize("y", [Y, Y > 1, X.argmax(axis=1)], ids=["numbers", "two", "three"])
 def test_from_one_start_it_follows_scikit_learn(y, options):
     name = "MLPRegressor" if y is Y else "MLPClassifier"
-    given = {"activation": "tanh", "batch_size": 50, "shuffle": False, "alpha": 0.5, "max_iter": 5}
+    given = {"activation": "tanh", "batch_size": 26, "shuffle": False, "alpha": 0.5, "max_iter": 5}
     given |= {"learning_rate_init": 0.01, "warm_start": True} | options
     theirs = getattr(neural_network, name)(hidden_layer_sizes=(6, 4), **given).fit(X, y)
     ours = getattr(lt, name)((6, 4), standardize=False, **given).fit(X, y)
@@ -273,3 +273,12 @@ def test_many_labels_learn_as_their_indicators_do(settings, form):
     np.testing.assert_allclose(model.loss_curve_, expected.loss_curve_, tolerance)
     np.testing.assert_allclose(model.predict(X), expected.predict(dense), tolerance)
     assert model.predict(X).dtype == expected.predict(dense).dtype
+
+
+@pytest.mark.parametrize("solver", ["adam", "sgd"])
+def test_one_row_past_a_whole_minibatch_does_not_spoil_the_fit(solver):
+    rows = np.random.default_rng(1).normal(size=(1201, 3))
+    y = np.sin(2 * rows[:, 0]) + rows[:, 1] * rows[:, 2]
+    model = lt.MLPRegressor(solver=solver, random_state=0)
+    even, odd = (model.fit(rows[:n], y[:n]).score(rows[500:], y[500:]) for n in (400, 401))
+    assert odd > even - 0.02

@@ -154,6 +154,8 @@ def _epoch(
     total = 0.0
     for batch in minibatches(batches.rows, batches.size, rng):
         total += len(batch) * batches.mean_loss(batch, alpha)
+        if len(batch) < batches.size:  # or its few rows would count as much as a whole batch
+            batches.gradient *= len(batch) / batches.size
         rule.step(batches.gradient, rate)
     return total / len(batches.rows)
 
