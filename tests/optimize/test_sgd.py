@@ -1,11 +1,12 @@
 """Stochastic gradient descent."""
 
+import collections
 import itertools
 
 import numpy as np
 import pytest
 
-from latently.optimize import Ball, sgd
+from latently.optimize import Ball, Simplex, projected_gradient_descent, sgd
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 4))
@@ -33,7 +34,8 @@ def by_hand(update, n_steps=8):
     path, memory = [np.zeros(4)], np.zeros((2, 4))
     for t in range(n_steps):
         rows = slice(t % 4 * 64, t % 4 * 64 + 64)
-        path.append(path[-1] + update(t, squares(path[-1], X[rows], Y[rows])[1], memory))
+        gradient = squares(path[-1], X[rows], Y[rows])[1] * len(Y[rows]) / 64
+        path.append(path[-1] + update(t, gradient, memory))
     return np.array(path)
 
 
@@ -144,3 +146,23 @@ def test_it_says_why_it_stopped():
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         run(**options)
+
+
+def test_adam_finds_the_minimum_within_a_set_that_ties_the_cells():
+    rows = X * [10, 1, 1, 1]
+    y = rows @ [0.8, 0.8, 0.3, 0]
+    best = projected_gradient_descent(squares, np.zeros(4), Simplex(1), args=(rows, y), jac=True)
+    found = run((rows, y), within=Simplex(1), adam=True, batch_size=200, epochs=2000)
+    np.testing.assert_allclose(found.x, best.x, atol=0.02)
+
+
+def test_a_source_that_can_be_read_again_has_epochs():
+    batches = collections.deque((X[at : at + 50], Y[at : at + 50]) for at in range(0, 200, 50))
+    expected = run(batch_size=50, shuffle=False, epochs=7)
+    np.testing.assert_array_equal(run(batches, epochs=7).path, expected.path)
+    with pytest.raises(ValueError, match="only once"):
+        run(iter(batches), epochs=7)
+
+
+def test_maxiter_is_not_cut_short_by_the_usual_epochs():
+    assert run(batch_size=200, maxiter=300).nit == 300

@@ -240,3 +240,29 @@ def test_finite_differences_suit_the_weight_of_a_large_column(method, has_gradie
     found = solve(X * [1, unit])
     assert found.success
     assert found.x * [1, unit] == pytest.approx(solve(X).x, rel=1e-5)
+
+
+@pytest.mark.parametrize("origin", [0, 1.7e9, 1.7e12])
+def test_a_miss_is_no_root_because_x_is_a_date(origin):
+    assert not newton_root(lambda t: [t - origin, t - origin - 1], origin + 100.0).success
+    assert not newton_root(lambda t: ((t - origin) / 60) ** 2 + 1, origin + 100.0).success
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e-7, 1e-9])
+def test_a_root_in_tiny_units_is_found_from_zero(unit):
+    found = newton_root(lambda t: np.exp(t / unit) - 2, 0.0)
+    assert found.success
+    assert found.x / unit == pytest.approx(np.log(2))
+
+
+@pytest.mark.parametrize("unit", [1e-8, 1e-10])
+def test_a_tiny_solution_is_not_taken_for_zero(unit):
+    target = np.array([1, -2, 3]) * unit
+    found = minimize_convex(
+        lambda x: (((x - target) ** 2).sum(), 2 * (x - target)),
+        np.zeros(3),
+        jac=True,
+        hess=2 * np.eye(3),
+        bounds=[(0, None)] * 3,
+    )
+    assert found.x / unit == pytest.approx([1, 0, 3], abs=1e-4)

@@ -24,6 +24,7 @@ from latently.optimize.result import Trail, largest
 from latently.optimize.saddle import NO_MATRIX, factorise
 
 _FLOOR = 1e-6  # of the start's scales, for a solution at zero
+_DEEP_FLOOR = 1e-12  # sought while steps help, since the solution may be merely small
 _ROUNDING = 1e-14
 _ACCEPTABLE = 1e3  # times tol, where rounding stops progress
 _FAR = 1e13  # times the problem's own sizes: x has run away, or the multipliers have
@@ -62,6 +63,9 @@ class InteriorPoint:
             trail.visit(state.point.x, state.point.value, error)
             if not math.isfinite(error):
                 return "not finite"
+            if error <= tol and not trail.limit(maxiter) and (finer := self._finer(state, tol)):
+                self.state = finer
+                continue
             least, n_idle = (error, 0) if error < 0.9 * least else (least, n_idle + 1)
             is_close = error <= _ACCEPTABLE * tol
             may_stop = error <= tol or (is_close and n_idle >= 3)
@@ -86,20 +90,30 @@ class InteriorPoint:
             return False
         return rays.has_ray(state, cells, _FAR * max(self._reach, state.survey.sizes.x))
 
-    def _scales(self, state: State) -> tuple[float, float]:
+    def _scales(self, state: State, floor: float = _FLOOR) -> tuple[float, float]:
         """The sizes of x and of the objective by which errors are judged."""
-        size = state.survey.sizes.x + _FLOOR * min(self._size, 1.0)
-        floor = _FLOOR * min(self._variation, 1 / _FLOOR)
-        return size, min(abs(state.point.value) + 1, state.variation(size) + floor)
+        size = state.survey.sizes.x + floor * min(self._size, 1.0)
+        unit = (floor / _FLOOR) ** 2
+        least = unit * min(_FLOOR * self._variation, 1.0)
+        return size, min(abs(state.point.value) + unit, state.variation(size) + least)
 
-    def _error(self, state: State, tol: float) -> float:
+    def _error(self, state: State, tol: float, floor: float = _FLOOR) -> float:
         """The largest KKT residual, each as a share of its own scale, with room for rounding."""
-        (size, worth), slack, sizes = self._scales(state), _ROUNDING / tol, state.survey.sizes
+        (size, worth), sizes = self._scales(state, floor), state.survey.sizes
+        slack = _ROUNDING / tol
         primal = loops.violation(state.iterate, state.survey.steepness, size, slack)
         force = sizes.force + worth / size + slack * state.bend.largest * size
         dual = np.float64(sizes.imbalance) / force  # Python's floats would raise on a zero
         gap = np.float64(sizes.gap) / (worth + slack * sizes.work)
         return math.nan if math.isnan(primal + dual + gap) else float(max(primal, dual, gap))
+
+    def _finer(self, state: State, tol: float) -> State | None:
+        """The next iterate, if this one passes only because x or the objective is small."""
+        if (error := self._error(state, tol, _DEEP_FLOOR)) <= _ACCEPTABLE * tol:
+            return None
+        if (finer := self._step(state)) is None or not self._error(finer, tol) <= tol:
+            return None
+        return finer if self._error(finer, tol, _DEEP_FLOOR) < error else None
 
     def _hidden_gain(self, state: State, tol: float) -> State | None:
         """A later iterate that is much lower, along a cell whose units make its forces look small.

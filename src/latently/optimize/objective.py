@@ -114,13 +114,15 @@ class Objective:
         """How small each coordinate is taken to be while it passes through zero."""
         return np.where(self.start == 0, 1.0, np.minimum(np.abs(self.start), 1.0))
 
-    def check_scales(self, point: "Point") -> None:
+    def check_scales(self, function: Callable[[Array], float], x: Array, here: float) -> bool:
         """Lower `least_scales` where they prove too long, as for the weight of a large column."""
-        x, scales = point.x, self.least_scales
+        scales, is_changed = self.least_scales, False
         for i in np.flatnonzero((np.abs(x) < _FAR_BELOW * scales) & ~self._has_scale).tolist():
             step = _SECOND_STEP * scales[i]
-            if share := smooth_share(lambda at: self.at(at).value, x, i, step, point.value):
+            if share := smooth_share(function, x, i, step, here):
                 scales[i], self._has_scale[i] = share * scales[i], True
+                is_changed |= share < 1
+        return is_changed
 
     @cached_property
     def constant_bend(self) -> Bend | None:
@@ -130,6 +132,10 @@ class Objective:
     def at(self, x: Array) -> "Point":
         """The function at a point. Nothing is evaluated until it is asked for."""
         return Point(self, x)
+
+    def value_at(self, x: Array) -> float:
+        """The function's value."""
+        return Point(self, x).value
 
     def first(self, x: Array | None = None) -> "Point":
         """The start, which must lie in the function's domain."""
@@ -188,15 +194,13 @@ class Point:
             return shaped("The gradient", self._returned[1], x.shape)
         if callable(objective.jac):
             return shaped("The gradient", objective.call(objective.jac, "njev", x), x.shape)
-        objective.check_scales(self)
+        objective.check_scales(objective.value_at, x, self.value)
         near, far = (self._slopes(size * BALANCED_STEP) for size in (2, 4))
         return near + (near - far) / 3  # Richardson's: the errors of second order cancel
 
     def _slopes(self, fraction: float) -> Array:
         objective = self.objective
-        return differentiate(
-            lambda x: objective.at(x).value, self.x, objective.steps(self.x, fraction)
-        )
+        return differentiate(objective.value_at, self.x, objective.steps(self.x, fraction))
 
     @cached_property
     def bend(self) -> Bend:
@@ -230,7 +234,7 @@ class Point:
             axes = map(objective.unflatten, np.eye(x.size))
             products = [objective.call(objective.hessp, "nhev", x, axis) for axis in axes]
             return shaped("hessp's products", products, shape)
-        objective.check_scales(self)
+        objective.check_scales(objective.value_at, x, self.value)
         if not objective.estimates_gradient:
             hessian = differentiate(lambda at: objective.at(at).gradient, x, objective.steps(x))
         else:

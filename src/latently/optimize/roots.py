@@ -11,7 +11,7 @@ from latently._core.arrays import Array, everywhere
 from latently._core.cached import cached_property
 from latently._core.checks import fits_in_memory, not_negative, whole_number
 from latently.optimize.convex_set import norm
-from latently.optimize.differences import EPSILON, differentiate
+from latently.optimize.differences import BALANCED_STEP, EPSILON, differentiate
 from latently.optimize.objective import Function, Objective, shaped
 from latently.optimize.result import Trail, largest
 
@@ -82,6 +82,9 @@ def newton_root(
             if reason := _reason(point, xtol, ftol) or trail.limit(maxiter):
                 break
             following = point.improve()
+            is_slow = following is None or following.size > _SECANT_GAIN * point.size
+            if is_slow and _has_new_scales(point):
+                following = (point := _Equations(objective, point.x)).improve()
             is_stuck = following is None or following.size > _CREEPING * point.size
             if is_stuck and _is_rounding(point):
                 reason = "precision"
@@ -91,9 +94,10 @@ def newton_root(
             if following is None:
                 break
             point, secants = following, point.secants(following)
+        jacobian = point.jacobian
     residuals = np.array(point.returned[0], np.float64)[()]
     assert reason is not None
-    fields = {"fun": residuals, "jac": point.jacobian, "residual_name": "largest residual"}
+    fields = {"fun": residuals, "jac": jacobian, "residual_name": "largest residual"}
     return trail.result(reason, disp, **fields, **objective.counts)
 
 
@@ -215,12 +219,36 @@ def _reason(point: _Equations, xtol: float, ftol: float) -> str | None:
     return "step" if everywhere(np.abs(point.residuals) <= xtol * point.terms) else None
 
 
+def _has_new_scales(point: _Equations) -> bool:
+    """Whether the differences were too long for some unknown, and have been shortened."""
+    objective, weights = point.objective, np.cos(np.arange(len(point.residuals)))
+
+    def blend(x: Array) -> float:
+        return float(np.sum(_Equations(objective, x).residuals * weights))
+
+    here = float(point.residuals @ weights)
+    return objective.estimates_gradient and objective.check_scales(blend, point.x, here)
+
+
 def _is_rounding(point: _Equations) -> bool:
     objective, x = point.objective, point.x
     # A double root has no slope. The steps are uneven, or a difference of cells would not move.
-    beside = _Equations(objective, x + objective.steps(x) * np.cos(np.arange(len(x))))
-    terms = point.terms + np.abs(beside.residuals - point.residuals)
-    return everywhere(np.abs(point.residuals) <= _ROUNDING * terms)
+    way, sizes = objective.steps(x, 1.0) * np.cos(np.arange(len(x))), np.abs(point.residuals)
+
+    def change(length: float) -> Array:
+        return _Equations(objective, x + length * way).residuals - point.residuals
+
+    if not everywhere(sizes <= _ROUNDING * (point.terms + np.abs(change(BALANCED_STEP)))):
+        return False
+    # Far from zero, as with dates, so small a share of the terms may yet be a true miss.
+    is_noise = sizes <= 100 * EPSILON * (np.abs(point.jacobian) @ objective.steps(x, 1.0))
+    for length in _ROUNDING * np.logspace(0, -4, 5):
+        if everywhere(is_noise):
+            break
+        near, far = (change(k * length) - change(-k * length) for k in (1, 2))
+        is_still = (far == 0) & (length == _ROUNDING) & (change(length) == 0)
+        is_noise |= is_still | (sizes <= 100 * np.abs(far - 2 * near))
+    return everywhere(is_noise)
 
 
 def _verdict(point: _Equations) -> str:

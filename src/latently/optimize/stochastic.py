@@ -15,12 +15,13 @@ from latently._core.checks import not_negative, one_of, positive, whole_number
 from latently.optimize.convex_set import ConvexSet
 from latently.optimize.objective import Function, Objective
 from latently.optimize.result import Trail, largest
-from latently.optimize.updates import Adam, Momentum, Plateau, UpdateRule, minibatches
+from latently.optimize.sets import Box
+from latently.optimize.updates import Adam, EvenAdam, Momentum, Plateau, UpdateRule, minibatches
 
 Batch = tuple[Any, ...]
 
 _MOST_STREAM_STEPS = 100_000  # unless `maxiter` says otherwise, since a stream may have no end
-_STEPS_A_STREAM_EPOCH = 100
+_STEPS_A_STREAM_EPOCH, _USUAL_EPOCHS = 100, 100
 _RISES = 3  # epochs in a row
 # A loss that has risen to this many times its first size has diverged.
 _WILD, _WILD_ON_A_MINIBATCH = 100.0, 1e6
@@ -50,7 +51,7 @@ def sgd(
     adam: bool | tuple[float, ...] = False,
     average: bool | int = False,
     batch_size: int = 32,
-    epochs: int = 100,
+    epochs: int | None = None,
     shuffle: bool = True,
     maxiter: int | None = None,
     tol: float | None = None,
@@ -66,7 +67,7 @@ def sgd(
         `fun(x, *batch)` is the mean loss on a minibatch.
     x0 : array of any shape
     data : array, tuple of arrays, or iterable
-        Arrays are cut into minibatches along their first axis. An iterator, which may be endless,
+        Arrays are cut into minibatches along their first axis. An iterable, which may be endless,
         gives one minibatch at a time: an array, or a tuple of them.
     jac : callable or True, optional
         As for `newton`, with the arguments of `fun`.
@@ -83,10 +84,13 @@ def sgd(
     momentum : float
     nesterov : bool
     adam : bool or (beta_1, beta_2, epsilon)
+        Within a set that is no `Box`, all cells share one scale.
     average : bool or int
         Return the mean of the iterates: of all, or of those after this many steps.
-    batch_size, epochs, shuffle
-        For arrays.
+    batch_size, shuffle
+        For arrays. A short last minibatch takes a step in proportion to its rows.
+    epochs : int, optional
+        The passes over the data: 100, or as many as `maxiter` takes. An iterator has only one.
     maxiter : int, optional
         The most steps. For a stream it is 100,000 by default.
     tol, n_iter_no_change
@@ -113,15 +117,20 @@ def sgd(
     objective = Objective(fun, x0, (), jac)
     total = _Penalised(objective, not_negative("l2", l2), not_negative("l1", l1), penalty, within)
     rng = generator(random_state) if shuffle else None
-    source = _Source.of(data, whole_number("batch_size", batch_size), epochs, rng)
+    maxiter = None if maxiter is None else whole_number("maxiter", maxiter)
+    if epochs is None:
+        epochs = 1 if isinstance(data, Iterator) else maxiter or _USUAL_EPOCHS
+    size, epochs = whole_number("batch_size", batch_size), whole_number("epochs", epochs)
+    source = _Source.of(data, size, epochs, rng)
     if adam and momentum:
         raise ValueError("Adam has its own momentum: give adam=(beta_1, beta_2), not momentum.")
     start = total.project(objective.start.copy())
     x = start.copy()
-    rule = Adam(x, *(() if adam is True else adam)) if adam else Momentum(x, momentum, nesterov)
+    kind = Adam if within is None or isinstance(within, Box) else EvenAdam
+    rule = kind(x, *(() if adam is True else adam)) if adam else Momentum(x, momentum, nesterov)
     run = _Run(total, rule, _rates(learning_rate, schedule, decay_steps), _first_averaged(average))
     plateau = Plateau(None if tol is None else not_negative("tol", tol))
-    most = source.most_steps if maxiter is None else whole_number("maxiter", maxiter)
+    most = maxiter or source.most_steps
     trail = Trail(objective.shape, callback)
     with np.errstate(all="ignore"):  # divergence is reported
         reason = run.walk(
@@ -148,7 +157,7 @@ def sgd(
 class _Source:
     """Minibatches, with the arrays that they are cut from unless they are a stream."""
 
-    batches: Iterator[Batch]
+    batches: Iterator[tuple[Batch, float]]  # each with its share of a whole one
     steps_an_epoch: int
     most_steps: float
     rows: Batch | None
@@ -156,7 +165,10 @@ class _Source:
     @classmethod
     def of(cls, data: Any, size: int, epochs: int, rng: np.random.Generator | None) -> "_Source":
         if not (isinstance(data, tuple | list) or hasattr(data, "shape")):
-            batches = (batch if isinstance(batch, tuple) else (batch,) for batch in data)
+            if epochs > 1 and isinstance(data, Iterator):
+                raise ValueError(f"An iterator can be read only once; got epochs={epochs}.")
+            given = itertools.chain.from_iterable(itertools.repeat(data, epochs))
+            batches = ((batch if isinstance(batch, tuple) else (batch,), 1.0) for batch in given)
             return cls(batches, _STEPS_A_STREAM_EPOCH, _MOST_STREAM_STEPS, None)
         if isinstance(data, list) and any(isinstance(p, tuple) or np.ndim(p) > 1 for p in data):
             raise ValueError("Give arrays as a tuple, (X, y), and minibatches as iter(batches).")
@@ -165,9 +177,9 @@ class _Source:
         lengths = [array.shape[0] for array in arrays]
         if len(set(lengths)) != 1 or not lengths[0]:
             raise ValueError(f"The arrays in data need the same rows, and some; got {lengths}.")
-        rows, passes = np.arange(lengths[0]), range(whole_number("epochs", epochs))
-        cuts = itertools.chain.from_iterable(minibatches(rows, size, rng) for _ in passes)
-        batches = (tuple(array[cut] for array in arrays) for cut in cuts)
+        rows, size = np.arange(lengths[0]), min(size, lengths[0])
+        cuts = itertools.chain.from_iterable(minibatches(rows, size, rng) for _ in range(epochs))
+        batches = ((tuple(array[cut] for array in arrays), len(cut) / size) for cut in cuts)
         return cls(batches, -(-len(rows) // size), math.inf, arrays)
 
 
@@ -210,7 +222,7 @@ class _Run:
     ) -> str:
         """Take steps, and say why they ended."""
         reason, length, means = None, source.steps_an_epoch, []
-        for self.batch in source.batches:
+        for self.batch, share in source.batches:
             value, gradient = self._visit(trail)
             if not (math.isfinite(value) and math.isfinite(trail.residuals[-1])):
                 return (
@@ -218,7 +230,7 @@ class _Run:
                 )
             if trail.is_interrupted:
                 return "callback"
-            self._step(gradient)
+            self._step(gradient, share)
             if self._rule.n_steps % length == 0:
                 means.append(math.fsum(trail.values[-length:]) / length)
                 if plateau.note(means[-1]) >= patience and not _is_rising(means[-_RISES - 1 :]):
@@ -235,12 +247,12 @@ class _Run:
         trail.visit(self._rule.x, value, largest(gradient))
         return value, gradient
 
-    def _step(self, gradient: Array) -> None:
+    def _step(self, gradient: Array, share: float) -> None:
         rule, x = self._rule, self._rule.x
         rate = self._rates(rule.n_steps)
-        rule.step(gradient, rate)
+        rule.step(gradient if share == 1 else share * gradient, rate)
         if self._total.l1:
-            threshold = self._total.l1 * rule.reach(rate)
+            threshold = share * self._total.l1 * rule.reach(rate)
             x -= np.clip(x, -threshold, threshold)
         self._total.project(x)
         if (count := rule.n_steps - self._skipped) > 0:

@@ -94,6 +94,17 @@ class Adam(UpdateRule):
         return rate / (np.sqrt(squares) + self._epsilon)
 
 
+class EvenAdam(Adam):
+    """Adam with one v for all cells, so that a step keeps its direction for a projection."""
+
+    def step(self, gradient: Array, rate: float) -> None:
+        self.n_steps += 1
+        (beta_1, beta_2), (mean, square) = self._betas, self.memory
+        mean += (1 - beta_1) * (gradient - mean)
+        square += (1 - beta_2) * (np.mean(gradient**2) - square)
+        self.x -= self.reach(rate) * mean / (1 - beta_1**self.n_steps)
+
+
 @compiled
 def _momentum_step(
     x: Array, gradient: Array, velocity: Array, nesterov: bool, constants: Array
