@@ -276,7 +276,7 @@ def test_labels_and_names_of_any_type_still_match(again):
         {
             ("bin", 1): pd.cut(TABLE["a"], 3),
             7: TABLE["flag"].map({True: Colour.RED, False: Colour.BLUE}),
-            "mixed": TABLE["stars"].map({1: 1, 2: "1", 3: 2.5}),
+            "mixed": TABLE["stars"].map({1: 1, 2: "2", 3: 2.5}),
         }
     )
     model = lt.Categorical().fit(data)

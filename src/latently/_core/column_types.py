@@ -12,7 +12,7 @@ from latently._core.column_values import (
     DATE_PROBLEM,
     Column,
     Labelled,
-    as_number,
+    as_float,
     is_boolean,
     is_whole,
     refusal_of_dates,
@@ -84,7 +84,7 @@ def as_numbers(name: Hashable, column: Column) -> Array:
     """The column for a model that needs numbers. Booleans count as 0 and 1."""
     if not isinstance(column, Labelled):
         return column
-    values = [as_number(label) for label in column.labels]
+    values = [as_float(label) for label in column.labels]
     words = [label for label, value in zip(column.labels, values, strict=True) if value is None]
     if not words:
         return column.recode(values)
@@ -174,4 +174,4 @@ def _numbers_the_rows(column: Array) -> bool:
 def _is_number(label: Any) -> bool:
     if isinstance(label, str):
         return spells_number(label)
-    return not is_boolean(label) and as_number(label) is not None
+    return not is_boolean(label) and as_float(label) is not None

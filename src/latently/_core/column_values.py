@@ -117,7 +117,7 @@ def refuse_two_types(name: Hashable, labels: Collection[Any]) -> None:
     """Refuse labels such as 1 and "1", which a reader makes when it types a file piece by piece."""
     others = {label for label in labels if not isinstance(label, str)}
     for label in labels if others else ():
-        if isinstance(label, str) and (number := as_number(label)) is not None and number in others:
+        if isinstance(label, str) and (number := as_float(label)) is not None and number in others:
             kind = "a number" if as_boolean(label) is None else "a boolean"
             problem = (
                 f"holds {label!r} as text in some rows, and as {kind} in others. Read the whole "
@@ -126,7 +126,7 @@ def refuse_two_types(name: Hashable, labels: Collection[Any]) -> None:
             raise ColumnError(name, problem)
 
 
-def as_number(label: Any) -> float | None:
+def as_float(label: Any) -> float | None:
     """The number that a label is or spells. Booleans count as 0 and 1."""
     try:
         return float(label if (truth := as_boolean(label)) is None else truth)
