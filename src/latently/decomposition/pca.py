@@ -131,7 +131,8 @@ class PCA(Reducer):
     def _fit_table(self, table: Table) -> None:
         size = len(table.schema.names)
         count = self._count_to_find(len(table), size, True)
-        with threads_for(round((min(len(table), size) ** 2 * size) ** (1 / 3))):
+        side = round((min(len(table), size) ** 2 * size) ** (1 / 3))
+        with threads_for(side // 2):  # eigenvectors gain less from threads than a factor does
             if _goes_by_rows(table, count):
                 with Workers(self.n_jobs) as workers:
                     moments, spread = None, wide_spread(table, workers) or self._refuse(table)
