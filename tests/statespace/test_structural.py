@@ -240,3 +240,19 @@ def test_seasons_with_no_noise(seasonal):
 def test_bad_input(settings, y, message):
     with pytest.raises(ValueError, match=message):
         lt.StructuralTimeSeries(**settings).fit(y)
+
+
+@pytest.mark.parametrize("seasonal", [96, [12, 96]])
+def test_a_long_season_gets_the_waves_that_its_shape_needs(seasonal, tmp_path):
+    t = np.arange(6 * 96)
+    shape = 20 * np.exp(-0.5 * ((t % 96 - 30) / 1.5) ** 2)
+    y = shape + np.random.default_rng(0).normal(size=len(t))
+    lt.save(lt.StructuralTimeSeries(seasonal=seasonal).fit(y), tmp_path / "model.ltm")
+    model = lt.load(tmp_path / "model.ltm")
+    assert model.harmonics_ > 15
+    assert np.std(model.forecast(y, steps=96).mean.ravel() - shape[:96]) < 0.5
+
+
+def test_a_smooth_long_season_keeps_the_usual_waves():
+    y = 5 * np.sin(np.arange(500) * 2 * np.pi / 96) + np.random.default_rng(0).normal(size=500)
+    assert lt.StructuralTimeSeries(seasonal=96).fit(y).harmonics_ == 10

@@ -16,6 +16,7 @@ from latently.inference.kalman.passes import Series
 from latently.inference.settings import held_values
 from latently.statespace import given
 from latently.statespace.direct import Objective, maximize
+from latently.statespace.harmonics import harmonics_needed
 from latently.statespace.linear import LinearEstimator, refuse_unresolved
 from latently.statespace.parameters import Parameters
 from latently.statespace.reading import Layout, Training
@@ -48,7 +49,8 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         The period in steps, or several.
     harmonics : int, optional
         Build each season from this many drifting waves. Waves are also used for several periods,
-        and ten of them for a period that is fractional or longer than 60.
+        and for a period that is fractional or longer than 60: ten, or up to 60 if the data show
+        finer detail.
     init : dict, optional
         `{"variances": {name: value}}`, for any of the variances to start from.
     fixed : tuple of str
@@ -62,6 +64,8 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
     variances_ : dict
         By name: "observation", "level", and any "slope" and "seasonal". With several periods,
         "seasonal_7" and the like.
+    harmonics_ : int
+        The most waves that such a period has.
     transition_, observation_, transition_cov_, observation_cov_, initial_mean_, initial_cov_
         The same model as matrices. They follow from `variances_`.
     history_, n_iter_, converged_, n_parameters_
@@ -116,12 +120,17 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         structure = Structure.of(self.trend, self.seasonal, self.harmonics)
         training = self._read_training(X, y, None, sequence_ids, times)
         steps, series, remembered, parts = training
-        schema, n = steps.table.schema, len(structure.transition)
+        schema = steps.table.schema
         if len(schema.names) > 1:
             raise ValueError(
                 f"A structural model is of one series, but there are the columns "
                 f"{listing(schema.names)}. Choose one, or name the others as times or to ignore."
             )
+        if self.harmonics is None:
+            n_waves = harmonics_needed(series, self._periods(), len(steps.table))
+            if n_waves != structure.n_waves:
+                structure = Structure.of(self.trend, self.seasonal, None, n_waves)
+        n = len(structure.transition)
         n_seen = training.total(lambda own: np.count_nonzero(~np.isnan(own.series.y)))
         if n_seen <= n * (len(steps.arrangement.bounds) - 1):
             raise ValueError(
@@ -165,6 +174,12 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         fitted = best.diagnostics | remembered | {"n_parameters_": len(free)}
         self._install(schema, structure, variances(best.point), fitted)
         return self
+
+    @property
+    def harmonics_(self) -> int:
+        """The most waves in a season that is fractional or long."""
+        self._require_fit()
+        return self.harmonics or self._structure.n_waves
 
     def _periods(self) -> list[float]:
         return [] if self.seasonal is None else np.ravel(self.seasonal).tolist()

@@ -14,11 +14,10 @@ from latently._core.arrays import Array, everywhere
 from latently._core.checks import fits_in_memory, one_of, whole_number
 from latently._core.workers import Workers
 from latently.inference.kalman.passes import Series
+from latently.statespace.harmonics import USUAL_HARMONICS, is_full
 from latently.statespace.parameters import Parameters
 from latently.statespace.seasonal_likelihood import SeasonalLikelihood
 
-_LONGEST_FULL_SEASON = 60  # a longer one would cost more states than its shape is worth
-_USUAL_HARMONICS = 10
 # From so many states, and steps times their square in a sequence, `SeasonalLikelihood` is quicker.
 _MANY_STATES, _MUCH_WORK = 7, 30_000
 
@@ -31,9 +30,12 @@ class Structure(NamedTuple):
     transition: Array
     readouts: dict[str, Array]  # (n,): the part's value, from the state
     shocked: dict[str, Array]  # (n,): 1 for the states that its noise moves
+    n_waves: int  # of each season that is not full, unless `harmonics` is set
 
     @classmethod
-    def of(cls, trend: str, seasonal: Any, harmonics: int | None) -> "Structure":
+    def of(
+        cls, trend: str, seasonal: Any, harmonics: int | None, n_waves: int = USUAL_HARMONICS
+    ) -> "Structure":
         """The structure for these settings."""
         is_linear = one_of("trend", trend, ("level", "linear")) == "linear"
         blocks, unit = [np.triu(np.ones((1 + is_linear,) * 2))], np.eye(1 + is_linear)
@@ -44,7 +46,8 @@ class Structure(NamedTuple):
         for period in periods:
             if not isinstance(period, Real) or not 2 <= float(period) < math.inf:
                 raise ValueError(f"seasonal must be a period of 2 steps or more; got {period!r}.")
-            block, readout, moved = _season(float(period), harmonics, taken, len(periods) == 1)
+            count = n_waves if harmonics is None and not is_full(float(period)) else harmonics
+            block, readout, moved = _season(float(period), count, taken, len(periods) == 1)
             name = "seasonal" if len(periods) == 1 else f"seasonal_{period:g}"
             before = (sum(map(len, blocks)), 0)
             readouts[name], shocked[name] = np.pad(readout, before), np.pad(moved, before)
@@ -52,7 +55,7 @@ class Structure(NamedTuple):
         n = sum(map(len, blocks))
         for rows in (readouts, shocked):
             rows.update({name: np.pad(row, (0, n - len(row))) for name, row in rows.items()})
-        return cls(block_diag(*blocks), readouts, shocked)
+        return cls(block_diag(*blocks), readouts, shocked, n_waves)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -123,16 +126,14 @@ def _season(
     period: float, harmonics: int | None, taken: list[float], alone: bool
 ) -> tuple[Array, Array, Array]:
     """A season's transition, readout and shocked states. It adds its frequencies to `taken`."""
-    is_short = period <= _LONGEST_FULL_SEASON
-    if harmonics is None and alone and is_short and period % 1 == 0:
+    if harmonics is None and alone:
         # The effects of the last period - 1 steps. With the next, they sum to noise.
         block = np.eye(int(period) - 1, k=-1)
         block[0] = -1.0
         first = np.eye(len(block))[0]
         return block, first, first
-    usual = period if is_short and period % 1 == 0 else _USUAL_HARMONICS
     count = int(
-        min(usual if harmonics is None else whole_number("harmonics", harmonics), period / 2)
+        min(period if harmonics is None else whole_number("harmonics", harmonics), period / 2)
     )
     fits_in_memory(400 * count**2, f"A season of {count:,} harmonics", "Use fewer harmonics.")
     waves = []

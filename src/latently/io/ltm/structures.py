@@ -171,7 +171,8 @@ class _Matrices(Structure):
 
 class _Seasons(Structure):
     def parameters(self, model: Any) -> Facts:
-        settled, fitted = self._structure(model), model._structure
+        fitted = model._structure
+        settled = self._structure(model, fitted.n_waves)
         if settled.names != fitted.names or not np.array_equal(settled[0], fitted[0]):
             raise ValueError(
                 "trend, seasonal or harmonics has changed since the fit. Fit again before saving."
@@ -179,14 +180,17 @@ class _Seasons(Structure):
         model._current()
         return {}
 
+    def describe(self, model: Any) -> Facts:
+        return {"waves": model._structure.n_waves}
+
     def restore(self, model: Any, facts: Facts) -> None:
-        model._structure = self._structure(model)
+        model._structure = self._structure(model, facts.get("waves", 10))
         model._n_states = model._current().n_states
 
-    def _structure(self, model: Any) -> Any:
+    def _structure(self, model: Any, n_waves: int) -> Any:
         from latently.statespace.structure import Structure
 
-        return Structure.of(model.trend, model.seasonal, model.harmonics)
+        return Structure.of(model.trend, model.seasonal, model.harmonics, n_waves)
 
 
 class _Noises(Structure):
