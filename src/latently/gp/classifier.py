@@ -22,6 +22,7 @@ from latently.gp.search import scouting_rows
 from latently.gp.skew import corrected_slopes
 from latently.gp.solver import VALUE
 from latently.gp.space import Prospect, Space
+from latently.gp.wide import tied_unless_evident
 
 _LATENT_VARIANCE = 4.0  # a typical one
 _HEADROOM = 1e3  # above that. Classes that separate would take the variance to infinity
@@ -175,7 +176,7 @@ class GaussianProcessClassifier(GaussianProcess, Classifier):
             summit = search.run(scout, rows[few], rng)
             summit = with_detail(search, scout, rows[few], scout.errors, summit)
             if len(few) == len(rows):
-                return summit
+                return tied_unless_evident(search, scout, len(rows), summit)
             laplace = Laplace(rows, codes, count, self.n_jobs, _ROUGH)
             summit = search.refine(laplace, len(rows), summit)
             return with_detail(search, laplace, rows, laplace.errors, summit)

@@ -72,6 +72,8 @@ def _shortened(prospect: Prospect, theta: Array, places: Array) -> list[Array]:
     """Starts with those length scales short, and the variances afresh."""
     is_kept = prospect.marks("length_scale") | prospect.marks("period")
     start = np.where(is_kept, prospect.enlivened(theta), prospect.typical)
+    is_noise = prospect.marks("noise_variance")  # of which the detail would explain most
+    start[is_noise] = np.minimum(start, theta - math.log(10))[is_noise]
     starts = np.tile(start, (len(_SHORTER), 1))
     starts[:, places] = prospect.typical[places] - _SHORTER[:, None]
     return list(starts)

@@ -116,6 +116,7 @@ class Fitting:
                 return validated(search, self.pool, self._rng), None
             objective = training.objective()
             summit = search.run(objective, self.pool.X, self._rng)
+            summit = search.reconsider(objective, n_rows, self.pool, summit)
             return self._detailed(search, objective, self.pool, summit), None
         rows = Rows(self.pool.X[few], self.pool.residuals[few], self.pool.fits_level)
         scouting = self._scouting(few, rows)
@@ -123,8 +124,7 @@ class Fitting:
         first = self._placed(points, self.prospect.enlivened(scouted.theta))
         objective = training.objective(first)
         summit = search.refine(objective, n_rows, scouted)
-        if len(few) < n_rows:
-            summit = search.reconsider(objective, n_rows, self.pool, summit)
+        summit = search.reconsider(objective, n_rows, self.pool, summit)
         if training.solver == "dense":
             return self._detailed(search, objective, training.rows, summit), None
         if self.prospect.space.frees_noise and summit.theta[-1] > scouted.theta[-1] + _LOG_DOUBLE:

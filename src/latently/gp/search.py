@@ -24,7 +24,7 @@ from latently.gp.space import Prospect
 _LENGTH_STEP = math.log(3.5)
 _SCOUTING_ROWS, _ROWS_A_HYPERPARAMETER, _MOST_SCOUTING_ROWS = 240, 25, 1000
 _MOST_RUNGS, _NEIGHBOUR_SAMPLE = 10, 32
-_CLUMPS = 4
+_CLUMPS, _CLUMP_ROWS = 4, 60
 _HARMONICS = (2, 3, 4)
 _SUSPECT_NOISE = 1.5  # times the variance between neighbours
 _FINE_RUNGS = (6, 25, 100, 400)  # times the distance between them
@@ -75,7 +75,8 @@ class Search:
             value, gradient, curvature, *_ = prospect.space.evaluate(
                 objective, start + moves @ steps, CURVATURE
             )
-            return Evidence(value, gradient @ moves, moves.T @ curvature @ moves)
+            along = None if curvature is None else moves.T @ curvature @ moves
+            return Evidence(value, gradient @ moves, along)
 
         low, high = prospect.bounds - start
         bounds = np.array([[low[own].max(), high[own].min()] for own in moves.T > 0]).T
@@ -99,7 +100,7 @@ class Search:
         A few rows take fine detail for noise, and no climb from there finds it again.
         """
         prospect, lengths = self.prospect, self.prospect.marks("length_scale")
-        if not (prospect.space.frees_noise and lengths.any()):
+        if not (prospect.space.frees_noise and lengths.any() and len(rows.X) > _CLUMP_ROWS):
             return summit
         distance, noise = _neighbours(rows)
         if not (distance < math.inf and 0 < _SUSPECT_NOISE * noise < math.exp(summit.theta[-1])):
@@ -191,7 +192,7 @@ def _neighbours(rows: Rows) -> tuple[float, float]:
     """The usual distance to the nearest other point, and a bound on the noise from it."""
     scaled, distances, steps = _in_usual_lengths(rows.X), [], []
     for anchor in np.linspace(0, len(scaled), _CLUMPS + 2, dtype=np.intp)[1:-1]:
-        clump = _clump(scaled, anchor, _SCOUTING_ROWS // _CLUMPS)
+        clump = _clump(scaled, anchor, _CLUMP_ROWS)
         between = cdist(scaled[clump], scaled[clump])
         between[between == 0] = np.inf
         distances.append(between.min(axis=1))

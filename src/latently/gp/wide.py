@@ -14,18 +14,31 @@ from latently._core.arrays import Array
 from latently.gp.ascent import Summit
 from latently.gp.dense import DensePosterior, dense_evidence
 from latently.gp.search import Search
-from latently.gp.solver import Rows
+from latently.gp.solver import Objective, Rows
 from latently.gp.space import Prospect, Space
 
-_MANY, _ROWS_A_LENGTH = 10, 4
+_MANY, _ROWS_A_LENGTH, _SPARE_ROWS = 3, 4, 24
+_CLASSIFIED_ROWS_A_LENGTH = 10  # a class tells less than a number does
 _FOLDS, _ROUGH_TOL = 5, 1e-3
 
 
 def is_wide(prospect: Prospect, n_rows: int) -> bool:
     """Whether the noise is fitted beside many length scales that the user left to the data."""
-    count = np.sum(prospect.marks("length_scale") & prospect.is_blank)
-    is_many = count >= max(_MANY, n_rows / _ROWS_A_LENGTH)
+    is_many = _count_blank(prospect) >= max(_MANY, (n_rows - _SPARE_ROWS) / _ROWS_A_LENGTH)
     return prospect.space.frees_noise and n_rows > _FOLDS and bool(is_many)
+
+
+def _count_blank(prospect: Prospect) -> int:
+    return int(np.sum(prospect.marks("length_scale") & prospect.is_blank))
+
+
+def tied_unless_evident(search: Search, objective: Objective, n_rows: int, free: Summit) -> Summit:
+    """For a classifier: one common factor, unless the length scales gain more than chance would."""
+    count = _count_blank(search.prospect)
+    if count < max(_MANY, n_rows / _CLASSIFIED_ROWS_A_LENGTH):
+        return free
+    tied = search.run_tied(objective, n_rows)
+    return free if free.value > tied.value + 2 + count / 2 else tied
 
 
 def validated(search: Search, rows: Rows, rng: np.random.Generator) -> Summit:
