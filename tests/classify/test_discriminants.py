@@ -305,3 +305,25 @@ def test_no_shrinkage_keeps_the_likeliest_covariance_of_few_rows():
     X, y = np.random.default_rng(0).normal(size=(24, 8)), np.repeat([0, 1], 12)
     model = lt.QuadraticDiscriminantAnalysis(shrinkage=0).fit(X, y)
     assert_allclose(model.covariance_[0], np.cov(X[:12].T, bias=True), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [lt.LinearDiscriminantAnalysis, lt.QuadraticDiscriminantAnalysis, lt.GenerativeClassifier],
+)
+@pytest.mark.parametrize("n_rows", [16, 36])
+def test_shrinkage_keeps_small_differences_between_closely_tied_columns(kind, n_rows):
+    rng, y = np.random.default_rng(0), np.arange(1000) % 2
+    X = 100 * rng.normal(size=(1000, 1)) + rng.normal(size=(1000, 20))
+    X[:, 5] += 5 * y
+    assert kind().fit(X[:n_rows], y[:n_rows]).score(X[n_rows:], y[n_rows:]) > 0.85
+
+
+def test_light_rows_still_count_as_rows_when_shrinkage_is_decided():
+    y, model = np.arange(400) % 2, lt.QuadraticDiscriminantAnalysis()
+    X = np.random.default_rng(0).normal(size=(400, 10))
+    assert not model.fit(X, y, sample_weight=np.where(y, 0.03, 2)).shrinkage_.any()
+    expected = model.fit(X[:30], y[:30]).shrinkage_
+    assert expected.all()
+    weights = 0.5 * (np.arange(400) < 30)
+    assert_allclose(model.fit(X, y, sample_weight=weights).shrinkage_, expected)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, divide
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
 
@@ -20,9 +20,9 @@ def too_few_rows(table: Table, workers: Workers, n_classes: int = 1, margin: int
     def of_block(block: Block) -> Array:
         shares, weights = (block.X == block.X).mean(axis=1), block.row_weights
         codes = block.y if n_classes > 1 else np.zeros(len(shares), np.intp)
-        kinds = weights * (shares == 1), weights * shares**2, weights > 0
+        kinds = weights * (shares == 1), weights * shares**2, weights > 0, weights
         return np.array([np.bincount(codes, kind, n_classes) for kind in kinds])
 
-    complete, paired, counts = workers.fold(of_block, table.blocks())
-    rows_a_weight = max(counts.sum() / table.total_weight, 1.0)  # weights may be mere shares
+    complete, paired, counts, totals = workers.fold(of_block, table.blocks())
+    rows_a_weight = np.maximum(divide(counts, totals), 1.0)  # weights may be mere shares
     return (counts > 0) & (rows_a_weight * np.maximum(complete / margin, paired / _AMPLE) <= size)

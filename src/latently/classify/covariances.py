@@ -42,7 +42,8 @@ class Shrinkage:
 
     amount: Any  # None, "auto", or the share of a multiple of the identity
     of_identity: float = 0.0
-    goes_by_count: bool = False  # of rows, which the weights give unless they are mere shares
+    rows_a_weight: Any = 1.0  # by class; more than 1 where weights are mere shares
+    least_share: float = 0.0  # of the oracle's amount, as filled gaps can narrow any direction
     always: Collection[int] = ()  # classes to shrink even if they do not look singular
 
     @property
@@ -52,7 +53,7 @@ class Shrinkage:
 
     def dense(self, moments: Moments) -> tuple[Array, Array]:
         """Covariances in the shape of the scatter, and how far each was shrunk."""
-        covariances, shares, freedom = _likeliest(moments)
+        covariances, shares, freedom = _likeliest(moments, self.rows_a_weight)
         pooled, size = shares @ np.einsum("kii->ki", covariances), covariances.shape[1]
         amounts = np.full(len(shares), self._apply_given(covariances))
         scale = _scales(moments, shares @ np.einsum("kii->ki", covariances))
@@ -62,22 +63,21 @@ class Shrinkage:
             return np.einsum("k,kij->ij", shares, covariances) / outer
 
         rank = _rank(average())
-        n_known = max(0 if self.goes_by_count else rank, freedom.sum())
-        needed = self.margin * rank if self.goes_by_count else 0
-        has_few_rows = n_known < max(int(np.count_nonzero(pooled)), needed)
+        needed = self.margin * rank
+        has_few_rows = freedom.sum() < max(int(np.count_nonzero(pooled)), needed)
         if self.amount == "auto" or (self.amount is None and has_few_rows):
             for k, covariance in enumerate(covariances):
-                amounts[k] = _shrink(covariance, freedom[k], pooled)
+                amounts[k] = _shrink(covariance, freedom[k], pooled, self.least_share)
             rank = _rank(average())
-            needed = max(needed, rank * self.goes_by_count)
+            needed = max(needed, rank)
         flat = np.linalg.eigh(average())[1][:, : size - rank] if rank < size else None
         for k, covariance in enumerate(covariances):
-            is_short = k in self.always or (self.goes_by_count and freedom[k] < needed)
+            is_short = k in self.always or freedom[k] < needed
             if len(shares) > 1 and (
                 (is_short and not (amounts[k] or self.of_identity))
                 or _rank(_correlation(covariance), _FLAT / 100) < rank
             ):
-                amounts[k] = _shrink(covariance, freedom[k], pooled)
+                amounts[k] = _shrink(covariance, freedom[k], pooled, self.least_share)
             if flat is not None:
                 covariance[:] = _flattened(covariance / outer, flat) * outer
         return covariances, amounts
@@ -99,12 +99,9 @@ class Shrinkage:
         variances[is_constant(abs(moments.mean).max(axis=0), variances)] = 0.0
         if self.amount in (None, "auto"):
             standard = root * divide(1.0, np.sqrt(variances))
-            squares = ((standard @ standard.T) ** 2).sum()
-            freedom = moments.weight.sum() - np.count_nonzero(moments.weight)
-            amount, target = (
-                _oracle_amount(squares, np.count_nonzero(variances), freedom),
-                variances,
-            )
+            freedom = (moments.weight * self.rows_a_weight).sum() - np.count_nonzero(moments.weight)
+            amount = min(_amounts(standard @ standard.T, np.count_nonzero(variances), freedom))
+            target = variances
         else:
             amount, target = self.amount, variances.mean()
         root *= np.sqrt(1 - amount) * (variances > 0)
@@ -112,11 +109,12 @@ class Shrinkage:
         return LowRank(root, np.maximum(amount * target, floor)), float(amount)
 
 
-def _likeliest(moments: Moments) -> tuple[Array, Array, Array]:
+def _likeliest(moments: Moments, rows_a_weight: Any) -> tuple[Array, Array, Array]:
     """The likeliest covariances, with the share of the rows and the degrees of freedom of each."""
     is_pooled = len(moments.scatter) == 1
     weights = moments.weight.sum(keepdims=True) if is_pooled else moments.weight
-    freedom = weights - (np.count_nonzero(moments.weight) if is_pooled else weights > 0)
+    freedom = moments.weight * rows_a_weight - (moments.weight > 0)
+    freedom = freedom.sum(keepdims=True) if is_pooled else freedom
     covariances = moments.scatter / np.where(weights > 0, weights, 1.0)[:, None, None]
     means = abs(moments.mean).max(axis=0) if is_pooled else moments.mean
     varies = ~is_constant(means, np.einsum("kii->ki", covariances))
@@ -145,21 +143,30 @@ def _correlation(covariance: Array) -> Array:
     return covariance * inverse * inverse[:, None]
 
 
-def _shrink(covariance: Array, freedom: float, pooled: Array) -> float:
+def _shrink(covariance: Array, freedom: float, pooled: Array, least_share: float) -> float:
     """Move the covariance toward its diagonal, in place, and return the share of the way."""
-    variances, squares = covariance.diagonal().copy(), (_correlation(covariance) ** 2).sum()
-    amount = _oracle_amount(squares, np.count_nonzero(variances), freedom)
+    variances = covariance.diagonal().copy()
+    wanted, most = _amounts(_correlation(covariance), np.count_nonzero(variances), freedom)
+    amount = min(wanted, max(most, least_share * wanted))
     # The other classes have a say in a variance that rests on a handful of rows, or on none.
     borrowed = np.where(variances > 0, 1 / max(freedom, 1.0) ** 2, 1.0)
     covariance *= 1 - amount
-    covariance.flat[:: len(pooled) + 1] += amount * (variances + borrowed * (pooled - variances))
+    added = np.where(variances > 0, amount, wanted) * (variances + borrowed * (pooled - variances))
+    covariance.flat[:: len(pooled) + 1] += added
     return amount
 
 
-def _oracle_amount(squares: float, size: Any, freedom: float) -> float:
-    """Oracle approximating shrinkage, for correlations whose squares sum to `squares`."""
-    excess = (max(freedom, 0.0) + 1) * (squares - size)
-    return min((squares + size**2) / excess, 1.0) if excess > 0 else 1.0
+def _amounts(gram: Array, size: Any, freedom: float) -> tuple[float, float]:
+    """Oracle approximating shrinkage, and the most that leaves narrow directions narrow.
+
+    `gram` has the eigenvalues of the correlations among `size` columns. The oracle heeds only the
+    largest of those, but classes may part along the smallest.
+    """
+    values = np.linalg.eigvalsh(gram)
+    squares, spanned = float(values @ values), values[values > _FLAT][-max(round(freedom), 1) :]
+    if not (excess := (max(freedom, 0.0) + 1) * (squares - size)) > 0:
+        return 1.0, 1.0
+    return min((squares + size**2) / excess, 1.0), float(np.median(spanned)) * len(spanned) / size
 
 
 def _flattened(correlation: Array, flat: Array) -> Array:

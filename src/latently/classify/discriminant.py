@@ -21,6 +21,7 @@ from latently.classify.gaps import ShrunkProblem
 from latently.classify.statistics import (
     class_means,
     is_in_range,
+    rows_a_weight,
     table_class_moments,
 )
 from latently.distributions.gaussian.family import Gaussian
@@ -71,7 +72,7 @@ class GaussianClasses(ClassDensity):
             raise ColumnError(name, problem, ("ignore",))
         return schema
 
-    def _shrinkage(self) -> Shrinkage:
+    def _shrinkage(self, table: Table, count: int) -> Shrinkage:
         self._check_settings()
         amount, of_identity = self.shrinkage, getattr(self, "reg_param", 0.0)
         one_of("solver", self.solver, ("svd", "lsqr", "eigen"))
@@ -79,11 +80,10 @@ class GaussianClasses(ClassDensity):
             raise ValueError(f'shrinkage must be None, "auto", or from 0 to 1; got {amount!r}.')
         if not _is_share(of_identity):
             raise ValueError(f"reg_param must be from 0 to 1; got {of_identity!r}.")
-        return Shrinkage(amount, of_identity)
+        return Shrinkage(amount, of_identity, rows_a_weight(table, count))
 
     def _learn(self, table: Table, fitted: dict[str, Any], earlier: Moments | None) -> None:
-        are_counts, count = table.total_weight >= len(table), len(fitted["classes_"])
-        shrinkage = replace(self._shrinkage(), goes_by_count=are_counts)
+        shrinkage = self._shrinkage(table, count := len(fitted["classes_"]))
         with Workers(self.n_jobs) as workers:
             moments = table_class_moments(table, workers, count, FORMS[self._form].tied)
             if not is_in_range(moments, table.schema):

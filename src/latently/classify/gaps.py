@@ -24,8 +24,9 @@ class ShrunkProblem(LabelledProblem):
         self, mixing: Mixing, table: Table, shrinkage: Shrinkage, workers: Workers
     ) -> None:
         super().__init__(mixing, table, {}, (), {})
-        self.shrinkage, count = shrinkage, mixing.n_components
-        self._seen = seen = observed_moments(table, count, workers)
+        self._seen = seen = observed_moments(table, mixing.n_components, workers)
+        missing = max(1 - seen.weight.sum(axis=0).mean() / table.total_weight, 0.0)
+        self.shrinkage = replace(shrinkage, least_share=min(2 * missing**0.5, 1.0))
         # A filled cell would give a constant column some variance, which only slowly dies away.
         self._is_flat = is_constant(seen.mean * np.sqrt(seen.weight), seen.scatter)
         if self.family.form.tied:

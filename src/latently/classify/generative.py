@@ -33,7 +33,7 @@ class GenerativeClassifier(ClassDensity):
     ----------
     family : Family, optional
         By default chosen from the columns, as in `Mixture`. If a class then has too few rows for
-        a covariance, `fit` gives the Gaussian a prior that shrinks toward the diagonal.
+        a covariance, `fit` gives the Gaussian a prior that shrinks toward what all classes share.
     priors : array of shape (K,) or dict, optional
         The classes' probabilities, if not their shares of the rows. This holds `weights`.
     prior : "weak", a prior, or dict, optional

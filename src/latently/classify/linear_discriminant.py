@@ -113,7 +113,7 @@ class LinearDiscriminantAnalysis(  # type: ignore[misc]
         table, fitted = self._read_training(X, y, sample_weight, scan=False)
         moments = wide_class_moments(table, len(fitted["classes_"]))
         if moments is not None and is_in_range(moments, table.schema):
-            parts, amount = self._shrinkage().low_rank(moments)
+            parts, amount = self._shrinkage(table, len(moments.weight)).low_rank(moments)
             fitted |= {"covariance_parts_": tuple(parts), "shrinkage_": amount, "moments_": None}
             self._finish(table.schema, moments, fitted)
         else:

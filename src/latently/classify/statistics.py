@@ -15,6 +15,7 @@ from latently._core.roots import column_squares, is_usable, is_wide
 from latently._core.scatter import block_moments, class_moments, scatter_cells
 from latently._core.schema import Schema
 from latently._core.table import Block, Table
+from latently._core.targets import class_weights
 from latently._core.workers import Workers
 
 
@@ -30,6 +31,14 @@ def table_class_moments(table: Table, workers: Workers, count: int, pooled: bool
 
     cells = scatter_cells(size) if pooled else min(max(count * 2**17, scatter_cells(size)), 2**23)
     return workers.fold(of_block, table.views(size - len(table.schema.names), cells))
+
+
+def rows_a_weight(table: Table, count: int) -> Array | float:
+    """The rows that a weight of 1 stands for, by class. A row with any weight counts once."""
+    if table.weights is None:
+        return 1.0
+    rows = table.parts.collect(lambda part: np.bincount(part.targets, part.row_weights > 0, count))
+    return np.maximum(divide(np.sum(rows, axis=0), class_weights(table, count)), 1.0)
 
 
 def wide_class_moments(table: Table, count: int) -> Moments | None:
