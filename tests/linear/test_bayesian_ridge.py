@@ -336,7 +336,7 @@ def test_a_column_in_large_units_does_not_erase_the_effects_of_others():
     X, y = dollars_and_a_flag((200, 6), effect=0.3)
     plain, model = lt.LinearRegression().fit(X, y), lt.BayesianRidge().fit(X, y)
     assert_allclose(model.coef_[:2], plain.coef_[:2], rtol=0.1)
-    assert_allclose(model.units_, X.std(axis=0))
+    assert_allclose(model.units_, np.maximum(X.std(axis=0), 1))
     drawn = lt.BayesianRidge().sample_posterior(X, y, random_state=0)
     assert_allclose(drawn.mean("coef")[:2], model.coef_[:2], rtol=0.05)
     assert_allclose(drawn.std("coef"), model.coef_std_, rtol=0.1)
@@ -376,3 +376,17 @@ def test_chains_visit_both_modes_of_the_prior_precision():
     assert 0.05 < share < 0.95
     drawn = lt.BayesianRidge(**settings).sample_posterior(X, y, random_state=0).draws["lambda"]
     assert np.mean(drawn > 1e4) == pytest.approx(share, abs=0.05)
+
+
+def test_bumps_that_no_row_reaches_are_not_enlarged():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.uniform(0, 3, 30), rng.uniform(7, 10, 30)][:, None]
+    basis, y = lt.GaussianBasis(30).fit(x), np.sin(x[:, 0]) + 0.2 * rng.normal(size=60)
+    model = lt.BayesianRidge().fit(basis.transform(x), y)
+    assert abs(model.predict(basis.transform([[5.0]]))) < 2
+
+
+def test_a_strong_effect_in_tiny_units_is_kept():
+    Z = np.random.default_rng(0).normal(size=(100, 12))
+    X, y = Z[:, :11] * np.append(1e-6, np.ones(10)), Z[:, :11].sum(axis=1) + Z[:, 11]
+    assert lt.BayesianRidge().fit(X, y).coef_[0] == pytest.approx(1e6, rel=0.3)

@@ -229,3 +229,10 @@ def test_the_evidence_chooses_the_prior_in_any_units():
     for factor in (0.95, 1.05, 100):
         other = lt.BayesianLogisticRegression(C=best.C_ * factor).fit(X, y)
         assert other.log_evidence_ < best.log_evidence_
+
+
+def test_the_evidence_of_separable_rows_does_not_lead_to_even_odds():
+    y = np.arange(90) % 3
+    X = 8 * np.eye(3)[y] + np.random.default_rng(0).normal(size=(90, 3))
+    probabilities = lt.BayesianLogisticRegression(C="evidence").fit(X, y).predict_proba(X)
+    assert probabilities[np.arange(90), y].mean() > 2 / 3

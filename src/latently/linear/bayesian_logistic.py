@@ -146,7 +146,15 @@ def _best_prior(search: Search, loss: Loss, survey: Survey) -> tuple[Loss, Mode]
         return trial, mode
 
     grid = np.arange(high, min(low, high) - _GRID_STEP, -_GRID_STEP)
-    fits = ((_log_evidence(*fit(at)), at, theta) for at in grid)
-    _, best, theta = max(fits, key=lambda found: found[0])
-    bounds = best - _GRID_STEP, best + _GRID_STEP
-    return fit(minimize_scalar(lambda at: -_log_evidence(*fit(at)), bounds=bounds).x)
+    heights, modes = zip(*((_log_evidence(*fit(at)), theta) for at in grid), strict=True)
+    # Separable rows and flat intercepts raise the evidence for ever. The intercepts' prior is then
+    # taken to be as wide as the scores that the coefficients give.
+    n_intercepts = loss.shape[0] * loss.has_intercept * (heights[-1] > max(heights) - 1)
+    log_reach = math.log(squares.sum() / search.counts.sum())
+
+    def price(log_penalty: Any) -> Any:
+        return n_intercepts * np.logaddexp(0, log_reach - log_penalty) / 2
+
+    place = int(np.argmax(heights - price(grid)))
+    theta, bounds = modes[place], (grid[place] - _GRID_STEP, grid[place] + _GRID_STEP)
+    return fit(minimize_scalar(lambda at: price(at) - _log_evidence(*fit(at)), bounds=bounds).x)

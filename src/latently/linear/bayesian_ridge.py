@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from latently._core.arrays import Array, Seed
 from latently._core.centred import Centred
-from latently._core.checks import fits_in_memory, not_negative, one_of, positive, whole_number
+from latently._core.checks import fits_in_memory, not_negative, positive, whole_number
 from latently._core.errors import warn_unconverged
 from latently._core.progress import progress
 from latently.inference.chains import N_CHAINS, N_DRAWS, Schedule
@@ -26,9 +26,9 @@ from latently.linear.spread import Spread
 
 _LEAST_RESIDUAL = 1e-280
 _CLOSEST_ARD_FIT = 1e-12
-_UNLIKE = 10  # a ratio of two columns' spreads
+_UNLIKE, _WILDLY_UNLIKE = 3, 100  # ratios of two columns' spreads
 _SLIGHT = 0.05  # the prior's precision, over that which the rows give the narrowest column
-_DECISIVE = 20  # log evidence, which shows that unlike columns do share their units
+_CLEAR, _DECISIVE, _BENEFIT_OF_DOUBT = 3, 10, 20  # log evidence
 _ROUNDING = 1e6  # how far a decomposition may raise a residual above y's own rounding
 
 
@@ -58,8 +58,8 @@ class BayesianRidge(LinearRegressor):
         dropped if together they are no more than noise. The columns' units then do not matter. On
         few rows, a learned noise is raised to allow for that choice. A sweep costs O(d³).
     standardize : bool or "auto"
-        Put the shared prior on the coefficients of columns with unit variance. "auto" does so where
-        a learned prior would erase the effects of narrow columns for the sake of a wide one.
+        Put the shared prior on the coefficients of columns with unit variance. "auto" rescales
+        them where a learned prior would erase narrow columns' effects for the sake of a wide one.
     noise_variance, prior_variance : float, optional
         1/alpha and 1/lambda, which are held if given.
     alpha_1, alpha_2, lambda_1, lambda_2 : float
@@ -213,8 +213,10 @@ class BayesianRidge(LinearRegressor):
     def _check_settings(self) -> None:
         whole_number("max_iter", self.max_iter)
         not_negative("tol", self.tol)
-        if not isinstance(self.standardize, bool | np.bool_):
-            one_of("standardize", self.standardize, ("auto",))
+        if not isinstance(self.standardize, bool | np.bool_) and self.standardize != "auto":
+            raise ValueError(
+                f'standardize must be True, False or "auto"; got {self.standardize!r}.'
+            )
         if self._beliefs().prior and self.ard:
             raise ValueError("With ard, each feature's prior is learned: unset prior_variance.")
 
@@ -273,23 +275,27 @@ class BayesianRidge(LinearRegressor):
 
     def _shared(self, root: Root, system: System) -> _Shared:
         """The shared prior, in the units that `standardize` asks for."""
+        spreads, live = np.ones(system.n_features), system.live
+        spreads[live] = system.norms[live] / math.sqrt(root.weight)
         if self.standardize != "auto":
-            return self._shared_in(root, system, bool(self.standardize))
-        plain, norms = self._shared_in(root, system, False), system.norms[system.live]
-        is_learned = not (self.prior_variance or self.lambda_1 or self.lambda_2)
-        if not (is_learned and norms.size and norms.max() > _UNLIKE * norms.min()):
+            return self._shared_in(root, system, spreads if self.standardize else None)
+        plain = self._shared_in(root, system, None)
+        if self.prior_variance or self.lambda_1 or self.lambda_2 or not live.size:
             return plain
-        if max(optimum.ratio for optimum in plain.optima) < _SLIGHT * norms.min() ** 2:
+        if max(best.ratio for best in plain.optima) < _SLIGHT * system.norms[live].min() ** 2:
             return plain
-        standard = self._shared_in(root, system, True)
-        return plain if plain.log_evidence > standard.log_evidence + _DECISIVE else standard
+        rivals, capped = [(0.0, plain)], np.maximum(spreads, 1.0)
+        if (ratio := capped[live].max() / capped[live].min()) > _UNLIKE:
+            favour = _BENEFIT_OF_DOUBT if ratio > _WILDLY_UNLIKE else -_CLEAR
+            rivals.append((favour, self._shared_in(root, system, capped)))
+        # Enlarging a column that the rows barely reach, such as a far bump, would blow it up.
+        if spreads[live].min() * _UNLIKE < min(spreads[live].max(), 1.0):
+            hurdle = max(favour for favour, _ in rivals) - _DECISIVE
+            rivals.append((hurdle, self._shared_in(root, system, spreads)))
+        return max(rivals, key=lambda rival: rival[0] + rival[1].log_evidence)[1]
 
-    def _shared_in(self, root: Root, system: System, is_standard: bool) -> _Shared:
-        units = None
-        if is_standard:
-            units = np.ones(system.n_features)
-            units[system.live] = system.norms[system.live] / math.sqrt(root.weight)
-            system = system.in_units(units)
+    def _shared_in(self, root: Root, system: System, units: Array | None) -> _Shared:
+        system = system if units is None else system.in_units(units)
         parts = spectrum(system)
         evidences, rank = self._evidence(root, system, parts.residual, parts), len(parts.values)
         optima = [
