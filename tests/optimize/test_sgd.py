@@ -166,3 +166,7 @@ def test_a_source_that_can_be_read_again_has_epochs():
 
 def test_maxiter_is_not_cut_short_by_the_usual_epochs():
     assert run(batch_size=200, maxiter=300).nit == 300
+
+
+def test_a_set_that_is_never_reached_leaves_adam_as_it_is():
+    np.testing.assert_array_equal(run(adam=True, within=Ball([0] * 4, 100)).x, run(adam=True).x)

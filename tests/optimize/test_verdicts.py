@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.optimize import rosen, rosen_der
-from scipy.special import expit
+from scipy.special import digamma, expit
 
 from latently.optimize import gradient_descent, minimize_convex, newton, newton_root, sgd
 
@@ -266,3 +266,22 @@ def test_a_tiny_solution_is_not_taken_for_zero(unit):
         bounds=[(0, None)] * 3,
     )
     assert found.x / unit == pytest.approx([1, 0, 3], abs=1e-4)
+
+
+def test_a_root_whose_terms_cancel_is_called_one():
+    def gap(shape):
+        return np.log(shape) - digamma(shape)
+
+    for goal in gap(np.logspace(2, 5, 30)) * (1 + 1e-7):
+        assert newton_root(lambda shape, goal: gap(shape) - goal, 1.0, goal).success
+
+
+def test_with_a_gradient_the_function_is_not_called_past_the_bounds():
+    goal = np.array([2e-6, 0.3, 0.7])
+
+    def divergence(x):
+        assert x.min() > 0
+        return np.sum(x * np.log(x / goal) - x)
+
+    options = {"jac": lambda x: np.log(x / goal), "bounds": (1e-12, np.inf), "maxiter": 3000}
+    assert gradient_descent(divergence, np.ones(3), **options).x == pytest.approx(goal, rel=1e-3)

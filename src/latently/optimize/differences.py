@@ -11,7 +11,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 BALANCED_STEP = EPSILON ** (1 / 3)  # where a central difference's truncation equals its rounding
 _RESOLVED = 1e3  # times its rounding, a change is clear
 _MOST_STRETCHES = 6
-_SHARES, _PARABOLIC = [30.0**-power for power in range(9)], 1e-4
+_SHARES, _STEADY = [30.0**-power for power in range(9)], 1e-4
 _SHORT = 1e-4 * BALANCED_STEP
 _LARGE = 1e3  # a larger coordinate may be a mere offset, which needs a shorter step
 
@@ -35,18 +35,21 @@ def differentiate(function: Callable[[Array], Any], x: Array, steps: Array) -> A
 
 
 def smooth_share(
-    function: Callable[[Array], float], x: Array, i: int, step: float, here: float
+    function: Callable[[Array, int], float], x: Array, i: int, step: float, order: int
 ) -> float | None:
-    """The share of a step within which the function is a parabola. None if it shows no curve."""
+    """The share of a step within which the first or second derivative is steady, if any shows."""
+    here = function(x, i)
+
+    def difference(length: float) -> float:
+        ahead, behind = (function(_with(x, i, x[i] + way), i) - here for way in (length, -length))
+        return ahead + (-1) ** order * behind
+
+    rounding = 64 * EPSILON * abs(here)
     for share in _SHARES:
-        far, near = (
-            sum(function(_with(x, i, x[i] + sign * share * length)) for sign in (1, -1)) - 2 * here
-            for length in (step, step / 2)
-        )
-        rounding = 64 * EPSILON * abs(here)
+        far, near = difference(share * step), difference(share * step / 2)
         if abs(near) <= _RESOLVED * rounding:
             return None
-        if abs(far - 4 * near) <= _PARABOLIC * abs(near) + rounding < np.inf:
+        if abs(far - 2**order * near) <= _STEADY * abs(near) + rounding < np.inf:
             return share
     return 1.0  # a kink, which looks alike at every scale
 

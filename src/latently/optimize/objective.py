@@ -114,12 +114,15 @@ class Objective:
         """How small each coordinate is taken to be while it passes through zero."""
         return np.where(self.start == 0, 1.0, np.minimum(np.abs(self.start), 1.0))
 
-    def check_scales(self, function: Callable[[Array], float], x: Array, here: float) -> bool:
-        """Lower `least_scales` where they prove too long, as for the weight of a large column."""
+    def check_scales(self, function: Callable[[Array, int], float], x: Array, order: int) -> bool:
+        """Lower `least_scales` where they prove too long, as for the weight of a large column.
+
+        `function(x, i)` is what will be differenced along cell i, `order` times.
+        """
         scales, is_changed = self.least_scales, False
         for i in np.flatnonzero((np.abs(x) < _FAR_BELOW * scales) & ~self._has_scale).tolist():
             step = _SECOND_STEP * scales[i]
-            if share := smooth_share(function, x, i, step, here):
+            if share := smooth_share(function, x, i, step, order):
                 scales[i], self._has_scale[i] = share * scales[i], True
                 is_changed |= share < 1
         return is_changed
@@ -194,7 +197,7 @@ class Point:
             return shaped("The gradient", self._returned[1], x.shape)
         if callable(objective.jac):
             return shaped("The gradient", objective.call(objective.jac, "njev", x), x.shape)
-        objective.check_scales(objective.value_at, x, self.value)
+        objective.check_scales(lambda at, _: objective.value_at(at), x, 2)
         near, far = (self._slopes(size * BALANCED_STEP) for size in (2, 4))
         return near + (near - far) / 3  # Richardson's: the errors of second order cancel
 
@@ -234,8 +237,8 @@ class Point:
             axes = map(objective.unflatten, np.eye(x.size))
             products = [objective.call(objective.hessp, "nhev", x, axis) for axis in axes]
             return shaped("hessp's products", products, shape)
-        objective.check_scales(objective.value_at, x, self.value)
         if not objective.estimates_gradient:
+            objective.check_scales(lambda at, i: objective.at(at).gradient[i], x, 1)
             hessian = differentiate(lambda at: objective.at(at).gradient, x, objective.steps(x))
         else:
             steps = objective.steps(x, _SECOND_STEP)

@@ -223,11 +223,10 @@ def _has_new_scales(point: _Equations) -> bool:
     """Whether the differences were too long for some unknown, and have been shortened."""
     objective, weights = point.objective, np.cos(np.arange(len(point.residuals)))
 
-    def blend(x: Array) -> float:
+    def blend(x: Array, _: int) -> float:
         return float(np.sum(_Equations(objective, x).residuals * weights))
 
-    here = float(point.residuals @ weights)
-    return objective.estimates_gradient and objective.check_scales(blend, point.x, here)
+    return objective.estimates_gradient and objective.check_scales(blend, point.x, 1)
 
 
 def _is_rounding(point: _Equations) -> bool:
@@ -242,7 +241,7 @@ def _is_rounding(point: _Equations) -> bool:
         return False
     # Far from zero, as with dates, so small a share of the terms may yet be a true miss.
     is_noise = sizes <= 100 * EPSILON * (np.abs(point.jacobian) @ objective.steps(x, 1.0))
-    for length in _ROUNDING * np.logspace(0, -4, 5):
+    for length in _ROUNDING * np.logspace(0, -4, 25):
         if everywhere(is_noise):
             break
         near, far = (change(k * length) - change(-k * length) for k in (1, 2))

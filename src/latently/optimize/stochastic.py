@@ -16,7 +16,14 @@ from latently.optimize.convex_set import ConvexSet
 from latently.optimize.objective import Function, Objective
 from latently.optimize.result import Trail, largest
 from latently.optimize.sets import Box
-from latently.optimize.updates import Adam, EvenAdam, Momentum, Plateau, UpdateRule, minibatches
+from latently.optimize.updates import (
+    Adam,
+    Momentum,
+    Plateau,
+    ProjectedAdam,
+    UpdateRule,
+    minibatches,
+)
 
 Batch = tuple[Any, ...]
 
@@ -84,7 +91,7 @@ def sgd(
     momentum : float
     nesterov : bool
     adam : bool or (beta_1, beta_2, epsilon)
-        Within a set that is no `Box`, all cells share one scale.
+        From the first step that leaves a set other than a `Box`, all cells share one scale.
     average : bool or int
         Return the mean of the iterates: of all, or of those after this many steps.
     batch_size, shuffle
@@ -126,7 +133,7 @@ def sgd(
         raise ValueError("Adam has its own momentum: give adam=(beta_1, beta_2), not momentum.")
     start = total.project(objective.start.copy())
     x = start.copy()
-    kind = Adam if within is None or isinstance(within, Box) else EvenAdam
+    kind = Adam if within is None or isinstance(within, Box) else ProjectedAdam
     rule = kind(x, *(() if adam is True else adam)) if adam else Momentum(x, momentum, nesterov)
     run = _Run(total, rule, _rates(learning_rate, schedule, decay_steps), _first_averaged(average))
     plateau = Plateau(None if tol is None else not_negative("tol", tol))
@@ -254,6 +261,8 @@ class _Run:
         if self._total.l1:
             threshold = share * self._total.l1 * rule.reach(rate)
             x -= np.clip(x, -threshold, threshold)
+        if isinstance(rule, ProjectedAdam) and not rule.is_held:
+            rule.is_held = not np.array_equal(x, self._total.project(x.copy()))
         self._total.project(x)
         if (count := rule.n_steps - self._skipped) > 0:
             self.estimate = self.estimate + (x - self.estimate) / count
