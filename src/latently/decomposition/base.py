@@ -29,6 +29,7 @@ from latently.inference.selection import folds
 from latently.inference.settings import diagnostics_of, em_settings, held_values, named_values
 from latently.inference.stepwise import blend
 
+_ROUGH_TOL = 1e-2  # a row; one more factor costs far more
 _PATIENCE = 3  # further factors that must all fail to improve BIC
 
 
@@ -175,9 +176,11 @@ class FactorModel(FactorDensity):
     def _best_by_bic(
         self, rows: Rows, counts: Sequence[int], init: Mapping[str, Any], held: Collection[str]
     ) -> int:
-        """Each count gets one start, unless `n_init` asks for more."""
+        """Each count gets one start, unless `n_init` asks for more, and is climbed only roughly."""
         scores, size = [], len(rows.variances)
         scout = copy.copy(self).set_params(n_init=1 if self.n_init == "auto" else self.n_init)
+        if rows.gaps_a_row:
+            scout.set_params(tol=max(self.tol or 0.0, _ROUGH_TOL))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             for count in counts:
