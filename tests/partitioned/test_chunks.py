@@ -214,3 +214,17 @@ def test_a_target_that_is_taken_from_the_rows_does_not_predict_itself(is_lazy):
         model = lt.LinearRegression().fit(rows, (rows if is_lazy else frame)["y"])
         assert list(model.coef_names_) == ["x"]
         assert len(lt.LinearRegression().fit(rows, -frame["y"]).coef_) == 2
+
+
+def test_a_target_that_only_begins_as_a_column_does_leaves_it_in():
+    sales = np.r_[np.zeros(600), np.random.default_rng(0).normal(size=400).cumsum()]
+    frame = pd.DataFrame({"x": np.sin(np.arange(1000)), "sales": sales})
+    chunks, following = lt.Chunks([frame[:550], frame[550:]]), frame["sales"].shift(-1).ffill()
+    assert len(lt.LinearRegression().fit(chunks, following).coef_) == 2
+
+
+@pytest.mark.parametrize("keys", [["007", "7"], [0.5, 2.0]])
+def test_keys_in_folders_keep_their_meaning(tmp_path, keys):
+    pd.DataFrame({"x": [1.0, 2.0], "key": keys}).to_parquet(tmp_path, partition_cols=["key"])
+    assert sorted(pd.concat(lt.Chunks(tmp_path))["key"]) == keys
+    assert pd.concat(lt.Chunks(tmp_path / "key=0*" / "*")).shape == (1, 2)

@@ -14,8 +14,7 @@ from latently._core.devices import is_on_device, to_host
 from latently._core.errors import ColumnError, listing
 from latently._core.frames import as_frame
 from latently._core.partitioned.partitions import is_partitioned, partitions_of
-from latently._core.partitioned.survey import PartitionedColumns, first_rows
-from latently._core.rows import some_rows
+from latently._core.partitioned.survey import PartitionedColumns, first_row
 from latently._core.schema import label_array, respelled, sorted_labels
 from latently._core.softmax import likeliest
 from latently._core.table import Table
@@ -100,21 +99,18 @@ def locate_target(columns: Columns, y: Any) -> tuple[Columns, Sequence[Hashable]
 
 
 def columns_that_are(y: Any, columns: Columns, names: Sequence[Hashable]) -> list[Hashable]:
-    """Those of these columns that have the name and the cells of one of y's.
-
-    Of partitions, the first rows are compared.
-    """
+    """Those of these columns that have the name and the cells of one of y's."""
     if columns.frame is None:
         return []
-    if isinstance(columns, PartitionedColumns) and is_partitioned(y):
-        y = first_rows(partitions_of(y))
-    target = as_frame(y)
+    is_lazy = isinstance(columns, PartitionedColumns) and is_partitioned(y)
+    target = as_frame(first_row(partitions_of(y)) if is_lazy else y)
     own = () if target is None else target.names
     if not (shared := [name for name in own if isinstance(name, str) and name in names]):
         return []
     if isinstance(columns, PartitionedColumns):
-        X = first_rows(columns.partitions)
-        columns, y = Columns(some_rows(X, slice(0, len(y)))), some_rows(y, slice(0, len(X)))
+        pieces = columns.with_values(y=y)[0]
+        found = pieces.collect(lambda own: columns_that_are(own["y"], Columns(own["X"]), shared))
+        return [name for name in shared if all(name in own for own in found)]
     return [n for n in shared if np.array_equal(_cells(columns[n]), _cells(Columns(y)[n]))]
 
 

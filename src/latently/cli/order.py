@@ -27,18 +27,21 @@ def spare_dates(job: Job, used: Iterable[str]) -> Any:
 def check_order(job: Job, used: Iterable[str], periods: Iterable[float] = ()) -> None:
     """Without `--time`, refuse rows that are newest first, or that such dates put out of season.
 
-    Dates in no order may not be the series' own, so they get a note, as do ignored ones.
+    Dates in no order may not be the series' own, so they get a note. So do ignored ones, unless
+    they fall at most steps.
     """
     if job.options["time"] or (dates := spare_dates(job, used)) is None:
         return
     name, ids = dates.name, job.order().get("sequence_ids")
     dates, follows = read_sequences(job.frame, ids, None).arrangement.dated(dates)
+    follows = follows & dates[1:].notna() & dates[:-1].notna()
     steps = np.diff(dates.asi8)[follows]
-    if (steps <= 0).all() and steps.any():
+    is_ignored = "ignore" in job.options and name in job.named("ignore")
+    if (steps <= 0).all() and np.count_nonzero(steps) > is_ignored * len(steps) / 2:
         raise ValueError(f"By column {name!r} the newest row is first. Name it in --time.")
-    if not (problem := unevenness(dates, follows, periods)):
+    if not (problem := unevenness(dates, follows, () if dates.hasnans else periods)):
         return
-    if (steps >= 0).all() and "ignore" in job.options and name not in job.named("ignore"):
+    if (steps >= 0).all() and "ignore" in job.options and not is_ignored:
         raise ValueError(
             f"Column {name!r} {problem}. Name it in --time to follow it, or in --ignore to take "
             "the rows as they stand."

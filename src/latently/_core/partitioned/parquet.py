@@ -4,12 +4,15 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 _UNNAMED_INDEX = r"__(index_level_\d+|null_dask_index)__"  # as pandas and Dask write it
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_WHOLE = r"-?(0|[1-9]\d{0,17})"  # 007 is a code
+_FORMS = (("int64", _WHOLE), ("float64", _WHOLE + r"(\.\d+)?"))
 
 Files = list[tuple[str, dict[str, Any]]]  # each path, with the cells that its folders' names give
 
@@ -19,14 +22,17 @@ def find_files(paths: Iterable[str | os.PathLike[str]]) -> Files:
     files, tops = list[Path](), list[Path]()
     for path in map(Path, paths):
         if path.is_dir():
-            found = list(path.rglob("*.parquet"))
+            top, found = path, list(path.rglob("*.parquet"))
+        elif path.is_file():
+            top, found = path.parent, [path]
         else:
-            found = [path] if path.is_file() else list(map(Path, glob.glob(str(path))))
+            top = Path(*takewhile(lambda part: part == glob.escape(part), path.parts))
+            found = list(map(Path, glob.glob(str(path))))
         if not found:
             raise FileNotFoundError(f"{path}: there is no Parquet file here")
         files += [file.absolute() for file in sorted(found, key=_natural_order)]
-        tops += [path.absolute()] if path.is_dir() else [file.absolute().parent for file in found]
-    top = os.path.commonpath(tops)
+        tops.append(top.absolute())
+    top = Path(os.path.commonpath(tops))
     return [(str(file), _folder_cells(file.parent.relative_to(top))) for file in files]
 
 
@@ -73,9 +79,9 @@ def _common_schema(files: Files) -> tuple[Any, list[str]]:
     schema = pa.schema(field for field in schema if not re.fullmatch(_UNNAMED_INDEX, field.name))
     for name in dict.fromkeys(name for _, cells in files for name in cells):
         if name not in schema.names:
-            texts = (cells.get(name) or "0" for _, cells in files)
-            are_whole = all(re.fullmatch(r"-?\d{1,18}", text) for text in texts)
-            schema = schema.append(pa.field(name, pa.int64() if are_whole else pa.string()))
+            texts = [cells.get(name) or "0" for _, cells in files]
+            kinds = (kind for kind, form in _FORMS if all(re.fullmatch(form, t) for t in texts))
+            schema = schema.append(pa.field(name, next(kinds, "string")))
     index = (schemas[0].pandas_metadata or {}).get("index_columns", ())
     return schema, [name for name in index if name in schema.names]
 

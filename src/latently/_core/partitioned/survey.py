@@ -220,9 +220,9 @@ class PartitionedColumns(Columns):
         self._cut = pieces, lengths
 
 
-def first_rows(partitions: Partitions[Any]) -> Any:
-    """Some hundreds at most, of the first partition that has any."""
-    return partitions.first(lambda part: some_rows(part, slice(0, _GLANCE)) if len(part) else None)
+def first_row(partitions: Partitions[Any]) -> Any:
+    """As a table of its own."""
+    return partitions.first(lambda part: some_rows(part, slice(0, 1)) if len(part) else None)
 
 
 def beside_rows(
