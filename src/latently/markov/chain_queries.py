@@ -11,10 +11,9 @@ from latently._core.arrays import Array, Seed, identical
 from latently._core.checks import fits_in_memory, sample_size, whole_number
 from latently._core.schema import label_array
 from latently._core.sequence_estimator import Steps
-from latently._core.table import Table
 from latently._core.text import percentage, text_table
 from latently._core.workers import Workers
-from latently.distributions.categorical import Categorical, CategoricalParameters
+from latently.distributions.categorical import Categorical
 from latently.inference.path_draws import draw_walk
 from latently.markov.analysis import labels_after, over_histories
 from latently.markov.forecast import StateForecast
@@ -84,7 +83,7 @@ class ChainQueries(SequenceScores, LongRun):
     ) -> StateForecast:
         """The distribution of each sequence's next labels, as the forecast's `state_probs`."""
         given = self._read_steps(X, sequence_ids, times)
-        count, lengths = len(self.states_), np.diff(given.arrangement.bounds)
+        lengths = np.diff(given.arrangement.bounds)
         if lengths.min() < self._layout.order:
             raise ValueError(f"A forecast needs at least {self._layout.order} steps to go on from.")
         self._layout.check_length(int(lengths.max()) + whole_number("steps", steps))
@@ -92,11 +91,10 @@ class ChainQueries(SequenceScores, LongRun):
         with Workers(self.n_jobs) as workers:
             last = tallies.last_histories(tables, workers)
         laws = ahead(last, tables.rows, steps, given.arrangement)
-        family = Categorical().prepare(Table.empty(self._schema))
-        labels = CategoricalParameters([np.eye(count)])
-        return StateForecast.of(
-            self._last_label(laws), family, labels, self._schema, given.arrangement, self._timing
-        )
+        probs, layout = self._last_label(laws), (self._schema, given.arrangement, self._timing)
+        mean, std = np.full((2, *probs.shape[:-1], 1), np.nan)
+        labels = {self._schema.names[0]: probs.copy()}
+        return StateForecast(mean, std, *layout, probs, labels, Categorical(), None)
 
     def _last_label(self, laws: Array) -> Array:
         return laws.reshape(*laws.shape[:-1], -1, len(self.states_)).sum(axis=-2)

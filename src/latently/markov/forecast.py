@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,7 @@ from latently._core.sequences import Arrangement
 from latently._core.timing import Timing
 from latently.distributions.family import Family
 from latently.distributions.summary import moments_by_column
-
-_SIGN = np.int64(-(2**63))
+from latently.markov.quantiles import mixture_quantiles
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class StateForecast(Forecast):
         label_probs = {}
         for place, (name, (means, spreads)) in enumerate(moments.items()):
             if name in schema.categories:
-                label_probs[name] = state_probs @ means
+                label_probs[name] = np.tensordot(state_probs, means, 1)
                 continue
             mean[..., place] = state_probs @ means[:, 0]
             squares = spreads[:, 0] ** 2 + (means[:, 0] - mean[..., place, None]) ** 2
@@ -60,19 +60,12 @@ class StateForecast(Forecast):
         )
 
     def _quantile(self, share: float) -> Array:
-        """By bisection over all floats in order, which is exact for counts too."""
-        shares = self.state_probs.reshape(-1, self.state_probs.shape[-1])
-        shape = (len(shares), len(self._schema.names))
-        high = np.full(shape, 1e150).view(np.int64)
-        low = -high
-        for _ in range(64):
-            middle = (low >> 1) + (high >> 1) + (low & high & 1)
-            reached = np.einsum(
-                "nk,nkd->nd", shares, self._family.cdf(self._components, _floats(middle))
-            )
-            enough = reached >= share
-            low, high = np.where(enough, low, middle), np.where(enough, middle, high)
-        ends = _floats(high)[:, list(self._schema.places.values())].reshape(self.mean.shape)
+        if np.isnan(self.mean).all():
+            return self.mean.copy()
+        weights = self.state_probs.reshape(-1, self.state_probs.shape[-1])
+        cdf = partial(self._family.cdf, self._components)
+        ends = mixture_quantiles(cdf, weights, len(self._schema.names), share)
+        ends = ends[:, list(self._schema.places.values())].reshape(self.mean.shape)
         return np.where(np.isnan(self.mean), np.nan, ends)
 
     def _figure_columns(self, level: float) -> dict[Hashable, Any]:
@@ -89,8 +82,3 @@ class StateForecast(Forecast):
                     title += "_"
                 cells[title] = shares.ravel()
         return cells
-
-
-def _floats(ranks: Array) -> Array:
-    """The floats with these places in the order of all floats, counted from zero."""
-    return np.where(ranks < 0, -ranks | _SIGN, ranks).view(np.float64)
