@@ -20,6 +20,8 @@ from latently._core.workers import Workers, add_pairs
 
 _TILE = 4  # centres whose distances stay in registers together
 _SPAN_WORK = 2**24  # multiply-adds that a thread takes at a time
+_ROWS_A_GAP = 40  # rows a centre, from which the distances between centres repay their cost
+_MANY_CENTRES = 64
 _MEAN_ROUNDING = 16 * np.finfo(np.float64).eps
 _FAR = 1e100  # a distance that calls for a look at the row's cells
 
@@ -124,12 +126,13 @@ class Assignment:
         self.bounds = np.empty((len(X), 2), X.dtype)
         # By centre: deviations of the rows that came or went, then its weight and its row count.
         self.tallies = np.zeros((n_centres, n_columns + 2))
-        self.origin = np.sort(self.centres, axis=0)[n_centres // 2].astype(X.dtype)
+        some = self.centres[:: n_centres // _MANY_CENTRES + 1]
+        self.origin = np.sort(some, axis=0)[len(some) // 2].astype(X.dtype)
         # By centre: -2 (centre - origin), then its squared norm. Padding can never be nearest.
         self.linear = np.zeros((simd.padded(n_centres, _TILE), n_columns + 1), X.dtype)
         self.linear[n_centres:, -1] = np.inf
         self.drifts = np.zeros((n_centres, 3))  # its move; the others' largest; its nearest other
-        self._place(self.centres)
+        _place(self.centres, self.origin, self.centres, self.linear, self.drifts, False)
 
     def assign(self) -> int:
         """Give each row to its nearest centre. Returns how many changed."""
@@ -182,7 +185,8 @@ class Assignment:
         self._place(np.array(centres, order="C"))
 
     def _place(self, centres: Array) -> float:
-        return _place(centres, self.origin, self.centres, self.linear, self.drifts)
+        gaps_pay = len(self.X) > _ROWS_A_GAP * len(centres)
+        return _place(centres, self.origin, self.centres, self.linear, self.drifts, gaps_pay)
 
     def farthest_rows(self, count: int) -> tuple[Array, Candidates]:
         """The rows that lie farthest from their own centres, and their places."""
@@ -318,7 +322,9 @@ def _means(tallies: Array, centres: Array, out: Array) -> None:
 
 
 @compiled
-def _place(new: Array, origin: Array, centres: Array, linear: Array, drifts: Array) -> float:
+def _place(
+    new: Array, origin: Array, centres: Array, linear: Array, drifts: Array, with_gaps: bool
+) -> float:
     n_centres, n_columns = centres.shape
     total = largest = runner_up = 0.0
     for k in range(n_centres):
@@ -330,12 +336,12 @@ def _place(new: Array, origin: Array, centres: Array, linear: Array, drifts: Arr
             linear[k, j] = -2 * (centres[k, j] - origin[j])
         linear[k, n_columns] = norm
         total += moved
-        drifts[k, 0], drifts[k, 2] = math.sqrt(moved), np.inf
+        drifts[k, 0], drifts[k, 2] = math.sqrt(moved), np.inf if with_gaps else 0.0
         runner_up = max(min(drifts[k, 0], largest), runner_up)
         largest = max(drifts[k, 0], largest)
     for k in range(n_centres):
         drifts[k, 1] = runner_up if drifts[k, 0] == largest else largest
-        for other in range(k):
+        for other in range(k * with_gaps):
             apart = 0.0
             for j in range(n_columns):
                 apart += (centres[k, j] - centres[other, j]) ** 2
