@@ -16,7 +16,7 @@ from latently._core.workers import Workers
 
 _RESOLVED = 1e-6  # of the largest eigenvalue; smaller ones lose too many digits in a Gram matrix
 _EXACT = 1e-10  # the misfit at which a search ends
-_MOST_PASSES = 24
+_MOST_PASSES, _WANTED_A_SPARE = 24, 5
 _WORTH_THREADS, _SLABS = 2**21, 8  # the first is in cells
 _EPSILON = float(np.finfo(np.float64).eps)
 
@@ -88,14 +88,16 @@ def any_start(count: int, size: int) -> Array:
 
 def _search(root: Any, count: int, n_jobs: int | None) -> Array | None:
     """It gives up once it falls behind the pace that would pay."""
-    start = any_start(count, root.shape[0])
+    start = any_start(count + count // _WANTED_A_SPARE, root.shape[0])
     n_passes = min(min(root.shape) // (2 * len(start)), _MOST_PASSES)
     slack = 4e3 / len(start) ** 2  # few vectors are slow to begin, but their passes are cheap
     with Workers(n_jobs) as workers:
         for done, (vectors, misfits) in enumerate(krylov(root, start, workers=workers), 1):
             if (worst := misfits[:count].max()) <= _EXACT:
                 return vectors[:count]
-            if done == n_passes or (done > 2 and worst > slack * _EXACT ** (done / n_passes)):
+            if done == n_passes or (
+                done > 2 and worst > slack * _EXACT ** ((done / n_passes) ** 1.5)
+            ):
                 break
     return None
 

@@ -307,7 +307,8 @@ class PCA(Reducer):
 def _goes_by_rows(table: Table, count: int) -> bool:
     """Whether a few passes over a centred copy of the rows cost less than their scatter matrix."""
     n_rows, size = len(table), len(table.schema.names)
-    is_broad = size >= _BROAD and n_rows < 20 * size and suits_krylov((n_rows, size), 2 * count)
+    margin = 1 if n_rows < 3 * size else 2  # a failed search is followed by a Gram matrix
+    is_broad = _BROAD <= size > n_rows / 20 and suits_krylov((n_rows, size), margin * count)
     return not isinstance(table, PartitionedTable) and (is_broad or is_wide(n_rows, size))
 
 
