@@ -214,3 +214,19 @@ def test_a_setting_that_is_edited_waits_for_the_next_fit(model):
     model.set_params(fit_intercept=False)
     assert_allclose(model.predict(X, return_std=True), before[0])
     assert model.summary() == before[1]
+
+
+@pytest.mark.parametrize("noise", [1.0, 1e-7])
+@pytest.mark.parametrize("kind", [lt.LinearRegression, lt.Ridge, lt.BayesianRidge])
+def test_hundreds_of_outputs_are_each_fitted_as_if_alone(kind, noise):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(300, 4)) + 50, rng.integers(3, size=300)
+    Y = X @ rng.normal(size=(4, 250)) + noise * rng.normal(size=(300, 250))
+    alone, whole, added = kind().fit(X, Y[:, -3:], weights), kind().fit(X, Y, weights), kind()
+    for rows in (slice(0, 100), slice(100, 103), slice(103, None)):
+        added.partial_fit(X[rows], Y[rows], weights[rows])
+    for model in (whole, added):
+        assert len(model.statistics_["rows"]) == 5
+        for name in {"coef_", "intercept_", "coef_std_"} & vars(alone).keys():
+            found, expected = getattr(model, name)[-3:], getattr(alone, name)
+            np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-9 * noise**0.5)

@@ -74,6 +74,21 @@ def cholesky(matrix: Any) -> Any:
         return None
 
 
+def rated_cholesky(matrix: Array, *, equilibrate: bool = True) -> tuple[Array, float]:
+    """Upper R with R'R = matrix, and about the condition number: infinite if it is singular."""
+    squares = matrix.diagonal()
+    if not (len(squares) and squares.min() > 0):
+        return matrix, np.inf
+    with safe_threads_for(len(matrix)):
+        upper, failed = lapack.dpotrf(matrix.T, clean=True)
+    if failed:
+        return upper, np.inf
+    # The inverse's norm is estimated by columns, which overstates it by up to √size.
+    unit_free = upper / np.sqrt(squares if equilibrate else squares.max())
+    reciprocal = lapack.dpocon(unit_free, 1.0)[0] * np.sqrt(len(squares))
+    return upper, 1 / reciprocal if reciprocal > 1e-300 else np.inf
+
+
 def solve_lower(factor: Any, right: Any, *, transposed: bool = False) -> Any:
     """inv(L) @ right, or inv(L.T) @ right, for a matrix `right`."""
     if isinstance(factor, np.ndarray):

@@ -22,6 +22,10 @@ from latently._core.table import Table
 
 def read_numbers(columns: Columns, names: Sequence[Hashable]) -> Array:
     """The outputs of a regression, (n, outputs)."""
+    if len(names) > 1 and (columns.matrix is not None or columns.is_float_frame):
+        numbers = columns.numbers(names) if columns.matrix is None else columns.matrix
+        if numbers is not None and numbers.shape[1] == len(names) and np.isfinite(numbers).all():
+            return np.array(numbers, np.float64, order="C")
     targets = np.empty((columns.n_rows, len(names)))
     for place, name in enumerate(names):
         called = _called(columns, name)

@@ -21,6 +21,7 @@ from latently.linear.logistic_sums import contrasts
 from latently.linear.logistic_survey import Survey
 
 _GRID_STEP = math.log(10)
+_LEVEL = 1.0  # log evidences this close tell nothing
 
 
 class BayesianLogisticRegression(LogisticModel):
@@ -146,15 +147,23 @@ def _best_prior(search: Search, loss: Loss, survey: Survey) -> tuple[Loss, Mode]
         return trial, mode
 
     grid = np.arange(high, min(low, high) - _GRID_STEP, -_GRID_STEP)
-    heights, modes = zip(*((_log_evidence(*fit(at)), theta) for at in grid), strict=True)
-    # Separable rows and flat intercepts raise the evidence for ever. The intercepts' prior is then
-    # taken to be as wide as the scores that the coefficients give.
-    n_intercepts = loss.shape[0] * loss.has_intercept * (heights[-1] > max(heights) - 1)
-    log_reach = math.log(squares.sum() / search.counts.sum())
-
-    def price(log_penalty: Any) -> Any:
-        return n_intercepts * np.logaddexp(0, log_reach - log_penalty) / 2
-
-    place = int(np.argmax(heights - price(grid)))
+    tried = [(_log_evidence(*found), _drift(*found), theta) for found in map(fit, grid)]
+    heights, drifts, modes = zip(*tried, strict=True)
+    if heights[-1] > max(heights) - _LEVEL:
+        # The rows are separable, and Laplace's posterior gets worse as the prior widens.
+        sound = np.subtract(heights, drifts)
+        place = int(np.argmax(sound > sound.max() - _LEVEL))
+        theta, near = modes[place], slice(max(place - 1, 0), place + 1)
+        return fit(float(np.interp(sound.max() - _LEVEL, sound[near], grid[near])))
+    place = int(np.argmax(heights))
     theta, bounds = modes[place], (grid[place] - _GRID_STEP, grid[place] + _GRID_STEP)
-    return fit(minimize_scalar(lambda at: price(at) - _log_evidence(*fit(at)), bounds=bounds).x)
+    return fit(minimize_scalar(lambda at: -_log_evidence(*fit(at)), bounds=bounds).x)
+
+
+def _drift(loss: Loss, mode: Mode) -> float:
+    """What the evidence owes to flat intercepts, which separable rows leave ever freer."""
+    if not loss.has_intercept:
+        return 0.0
+    assert mode.hessian is not None
+    of_intercepts = inverse_root(mode.hessian)[0][:: loss.shape[1]]
+    return float(np.log1p(np.vecdot(of_intercepts, of_intercepts)).sum() / 2)

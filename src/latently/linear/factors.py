@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 
 from latently._core.arrays import Array, divide
 from latently._core.devices import is_on_device, namespace, to_host
-from latently._core.linalg import inner_products, safe_threads_for
+from latently._core.linalg import inner_products, rated_cholesky
 from latently._core.roots import column_squares
 from latently._core.triangles import invert_in_cache
 
@@ -106,21 +106,6 @@ def triangle(rows: Any) -> Array:
 def _below_diagonal(n_rows: int, n_columns: int) -> Array:
     """`np.triu` makes this anew in each call, which costs more than a small factorisation."""
     return np.tri(n_rows, n_columns, -1, dtype=bool)
-
-
-def rated_cholesky(matrix: Array, *, equilibrate: bool = True) -> tuple[Array, float]:
-    """Upper R with R'R = matrix, and about the condition number: infinite if it is singular."""
-    squares = matrix.diagonal()
-    if not (len(squares) and squares.min() > 0):
-        return matrix, np.inf
-    with safe_threads_for(len(matrix)):
-        upper, failed = lapack.dpotrf(matrix.T, clean=True)
-    if failed:
-        return upper, np.inf
-    # The inverse's norm is estimated by columns, which overstates it by up to √size.
-    unit_free = upper / np.sqrt(squares if equilibrate else squares.max())
-    reciprocal = lapack.dpocon(unit_free, 1.0)[0] * np.sqrt(len(squares))
-    return upper, 1 / reciprocal if reciprocal > 1e-300 else np.inf
 
 
 def whiten(system: System) -> Whitening:

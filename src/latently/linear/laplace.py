@@ -8,8 +8,9 @@ from scipy.linalg import lapack
 from latently._core.arrays import Array
 from latently._core.centred import Centred
 from latently._core.devices import beside, namespace
+from latently._core.linalg import rated_cholesky
 from latently._core.logit_normal import expected_log_odds
-from latently.linear.factors import EPSILON, rated_cholesky
+from latently.linear.factors import EPSILON
 from latently.linear.spread import unspanned
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from latently._core.arrays import Array
+from latently._core.linalg import rated_cholesky
 from latently._core.moments import Moments
 from latently._core.sparse import is_sparse
-from latently.linear.factors import rated_cholesky
 from latently.linear.logistic_loss import Loss
 from latently.linear.logistic_sums import contrasts
 

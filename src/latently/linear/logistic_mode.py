@@ -7,9 +7,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from latently._core.arrays import Array
+from latently._core.linalg import rated_cholesky
 from latently._core.progress import Report, silent
 from latently._core.table import Table
-from latently.linear.factors import rated_cholesky
 from latently.linear.logistic_guide import Renewal, Solve, first_guess
 from latently.linear.logistic_loss import Loss
 from latently.linear.logistic_sums import contrasts

@@ -9,12 +9,13 @@ import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
+from latently._core.linalg import rated_cholesky
 from latently._core.moments import Moments
 from latently._core.scatter import scatter_cells
 from latently._core.sparse import is_sparse
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
-from latently.linear.factors import rated_cholesky, spectrum, whiten
+from latently.linear.factors import spectrum, whiten
 from latently.linear.features import Features, column_spreads, feature_blocks, feature_moments
 from latently.linear.logistic_sums import Coordinates
 from latently.linear.root import stable_root

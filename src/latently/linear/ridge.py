@@ -8,10 +8,11 @@ from scipy.linalg import lapack
 
 from latently._core.arrays import Array
 from latently._core.devices import beside, namespace, to_host
+from latently._core.linalg import rated_cholesky
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
 from latently.linear.base import Names, listed
-from latently.linear.factors import Spectrum, rated_cholesky, ridge, spectrum
+from latently.linear.factors import Spectrum, ridge, spectrum
 from latently.linear.features import Features, dense, feature_blocks
 from latently.linear.regression import Fitted, LinearRegressor
 from latently.linear.root import HARMLESS, Root, Scatter

@@ -10,16 +10,18 @@ from scipy.linalg import blas, lapack
 
 from latently._core.arrays import Array
 from latently._core.checks import fits_in_memory
-from latently._core.devices import beside, is_on_device, to_host
+from latently._core.devices import beside, is_on_device, namespace, to_host
+from latently._core.linalg import rated_cholesky
 from latently._core.moments import Moments
 from latently._core.roots import column_squares, root_of
 from latently._core.scatter import centred_rows, scatter_cells
 from latently._core.table import Block, Table
 from latently._core.workers import Workers, add_pairs
-from latently.linear.factors import EPSILON, System, rated_cholesky, triangle
+from latently.linear.factors import EPSILON, System, triangle
 from latently.linear.features import Features, dense, feature_blocks, feature_moments
 
 _SMALL_WORK = 2**18  # rows * columns², below which the stable route is also the quickest
+_MANY_TARGETS = 200
 # Forming a scatter matrix magnifies rounding by its condition number.
 HARMLESS, _MENDABLE = 1e4, 1e8
 _DEPENDENT = 1e-6  # the share of a feature's variance that the others leave
@@ -32,7 +34,8 @@ class Root:
     """Statistics of features and targets side by side, which merge with `+`.
 
     `rows.T @ rows` is their centred scatter. It is the data itself that has been rotated to make
-    these few rows, so they keep the digits that a scatter matrix loses.
+    these few rows, so they keep the digits that a scatter matrix loses. Of many targets, the
+    products with each other are left out.
     """
 
     weight: float
@@ -46,8 +49,8 @@ class Root:
         with np.errstate(all="ignore"):
             mean, rows = centred_rows(dense(X), weights, y)
             weights = np.ones(X.shape[0]) if weights is None else to_host(weights)
-            if np.count_nonzero(weights) > len(mean):
-                rows = triangle(rows)
+            if np.count_nonzero(weights) > _fewest_rows(X.shape[1], len(mean)):
+                rows = _reduced(rows, X.shape[1])
             else:
                 rows = _without_redundancy(to_host(rows), weights)
         return cls(float(weights.sum()), mean, rows, _precision(X))
@@ -65,7 +68,8 @@ class Root:
             return heavy
         share = light.weight / total if total else 0.0
         rows = np.vstack([self.rows, other.rows, np.sqrt(heavy.weight * share) * gap])
-        rows = triangle(rows) if len(rows) > len(gap) else rows
+        size = len(self.precision)
+        rows = _reduced(rows, size) if len(rows) > _fewest_rows(size, len(gap)) else rows
         return Root(
             total, heavy.mean + share * gap, rows, np.maximum(self.precision, other.precision)
         )
@@ -109,12 +113,14 @@ class Scatter(NamedTuple):
 def scatter_of(table: Table, design: Features, workers: Workers) -> Scatter | None:
     """None if the table is so small or wide that the stable route is the quickest."""
     width = design.width + 1
+    targets = table.targets if table.is_in_memory else None
+    has_many_targets = targets is not None and _are_many(targets.shape[-1], design.width)
     fits_in_memory(
         6 * width * min(width, len(table)),
         f"Solving for {design.width:,} features",
         "Ridge and LogisticRegression take any number of them in a sparse matrix.",
     )
-    if len(table) <= width or len(table) * width**2 <= _SMALL_WORK:
+    if len(table) <= width or len(table) * width**2 <= _SMALL_WORK or has_many_targets:
         return None
     blocks = feature_blocks(table, design, scatter_cells(design.width), stay_sparse=True)
     return workers.fold(partial(_block_scatter, design), blocks)
@@ -218,6 +224,27 @@ def _residuals(design: Features, mean: Array, mixes: Array, block: Block) -> tup
     if rows.owed is not None:
         slopes -= np.outer(rows.owed, weighted.sum(axis=0))
     return slopes, feature_moments(errors, block.weights)
+
+
+def _are_many(n_targets: int, n_features: int) -> bool:
+    """Whether the targets' products with each other would be most of the work."""
+    return n_targets > max(_MANY_TARGETS, 2 * n_features)
+
+
+def _fewest_rows(n_features: int, width: int) -> int:
+    return n_features + 1 if _are_many(width - n_features, n_features) else width
+
+
+def _reduced(rows: Any, size: int) -> Array:
+    """`_fewest_rows` that stand for these, whose first `size` columns are the features."""
+    if not _are_many(rows.shape[1] - size, size):
+        return triangle(rows)
+    (basis, upper), targets = namespace(rows).linalg.qr(rows[:, :size]), rows[:, size:]
+    explained, whole = basis.T @ targets, column_squares(targets)
+    rest = whole - column_squares(explained)
+    if np.any(whole > HARMLESS * rest):
+        rest = column_squares(targets - basis @ explained)
+    return np.block([[to_host(upper), to_host(explained)], [np.zeros(size), np.sqrt(rest)]])
 
 
 def _without_redundancy(rows: Array, weights: Array) -> Array:
