@@ -327,3 +327,12 @@ def test_light_rows_still_count_as_rows_when_shrinkage_is_decided():
     assert expected.all()
     weights = 0.5 * (np.arange(400) < 30)
     assert_allclose(model.fit(X, y, sample_weight=weights).shrinkage_, expected)
+
+
+@pytest.mark.parametrize("kind", [lt.LinearDiscriminantAnalysis, lt.QuadraticDiscriminantAnalysis])
+def test_batches_of_unlike_weights_are_shrunk_as_one_fit_is(kind):
+    X, y = np.random.default_rng(0).normal(size=(60, 8)).cumsum(axis=1), np.arange(60) % 2
+    weights, model = np.repeat([1, 0.01], [50, 10]), kind(shrinkage="auto")
+    for rows in (slice(50), slice(50, None)):
+        model.partial_fit(X[rows], y[rows], sample_weight=weights[rows])
+    assert_allclose(model.shrinkage_, kind(shrinkage="auto").fit(X, y, weights).shrinkage_)

@@ -18,6 +18,7 @@ from latently._core.roots import column_squares, is_constant
 from latently.classify.statistics import overall_mean
 
 ROWS_A_COLUMN = 2  # with fewer, the likeliest covariance is nearly singular by chance
+_BULK = 0.9  # the share of the eigenvalues that are not those of common factors
 _FLAT = 1e-9  # of the variance within classes
 _CONSTANT_VARIANCE = 1e-6  # a constant column has no scale, so any number would do
 
@@ -42,7 +43,7 @@ class Shrinkage:
 
     amount: Any  # None, "auto", or the share of a multiple of the identity
     of_identity: float = 0.0
-    rows_a_weight: Any = 1.0  # by class; more than 1 where weights are mere shares
+    n_rows: Any = 0.0  # by class; they count in place of weights that are smaller, as shares are
     least_share: float = 0.0  # of the oracle's amount, as filled gaps can narrow any direction
     always: Collection[int] = ()  # classes to shrink even if they do not look singular
 
@@ -53,7 +54,7 @@ class Shrinkage:
 
     def dense(self, moments: Moments) -> tuple[Array, Array]:
         """Covariances in the shape of the scatter, and how far each was shrunk."""
-        covariances, shares, freedom = _likeliest(moments, self.rows_a_weight)
+        covariances, shares, freedom = _likeliest(moments, self.n_rows)
         pooled, size = shares @ np.einsum("kii->ki", covariances), covariances.shape[1]
         amounts = np.full(len(shares), self._apply_given(covariances))
         scale = _scales(moments, shares @ np.einsum("kii->ki", covariances))
@@ -99,7 +100,7 @@ class Shrinkage:
         variances[is_constant(abs(moments.mean).max(axis=0), variances)] = 0.0
         if self.amount in (None, "auto"):
             standard = root * divide(1.0, np.sqrt(variances))
-            freedom = (moments.weight * self.rows_a_weight).sum() - np.count_nonzero(moments.weight)
+            freedom = _freedom(moments, self.n_rows).sum()
             amount = min(_amounts(standard @ standard.T, np.count_nonzero(variances), freedom))
             target = variances
         else:
@@ -109,11 +110,15 @@ class Shrinkage:
         return LowRank(root, np.maximum(amount * target, floor)), float(amount)
 
 
-def _likeliest(moments: Moments, rows_a_weight: Any) -> tuple[Array, Array, Array]:
+def _freedom(moments: Moments, n_rows: Any) -> Array:
+    return np.maximum(moments.weight, n_rows) - (moments.weight > 0)
+
+
+def _likeliest(moments: Moments, n_rows: Any) -> tuple[Array, Array, Array]:
     """The likeliest covariances, with the share of the rows and the degrees of freedom of each."""
     is_pooled = len(moments.scatter) == 1
     weights = moments.weight.sum(keepdims=True) if is_pooled else moments.weight
-    freedom = moments.weight * rows_a_weight - (moments.weight > 0)
+    freedom = _freedom(moments, n_rows)
     freedom = freedom.sum(keepdims=True) if is_pooled else freedom
     covariances = moments.scatter / np.where(weights > 0, weights, 1.0)[:, None, None]
     means = abs(moments.mean).max(axis=0) if is_pooled else moments.mean
@@ -166,7 +171,8 @@ def _amounts(gram: Array, size: Any, freedom: float) -> tuple[float, float]:
     squares, spanned = float(values @ values), values[values > _FLAT][-max(round(freedom), 1) :]
     if not (excess := (max(freedom, 0.0) + 1) * (squares - size)) > 0:
         return 1.0, 1.0
-    return min((squares + size**2) / excess, 1.0), float(np.median(spanned)) * len(spanned) / size
+    bulk = spanned[: max(int(_BULK * len(spanned)), 1)]
+    return min((squares + size**2) / excess, 1.0), float(bulk.mean()) * len(spanned) / size
 
 
 def _flattened(correlation: Array, flat: Array) -> Array:

@@ -20,8 +20,8 @@ from latently.classify.covariances import Shrinkage
 from latently.classify.gaps import ShrunkProblem
 from latently.classify.statistics import (
     class_means,
+    class_rows,
     is_in_range,
-    rows_a_weight,
     table_class_moments,
 )
 from latently.distributions.gaussian.family import Gaussian
@@ -80,7 +80,7 @@ class GaussianClasses(ClassDensity):
             raise ValueError(f'shrinkage must be None, "auto", or from 0 to 1; got {amount!r}.')
         if not _is_share(of_identity):
             raise ValueError(f"reg_param must be from 0 to 1; got {of_identity!r}.")
-        return Shrinkage(amount, of_identity, rows_a_weight(table, count))
+        return Shrinkage(amount, of_identity, class_rows(table, count))
 
     def _learn(self, table: Table, fitted: dict[str, Any], earlier: Moments | None) -> None:
         shrinkage = self._shrinkage(table, count := len(fitted["classes_"]))
@@ -93,12 +93,16 @@ class GaussianClasses(ClassDensity):
                 problem = ShrunkProblem(mixing, table, shrinkage, workers)
                 moments, diagnostics = self._expect(problem, earlier is None, workers)
                 fitted, shrinkage = fitted | diagnostics, problem.shrinkage
-            moments = moments if earlier is None else earlier + moments
+            n_rows = moments.weight if table.weights is None else shrinkage.n_rows
+            if earlier is not None:
+                n_rows = n_rows + vars(self).get("_n_rows", earlier.weight)
+                moments, shrinkage = earlier + moments, replace(shrinkage, n_rows=n_rows)
             covariances, amounts = shrinkage.dense(moments)
             fitted = fitted | {
                 "covariance_": FORMS[self._form].compact(covariances),
                 "shrinkage_": float(amounts[0]) if FORMS[self._form].tied else amounts,
                 "moments_": moments,
+                "_n_rows": n_rows,
             }
             self._finish(table.schema, moments, fitted)
 

@@ -12,7 +12,7 @@ from latently._core.targets import class_weights
 from latently._core.workers import Workers
 from latently.classify.covariances import ROWS_A_COLUMN, Shrinkage
 from latently.classify.labelled import observed_moments
-from latently.classify.statistics import rows_a_weight, table_class_moments
+from latently.classify.statistics import class_rows, table_class_moments
 from latently.distributions.family import Family
 from latently.distributions.priors import NormalInverseWishart
 
@@ -50,6 +50,6 @@ def _pooled_covariance(numbers: Table, count: int, workers: Workers) -> Array:
     # Gaps at their class's mean only weaken the correlations.
     parts = numbers.parts.map(filled)
     moments = parts.fold(lambda t, own: table_class_moments(t, own, count, True), add, workers)
-    shrunk = Shrinkage("auto", 0.0, rows_a_weight(numbers, count)).dense(moments)[0][0]
+    shrunk = Shrinkage("auto", 0.0, class_rows(numbers, count)).dense(moments)[0][0]
     scales = np.sqrt(variances / shrunk.diagonal())
     return shrunk * scales * scales[:, None]

@@ -9,6 +9,7 @@ from latently._core.arrays import Array, divide
 from latently._core.axes import principal_axes
 from latently._core.checks import not_negative
 from latently._core.design import Design
+from latently._core.linalg import cholesky_solve, rated_cholesky, threads_for
 from latently._core.moments import Moments
 from latently._core.projection import PROJECTED_CELLS, Projection
 from latently._core.roots import column_squares, is_constant, root_of
@@ -23,6 +24,7 @@ from latently.classify.statistics import (
     wide_class_moments,
 )
 
+_WELL_CONDITIONED = 1e8
 _COLLINEAR = 1e-14  # of the largest eigenvalue of the correlations
 
 
@@ -93,7 +95,7 @@ class LeastSquaresClassifier(Classifier):
         if moments is None:
             self._learn(table, fitted, None)
         else:
-            self._solve(table, self._checked(moments, table), fitted | {"moments_": None})
+            self._solve(table, self._checked(moments, table), True, fitted | {"moments_": None})
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -118,23 +120,24 @@ class LeastSquaresClassifier(Classifier):
             moments = table_class_moments(table, workers, len(fitted["classes_"]), True)
         moments = self._checked(moments, table)
         moments = moments if earlier is None else earlier + moments
-        within = moments.scatter[0] * (moments.scatter[0].diagonal() > 0)
-        rooted = Moments(moments.weight, moments.mean, root_of(within)[None])
-        self._solve(table, rooted, fitted | {"moments_": moments})
+        self._solve(table, moments, False, fitted | {"moments_": moments})
 
-    def _solve(self, table: Table, moments: Moments, fitted: dict[str, Any]) -> None:
-        """From moments with a root in place of the scatter."""
+    def _solve(self, table: Table, moments: Moments, is_root: bool, fitted: dict[str, Any]) -> None:
+        """With `is_root`, the moments have a root in place of the scatter."""
         alpha, total = not_negative("alpha", self.alpha), moments.weight.sum()
-        priors = moments.weight / total
+        priors, within = moments.weight / total, moments.scatter[0]
         mean, roots = overall_mean(priors, moments.mean), np.sqrt(moments.weight)[:, None]
         between = roots * (moments.mean - mean)
-        root = np.vstack([moments.scatter[0], between])
-        variances = column_squares(root) / total
-        # Without a penalty, collinear columns share their part whatever their units.
-        inverse = divide(~is_constant(mean, variances), 1.0 if alpha else np.sqrt(variances))
-        sizes, axes, _ = principal_axes(root * inverse, min(root.shape))
-        gains = divide(sizes > (0 if alpha else _COLLINEAR * sizes[0]), sizes + alpha)
-        coef = (roots * between * inverse) @ axes.T * gains @ axes * inverse
+        squares = column_squares(within) if is_root else np.maximum(within.diagonal(), 0.0)
+        variances = (squares + column_squares(between)) / total
+        varies, pulls = ~is_constant(mean, variances), roots * between
+        with threads_for(len(within)):
+            coef = None if is_root else _by_cholesky(within, between, pulls, varies, alpha)
+            if coef is None:
+                root = np.vstack([within if is_root else root_of(within * (squares > 0)), between])
+                # Without a penalty, collinear columns share their part whatever their units.
+                inverse = divide(varies, 1.0 if alpha else np.sqrt(variances))
+                coef = _by_axes(root * inverse, pulls * inverse, alpha) * inverse
         coef = coef[1:] - coef[:1] if len(priors) == 2 else coef
         fitted |= {"coef_": coef, "intercept_": _at_mean(priors) - coef @ mean, "priors_": priors}
         self._publish(table.schema, fitted | {"mean_": mean, "var_": variances})
@@ -168,3 +171,23 @@ class LeastSquaresClassifier(Classifier):
 def _at_mean(priors: Array) -> Array:
     """The functions' values at the mean of the rows."""
     return np.diff(priors) if len(priors) == 2 else priors
+
+
+def _by_cholesky(
+    within: Array, between: Array, pulls: Array, varies: Array, alpha: float
+) -> Array | None:
+    """The coefficients, or None if the columns are too nearly collinear for this route."""
+    gram = (within + between.T @ between)[varies][:, varies]
+    gram.flat[:: len(gram) + 1] += alpha
+    upper, condition = rated_cholesky(gram)
+    if condition > _WELL_CONDITIONED:
+        return None
+    coef = np.zeros_like(pulls)
+    coef[:, varies] = cholesky_solve(upper.T, pulls[:, varies].T).T
+    return coef
+
+
+def _by_axes(root: Array, pulls: Array, alpha: float) -> Array:
+    sizes, axes, _ = principal_axes(root, min(root.shape))
+    gains = divide(sizes > (0 if alpha else _COLLINEAR * sizes[0]), sizes + alpha)
+    return pulls @ axes.T * gains @ axes

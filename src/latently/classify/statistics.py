@@ -15,7 +15,6 @@ from latently._core.roots import column_squares, is_usable, is_wide
 from latently._core.scatter import block_moments, class_moments, scatter_cells
 from latently._core.schema import Schema
 from latently._core.table import Block, Table
-from latently._core.targets import class_weights
 from latently._core.workers import Workers
 
 
@@ -33,12 +32,12 @@ def table_class_moments(table: Table, workers: Workers, count: int, pooled: bool
     return workers.fold(of_block, table.views(size - len(table.schema.names), cells))
 
 
-def rows_a_weight(table: Table, count: int) -> Array | float:
-    """The rows that a weight of 1 stands for, by class. A row with any weight counts once."""
+def class_rows(table: Table, count: int) -> Array:
+    """How many of each class's rows have any weight. Without weights, they need no counting."""
     if table.weights is None:
-        return 1.0
+        return np.zeros(count)
     rows = table.parts.collect(lambda part: np.bincount(part.targets, part.row_weights > 0, count))
-    return np.maximum(divide(np.sum(rows, axis=0), class_weights(table, count)), 1.0)
+    return np.sum(rows, axis=0)
 
 
 def wide_class_moments(table: Table, count: int) -> Moments | None:
