@@ -249,10 +249,24 @@ def test_a_long_season_gets_the_waves_that_its_shape_needs(seasonal, tmp_path):
     y = shape + np.random.default_rng(0).normal(size=len(t))
     lt.save(lt.StructuralTimeSeries(seasonal=seasonal).fit(y), tmp_path / "model.ltm")
     model = lt.load(tmp_path / "model.ltm")
-    assert model.harmonics_ > 15
+    assert model.harmonics_[-1] > 15
     assert np.std(model.forecast(y, steps=96).mean.ravel() - shape[:96]) < 0.5
 
 
 def test_a_smooth_long_season_keeps_the_usual_waves():
     y = 5 * np.sin(np.arange(500) * 2 * np.pi / 96) + np.random.default_rng(0).normal(size=500)
-    assert lt.StructuralTimeSeries(seasonal=96).fit(y).harmonics_ == 10
+    assert lt.StructuralTimeSeries(seasonal=96).fit(y).harmonics_ == (10,)
+
+
+def test_gaps_that_follow_the_season_add_no_waves():
+    t = np.arange(6 * 96)
+    y = 5 * np.sin(t * np.pi / 12) + 0.1 * np.random.default_rng(0).normal(size=len(t))
+    y[t % 96 > 82] = np.nan
+    assert lt.StructuralTimeSeries(seasonal=96).fit(y).harmonics_ == (10,)
+
+
+def test_a_short_sequence_limits_the_waves_of_a_panel():
+    t = np.arange(4 * 96)
+    y = 20 * (t % 96 == 30) + np.random.default_rng(0).normal(size=len(t))
+    model = lt.StructuralTimeSeries(seasonal=96)
+    assert model.fit([y[:, None], y[:80, None]]).harmonics_ == (10,)

@@ -13,6 +13,7 @@ USUAL_HARMONICS, _MOST_HARMONICS = 10, 60
 _LONGEST_FULL_SEASON = 60  # a longer one would cost more states than its shape is worth
 _MOST_CELLS = 2e8  # steps times the square of the states, which a smoother holds
 _FEWEST_CYCLES, _MOST_CYCLES = 3, 50
+_REGULAR = 15.0  # times the gaps' mean power, at some harmonic
 _PRICE, _CLEAR_GAIN = 4.0, 10.0  # in log-likelihood: of a wave, and of all beyond the usual ones
 
 
@@ -21,33 +22,35 @@ def is_full(period: float) -> bool:
     return period <= _LONGEST_FULL_SEASON and period % 1 == 0
 
 
-def harmonics_needed(series: Series, periods: Sequence[float], n_steps: int) -> int:
-    """For the periods that are not full, judged on the longest sequence."""
+def harmonics_needed(series: Series, periods: Sequence[float], n_steps: int) -> tuple[int, ...]:
+    """For each period, judged on the longest sequence. A full one does not use its number."""
     longest = int(np.diff(series.bounds).argmax())
     y = series.part(range(longest, longest + 1)).y[:, 0]
     most = min(_MOST_HARMONICS, int(math.sqrt(_MOST_CELLS / n_steps) / 2))
-    counts = [
-        _count(y, period, periods[:place], most)
-        for place, period in enumerate(periods)
-        if not is_full(period)
-    ]
-    return max(counts, default=USUAL_HARMONICS)
+    return tuple(_count(y, period, periods, most) for period in periods)
 
 
-def _count(y: Array, period: float, earlier: Sequence[float], most: int) -> int:
-    orders = np.arange(USUAL_HARMONICS + 1, min(most, int(period / 2)) + 1)
+def _count(y: Array, period: float, periods: Sequence[float], most: int) -> int:
+    orders = np.arange(1, min(most, int(period / 2)) + 1)
     n_cycles = min(int((len(y) - 1) / period), _MOST_CYCLES)
-    if n_cycles < _FEWEST_CYCLES or not len(orders):
+    if is_full(period) or n_cycles < _FEWEST_CYCLES or len(orders) <= USUAL_HARMONICS:
         return USUAL_HARMONICS
     y = y[-round(n_cycles * period) - 1 :]  # whole cycles, so that each wave has a bin to itself
-    seen = np.flatnonzero(~np.isnan(y))
-    if 2 * len(seen) < len(y):
+    steps, is_gap = np.arange(len(y)), np.isnan(y)
+    bins = np.minimum(orders * n_cycles, (len(y) - 1) // 2)
+    # Gaps that follow the season would pass for its detail, which they also hide.
+    of_gaps = _powers(is_gap[1:] - is_gap[1:].mean())
+    if is_gap.mean() > 0.5 or of_gaps[bins].max() > _REGULAR * of_gaps.mean():
         return USUAL_HARMONICS
-    powers = abs(np.fft.rfft(np.diff(np.interp(np.arange(len(y)), seen, y[seen])))) ** 2
-    bins = np.minimum(orders * n_cycles, len(powers) - 1)
+    changes = np.diff(np.interp(steps, steps[~is_gap], y[~is_gap]))
+    for shorter in (int(other) for other in periods if other < period and other % 1 == 0):
+        phases = steps[:-1] % shorter
+        changes -= (np.bincount(phases, changes) / np.bincount(phases))[phases]
+    powers, bins = _powers(changes), bins[USUAL_HARMONICS:]
     noise = median_filter(powers, 10 * n_cycles + 1, mode="reflect")[bins] / math.log(2)
-    gains = powers[bins] / (noise + 1e-12 * powers.max() + 1e-300) - _PRICE
-    for other in earlier:  # which has those waves already
-        gains[np.isclose(orders * other / period, np.round(orders * other / period))] = 0.0
-    totals = gains.cumsum()
-    return int(orders[totals.argmax()]) if totals.max() > _CLEAR_GAIN else USUAL_HARMONICS
+    totals = np.cumsum(powers[bins] / (noise + 1e-12 * powers.max() + 1e-300) - _PRICE)
+    return USUAL_HARMONICS + (int(totals.argmax()) + 1 if totals.max() > _CLEAR_GAIN else 0)
+
+
+def _powers(values: Array) -> Array:
+    return abs(np.fft.rfft(values)) ** 2

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal, Self, Unpack
 
 import numpy as np
@@ -16,7 +17,7 @@ from latently.inference.kalman.passes import Series
 from latently.inference.settings import held_values
 from latently.statespace import given
 from latently.statespace.direct import Objective, maximize
-from latently.statespace.harmonics import harmonics_needed
+from latently.statespace.harmonics import harmonics_needed, is_full
 from latently.statespace.linear import LinearEstimator, refuse_unresolved
 from latently.statespace.parameters import Parameters
 from latently.statespace.reading import Layout, Training
@@ -64,8 +65,8 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
     variances_ : dict
         By name: "observation", "level", and any "slope" and "seasonal". With several periods,
         "seasonal_7" and the like.
-    harmonics_ : int
-        The most waves that such a period has.
+    harmonics_ : tuple of int
+        The waves of each period.
     transition_, observation_, transition_cov_, observation_cov_, initial_mean_, initial_cov_
         The same model as matrices. They follow from `variances_`.
     history_, n_iter_, converged_, n_parameters_
@@ -126,10 +127,7 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
                 f"A structural model is of one series, but there are the columns "
                 f"{listing(schema.names)}. Choose one, or name the others as times or to ignore."
             )
-        if self.harmonics is None:
-            n_waves = harmonics_needed(series, self._periods(), len(steps.table))
-            if n_waves != structure.n_waves:
-                structure = Structure.of(self.trend, self.seasonal, None, n_waves)
+        structure = structure if self.harmonics else self._with_detail(structure, training)
         n = len(structure.transition)
         n_seen = training.total(lambda own: np.count_nonzero(~np.isnan(own.series.y)))
         if n_seen <= n * (len(steps.arrangement.bounds) - 1):
@@ -175,11 +173,22 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         self._install(schema, structure, variances(best.point), fitted)
         return self
 
+    def _with_detail(self, usual: Structure, training: Training) -> Structure:
+        """With the waves that the data call for, if every sequence is enough to place them."""
+        n_waves = harmonics_needed(training.series, self._periods(), len(training.steps.table))
+        if n_waves != usual.n_waves:
+            detailed = Structure.of(self.trend, self.seasonal, None, n_waves)
+            with suppress(ValueError):
+                refuse_unresolved(detailed.parameters(dict.fromkeys(usual.names, 1.0)), training)
+                return detailed
+        return usual
+
     @property
-    def harmonics_(self) -> int:
-        """The most waves in a season that is fractional or long."""
+    def harmonics_(self) -> tuple[int, ...]:
+        """The number of waves that each period may have."""
         self._require_fit()
-        return self.harmonics or self._structure.n_waves
+        pairs = zip(self._periods(), self._structure.n_waves, strict=False)
+        return tuple(int(min(self.harmonics or (p if is_full(p) else n), p / 2)) for p, n in pairs)
 
     def _periods(self) -> list[float]:
         return [] if self.seasonal is None else np.ravel(self.seasonal).tolist()

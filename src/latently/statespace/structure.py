@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from numbers import Real
 from typing import Any, NamedTuple
@@ -30,11 +30,11 @@ class Structure(NamedTuple):
     transition: Array
     readouts: dict[str, Array]  # (n,): the part's value, from the state
     shocked: dict[str, Array]  # (n,): 1 for the states that its noise moves
-    n_waves: int  # of each season that is not full, unless `harmonics` is set
+    n_waves: tuple[int, ...]  # by period, for those that are not full, unless `harmonics` is set
 
     @classmethod
     def of(
-        cls, trend: str, seasonal: Any, harmonics: int | None, n_waves: int = USUAL_HARMONICS
+        cls, trend: str, seasonal: Any, harmonics: int | None, n_waves: Sequence[int] = ()
     ) -> "Structure":
         """The structure for these settings."""
         is_linear = one_of("trend", trend, ("level", "linear")) == "linear"
@@ -43,10 +43,11 @@ class Structure(NamedTuple):
         shocked = dict(readouts)
         periods = [] if seasonal is None else list(np.ravel(np.array(seasonal, dtype=object)))
         taken: list[float] = []
-        for period in periods:
+        n_waves = tuple(n_waves) or (USUAL_HARMONICS,) * len(periods)
+        for period, needed in zip(periods, n_waves, strict=False):
             if not isinstance(period, Real) or not 2 <= float(period) < math.inf:
                 raise ValueError(f"seasonal must be a period of 2 steps or more; got {period!r}.")
-            count = n_waves if harmonics is None and not is_full(float(period)) else harmonics
+            count = needed if harmonics is None and not is_full(float(period)) else harmonics
             block, readout, moved = _season(float(period), count, taken, len(periods) == 1)
             name = "seasonal" if len(periods) == 1 else f"seasonal_{period:g}"
             before = (sum(map(len, blocks)), 0)

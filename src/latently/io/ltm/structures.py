@@ -181,13 +181,13 @@ class _Seasons(Structure):
         return {}
 
     def describe(self, model: Any) -> Facts:
-        return {"waves": model._structure.n_waves}
+        return {"waves": list(model._structure.n_waves)}
 
     def restore(self, model: Any, facts: Facts) -> None:
-        model._structure = self._structure(model, facts.get("waves", 10))
+        model._structure = self._structure(model, facts.get("waves", ()))
         model._n_states = model._current().n_states
 
-    def _structure(self, model: Any, n_waves: int) -> Any:
+    def _structure(self, model: Any, n_waves: Any) -> Any:
         from latently.statespace.structure import Structure
 
         return Structure.of(model.trend, model.seasonal, model.harmonics, n_waves)
