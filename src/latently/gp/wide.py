@@ -19,6 +19,7 @@ from latently.gp.space import Prospect, Space
 
 _MANY, _ROWS_A_LENGTH, _SPARE_ROWS = 3, 4, 24
 _CLASSIFIED_ROWS_A_LENGTH = 10  # a class tells less than a number does
+_TOO_MANY_TO_TRUST = 10
 _FOLDS, _ROUGH_TOL = 5, 1e-3
 
 
@@ -53,9 +54,12 @@ def validated(search: Search, rows: Rows, rng: np.random.Generator) -> Summit:
         free = rough.run(partial(dense_evidence, known, 1), known.X, rng)
         scores.append([_errors(space.at(summit.theta), known, new) for summit in (tied, free)])
     (tied_error, _), (free_error, surprise) = np.median(scores, axis=0)
-    if tied_error <= free_error:
+    count = _count_blank(search.prospect)
+    if tied_error <= free_error and count >= _TOO_MANY_TO_TRUST:
         return tied
     free = search.run(partial(dense_evidence, rows, 1), rows.X, rng)
+    if tied_error <= free_error and free.value < tied.value + 2 + count:  # tiny folds may err
+        return tied
     noise = math.exp(free.theta[-1]) + max(surprise, 0.0)
     return free._replace(theta=np.append(free.theta[:-1], math.log(noise)))
 
