@@ -20,7 +20,6 @@ from latently.optimize.updates import (
     Adam,
     Momentum,
     Plateau,
-    ProjectedAdam,
     UpdateRule,
     minibatches,
 )
@@ -91,7 +90,8 @@ def sgd(
     momentum : float
     nesterov : bool
     adam : bool or (beta_1, beta_2, epsilon)
-        From the first step that leaves a set other than a `Box`, all cells share one scale.
+        Within a set, it takes the part of the gradient that the set does not block. Unless that
+        is a `Box`, it is then as slow as plain steps on cells of unlike scale.
     average : bool or int
         Return the mean of the iterates: of all, or of those after this many steps.
     batch_size, shuffle
@@ -133,8 +133,7 @@ def sgd(
         raise ValueError("Adam has its own momentum: give adam=(beta_1, beta_2), not momentum.")
     start = total.project(objective.start.copy())
     x = start.copy()
-    kind = Adam if within is None or isinstance(within, Box) else ProjectedAdam
-    rule = kind(x, *(() if adam is True else adam)) if adam else Momentum(x, momentum, nesterov)
+    rule = Adam(x, *(() if adam is True else adam)) if adam else Momentum(x, momentum, nesterov)
     run = _Run(total, rule, _rates(learning_rate, schedule, decay_steps), _first_averaged(average))
     plateau = Plateau(None if tol is None else not_negative("tol", tol))
     most = maxiter or source.most_steps
@@ -210,6 +209,14 @@ class _Penalised:
             value, gradient = value + float(cost), gradient + np.ravel(slopes)
         return value + (self.l1 and self.l1 * float(np.abs(x).sum())), gradient
 
+    def unblocked(self, x: Array, gradient: Array, reach: float) -> Array:
+        """The part of the gradient that a move of this length can follow. A box needs no care."""
+        if self.within is None or isinstance(self.within, Box) or not (reach and gradient.any()):
+            return gradient
+        length = reach / largest(gradient)
+        free = x - length * gradient
+        return gradient + (free - self.project(free.copy())) / length
+
     def project(self, x: Array) -> Array:
         if self.within is not None and np.isfinite(x).all():
             x[:] = self.within.project(x.reshape(self.objective.shape)).ravel()
@@ -257,12 +264,12 @@ class _Run:
     def _step(self, gradient: Array, share: float) -> None:
         rule, x = self._rule, self._rule.x
         rate = self._rates(rule.n_steps)
+        if isinstance(rule, Adam):  # whose uneven steps would rest off the minimum if projected
+            gradient = self._total.unblocked(x, gradient, rate)
         rule.step(gradient if share == 1 else share * gradient, rate)
         if self._total.l1:
             threshold = share * self._total.l1 * rule.reach(rate)
             x -= np.clip(x, -threshold, threshold)
-        if isinstance(rule, ProjectedAdam) and not rule.is_held:
-            rule.is_held = not np.array_equal(x, self._total.project(x.copy()))
         self._total.project(x)
         if (count := rule.n_steps - self._skipped) > 0:
             self.estimate = self.estimate + (x - self.estimate) / count

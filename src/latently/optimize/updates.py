@@ -94,22 +94,6 @@ class Adam(UpdateRule):
         return rate / (np.sqrt(squares) + self._epsilon)
 
 
-class ProjectedAdam(Adam):
-    """Once a set holds x, all cells share one v. Uneven steps would rest at another point."""
-
-    is_held = False
-
-    def step(self, gradient: Array, rate: float) -> None:
-        if not self.is_held:
-            super().step(gradient, rate)
-            return
-        self.n_steps += 1
-        (beta_1, beta_2), (mean, square) = self._betas, self.memory
-        mean += (1 - beta_1) * (gradient - mean)
-        square[:] = beta_2 * square.mean() + (1 - beta_2) * np.mean(gradient**2)
-        self.x -= self.reach(rate) * mean / (1 - beta_1**self.n_steps)
-
-
 @compiled
 def _momentum_step(
     x: Array, gradient: Array, velocity: Array, nesterov: bool, constants: Array
