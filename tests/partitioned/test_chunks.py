@@ -223,7 +223,7 @@ def test_a_target_that_only_begins_as_a_column_does_leaves_it_in():
     assert len(lt.LinearRegression().fit(chunks, following).coef_) == 2
 
 
-@pytest.mark.parametrize("keys", [["007", "7"], [0.5, 2.0]])
+@pytest.mark.parametrize("keys", [["007", "7"], [0.5, 2.0], ["0.1", "1.10"]])
 def test_keys_in_folders_keep_their_meaning(tmp_path, keys):
     pd.DataFrame({"x": [1.0, 2.0], "key": keys}).to_parquet(tmp_path, partition_cols=["key"])
     assert sorted(pd.concat(lt.Chunks(tmp_path))["key"]) == keys

@@ -4,6 +4,7 @@ import datetime
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
@@ -153,6 +154,9 @@ def read_objects(name: Hashable, cells: Any) -> Column:
     """A column from Python objects, or from a pandas array."""
     import pandas as pd
 
+    if isinstance(cells, np.ndarray) and pd.api.types.infer_dtype(cells) == "floating":
+        with suppress(TypeError):  # as for pandas' own mark of a gap
+            return cells.astype(np.float64)
     try:
         codes, distinct = pd.factorize(cells)
     except TypeError as error:

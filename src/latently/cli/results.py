@@ -37,6 +37,8 @@ def print_json(figures: Mapping[str, Any]) -> None:
 
 def plain(value: Any) -> Any:
     """The value in JSON's own types. Numbers that are not finite become null, and labels text."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and np.isfinite(value).all():
+        return value.tolist()
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):

@@ -12,7 +12,6 @@ from urllib.parse import unquote
 _UNNAMED_INDEX = r"__(index_level_\d+|null_dask_index)__"  # as pandas and Dask write it
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _WHOLE = r"-?(0|[1-9]\d{0,17})"  # 007 is a code
-_FORMS = (("int64", _WHOLE), ("float64", _WHOLE + r"(\.\d+)?"))
 
 Files = list[tuple[str, dict[str, Any]]]  # each path, with the cells that its folders' names give
 
@@ -80,10 +79,16 @@ def _common_schema(files: Files) -> tuple[Any, list[str]]:
     for name in dict.fromkeys(name for _, cells in files for name in cells):
         if name not in schema.names:
             texts = [cells.get(name) or "0" for _, cells in files]
-            kinds = (kind for kind, form in _FORMS if all(re.fullmatch(form, t) for t in texts))
-            schema = schema.append(pa.field(name, next(kinds, "string")))
+            schema = schema.append(pa.field(name, _type_of(set(texts))))
     index = (schemas[0].pandas_metadata or {}).get("index_columns", ())
     return schema, [name for name in index if name in schema.names]
+
+
+def _type_of(texts: set[str]) -> str:
+    if all(re.fullmatch(_WHOLE, text) for text in texts):
+        return "int64"
+    are_numbers = all(re.fullmatch(_WHOLE + r"(\.\d*[1-9]|\.0)?", text) for text in texts)
+    return "float64" if are_numbers and len(set(map(float, texts))) == len(texts) else "string"
 
 
 def _plain(field: Any) -> Any:
