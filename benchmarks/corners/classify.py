@@ -93,6 +93,8 @@ def small():
 def middle():
     yield from corners(*classes(4000, 30, 4))
     yield from corners(*classes(12_000, 24, 60))
+    X, y = classes(5000, 700, 8)
+    yield next(least_squares(Supervised(X, ", 8 classes"), y))
 
 
 def large():

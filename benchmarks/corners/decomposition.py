@@ -145,6 +145,8 @@ def middle():
     narrow, wide = factors(6000, 30, 4), factors(3000, 400, 6)
     yield from pca_fits(narrow, 4, ["covariance_eigh"], ["fit", "fit_transform", "partial_fit"])
     yield from pca_fits(wide, 6, ["covariance_eigh", "arpack", "randomized"])
+    for dtype in (np.float64, np.float32):
+        yield from pca_fits(factors(16_000, 700, 40).astype(dtype), 40, ["covariance_eigh"])
     yield ppca_fit(narrow, 4, "covariance_eigh")
     yield analysis_fit(narrow, 4)
     for name in ("PCA", "FactorAnalysis"):

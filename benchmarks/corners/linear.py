@@ -179,6 +179,9 @@ def middle():
     yield from regression_fits(Supervised(X), y)
     yield from logistic(Supervised(X, ", 3 classes"), labels, ["lbfgs"])
     yield from sparse(6000, 800, 0.01)
+    X, rng = problem(6000, 30)[0], np.random.default_rng(0)
+    Y = X @ rng.normal(size=(30, 1500)) + rng.normal(size=(6000, 1500))
+    yield from regression_fits(Supervised(X, ", 1,500 outputs"), Y, with_evidence=False)
 
 
 def large():
