@@ -132,6 +132,8 @@ def stochastic(n_rows, n, epochs, batch_size):
         optimizer = torch.optim.Adam([w], 0.01)
         for start in [*range(0, n_rows, batch_size)] * epochs:
             w.grad = torch.from_numpy(loss(w.numpy(), Z[start : start + batch_size])[1])
+            if n_rows - start < batch_size:  # a short minibatch counts by its rows
+                w.grad *= (n_rows - start) / batch_size
             optimizer.step()
         return w.numpy()
 

@@ -284,6 +284,8 @@ class BayesianRidge(LinearRegressor):
             return plain
         if max(best.ratio for best in plain.optima) < _SLIGHT * system.norms[live].min() ** 2:
             return plain
+        shares = root.mean[: system.n_features]
+        spreads[np.isclose(spreads**2, shares * (1 - shares), 1e-9, 0)] = 1.0  # of 0/1 columns
         rivals, capped = [(0.0, plain)], np.maximum(spreads, 1.0)
         if (ratio := capped[live].max() / capped[live].min()) > _UNLIKE:
             favour = _BENEFIT_OF_DOUBT if ratio > _WILDLY_UNLIKE else -_CLEAR
