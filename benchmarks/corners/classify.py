@@ -94,7 +94,9 @@ def middle():
     yield from corners(*classes(4000, 30, 4))
     yield from corners(*classes(12_000, 24, 60))
     X, y = classes(5000, 700, 8)
-    yield next(least_squares(Supervised(X, ", 8 classes"), y))
+    rows = Supervised(X, ", 8 classes")
+    yield next(least_squares(rows, y))
+    yield rows.fit(NAIVE_BAYES, RIVALS[NAIVE_BAYES], y, same_predictions(X))
 
 
 def large():

@@ -176,6 +176,15 @@ def test_many_classes_one_at_a_time_fit_as_all_at_once(model, missing, monkeypat
     assert_allclose(getattr(model, "history_", 0), found[1], rtol=1e-12)
 
 
+def test_wide_naive_bayes_with_few_rows_a_class_has_each_class_moments():
+    rng, y = np.random.default_rng(0), np.arange(240) % 12
+    X, weights = rng.normal(size=(240, 700)) + 1e6 * y[:, None], rng.integers(1, 4, size=240)
+    model = lt.GenerativeClassifier(lt.Gaussian("diag")).fit(X, y, weights)
+    members = [np.repeat(X[y == k], weights[y == k], axis=0) for k in range(12)]
+    assert_allclose(model.means_, [rows.mean(axis=0) for rows in members], rtol=1e-12)
+    assert_allclose(model.covariances_, [rows.var(axis=0) for rows in members], rtol=1e-7)
+
+
 def test_batches_with_gaps_keep_the_exact_shares_of_the_classes():
     y, model = np.repeat([0, 1], [900, 100]), lt.GenerativeClassifier()
     X = np.random.default_rng(0).normal(size=(1000, 2))

@@ -7,6 +7,7 @@ from latently._core.cells import read_only
 from latently._core.jit import compiled
 
 _WORTH_COMPILING = 2**14  # cells
+_STRIP_COLUMNS = 128
 
 
 def fortran_copy(values: Array) -> Array:
@@ -25,11 +26,12 @@ def fortran_copy(values: Array) -> Array:
 def _transpose(rows: Array, columns: Array) -> None:
     """In strips that stay in cache, which is three times as fast as NumPy's copy."""
     last = len(rows) - 1
-    for r0 in range(0, last + 1, 8):
-        for j in range(len(columns)):
-            if r0 + 8 <= last:
-                for r in range(8):
-                    columns[j, np.uintp(r0 + r)] = rows[np.uintp(r0 + r), j]
-            else:
-                for r in range(r0, last + 1):
-                    columns[j, r] = rows[r, j]
+    for j0 in range(0, len(columns), _STRIP_COLUMNS):
+        for r0 in range(0, last + 1, 8):
+            for j in range(np.uintp(j0), np.uintp(min(j0 + _STRIP_COLUMNS, len(columns)))):
+                if r0 + 8 <= last:
+                    for r in range(8):
+                        columns[j, np.uintp(r0 + r)] = rows[np.uintp(r0 + r), j]
+                else:
+                    for r in range(r0, last + 1):
+                        columns[j, r] = rows[r, j]

@@ -1,9 +1,10 @@
 """A pass in which each row meets only its own class, so that many classes cost no more than few."""
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,9 @@ from latently.distributions.family import Stacker
 from latently.distributions.mixing import Mixed, MixedStatistics, Mixing
 
 # Under these, gathering the rows and a call for each class cost more than they save.
-_LEAST_CLASSES, _LEAST_ROWS, _LEAST_PARAMETERS_A_COLUMN = 3, 100, 48
+_LEAST_CLASSES = 3
+_LEAST_ROWS, _LEAST_CELLS = 100, 2**13  # a class; either will do
+_CACHED_CELLS, _LONG_ROW = 2**20, 32
 
 
 @dataclass(frozen=True)
@@ -31,16 +34,28 @@ class ByClass:
     def if_quicker(cls, mixing: Mixing, table: Table) -> "ByClass | None":
         """None also for rows that lie elsewhere, a class without any, or a family that cannot."""
         count, width, stack = mixing.n_components, mixing.family.n_columns, mixing.family._stacker()
-        has_rows = table.is_in_memory and len(table) >= count * max(_LEAST_ROWS, width)
+        has_rows = table.is_in_memory and len(table) >= count * min(
+            _LEAST_ROWS, _LEAST_CELLS / width
+        )
         if stack is None or count < _LEAST_CLASSES or not has_rows:
             return None
-        n_parameters = count * sum(domain.n_free for domain in mixing.family.domains(1).values())
+        n_free = sum(domain.n_free for domain in mixing.family.domains(1).values())
         sizes = np.bincount(codes := np.asarray(table.targets), minlength=count)
-        if n_parameters < _LEAST_PARAMETERS_A_COLUMN * width or not sizes.all():
+        if not (_gathering_cost(table) <= count * n_free / width <= len(table) / 2 and sizes.all()):
             return None
         members = np.split(np.argsort(codes, kind="stable"), sizes.cumsum()[:-1])
         pieces = [[rows[span] for span in row_spans(len(rows), width)] for rows in members]
         return cls(mixing, table, pieces, stack)
+
+    def statistics(self, workers: Workers) -> MixedStatistics:
+        """Of a family that needs no parameters to gather them."""
+        family, weights = self.mixing.family, self.table.row_weights
+
+        def of_piece(rows: Array) -> tuple[Any, float]:
+            shares = weights[rows]
+            return family.statistics(self.table.read(rows), shares[:, None], None), shares.sum()
+
+        return self._joined(*zip(*workers.map(of_piece, [*chain(*self.pieces)]), strict=True))
 
     def sweep(self, params: Mixed, workers: Workers, with_statistics: bool) -> tuple[Any, float]:
         """As `EMProblem.sweep`, but an impossible row only makes the total not finite."""
@@ -59,9 +74,17 @@ class ByClass:
             (own, rows) for own, blocks in zip(alone, self.pieces, strict=True) for rows in blocks
         ]
         statistics, counts, totals = zip(*workers.map(of_piece, work), strict=True)
-        if not with_statistics:
-            return None, sum(totals)
+        return self._joined(statistics, counts) if with_statistics else None, sum(totals)
+
+    def _joined(self, statistics: Sequence[Any], counts: Sequence[float]) -> MixedStatistics:
+        """From those of each piece."""
         bounds = np.cumsum([0, *map(len, self.pieces)])
         merged = [reduce(operator.add, statistics[start:stop]) for start, stop in pairwise(bounds)]
-        class_counts = np.add.reduceat(counts, bounds[:-1])
-        return MixedStatistics(class_counts, self.stack(merged)), sum(totals)
+        return MixedStatistics(np.add.reduceat(counts, bounds[:-1]), self.stack(merged))
+
+
+def _gathering_cost(table: Table) -> int:
+    """As the number of parameters a column that takes as long in a usual pass."""
+    if not table.values.flags.c_contiguous:
+        return 200 if table.values.size > _CACHED_CELLS else 48
+    return 16 if table.values.shape[1] >= _LONG_ROW else 48

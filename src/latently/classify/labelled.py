@@ -101,7 +101,10 @@ class LabelledProblem(MixtureProblem):
             weights = memberships(block.y, block.row_weights, count)
             return MixedStatistics(weights.sum(axis=0), family.statistics(block.X, weights, None))
 
-        statistics = workers.fold(gather, self.blocks)
+        if self._by_class:
+            statistics = self._by_class.statistics(workers)
+        else:
+            statistics = workers.fold(gather, self.blocks)
         weights = likeliest_probs(statistics.counts, self.priors.get("weights"), 1 / count)
         components = family.estimate(statistics.components, None, ())
         return Mixed(self._held.get("weights", weights), components), statistics

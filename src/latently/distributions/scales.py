@@ -8,11 +8,13 @@ from latently._core.arrays import Array, divide, everywhere
 from latently._core.errors import ColumnError
 from latently._core.jit import compiled
 from latently._core.scatter import table_column_moments
-from latently._core.table import Table
+from latently._core.table import Table, even_spans
 from latently._core.workers import Workers
 
 _SAMPLE_ROWS = 2048
 _SAMPLE_PLACES = np.arange(_SAMPLE_ROWS) + np.random.default_rng(0).random(_SAMPLE_ROWS)
+_SORTED_CELLS = 2**16  # at a time, so that they stay in cache
+_WIDE = 64  # columns, from which NumPy is as quick across rows as along them
 _FLOOR = 1e-3  # times the squared resolution
 _CONSTANT_FLOOR = 1e-6  # a constant column has no scale, so any number would do
 _FINEST_CHANGE = 1e-10  # of a value; below it, changes differ by rounding
@@ -34,6 +36,13 @@ def sample_rows(table: Table) -> Array:
     if len(table) <= _SAMPLE_ROWS:
         return table.read(slice(None) if table.is_in_memory else np.arange(len(table)))
     return table.read((_SAMPLE_PLACES * len(table) / _SAMPLE_ROWS).astype(int))
+
+
+def sample_range(table: Table) -> Array:
+    """Each column's least and greatest value in the sample, (2, d)."""
+    is_whole = table.is_in_memory and table.places is None and len(table) <= _SAMPLE_ROWS
+    rows = table.values if is_whole and table.values.shape[1] >= _WIDE else sample_rows(table)
+    return np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)], np.float64)
 
 
 def measure_scales(table: Table, sample: Array) -> Scales:
@@ -64,9 +73,11 @@ def floor_of_series(floor: Array, steps: Array) -> Array:
 
 def _measured(rows: Array) -> Array:
     """Each column's centre, spread and floor, and 1 if it is constant, (d, 4)."""
-    ordered, figures = np.array(rows.T, np.float64, order="C"), np.empty((rows.shape[1], 4))
-    ordered.sort()
-    _measure(ordered, _FLOOR, figures)
+    figures = np.empty((rows.shape[1], 4))
+    for span in even_spans(len(figures), _SORTED_CELLS // (len(rows) + 1) + 1):
+        ordered = np.array(rows.T[span], np.float64, order="C")
+        ordered.sort()
+        _measure(ordered, _FLOOR, figures[span])
     return figures
 
 
