@@ -39,6 +39,23 @@ def pca_fits(X, count, solvers, methods=("fit",)):
         yield Corner("PCA", method, describe(X, count), X, setup(method, lt.PCA), peers, check)
 
 
+def pca_batches(X, count, length):
+    """The peer keeps only `count` axes between batches, so its variances come out a little low."""
+
+    def setup(make):
+        def variances(X):
+            model = make(count)
+            for start in range(0, len(X), length):
+                model.partial_fit(X[start : start + length])
+            return model.explained_variance_
+
+        return lambda X: partial(variances, X)
+
+    peers = {"scikit-learn incremental": setup(peer.IncrementalPCA)}
+    shape = f"{describe(X, count)}, {length} rows a batch"
+    return Corner("PCA", "partial_fit", shape, X, setup(lt.PCA), peers, close(1e-2))
+
+
 def likelihood_of(model, X):
     """Either side's, by a route that is linear in the columns."""
     components, noise = model.components_, model.noise_variance_
@@ -145,6 +162,7 @@ def middle():
     narrow, wide = factors(6000, 30, 4), factors(3000, 400, 6)
     yield from pca_fits(narrow, 4, ["covariance_eigh"], ["fit", "fit_transform", "partial_fit"])
     yield from pca_fits(wide, 6, ["covariance_eigh", "arpack", "randomized"])
+    yield pca_batches(wide, 6, 50)
     for dtype in (np.float64, np.float32):
         yield from pca_fits(factors(16_000, 700, 40).astype(dtype), 40, ["covariance_eigh"])
     yield ppca_fit(narrow, 4, "covariance_eigh")

@@ -1,3 +1,5 @@
+import copy
+
 import mpmath
 import numpy as np
 import pandas as pd
@@ -130,6 +132,48 @@ def test_partial_fit_equals_one_fit():
     assert_allclose(lt.PCA(3).fit(X[:50]).partial_fit(X[50:]).mean_, whole.mean_, rtol=1e-15)
     with pytest.raises(ValueError, match="keeps no moments"):
         lt.PCA(2).fit(rows(5, 100)).partial_fit(rows(5, 100))
+
+
+@pytest.mark.parametrize("looks", [False, True])
+def test_short_batches_of_many_columns_give_the_weighted_covariance(looks):
+    X, weights = rows(400, 80) + 1e6, np.random.default_rng(0).integers(1, 4, 400)
+    X[:, 7], weights[5], model = 0.1, 0, lt.PCA(4)
+    for part in np.split(np.arange(400), [1, 3, 40, 90, 91, 250, 280, 330, 390]):
+        batch = X[part]
+        model.partial_fit(batch, sample_weight=weights[part])
+        batch[:] = 0  # the caller may use its buffer again
+        if looks:
+            assert_allclose(model.mean_, np.average(X[: part[-1] + 1], 0, weights[: part[-1] + 1]))
+    expected = np.linalg.eigvalsh(np.cov(X.T, fweights=weights))[::-1]
+    assert_allclose(model.explained_variance_, expected[:4], rtol=1e-9)
+    assert (model.n_samples_, model.mean_[7], model.var_[7]) == (400, 0.1, 0)
+
+
+def test_a_model_just_given_a_batch_is_whole(tmp_path):
+    X = rows(60, 80)
+
+    def fresh():
+        return lt.PCA(0.9).partial_fit(X[:30]).partial_fit(X[30:])
+
+    whole = lt.PCA(0.9).fit(X)
+    lt.save(fresh(), tmp_path / "model.ltm")
+    loaded, changed = lt.load(tmp_path / "model.ltm"), fresh().set_params(n_components=2)
+    for model in (loaded, changed, copy.deepcopy(fresh())):
+        assert_allclose(model.transform(X), whole.transform(X), atol=1e-9)
+    assert_allclose(fresh().bic(X), whole.bic(X))
+    for name in [name for name in vars(whole) if name.endswith("_")]:
+        assert hasattr(fresh(), name)
+    assert not hasattr(lt.PCA(), "components_")
+    assert_allclose(fresh().fit(X[:9]).mean_, X[:9].mean(axis=0))
+
+
+def test_a_bad_short_batch_is_refused_at_once_and_loses_nothing():
+    X = rows(60, 80)
+    model, bad = lt.PCA(3).partial_fit(X[:30]), X[30:].copy()
+    bad[4, 2] = np.inf
+    with pytest.raises(ValueError, match="row 4"):
+        model.partial_fit(bad)
+    assert_allclose(model.partial_fit(X[30:]).components_, lt.PCA(3).fit(X).components_, atol=1e-9)
 
 
 @pytest.mark.parametrize("shape", [(300, 5), (10, 100)])

@@ -64,7 +64,11 @@ class TableEstimator(BaseEstimator):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
+    def _settle(self) -> None:
+        """Work out any fitted attributes that were put off. Call it before reading `vars`."""
+
     def _count_parameters(self) -> int:
+        self._settle()
         return vars(self)["n_parameters_"]
 
     @classmethod

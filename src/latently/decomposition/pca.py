@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from latently._core.by_label import by_label
 from latently._core.checks import fits_in_memory, one_of
 from latently._core.devices import namespace
 from latently._core.linalg import threads_for
-from latently._core.moments import Moments
 from latently._core.partitioned.table import PartitionedTable
 from latently._core.projection import PROJECTED_CELLS, Projection, is_finite
 from latently._core.roots import is_wide, root_of
@@ -21,6 +20,7 @@ from latently._core.scatter import block_moments
 from latently._core.schema import given_schema
 from latently._core.table import Table
 from latently._core.workers import Workers
+from latently.decomposition.batches import Batches
 from latently.decomposition.dimension import likeliest_dimension
 from latently.decomposition.factors import LEAST_SHARED_NOISE, Factors
 from latently.decomposition.parameters import count_parameters
@@ -32,6 +32,18 @@ from latently.inference import domains
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 _BROAD = 600  # columns
 _DOUBTFUL = 1e-8  # of the first variance; a scatter matrix holds few digits of smaller ones
+_SOLVED = {
+    *("components_", "mean_", "var_", "explained_variance_", "explained_variance_ratio_"),
+    *("singular_values_", "noise_variance_", "n_components_", "n_parameters_", "moments_"),
+}
+
+
+class _Owed(NamedTuple):
+    """The solve that `partial_fit` has put off, with the settings that it had."""
+
+    batches: Batches
+    n_axes: int
+    n_components: Any
 
 
 class PCA(Reducer):
@@ -74,6 +86,7 @@ class PCA(Reducer):
     """
 
     _runs_on_devices = True
+    _owed: _Owed | None = None
     explained_variance_: Array
     explained_variance_ratio_: Array
     noise_variance_: float
@@ -114,19 +127,37 @@ class PCA(Reducer):
         return self.transform(X) if isinstance(table, PartitionedTable) else self._scores(table)
 
     def partial_fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
-        """Add these rows to those seen so far. The result is that of one `fit` to them all."""
+        """Add these rows to those seen so far. The result is that of one `fit` to them all.
+
+        The components are found when they are next used, so that short batches cost little.
+        """
         if not self.__sklearn_is_fitted__():
-            table, n_rows = self._read_training(X, sample_weight), 0
-            moments = self._moments(table)
+            table, n_rows, batches = self._read_training(X, sample_weight), 0, Batches()
         else:
             table, n_rows = self._read_new(X, sample_weight), self.n_samples_
-            moments = self._earlier_moments() + self._moments(table)
-        n_rows, size = n_rows + len(table), len(table.schema.names)
-        with threads_for(size):
-            spread = Spread.of_moments(moments)
-            axes = spread.axes(self._count_to_find(n_rows, size, False), self.n_jobs)
-        self._install(table, spread, axes, n_rows, moments)
+            batches = self._owed.batches if self._owed else Batches(self._earlier_moments())
+        count = self._count_to_find(n_rows + len(table), len(table.schema.names), False)
+        with Workers(self.n_jobs) as workers:
+            batches = batches.plus(table, workers) or self._refuse(table)
+        self._publish(table.schema, {"n_samples_": n_rows + len(table)})
+        self._owed = _Owed(batches, count, self.n_components)
         return self
+
+    def _settle(self) -> None:
+        if owed := self._owed:
+            with threads_for(len(self._schema.names)):
+                moments = owed.batches.moments()
+                spread = Spread.of_moments(moments)
+                axes = spread.axes(owed.n_axes, self.n_jobs)
+            fitted = _attributes(spread, axes, owed.n_components) | {"moments_": moments}
+            self.__dict__.update(fitted | vars(self), _owed=None)
+
+    if not TYPE_CHECKING:  # or any name would pass for an attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _SOLVED:
+                self._settle()
+            return object.__getattribute__(self, name)
 
     def _fit_table(self, table: Table) -> None:
         size = len(table.schema.names)
@@ -137,16 +168,14 @@ class PCA(Reducer):
                 with Workers(self.n_jobs) as workers:
                     moments, spread = None, wide_spread(table, workers) or self._refuse(table)
             else:
-                moments = self._moments(table)
+                with Workers(self.n_jobs) as workers:
+                    moments = usable_moments(table, workers) or self._refuse(table)
                 spread = Spread.of_moments(moments)
             axes = spread.axes(count, self.n_jobs)
             if moments is not None and _is_doubtful(axes, spread):
                 axes = self._refined(table, spread).axes(count, self.n_jobs)
-        self._install(table, spread, axes, len(table), moments)
-
-    def _moments(self, table: Table) -> Moments:
-        with Workers(self.n_jobs) as workers:
-            return usable_moments(table, workers) or self._refuse(table)
+        fitted = {"n_samples_": len(table), "moments_": moments, "_owed": None}
+        self._publish(table.schema, _attributes(spread, axes, self.n_components) | fitted)
 
     def _refuse(self, table: Table) -> Any:
         self._scan(table)
@@ -179,36 +208,6 @@ class PCA(Reducer):
             "n_components must be a whole number of at least 1, a share between 0 and 1, "
             f'"mle" or None; got {given!r}.'
         )
-
-    def _count_to_keep(self, axes: Axes, spread: Spread) -> int:
-        if self.n_components == "mle":
-            return likeliest_dimension(axes.variances, spread.weight)
-        if self.n_components is None or isinstance(self.n_components, Integral):
-            return len(axes.variances)
-        kept = np.cumsum(axes.variances)
-        return int(np.searchsorted(kept, self.n_components * kept[-1])) + 1
-
-    def _install(
-        self, table: Table, spread: Spread, axes: Axes, n_rows: int, moments: Moments | None
-    ) -> None:
-        count, size = self._count_to_keep(axes, spread), len(spread.mean)
-        variances, rest = axes.variances[:count], axes.rest + axes.variances[count:].sum()
-        # Weights that sum to about 1 are shares and not counts, so they have no row to give up.
-        unbiased = spread.weight / (spread.weight - 1) if spread.weight > 1.5 else 1.0
-        fitted = {
-            "components_": with_fixed_signs(axes.directions[:count]),
-            "mean_": spread.mean,
-            "var_": spread.variances * unbiased,
-            "explained_variance_": variances * unbiased,
-            "explained_variance_ratio_": divide(variances, spread.variances.sum()),
-            "singular_values_": np.sqrt(variances * spread.weight),
-            "noise_variance_": float(rest * unbiased / max(size - count, 1)),
-            "n_components_": count,
-            "n_samples_": n_rows,
-            "n_parameters_": count_parameters(count, size, True, ()),
-            "moments_": moments,
-        }
-        self._publish(table.schema, fitted)
 
     @classmethod
     def from_params(
@@ -302,6 +301,33 @@ class PCA(Reducer):
             "cumulative": [f"{share:.1%}" for share in np.cumsum(shares)],
         }
         return describe_loadings(self._schema, "component", self.components_.T, "z.3f", first)
+
+
+def _count_to_keep(spread: Spread, axes: Axes, n_components: Any) -> int:
+    if n_components == "mle":
+        return likeliest_dimension(axes.variances, spread.weight)
+    if n_components is None or isinstance(n_components, Integral):
+        return len(axes.variances)
+    kept = np.cumsum(axes.variances)
+    return int(np.searchsorted(kept, n_components * kept[-1])) + 1
+
+
+def _attributes(spread: Spread, axes: Axes, n_components: Any) -> dict[str, Any]:
+    count, size = _count_to_keep(spread, axes, n_components), len(spread.mean)
+    variances, rest = axes.variances[:count], axes.rest + axes.variances[count:].sum()
+    # Weights that sum to about 1 are shares and not counts, so they have no row to give up.
+    unbiased = spread.weight / (spread.weight - 1) if spread.weight > 1.5 else 1.0
+    return {
+        "components_": with_fixed_signs(axes.directions[:count]),
+        "mean_": spread.mean,
+        "var_": spread.variances * unbiased,
+        "explained_variance_": variances * unbiased,
+        "explained_variance_ratio_": divide(variances, spread.variances.sum()),
+        "singular_values_": np.sqrt(variances * spread.weight),
+        "noise_variance_": float(rest * unbiased / max(size - count, 1)),
+        "n_components_": count,
+        "n_parameters_": count_parameters(count, size, True, ()),
+    }
 
 
 def _goes_by_rows(table: Table, count: int) -> bool:

@@ -68,10 +68,14 @@ def wide_spread(table: Table, workers: Workers) -> Spread | None:
     return spread if is_usable(table.schema.names, spread.mean, spread.variances) else None
 
 
+def check_room(size: int) -> None:
+    """Refuse more columns than the work on their covariance has memory for."""
+    fits_in_memory(6 * size**2, f"The covariance of {size:,} columns", "Use fewer columns.")
+
+
 def usable_moments(table: Table, workers: Workers) -> Moments | None:
     """The moments in one pass. None if some cell is missing or out of range."""
-    size = len(table.schema.names)
-    fits_in_memory(6 * size**2, f"The covariance of {size:,} columns", "Use fewer columns.")
+    check_room(len(table.schema.names))
     moments = table_moments(table, workers)
     variances = moments.scatter[0].diagonal() / moments.weight[0]
     return moments if is_usable(table.schema.names, moments.mean[0], variances) else None

@@ -28,6 +28,7 @@ _MOST_LISTED = 100
 
 def describe(model: Any) -> Sections:
     """All that a file holds of an estimator, a kernel or a prior."""
+    getattr(model, "_settle", lambda: None)()
     sections = {"settings": _settings(model)}
     if output := vars(model).get(OUTPUT_CONFIG):
         sections["output"] = dict(output)
