@@ -265,6 +265,15 @@ def test_gaps_that_follow_the_season_add_no_waves():
     assert lt.StructuralTimeSeries(seasonal=96).fit(y).harmonics_ == (10,)
 
 
+@pytest.mark.parametrize("length", [20, 96])
+def test_an_outage_keeps_the_waves_of_a_sharp_season(length):
+    t = np.arange(6 * 96)
+    y = 5 * np.exp(-(((t % 96 - 30) / 2.5) ** 2)) + 0.3 * np.random.default_rng(0).normal(size=576)
+    y[240 : 240 + length] = np.nan
+    forecast = lt.StructuralTimeSeries(seasonal=96).fit(y).forecast(y, 96)
+    assert forecast.mean.max() == pytest.approx(5, abs=0.5)
+
+
 def test_a_short_sequence_limits_the_waves_of_a_panel():
     t = np.arange(4 * 96)
     y = 20 * (t % 96 == 30) + np.random.default_rng(0).normal(size=len(t))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.ndimage import median_filter
+from scipy.ndimage import median_filter, uniform_filter1d
 
 from latently._core.arrays import Array
 from latently.inference.kalman.passes import Series
@@ -13,7 +13,7 @@ USUAL_HARMONICS, _MOST_HARMONICS = 10, 60
 _LONGEST_FULL_SEASON = 60  # a longer one would cost more states than its shape is worth
 _MOST_CELLS = 2e8  # steps times the square of the states, which a smoother holds
 _FEWEST_CYCLES, _MOST_CYCLES = 3, 50
-_REGULAR = 15.0  # times the gaps' mean power, at some harmonic
+_REGULAR = 15.0  # times the gaps' usual power
 _PRICE, _CLEAR_GAIN = 4.0, 10.0  # in log-likelihood: of a wave, and of all beyond the usual ones
 
 
@@ -38,9 +38,7 @@ def _count(y: Array, period: float, periods: Sequence[float], most: int) -> int:
     y = y[-round(n_cycles * period) - 1 :]  # whole cycles, so that each wave has a bin to itself
     steps, is_gap = np.arange(len(y)), np.isnan(y)
     bins = np.minimum(orders * n_cycles, (len(y) - 1) // 2)
-    # Gaps that follow the season would pass for its detail, which they also hide.
-    of_gaps = _powers(is_gap[1:] - is_gap[1:].mean())
-    if is_gap.mean() > 0.5 or of_gaps[bins].max() > _REGULAR * of_gaps.mean():
+    if is_gap.mean() > 0.5 or _follows_season(is_gap[1:], bins, n_cycles):
         return USUAL_HARMONICS
     changes = np.diff(np.interp(steps, steps[~is_gap], y[~is_gap]))
     for shorter in (int(other) for other in periods if other < period and other % 1 == 0):
@@ -50,6 +48,16 @@ def _count(y: Array, period: float, periods: Sequence[float], most: int) -> int:
     noise = median_filter(powers, 10 * n_cycles + 1, mode="reflect")[bins] / math.log(2)
     totals = np.cumsum(powers[bins] / (noise + 1e-12 * powers.max() + 1e-300) - _PRICE)
     return USUAL_HARMONICS + (int(totals.argmax()) + 1 if totals.max() > _CLEAR_GAIN else 0)
+
+
+def _follows_season(is_gap: Array, bins: Array, n_cycles: int) -> bool:
+    """Such gaps would pass for the season's detail, which they also hide.
+
+    They stand out at some harmonic, where an outage is as strong in the bins between.
+    """
+    powers, n_near = _powers(is_gap - is_gap.mean()), 2 * n_cycles - 1
+    between = (n_near * uniform_filter1d(powers, n_near) - powers)[bins] / (n_near - 1)
+    return bool(np.any(powers[bins] > _REGULAR * np.maximum(between, powers.mean())))
 
 
 def _powers(values: Array) -> Array:
