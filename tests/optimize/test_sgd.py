@@ -156,6 +156,15 @@ def test_adam_finds_the_minimum_within_a_set_that_ties_the_cells():
     np.testing.assert_allclose(found.x, best.x, atol=0.02)
 
 
+@pytest.mark.parametrize("l1", [0.1, 1.0])
+def test_l1_is_constant_on_a_simplex_and_leaves_adam_at_its_minimum(l1):
+    y = X @ [0.5, 0.3, 0.15, 0.1]
+    best = projected_gradient_descent(squares, np.zeros(4), Simplex(1), args=(X, y), jac=True)
+    steps = {"batch_size": 200, "maxiter": 2000, "learning_rate": 0.003}
+    found = run((X, y), within=Simplex(1), adam=True, l1=l1, **steps)
+    np.testing.assert_allclose(found.x, best.x, atol=0.01)
+
+
 def test_a_source_that_can_be_read_again_has_epochs():
     batches = collections.deque((X[at : at + 50], Y[at : at + 50]) for at in range(0, 200, 50))
     expected = run(batch_size=50, shuffle=False, epochs=7)

@@ -209,13 +209,18 @@ class _Penalised:
             value, gradient = value + float(cost), gradient + np.ravel(slopes)
         return value + (self.l1 and self.l1 * float(np.abs(x).sum())), gradient
 
-    def unblocked(self, x: Array, gradient: Array, reach: float) -> Array:
-        """The part of the gradient that a move of this length can follow. A box needs no care."""
+    def push(self, x: Array, gradient: Array, reach: float, last: Any) -> Any:
+        """What cancels the part of the gradient that the set blocks. A box needs no care.
+
+        With L1 it is one round of Dykstra's method, which goes on from the `last` push.
+        """
         if self.within is None or isinstance(self.within, Box) or not (reach and gradient.any()):
-            return gradient
-        length = reach / largest(gradient)
+            return 0.0
+        length = reach / (largest(gradient) + self.l1)
         free = x - length * gradient
-        return gradient + (free - self.project(free.copy())) / length
+        if self.l1:
+            free -= np.clip(free - length * last, -length * self.l1, length * self.l1)
+        return (free - self.project(free.copy())) / length
 
     def project(self, x: Array) -> Array:
         if self.within is not None and np.isfinite(x).all():
@@ -230,6 +235,7 @@ class _Run:
         self._total, self._rule, self._rates, self._skipped = total, rule, rates, skipped
         self.estimate = rule.x
         self.batch: Batch = ()
+        self._push: Any = 0.0
 
     def walk(
         self, source: _Source, trail: Trail, plateau: Plateau, patience: int, most: float
@@ -265,7 +271,8 @@ class _Run:
         rule, x = self._rule, self._rule.x
         rate = self._rates(rule.n_steps)
         if isinstance(rule, Adam):  # whose uneven steps would rest off the minimum if projected
-            gradient = self._total.unblocked(x, gradient, rate)
+            self._push = self._total.push(x, gradient, rate, self._push)
+            gradient = gradient + self._push
         rule.step(gradient if share == 1 else share * gradient, rate)
         if self._total.l1:
             threshold = share * self._total.l1 * rule.reach(rate)
