@@ -228,7 +228,7 @@ def _residuals(design: Features, mean: Array, mixes: Array, block: Block) -> tup
 
 def _are_many(n_targets: int, n_features: int) -> bool:
     """Whether the targets' products with each other would be most of the work."""
-    return n_targets > max(_MANY_TARGETS, 2 * n_features)
+    return n_targets > max(_MANY_TARGETS, 4 * n_features)
 
 
 def _fewest_rows(n_features: int, width: int) -> int:
