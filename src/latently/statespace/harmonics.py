@@ -36,18 +36,31 @@ def _count(y: Array, period: float, periods: Sequence[float], most: int) -> int:
     if is_full(period) or n_cycles < _FEWEST_CYCLES or len(orders) <= USUAL_HARMONICS:
         return USUAL_HARMONICS
     y = y[-round(n_cycles * period) - 1 :]  # whole cycles, so that each wave has a bin to itself
-    steps, is_gap = np.arange(len(y)), np.isnan(y)
+    is_gap = np.isnan(y)
     bins = np.minimum(orders * n_cycles, (len(y) - 1) // 2)
     if is_gap.mean() > 0.5 or _follows_season(is_gap[1:], bins, n_cycles):
         return USUAL_HARMONICS
-    changes = np.diff(np.interp(steps, steps[~is_gap], y[~is_gap]))
+    changes = np.diff(_filled(y, is_gap, round(period)))
     for shorter in (int(other) for other in periods if other < period and other % 1 == 0):
-        phases = steps[:-1] % shorter
+        phases = np.arange(len(changes)) % shorter
         changes -= (np.bincount(phases, changes) / np.bincount(phases))[phases]
     powers, bins = _powers(changes), bins[USUAL_HARMONICS:]
     noise = median_filter(powers, 10 * n_cycles + 1, mode="reflect")[bins] / math.log(2)
+    noise *= 1 + 2 * is_gap.mean()  # borrowed noise repeats with the season
     totals = np.cumsum(powers[bins] / (noise + 1e-12 * powers.max() + 1e-300) - _PRICE)
     return USUAL_HARMONICS + (int(totals.argmax()) + 1 if totals.max() > _CLEAR_GAIN else 0)
+
+
+def _filled(y: Array, is_gap: Array, period: int) -> Array:
+    """A gap borrows its shape from the cycle before, as a missing peak would pass for noise."""
+    steps = np.arange(len(y))
+
+    def bridged(values: Array) -> Array:
+        return np.interp(steps, steps[~is_gap], values[~is_gap])
+
+    changes = np.diff(bridged(y))
+    earlier = np.cumsum(np.r_[0.0, changes[period : 2 * period], changes[:-period]])
+    return earlier + bridged(y - earlier)
 
 
 def _follows_season(is_gap: Array, bins: Array, n_cycles: int) -> bool:
