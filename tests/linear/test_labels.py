@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import softmax
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
 import latently as lt
 from latently.linear import least_squares, regression, ridge
@@ -116,3 +116,54 @@ def test_predictive_draws_for_an_unseen_label_spread_as_predictions_do():
     posterior = model.sample_posterior(frame, y, random_state=0)
     draws = posterior.sample_predictive(new, n_draws=400, random_state=0)
     assert_allclose(np.std(draws), model.predict(new, return_std=True)[1], rtol=0.1)
+
+
+@pytest.mark.parametrize("label", ["s000", "s002"])  # the baseline, and another
+@pytest.mark.parametrize(
+    "model",
+    [
+        lt.LinearRegression(),
+        lt.Ridge(),
+        lt.Ridge("loo"),
+        lt.BayesianRidge(),
+        lt.LogisticRegression(C=np.inf),
+        lt.BayesianLogisticRegression(),
+        lt.LeastSquaresClassifier(),
+    ],
+)
+def test_a_label_of_weightless_rows_is_unseen(model, label):
+    frame, y = streets(200, 4)
+    y, kept = y > 0 if is_classifier(model) else y, (frame.street != label).to_numpy()
+
+    def answers(fitted):
+        if is_classifier(fitted):
+            return fitted.decision_function(frame)
+        return fitted.predict(frame, **{} if isinstance(fitted, lt.Ridge) else {"return_std": True})
+
+    with pytest.raises(ValueError, match=f"unseen label '{label}'"):
+        clone(model).fit(frame, y, kept).predict(frame)
+    model = clone(model).set_params(handle_unknown="missing")
+    expected = answers(clone(model).fit(frame[kept], y[kept]))
+    assert_allclose(answers(clone(model).fit(frame, y, kept)), expected, atol=1e-6)
+    chunks = lt.Chunks([frame[:70], frame[70:]])
+    assert_allclose(answers(clone(model).fit(chunks, y, kept)), expected, atol=1e-6)
+
+
+def test_a_batch_adds_only_the_labels_that_have_weight():
+    (frame, y), model = streets(200, 4), lt.LinearRegression(handle_unknown="missing")
+    lacking = np.repeat(["s001", "s002"], 100)
+    kept = ((frame.street != lacking) & (frame.street != "s000")).to_numpy()
+    for rows in (slice(100), slice(100, None)):
+        model.partial_fit(frame[rows], y[rows], kept[rows])
+    expected = clone(model).fit(frame[kept], y[kept]).predict(frame, return_std=True)
+    assert_allclose(model.predict(frame, return_std=True), expected)
+
+
+def test_weightless_labels_are_left_out_of_draws_and_with_their_class():
+    frame, y = streets(200, 4)
+    kept, options = (frame.street != "s001").to_numpy(), {"n_draws": 400, "random_state": 0}
+    draws = lt.BayesianRidge().sample_posterior(frame, y, kept, **options).draws["coef"]
+    expected = lt.BayesianRidge().sample_posterior(frame[kept], y[kept], **options).draws["coef"]
+    assert_allclose(draws.mean(axis=(0, 1)), expected.mean(axis=(0, 1)), atol=0.1)
+    model = lt.LogisticRegression(class_weight={2: 0}).fit(frame, np.where(kept, y > 0, 2))
+    assert_allclose(model.coef_, lt.LogisticRegression().fit(frame[kept], y[kept] > 0).coef_)

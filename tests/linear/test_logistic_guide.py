@@ -40,6 +40,8 @@ def test_the_gradient_vanishes(n_classes, has_intercept, is_joint, form, monkeyp
     (table, X, y), weights = towns(n_classes), np.resize([1.0, 0.0, 3.0], 3000)
     model = lt.LogisticRegression(fit_intercept=has_intercept, standard_errors=False, tol=1e-8)
     model.fit(FORMS[form](table, X), y, weights)
+    if model.categories_:  # which leave out the towns that only weightless rows have
+        X = X[:, (X[weights > 0] != 0).any(axis=0)]
     scores = X @ model.coef_.T + model.intercept_
     scores = np.hstack([0 * scores, scores]) if n_classes == 2 else scores
     errors = (np.eye(n_classes)[y] - softmax(scores, axis=1)) * weights[:, None]

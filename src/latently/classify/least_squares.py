@@ -16,6 +16,7 @@ from latently._core.roots import column_squares, is_constant, root_of
 from latently._core.supervised import Classifier
 from latently._core.table import Table
 from latently._core.targets import best_classes
+from latently._core.weightless import without_weightless_labels
 from latently._core.workers import Workers
 from latently.classify.statistics import (
     is_in_range,
@@ -91,6 +92,7 @@ class LeastSquaresClassifier(Classifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the functions. `y` may name a column of `X`."""
         table, fitted = self._read_training(X, y, sample_weight, scan=False)
+        table = without_weightless_labels(table)
         moments = wide_class_moments(table, len(fitted["classes_"]))
         if moments is None:
             self._learn(table, fitted, None)

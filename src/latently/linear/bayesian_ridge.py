@@ -12,6 +12,7 @@ from latently._core.centred import Centred
 from latently._core.checks import fits_in_memory, not_negative, positive, whole_number
 from latently._core.errors import warn_unconverged
 from latently._core.progress import progress
+from latently._core.weightless import without_weightless_labels
 from latently.inference.chains import N_CHAINS, N_DRAWS, Schedule
 from latently.inference.posterior import Posterior
 from latently.linear.base import Names, intervals, listed
@@ -170,6 +171,7 @@ class BayesianRidge(LinearRegressor):
         schedule = Schedule.of(self, n_draws, n_chains, n_warmup, thin, random_state)
         self._check_settings()
         table, fitted = self._read_training(X, y, sample_weight, scan=False)
+        table = without_weightless_labels(table)
         design, template = Features(table.schema), clone(self)
         fits_in_memory(4 * n_draws * n_chains * design.width, "The draws", "Ask for fewer.")
         root = self._summarise(table, design, self._scatter(table, design))

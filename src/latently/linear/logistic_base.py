@@ -18,6 +18,7 @@ from latently._core.softmax import every_class, likeliest, log_probabilities, pr
 from latently._core.supervised import Classifier
 from latently._core.table import Table
 from latently._core.targets import class_weights, require_classes, with_targets_changed
+from latently._core.weightless import without_weightless_labels
 from latently._core.workers import Workers
 from latently.linear.base import LinearModel
 from latently.linear.features import Features
@@ -64,7 +65,7 @@ class LogisticModel(Classifier, LinearModel):
 
     def _count_classes(self, table: Table, classes: Array) -> tuple[Table, Array, Array]:
         """The weighted rows, and the classes that have any weight, with how much."""
-        table = self._weigh_classes(table, classes)
+        table = without_weightless_labels(self._weigh_classes(table, classes))
         counts = class_weights(table, len(classes))
         present = counts > 0
         require_classes(classes[present])

@@ -13,6 +13,7 @@ from latently._core.roots import column_squares, refuse_tiny
 from latently._core.sparse import is_sparse
 from latently._core.supervised import Regressor
 from latently._core.table import Table
+from latently._core.weightless import without_weightless_labels
 from latently._core.workers import Workers
 from latently.linear.base import LinearModel
 from latently.linear.features import Features
@@ -41,6 +42,7 @@ class LinearRegressor(Regressor, LinearModel):
         """Fit to `y`: one output, several, or the name of a column of `X`."""
         self._check_settings()
         table, fitted = self._read_training(X, y, sample_weight, scan=False)
+        table = without_weightless_labels(table)
         design = Features(table.schema, self._drops_first())
         if self._iterates(table, design):
             self._scan(table)
@@ -56,6 +58,7 @@ class LinearRegressor(Regressor, LinearModel):
         self._check_settings()
         table, fitted = self._read_batch(X, y, sample_weight, new_labels=True, scan=False)
         is_first = not self.__sklearn_is_fitted__()
+        table = without_weightless_labels(table, None if is_first else self._schema)
         if not is_first and self.statistics_ is None:
             raise ValueError(
                 "fit kept no statistics of so many sparse features, so there is nothing to add to. "
