@@ -336,3 +336,16 @@ def test_batches_of_unlike_weights_are_shrunk_as_one_fit_is(kind):
     for rows in (slice(50), slice(50, None)):
         model.partial_fit(X[rows], y[rows], sample_weight=weights[rows])
     assert_allclose(model.shrinkage_, kind(shrinkage="auto").fit(X, y, weights).shrinkage_)
+
+
+@both_models
+def test_a_loaded_model_still_counts_its_rows_of_slight_weight(kind, tmp_path):
+    X, y = np.random.default_rng(0).normal(size=(60, 8)).cumsum(axis=1), np.arange(60) % 2
+    weights, path = np.full(60, 0.02), tmp_path / "model.ltm"
+    model = kind(shrinkage="auto").fit(X[:50], y[:50], weights[:50])
+    lt.save(model, path)
+    loaded = lt.load(path)
+    for own in (model, loaded):
+        own.partial_fit(X[50:], y[50:], sample_weight=weights[50:])
+    assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    assert_allclose(loaded.shrinkage_, kind(shrinkage="auto").fit(X, y, weights).shrinkage_)

@@ -135,6 +135,18 @@ def _prepared(family: Any, params: Any) -> dict[str, Any]:
     return facts | {"own": own}
 
 
+class _ClassRows(Structure):
+    """The row counts on which shrinkage rests. In a file without them, the weights stand in."""
+
+    def describe(self, model: Any) -> Facts:
+        is_known = model.moments_ is not None and "_n_rows" in vars(model)
+        return {"class_rows": model._n_rows} if is_known else {}
+
+    def restore(self, model: Any, facts: Facts) -> None:
+        if "class_rows" in facts:
+            model._n_rows = np.array(facts["class_rows"], np.float64).reshape(len(model.classes_))
+
+
 class _Chain(Structure):
     def parameters(self, model: Any) -> Facts:
         model._tables()
@@ -226,6 +238,8 @@ _STRUCTURES: dict[str, tuple[Structure, ...]] = {
     "Family": (_Components(),),
     "Mixture": (_Components(),),
     "GenerativeClassifier": (_Components(),),
+    "LinearDiscriminantAnalysis": (_ClassRows(),),
+    "QuadraticDiscriminantAnalysis": (_ClassRows(),),
     "HiddenMarkovModel": (_HiddenStates(), _Sequences()),
     "MarkovChain": (_Chain(), _Sequences()),
     "StateSpaceModel": (_Matrices(), _Sequences(), _Controls()),
