@@ -190,6 +190,18 @@ def test_a_constant_column_is_harmless_and_a_copied_one_is_reported(kind):
 
 
 @both_models
+@pytest.mark.parametrize(("n_rows", "missing"), [(150, 0), (150, 0.05), (40, 0)])
+def test_constant_columns_have_no_say_in_the_dimension(kind, n_rows, missing):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, 2)) @ [[1.5] * 8, [0.8, -0.8] * 4] + rng.normal(size=(n_rows, 8))
+    X[rng.random(X.shape) < missing] = np.nan
+    padded = np.column_stack([np.full((n_rows, 50), 0.1), X])
+    assert kind("bic").fit(padded).n_components_ == kind("bic").fit(X).n_components_ == 2
+    held = kind("bic", init={"mean": np.nanmean(padded, axis=0)}, fixed=("mean",))
+    assert held.fit(padded).n_components_ == 2
+
+
+@both_models
 @pytest.mark.parametrize("missing", [0, 0.1])
 def test_wide_data_ends_where_em_cannot_improve(kind, missing):
     X = rows(30, 200, missing=missing)

@@ -177,13 +177,20 @@ class FactorModel(FactorDensity):
         self, rows: Rows, counts: Sequence[int], init: Mapping[str, Any], held: Collection[str]
     ) -> int:
         """Each count gets one start, unless `n_init` asks for more, and is climbed only roughly."""
-        scores, size = [], len(rows.variances)
+        # Constant columns have no loadings to pay for, and would draw a shared noise to zero.
+        varying = np.flatnonzero(rows.variances)
+        scores, size = [], len(varying) or len(rows.variances)
+        if self._shares_noise and size < len(rows.variances):
+            whole = Parameters(1, len(rows.variances), True)
+            given = whole.checked(by_label(init, rows.table.schema), "init")
+            init = {name: v[varying] if name == "mean" else v for name, v in given.items()}
+            rows = rows.of_columns(varying)
         scout = copy.copy(self).set_params(n_init=1 if self.n_init == "auto" else self.n_init)
         if rows.gaps_a_row:
             scout.set_params(tol=max(self.tol or 0.0, _ROUGH_TOL))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
-            for count in counts:
+            for count in counts[:size]:
                 problem, result = scout._solve(rows, count, init, held)
                 log_likelihood = result.history[-1] - problem.log_prior(result.params)
                 n_parameters = count_parameters(count, size, self._shares_noise, held)

@@ -58,6 +58,13 @@ class Rows:
         gaps = float((1 - apart.weight / table.total_weight).sum())
         return cls(table, _rough_spread(table, mean, variances), variances, gaps, len(table))
 
+    def of_columns(self, places: Array) -> "Rows":
+        """Some of the columns."""
+        whole = self.spread
+        parts = (part[..., places] for part in (whole.mean, whole.variances, whole.root))
+        table, spread = self.table.select(places.tolist()), Spread(whole.weight, *parts)
+        return Rows(table, spread, self.variances[places], self.gaps_a_row, self.count)
+
 
 def _rough_spread(table: Table, mean: Array, variances: Array) -> Spread:
     """From some rows with their gaps at the mean, stretched to each column's variance."""
