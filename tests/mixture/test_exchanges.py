@@ -81,3 +81,16 @@ def test_rare_latent_classes(seed):
     family, weights = lt.Categorical(), [0.7, 0.27, 0.02, 0.01]
     truth = lt.Mixture.from_params(family=family, weights=weights, probs=probs)
     assert_reaches(lt.Mixture(4, family, random_state=seed), truth, truth.sample(30_000, 0)[0])
+
+
+@pytest.mark.parametrize(
+    ("count", "evenness", "seed"), [(10, 1, 0), (10, 1, 14), (10, 1, 20), (4, 3, 4)]
+)
+def test_a_rare_class_of_multinomial_rows(count, evenness, seed):
+    rng = np.random.default_rng(seed)
+    weights = np.append(0.99 * rng.dirichlet(np.full(count - 1, 2)), 0.01)
+    truth = {"weights": weights, "probs": rng.dirichlet(np.full(50, evenness), count)}
+    totals = rng.geometric(1 / 60, 3000) if evenness > 1 else 30
+    X = rng.multinomial(totals, truth["probs"][rng.choice(count, 3000, p=weights)])
+    best = lt.Mixture(count, lt.Multinomial(), init=truth).fit(X).log_likelihood(X)
+    assert lt.Mixture(count, lt.Multinomial(), random_state=0).fit(X).log_likelihood(X) > best - 1

@@ -112,6 +112,10 @@ class Family(DensityModel):
         """That of the covariances, if each component is a Gaussian in its `features`."""
         return None
 
+    def _precisions(self, X: Array) -> Array | float:
+        """How much each row's `features` tell, (n, 1), in any units."""
+        return 1.0
+
     def _abreast(self, count: int) -> Self | None:
         """The family for several starts of `count` components, in which each has every parameter.
 

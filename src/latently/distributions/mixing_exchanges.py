@@ -55,7 +55,8 @@ def _after_one_step(
         with suppress(NotImplementedError):
             filled = X.copy(order="F")
             filled[gaps] = family.fill_gaps(fit.components, X, chances)[0]
-    for exchange in exchanges(family.features(filled, weights), shares, are_discrete):
+    telling = shares * family._precisions(filled) if are_discrete else shares
+    for exchange in exchanges(family.features(filled, weights), telling, are_discrete):
         _, freed, heir, parted, moved = exchange
         members, order = shares.copy(order="F"), np.arange(count)
         members[:, heir] += members[:, freed]

@@ -138,6 +138,9 @@ class Multinomial(ConjugateFamily):
         centred = roots - weights @ roots / weights.sum()
         return centred * divide(1.0, np.sqrt((centred**2).mean()))
 
+    def _precisions(self, X: Array) -> Array:
+        return np.nansum(X, axis=1, keepdims=True)
+
     def _n_trials(self) -> int:
         if self._usual_total is None:
             raise ValueError("This needs the total of a row. Give Multinomial its n_trials.")

@@ -11,6 +11,7 @@ from scipy.special import xlogy
 
 from latently._core.arrays import Array, divide
 from latently._core.moments import column_moments
+from latently.inference.starts import squared_distances
 
 _FEWEST_ROWS = 8  # on either side of a cut
 _BY_CHANCE = 12.0  # nats, for rows of weight one
@@ -33,9 +34,9 @@ class Exchange(NamedTuple):
 def exchanges(features: Array, shares: Array, are_discrete: bool) -> list[Exchange]:
     """The most promising first, for a fit that gives rows these weighted `shares` (n, K).
 
-    Discrete features look like no Gaussian, so every cluster is then halved, with no promise.
+    Discrete features look like no Gaussian, so every cluster is then cut, with no promise.
     """
-    cut_of = _halves if are_discrete else _best_cut
+    cut_of, join = (_widest_cut, _join_distances) if are_discrete else (_best_cut, _join_losses)
     clusters, weights = shares.argmax(axis=1), shares.sum(axis=1)
     members = (np.flatnonzero((clusters == k) & (weights > 0)) for k in range(shares.shape[1]))
     cuts = {
@@ -45,7 +46,7 @@ def exchanges(features: Array, shares: Array, are_discrete: bool) -> list[Exchan
     }
     if not cuts:
         return []
-    losses, sizes, found = _join_losses(features, shares), shares.sum(axis=0), []
+    losses, sizes, found = join(features, shares), shares.sum(axis=0), []
     pairs = np.transpose(np.nonzero(sizes[:, None] < sizes))
     pairs = pairs[losses[*pairs.T].argsort(kind="stable")]
     for parted, (gain, rows) in cuts.items():
@@ -72,12 +73,24 @@ def _join_losses(features: Array, shares: Array) -> Array:
     return np.array([joined(k) for k in range(len(sizes))]) - apart - apart[:, None]
 
 
-def _halves(points: Array, weights: Array) -> tuple[float, Array] | None:
-    """As `_best_cut`, at the mean along the longest axis."""
+def _join_distances(features: Array, shares: Array) -> Array:
+    """Ward's losses, (K, K). Discrete features often have no variance within a cluster."""
+    sizes = shares.sum(axis=0)
+    means = divide(shares.T @ features, sizes[:, None])
+    pulls = divide(sizes[:, None] * sizes, sizes[:, None] + sizes)
+    return pulls * squared_distances(means, means)
+
+
+def _widest_cut(points: Array, weights: Array) -> tuple[float, Array] | None:
+    """As `_best_cut`, along the longest axis, where it leaves the least scatter."""
     shares = weights / weights.sum()
     centred = points - shares @ points
-    rows = np.flatnonzero(_along_longest_axis(centred, shares, centred @ centred[0]) > 0)
-    return (0.0, rows) if 0 < len(rows) < len(points) else None
+    farthest = np.argmax(shares * np.einsum("ij,ij->i", centred, centred))
+    along = _along_longest_axis(centred, shares, centred @ centred[farthest])
+    order = along.argsort(kind="stable")
+    below, sums = np.cumsum([shares[order], (shares * along)[order]], axis=1)[:, :-1]
+    gains = divide(sums * sums, below * (1 - below)) * (np.diff(along[order]) > 0)
+    return (0.0, order[gains.argmax() + 1 :]) if gains.any() else None
 
 
 def _best_cut(points: Array, weights: Array) -> tuple[float, Array] | None:
