@@ -231,6 +231,23 @@ def test_the_evidence_chooses_the_prior_in_any_units():
         assert other.log_evidence_ < best.log_evidence_
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("is_text", [False, True])
+def test_a_column_in_dollars_does_not_erase_the_effect_of_a_flag(seed, is_text, tmp_path):
+    rng, flag = np.random.default_rng(seed), np.arange(20) % 2
+    y, dollars = flag ^ (np.arange(20) < 2), rng.normal(5e4, 2e4, 20)
+    X = pd.DataFrame({"dollars": dollars, "flag": np.array(["a", "b"])[flag] if is_text else flag})
+    lt.save(lt.BayesianLogisticRegression(C="evidence").fit(X, y), tmp_path / "model.ltm")
+    model = lt.load(tmp_path / "model.ltm")
+    assert model.predict_proba(X)[np.arange(20), y].mean() > 0.65
+    assert_allclose(model.units_[:2], [dollars.std(), 1])
+    X_scaled = X.assign(dollars=dollars / dollars.std())
+    by_hand = lt.BayesianLogisticRegression(C=model.C_).fit(X_scaled, y)
+    assert_allclose(model.predict_proba(X), by_hand.predict_proba(X_scaled), atol=1e-6)
+    assert_allclose(model.coef_std_ * model.units_, by_hand.coef_std_, rtol=1e-5)
+    assert_allclose(model.log_evidence_, by_hand.log_evidence_)
+
+
 def test_the_evidence_of_separable_rows_does_not_lead_to_even_odds():
     y = np.arange(90) % 3
     X = 8 * np.eye(3)[y] + np.random.default_rng(0).normal(size=(90, 3))

@@ -12,6 +12,7 @@ from scipy.optimize import minimize_scalar
 
 from latently._core.arrays import Array
 from latently._core.logit_normal import expected_log_odds
+from latently._core.roots import is_constant
 from latently.linear.base import Names, intervals
 from latently.linear.laplace import Laplace, expected_log_proba, inverse_root
 from latently.linear.logistic_base import LogisticModel
@@ -19,9 +20,11 @@ from latently.linear.logistic_loss import Loss
 from latently.linear.logistic_mode import Mode, Search
 from latently.linear.logistic_sums import contrasts
 from latently.linear.logistic_survey import Survey
+from latently.linear.units import SLIGHT, rival_units
 
 _GRID_STEP = math.log(10)
 _LEVEL = 1.0  # log evidences this close tell nothing
+_MOST_WIDE = 300  # features that may be rescaled on fewer rows, as that takes a Hessian of them all
 
 
 class BayesianLogisticRegression(LogisticModel):
@@ -33,7 +36,8 @@ class BayesianLogisticRegression(LogisticModel):
     Parameters
     ----------
     C : float or "evidence"
-        The prior variance. With "evidence", the one that maximises `log_evidence_`.
+        The prior variance. With "evidence", the one that maximises `log_evidence_`. Columns of
+        unlike spread may then be rescaled, as by `BayesianRidge(standardize="auto")`.
     tol, max_iter, class_weight, fit_intercept
     categorical, numeric, ignore, handle_unknown, n_jobs, verbose
         As in `LogisticRegression`.
@@ -43,6 +47,8 @@ class BayesianLogisticRegression(LogisticModel):
     coef_, coef_std_, intercept_, intercept_std_
         The posterior mode and standard deviation, shaped as in `LogisticRegression`.
     C_ : float
+    units_ : ndarray of shape (d,)
+        `C_` is the prior variance of `coef_ * units_`. They are 1 unless the fit rescaled.
     log_evidence_ : float
         Laplace's estimate of log p(y | X, C). The intercept's prior density is 1.
 
@@ -86,21 +92,40 @@ class BayesianLogisticRegression(LogisticModel):
         # The least that may be tried, so that the coordinates suit any that is.
         return 1e-300 if self.C == "evidence" else super()._penalty()
 
-    def _find_mode(self, search: Search, loss: Loss, survey: Survey) -> tuple[Loss, Mode]:
+    def _find_mode(self, search: Search, loss: Loss, survey: Survey) -> tuple[Survey, Loss, Mode]:
         if self.C != "evidence":
             return super()._find_mode(search, loss, survey)
-        return _best_prior(search, loss, survey)
 
-    def _posterior(self, laplace: Laplace, loss: Loss, mode: Mode) -> dict[str, Any]:
+        def best_in(own: Survey) -> tuple[Survey, Loss, Mode]:
+            return own, *_best_prior(search, replace(loss, coordinates=own.coordinates), own)
+
+        plain = best_in(survey)
+        rivals = [(0.0, plain)] + [
+            (favour, best_in(survey.in_units(units, search.counts.sum())))
+            for favour, units in _other_units(survey, search.counts, plain[1].penalty)
+        ]
+        return max(rivals, key=lambda rival: rival[0] + _log_evidence(*rival[1][1:]))[1]
+
+    @property
+    def units_(self) -> Array:
+        """What each feature is divided by, as far as the prior is concerned."""
+        self._require_fit()
+        return self.laplace_.get("units", np.ones(self.coef_.shape[-1]))
+
+    def _posterior(
+        self, laplace: Laplace, survey: Survey, loss: Loss, mode: Mode
+    ) -> dict[str, Any]:
+        units = {} if survey.units is None else {"units": survey.units}
         return {
-            "laplace_": laplace._asdict(),
+            "laplace_": laplace._asdict() | units,
             "C_": 1 / loss.penalty if loss.penalty else math.inf,
             "log_evidence_": _log_evidence(loss, mode),
         }
 
     def _class_scores(self, X: Any, finish: Callable[[Any], Any]) -> Any:
         self._require_fit()
-        laplace, ways = Laplace(**self.laplace_), contrasts(len(self.classes_))
+        laplace = Laplace(*(self.laplace_[name] for name in Laplace._fields))
+        ways = contrasts(len(self.classes_))
         variances = partial(laplace.variances, ways=_differences(ways))
         average = expected_log_odds if len(ways) == 2 else expected_log_proba
         log_odds = self.coef_ if len(ways) == 2 else _differences(self.coef_)
@@ -113,7 +138,7 @@ class BayesianLogisticRegression(LogisticModel):
 
     def _remarks(self) -> list[str]:
         line = f"log evidence {self.log_evidence_:.6g}; prior sd {math.sqrt(self.C_):.6g}"
-        return [*super()._remarks(), line]
+        return [*super()._remarks(), line + " in standard units" * ("units" in self.laplace_)]
 
 
 def _differences(rows: Array) -> Array:
@@ -131,13 +156,24 @@ def _log_evidence(loss: Loss, mode: Mode) -> float:
     return (loss.shape[0] * of_contrast - inverse_root(mode.hessian)[1]) / 2 - mode.value
 
 
+def _other_units(survey: Survey, counts: Array, penalty: float) -> list[tuple[float, Array]]:
+    """Those worth trying, after the features' own have led to this penalty."""
+    is_live = ~is_constant(survey.means, survey.spreads**2)
+    if not is_live.any() or len(is_live) > max(_MOST_WIDE, 2 * survey.coordinates.size):
+        return []
+    curvature = counts.min() * (1 - counts.min() / counts.sum())
+    if penalty < SLIGHT * curvature * survey.spreads[is_live].min() ** 2:
+        return []
+    return rival_units(np.where(is_live, survey.spreads, 1.0), survey.means, is_live)
+
+
 def _best_prior(search: Search, loss: Loss, survey: Survey) -> tuple[Loss, Mode]:
     """Walk from a prior that allows no effect to ever wider ones, and refine the best."""
     squares = survey.scatter if survey.scatter.ndim == 1 else survey.scatter.diagonal()
     squares = squares[squares > 0] if squares.any() else np.ones(1)
     # From far above all curvature, to coefficients that move a score by about 100.
     high, low = math.log(1e4 * squares.sum()), math.log(1e-4 * squares.min() / search.counts.sum())
-    theta = search.start(loss)
+    theta, loss = search.start(loss), loss.prepared() if survey.sample is None else loss
 
     def fit(log_penalty: float) -> tuple[Loss, Mode]:
         nonlocal theta

@@ -24,12 +24,10 @@ from latently.linear.relevance import own_priors
 from latently.linear.root import Root
 from latently.linear.sampling import Problem, draw_outputs, simulate
 from latently.linear.spread import Spread
+from latently.linear.units import SLIGHT, rival_units
 
 _LEAST_RESIDUAL = 1e-280
 _CLOSEST_ARD_FIT = 1e-12
-_UNLIKE, _WILDLY_UNLIKE = 3, 100  # ratios of two columns' spreads
-_SLIGHT = 0.05  # the prior's precision, over that which the rows give the narrowest column
-_CLEAR, _DECISIVE, _BENEFIT_OF_DOUBT = 3, 10, 20  # log evidence
 _ROUNDING = 1e6  # how far a decomposition may raise a residual above y's own rounding
 
 
@@ -284,18 +282,12 @@ class BayesianRidge(LinearRegressor):
         plain = self._shared_in(root, system, None)
         if self.prior_variance or self.lambda_1 or self.lambda_2 or not live.size:
             return plain
-        if max(best.ratio for best in plain.optima) < _SLIGHT * system.norms[live].min() ** 2:
+        if max(best.ratio for best in plain.optima) < SLIGHT * system.norms[live].min() ** 2:
             return plain
-        shares = root.mean[: system.n_features]
-        spreads[np.isclose(spreads**2, shares * (1 - shares), 1e-9, 0)] = 1.0  # of 0/1 columns
-        rivals, capped = [(0.0, plain)], np.maximum(spreads, 1.0)
-        if (ratio := capped[live].max() / capped[live].min()) > _UNLIKE:
-            favour = _BENEFIT_OF_DOUBT if ratio > _WILDLY_UNLIKE else -_CLEAR
-            rivals.append((favour, self._shared_in(root, system, capped)))
-        # Enlarging a column that the rows barely reach, such as a far bump, would blow it up.
-        if spreads[live].min() * _UNLIKE < min(spreads[live].max(), 1.0):
-            hurdle = max(favour for favour, _ in rivals) - _DECISIVE
-            rivals.append((hurdle, self._shared_in(root, system, spreads)))
+        rivals = [(0.0, plain)] + [
+            (favour, self._shared_in(root, system, units))
+            for favour, units in rival_units(spreads, root.mean[: system.n_features], live)
+        ]
         return max(rivals, key=lambda rival: rival[0] + rival[1].log_evidence)[1]
 
     def _shared_in(self, root: Root, system: System, units: Array | None) -> _Shared:

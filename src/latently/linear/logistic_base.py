@@ -56,8 +56,7 @@ class LogisticModel(Classifier, LinearModel):
             survey = surveyor.survey(count - 1, needs_hessian)
             loss = Loss(table, survey.coordinates, count, has_intercept, penalty, workers, scan)
             search = Search(counts, tol, max_iter, needs_hessian, report)
-            loss = loss.prepared() if survey.sample is None else loss
-            loss, mode = self._find_mode(search, loss, survey)
+            survey, loss, mode = self._find_mode(search, loss, survey)
         fitted |= self._describe(loss, survey, mode, search)
         self._warn(mode, survey, design)
         self._publish(table.schema, fitted)
@@ -105,7 +104,7 @@ class LogisticModel(Classifier, LinearModel):
         )
         if survey.has_clear_intercept and not _moves_intercept(mode, survey):
             fitted["intercept_std_"] = np.sqrt(laplace.variances(Centred(-centre[None]), ways)[0])
-        return fitted | self._posterior(laplace, loss, mode)
+        return fitted | self._posterior(laplace, survey, loss, mode)
 
     def _warn(self, mode: Mode, survey: Survey, design: Features) -> None:
         if mode.escape is not None:
@@ -132,10 +131,13 @@ class LogisticModel(Classifier, LinearModel):
     def _needs_hessian(self, n_terms: int, penalty: float) -> bool:
         return True
 
-    def _find_mode(self, search: Search, loss: Loss, survey: Survey) -> tuple[Loss, Mode]:
-        return loss, search.run(loss, survey.scatter, survey.sample)
+    def _find_mode(self, search: Search, loss: Loss, survey: Survey) -> tuple[Survey, Loss, Mode]:
+        loss = loss.prepared() if survey.sample is None else loss
+        return survey, loss, search.run(loss, survey.scatter, survey.sample)
 
-    def _posterior(self, laplace: Laplace, loss: Loss, mode: Mode) -> dict[str, Any]:
+    def _posterior(
+        self, laplace: Laplace, survey: Survey, loss: Loss, mode: Mode
+    ) -> dict[str, Any]:
         return {}
 
     def _class_scores(self, X: Any, finish: Callable[[Any], Any]) -> Any:

@@ -37,6 +37,13 @@ class Survey(NamedTuple):
     determined: Any = True  # whether the data decides each feature's coefficient
     has_clear_intercept: bool = True
     sample: Table | None = None
+    units: Array | None = None  # of the features, if the penalty is not in their own
+
+    def in_units(self, units: Array, weight: float) -> "Survey":
+        """With the features divided by these as the coordinates, for rows of this total weight."""
+        coordinates = replace(self.coordinates, basis=np.diag(1 / units))
+        squares = weight * (self.spreads / units) ** 2
+        return self._replace(coordinates=coordinates, scatter=squares, units=units)
 
 
 @dataclass(frozen=True)
