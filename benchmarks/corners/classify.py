@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import sklearn.discriminant_analysis as peers
 from sklearn.linear_model import RidgeClassifier
-from sklearn.naive_bayes import GaussianNB
+from sklearn.naive_bayes import BernoulliNB, GaussianNB, MultinomialNB
 
 import latently as lt
 from benchmarks.classify import LDA, QDA, classes
@@ -51,6 +51,21 @@ def densities(rows, y):
     yield rows.use(LDA, RIVALS[LDA], y, same_axes, "transform")
 
 
+def counts(n_rows, n_columns, count):
+    """Naive Bayes with Laplace's smoothing."""
+    rng = np.random.default_rng(0)
+    y = rng.permutation(n_rows) % count
+    X = rng.poisson(rng.gamma(0.3, size=(count, n_columns))[y]).astype(float)
+    for family, peer, given in (
+        (lt.Multinomial(prior=lt.Dirichlet(2.0)), MultinomialNB, X),
+        (lt.Bernoulli(prior=lt.Beta(2, 2)), partial(BernoulliNB, binarize=None), X.clip(max=1)),
+    ):
+        rows = Supervised(given, f", {count} classes, {type(family).__name__}")
+        ours = partial(lt.GenerativeClassifier, family)
+        yield rows.fit(ours, {"": peer}, y, same_predictions(given))
+        yield rows.use(ours, {"": peer}, y, nearly_all_close, "predict_proba")
+
+
 def least_squares(rows, y):
     ours, theirs = partial(lt.LeastSquaresClassifier, 1.0), {"": RidgeClassifier}
     use = partial(rows.use, ours, theirs, y, nearly_all_close)
@@ -88,11 +103,13 @@ def corners(X, y):
 
 def small():
     yield from corners(*classes(200, 7, 3))
+    yield from counts(200, 40, 3)
 
 
 def middle():
     yield from corners(*classes(4000, 30, 4))
     yield from corners(*classes(12_000, 24, 60))
+    yield from counts(8000, 600, 6)
     X, y = classes(5000, 700, 8)
     rows = Supervised(X, ", 8 classes")
     yield next(least_squares(rows, y))
@@ -101,6 +118,7 @@ def middle():
 
 def large():
     yield from corners(*classes(5_000_000, 8, 3))
+    yield from counts(500_000, 200, 12)
     X, y = classes(5_000_000, 50, 2)
     rows = Supervised(X, ", 2 classes")
     yield from (rows.fit(ours, RIVALS[ours], y, same_predictions(X)) for ours in (LDA, QDA))

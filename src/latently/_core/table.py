@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from latently._core.arrays import Array
+from latently._core.cells import read_only
 from latently._core.devices import as_float64, beside, is_on_device, namespace, to_host
 from latently._core.errors import ColumnError
 from latently._core.partitioned.partitions import Held, Merge, Partitions
@@ -19,13 +20,14 @@ from latently._core.workers import Workers
 _BLOCK_CELLS = 2**18  # of data and of results a block, so that both stay in cache
 DEVICE_BLOCK_CELLS = 2**26
 _LEAST_BLOCK_ROWS = 256
+LONG_ROW = 32  # cells, from which NumPy and BLAS are as quick along rows as along columns
 _KEPT_CELLS = 2**19  # a table this small keeps its blocks between passes
 
 
 class Block(NamedTuple):
     """Some consecutive rows. If the table lies on a device, so do their arrays."""
 
-    X: Array  # (n, d) float64 in Fortran order, so that the row index is innermost
+    X: Array  # (n, d) float64, with the row index innermost unless any layout would do
     weights: Array | None
     rows: slice
     y: Any = None  # the rows' targets
@@ -121,10 +123,9 @@ class Table:
         values, targets = self._rows(rows), _part(self.targets, rows)
         return replace(self, values=values, weights=self.weights[rows], targets=targets)
 
-    def distinct(self, place: int) -> Array:
-        """The values in a column, in order."""
-        values = np.unique(self.select([place]).read())
-        return values[~np.isnan(values)]
+    def values_in(self, places: Sequence[int]) -> Array:
+        """Rows that have the values of these columns, in any order and perhaps among gaps."""
+        return self.select(places).read()
 
     def without_labels_absent_from(self, other: "Table") -> "Table":
         """A copy with the labels that `other` lacks missing: no fit to it could score them."""
@@ -134,11 +135,16 @@ class Table:
                 values[~np.isin(values[:, place], other.select([place]).read()), place] = np.nan
         return Table(self.schema, values, self.weights)
 
-    def read(self, rows: slice | Array = slice(None)) -> Array:
-        """A fresh copy of some rows on the host, laid out as in a block."""
+    def read(self, rows: slice | Array = slice(None), any_layout: bool = False) -> Array:
+        """A fresh copy of some rows on the host, laid out as in a block.
+
+        With `any_layout`, long rows stay as they lie, and may be a view that cannot be written to.
+        """
         values = self._rows(rows)
         if self.places is not None:
             values = _take(values, np.asarray(self.places), axis=1)
+        if any_layout and self.is_in_memory and values.shape[1] >= LONG_ROW:
+            return read_only(np.asarray(values, np.float64))
         return fortran_copy(to_host(values))
 
     def _rows(self, rows: slice | Array) -> Array:
@@ -146,12 +152,12 @@ class Table:
             return self.values[slice(*rows.indices(len(self))), :]
         return _take(self.values, np.flatnonzero(rows) if rows.dtype == bool else rows, axis=0)
 
-    def blocks(self, results_per_row: int = 0) -> Sequence[Block]:
+    def blocks(self, results_per_row: int = 0, any_layout: bool = False) -> Sequence[Block]:
         """The rows in blocks, which depend on the shape of the work and on nothing else."""
         width = len(self.schema.names)
         if is_on_device(self.values):
             return _DeviceBlocks.of(self, width + results_per_row)
-        blocks = _Blocks(self, row_spans(len(self), width + results_per_row))
+        blocks = _Blocks(self, row_spans(len(self), width + results_per_row), any_layout)
         return list(blocks) if len(self) * width <= _KEPT_CELLS else blocks
 
     def views(self, results_per_row: int = 0, cells: int = _BLOCK_CELLS) -> Sequence[Block]:
@@ -181,7 +187,9 @@ class Table:
             found = "is missing (NaN)" if np.isnan(value) else f"holds {value:g}"
             return [ColumnError(names[place], f"{found}, but {need}", row=row)]
 
-        if errors := Workers(1).fold(first_wrong, self.blocks(), lambda a, b: a or b):
+        if errors := Workers(1).fold(
+            first_wrong, self.blocks(any_layout=True), lambda a, b: a or b
+        ):
             raise errors[0]
 
     def refuse_empty_columns(self) -> None:
@@ -227,8 +235,8 @@ def device_spans(n_rows: int, cells_a_row: int) -> list[slice]:
 class _Blocks(Sequence[Block]):
     """Blocks made when they are needed, so that a fit holds no second copy of the data."""
 
-    def __init__(self, table: Table, spans: list[slice]) -> None:
-        self._table, self._spans = table, spans
+    def __init__(self, table: Table, spans: list[slice], any_layout: bool = False) -> None:
+        self._table, self._spans, self._any_layout = table, spans, any_layout
 
     def __len__(self) -> int:
         return len(self._spans)
@@ -239,12 +247,12 @@ class _Blocks(Sequence[Block]):
     def __getitem__(self, index: slice) -> Sequence[Block]: ...
     def __getitem__(self, index: int | slice) -> Block | Sequence[Block]:
         if isinstance(index, slice):
-            return type(self)(self._table, self._spans[index])
+            return type(self)(self._table, self._spans[index], self._any_layout)
         rows, table = self._spans[index], self._table
         return Block(self._read(rows), _part(table.weights, rows), rows, _part(table.targets, rows))
 
     def _read(self, rows: slice) -> Array:
-        return self._table.read(rows)
+        return self._table.read(rows, self._any_layout)
 
 
 class _DeviceBlocks(_Blocks):

@@ -58,13 +58,13 @@ class ClassDensity(Classifier, DensityModel):  # type: ignore[misc]
         mixing, mixed = self._current()
 
         def of_block(block: Block) -> Array:
-            values = mixing.family.log_density(mixed.components, block.X)
+            values = mixing.family._log_odds(mixed.components, block.X)
             values += mixed.log_weights
             if not values.min() > -np.inf:
                 refuse_impossible(values.max(axis=1), block)
             return finish(values)
 
-        return self._gather_rows(of_block, table.blocks(mixing.n_components))
+        return self._gather_rows(of_block, mixing.blocks(table))
 
     def _over_classes(self, X: Any, finish: Finish) -> Array:
         return self._log_joint(self._read_new(X), finish)
@@ -115,7 +115,7 @@ class ClassDensity(Classifier, DensityModel):  # type: ignore[misc]
             values = mixing.family.log_density(mixed.components, block.X)
             return values[np.arange(len(values)), block.y] + mixed.log_weights[block.y]
 
-        return self._gather_rows(of_own_class, table.blocks(mixing.n_components)), table.weights
+        return self._gather_rows(of_own_class, mixing.blocks(table)), table.weights
 
     def sample(self, n_samples: int = 1, random_state: Seed = None) -> tuple[Any, Array]:
         """Draw rows, and return them with their classes."""

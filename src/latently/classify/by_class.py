@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array
-from latently._core.table import Table, row_spans
+from latently._core.table import LONG_ROW, Table, row_spans
 from latently._core.workers import Workers
 from latently.distributions.family import Stacker
 from latently.distributions.mixing import Mixed, MixedStatistics, Mixing
@@ -18,7 +18,7 @@ from latently.distributions.mixing import Mixed, MixedStatistics, Mixing
 # Under these, gathering the rows and a call for each class cost more than they save.
 _LEAST_CLASSES = 3
 _LEAST_ROWS, _LEAST_CELLS = 100, 2**13  # a class; either will do
-_CACHED_CELLS, _LONG_ROW = 2**20, 32
+_CACHED_CELLS = 2**20
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class ByClass:
 
         def of_piece(rows: Array) -> tuple[Any, float]:
             shares = weights[rows]
-            return family.statistics(self.table.read(rows), shares[:, None], None), shares.sum()
+            return family.statistics(self._read(rows), shares[:, None], None), shares.sum()
 
         return self._joined(*zip(*workers.map(of_piece, [*chain(*self.pieces)]), strict=True))
 
@@ -63,7 +63,7 @@ class ByClass:
 
         def of_piece(piece: tuple[Mixed, Array]) -> tuple[Any, float, float]:
             own, rows = piece
-            log_densities, gather = family.evaluate(own.components, self.table.read(rows))
+            log_densities, gather = family.evaluate(own.components, self._read(rows))
             shares = weights[rows]
             with np.errstate(invalid="ignore"):
                 total = shares @ (log_densities[:, 0] + own.log_weights[0])
@@ -76,6 +76,9 @@ class ByClass:
         statistics, counts, totals = zip(*workers.map(of_piece, work), strict=True)
         return self._joined(statistics, counts) if with_statistics else None, sum(totals)
 
+    def _read(self, rows: Array) -> Array:
+        return self.table.read(rows, self.mixing.family._takes_any_layout)
+
     def _joined(self, statistics: Sequence[Any], counts: Sequence[float]) -> MixedStatistics:
         """From those of each piece."""
         bounds = np.cumsum([0, *map(len, self.pieces)])
@@ -87,4 +90,4 @@ def _gathering_cost(table: Table) -> int:
     """As the number of parameters a column that takes as long in a usual pass."""
     if not table.values.flags.c_contiguous:
         return 200 if table.values.size > _CACHED_CELLS else 48
-    return 16 if table.values.shape[1] >= _LONG_ROW else 48
+    return 16 if table.values.shape[1] >= LONG_ROW else 48

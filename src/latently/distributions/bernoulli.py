@@ -9,6 +9,7 @@ import numpy as np
 from latently._core.arrays import Array, divide, log
 from latently._core.table import Table
 from latently.distributions.columnwise import Columnwise, weigh
+from latently.distributions.counts import require_counts
 from latently.distributions.priors import Beta, broadcast
 from latently.inference.domains import Domain, Probability
 
@@ -55,8 +56,7 @@ class Bernoulli(Columnwise):
         return prepared
 
     def check(self, table: Table) -> None:
-        need = "Bernoulli needs 0 or 1. Categorical takes any labels"
-        table.refuse_cells(lambda X: (X != 0) & (X != 1) & ~np.isnan(X), need)
+        require_counts(table, "Bernoulli needs 0 or 1. Categorical takes any labels", most=1.0)
 
     def domains(self, *components: int) -> dict[str, Domain]:
         return {"probs": Probability((*components, self.n_columns))}

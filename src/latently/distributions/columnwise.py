@@ -4,22 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
 
 from latently._core.arrays import Array
-from latently._core.table import Table
 from latently.distributions.conjugate import ConjugateFamily
 from latently.distributions.family import Gather, Stacker
 
-_LOG_FACTORIALS = gammaln(np.arange(1.0, 1025.0))
 _NEVER = -1e200  # stands for minus infinity in a matrix product, where 0 * inf would be NaN
-
-
-def log_factorial(counts: Array) -> Array:
-    """log x! of whole numbers without gaps."""
-    if counts.max() < len(_LOG_FACTORIALS):
-        return _LOG_FACTORIALS[counts.astype(np.intp)]
-    return gammaln(counts + 1)
 
 
 def weigh(cells: Array, coefficients: Array) -> Array:
@@ -31,15 +21,10 @@ def weigh(cells: Array, coefficients: Array) -> Array:
     return sums
 
 
-def require_counts(table: Table, family: str) -> None:
-    """Refuse cells that are not whole numbers from zero up."""
-    table.refuse_cells(
-        lambda X: (X < 0) | (np.floor(X) < X), f"{family} needs whole counts from 0 up"
-    )
-
-
 class Columnwise(ConjugateFamily):
     """log p(x) = η · T(x) - A + h(x) in each column. Statistics are (1 + s, K, d): weight, ΣT."""
+
+    _takes_any_layout = True
 
     def natural_parameters(self, params: Any = None) -> tuple[Array, ...]:
         """η: a (K, d) array for each sufficient statistic. `params` defaults to the fit."""

@@ -18,7 +18,7 @@ from latently._core.schema import Schema, label_array
 from latently._core.table import Table
 from latently.distributions.mixing import Mixed, Mixing
 from latently.distributions.mixing_em import MixtureProblem
-from latently.distributions.scales import sample_range
+from latently.distributions.scales import sample_rows
 from latently.inference.em import EMResult, em
 from latently.inference.settings import diagnostics_of
 from latently.inference.stepwise import learn_batch, plain
@@ -175,7 +175,8 @@ def _progress(
     problem: MixtureProblem, statistics: Any, order: Array, seen: float, earlier_range: Array | None
 ) -> dict[str, Any]:
     """The attributes from which `partial_fit` goes on."""
-    ends = sample_range(problem.table)
+    rows = sample_rows(problem.table, any_layout=True)
+    ends = np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)])
     if earlier_range is not None:
         ends = np.array([np.fmin(ends[0], earlier_range[0]), np.fmax(ends[1], earlier_range[1])])
     return {

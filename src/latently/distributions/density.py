@@ -106,7 +106,7 @@ class DensityModel(ComponentModel, RowScores):
         return self._by_row(lambda block: mixing.posterior(mixed, block).log_totals, table)
 
     def _by_row(self, function: Callable[[Block], Array], table: Table) -> Array:
-        return self._gather_rows(function, table.blocks(self._mixing.n_components))
+        return self._gather_rows(function, self._mixing.blocks(table))
 
     def _sample(self, n_samples: int, rng: np.random.Generator) -> tuple[Any, Array]:
         rows, components = self._draw(n_samples, rng)

@@ -47,6 +47,7 @@ class Family(DensityModel):
 
     parameter_type: ClassVar[type | None] = None
     allows_missing: ClassVar[bool] = False
+    _takes_any_layout: ClassVar[bool] = False  # of X, which then need not be copied
     n_columns: int  # set by `prepare`
     _prepared_for: Schema | None = None
 
@@ -91,6 +92,10 @@ class Family(DensityModel):
     def is_collapsed(self, params: Any, sizes: Array, fixed: Collection[str]) -> bool:
         """Whether a component owes its likelihood to a singularity. `sizes` (K,) are in rows."""
         return False
+
+    def _log_odds(self, params: Any, X: Array) -> Array:
+        """`log_density`, less any number a row."""
+        return self.log_density(params, X)
 
     def _has_closed_form(self) -> bool:
         """Whether one `estimate` from complete rows is the best fit of one component."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from latently._core.devices import namespace
 from latently._core.errors import ImpossibleEvidenceError
 from latently._core.softmax import Shares, softmax
 from latently._core.sums import Sums
-from latently._core.table import Block
+from latently._core.table import Block, Table
 from latently.inference.domains import Constant, Domain, Simplex
 from latently.inference.settings import named_values
 
@@ -49,6 +49,10 @@ class Mixing:
 
     family: Family
     n_components: int
+
+    def blocks(self, table: Table) -> Sequence[Block]:
+        """The rows as the family's arithmetic likes them."""
+        return table.blocks(self.n_components, self.family._takes_any_layout)
 
     @cached_property
     def own_domains(self) -> dict[str, Domain]:

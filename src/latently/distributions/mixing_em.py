@@ -68,7 +68,7 @@ class MixtureProblem(EMProblem[Mixed]):
         self.blocks = self._cut()
 
     def _cut(self) -> Sequence[Any]:
-        return self.table.blocks(self.n_components)
+        return self.mixing.blocks(self.table)
 
     @property
     def is_symmetric(self) -> bool:

@@ -12,8 +12,9 @@ from latently._core.checks import whole_number
 from latently._core.quadratic import partial_gaps
 from latently._core.table import Block, Table
 from latently._core.workers import Workers
-from latently.distributions.columnwise import log_factorial, require_counts, weigh
+from latently.distributions.columnwise import weigh
 from latently.distributions.conjugate import ConjugateFamily
+from latently.distributions.counts import log_factorial, require_counts, row_log_factorials
 from latently.distributions.priors import Dirichlet, likeliest_probs
 from latently.distributions.scales import sample_rows
 from latently.inference.domains import Domain, Simplex
@@ -33,12 +34,19 @@ class _Counts(NamedTuple):
     seen: Array  # (n, d), with zeros in the gaps
     gaps: Array | None
     rest: Array  # (n, 1): the trials that fell in the gaps
+    totals: Array  # (n, 1), of the cells that are seen
+
+    def log_in_order(self, probs: Array) -> Array:
+        """The log-probability of any one order of the trials, (n, K)."""
+        total = weigh(self.seen, log(probs))
+        if self.gaps is not None:
+            total += xlogy(self.rest, self.gaps @ probs.T)
+        return total
 
     def log_orderings(self) -> Array:
         """The logarithm of the multinomial coefficient, (n, 1)."""
-        totals = self.seen.sum(axis=1, keepdims=True) + self.rest
-        parts = log_factorial(self.seen).sum(axis=1, keepdims=True) + log_factorial(self.rest)
-        return log_factorial(totals) - parts
+        parts = row_log_factorials(self.seen) + log_factorial(self.rest)
+        return log_factorial(self.totals + self.rest) - parts
 
 
 class Multinomial(ConjugateFamily):
@@ -66,6 +74,7 @@ class Multinomial(ConjugateFamily):
 
     parameter_type = MultinomialParameters
     prior_type = Dirichlet
+    _takes_any_layout = True
 
     def __init__(
         self, n_trials: int | None = None, *, prior: Dirichlet | str | None = None
@@ -75,7 +84,7 @@ class Multinomial(ConjugateFamily):
 
     def prepare(self, table: Table) -> Self:
         prepared = super().prepare(table)
-        totals = sample_rows(table.without_weightless()).sum(axis=1)
+        totals = sample_rows(table.without_weightless(), any_layout=True).sum(axis=1)
         totals = totals[~np.isnan(totals)]
         prepared._usual_total = self.n_trials or (int(np.median(totals)) if len(totals) else None)
         if (prior := self._given_prior(table)) is not None:
@@ -83,12 +92,12 @@ class Multinomial(ConjugateFamily):
         return prepared
 
     def check(self, table: Table) -> None:
-        require_counts(table, "Multinomial")
-        if self.n_trials is None:
+        may_have_gaps = require_counts(table, "Multinomial needs whole counts from 0 up")
+        if self.n_trials is not None:
+            whole_number("n_trials", self.n_trials)
+            Workers(1).map(self._check_totals, table.blocks(any_layout=True))
+        elif may_have_gaps:
             table.refuse_cells(partial_gaps, "a partly missing row needs its total. Give n_trials")
-            return
-        whole_number("n_trials", self.n_trials)
-        Workers(1).map(self._check_totals, table.blocks())
 
     def _check_totals(self, block: Block) -> None:
         counts, is_whole = self._read_block(block.X), ~np.isnan(block.X).any(axis=1)
@@ -104,27 +113,27 @@ class Multinomial(ConjugateFamily):
         return {"probs": Simplex((*components, self.n_columns))}
 
     def _read_block(self, X: Array) -> _Counts:
-        gaps = np.isnan(X)
-        seen = np.where(gaps, 0.0, X) if gaps.any() else X
-        totals = seen.sum(axis=1, keepdims=True)
-        return _Counts(seen, None if seen is X else gaps, (self.n_trials or totals) - totals)
+        ones, gaps = np.ones((X.shape[1], 1)), None
+        if np.isnan(totals := X @ ones).any():
+            X = np.where(gaps := np.isnan(X), 0.0, X)
+            totals = X @ ones
+        return _Counts(X, gaps, (self.n_trials or totals) - totals, totals)
 
     def log_density(self, params: MultinomialParameters, X: Array) -> Array:
         counts = self._read_block(X)
-        total = weigh(counts.seen, log(params.probs)) + counts.log_orderings()
-        if counts.gaps is not None:
-            total += xlogy(counts.rest, counts.gaps @ params.probs.T)
-        return total
+        return counts.log_in_order(params.probs) + counts.log_orderings()
+
+    def _log_odds(self, params: MultinomialParameters, X: Array) -> Array:
+        return self._read_block(X).log_in_order(params.probs)
 
     def statistics(self, X: Array, weights: Array, params: MultinomialParameters | None) -> Array:
         """Expected counts, (K, d)."""
-        counts = self._read_block(X)
-        sums = weights.T @ counts.seen
-        if counts.gaps is not None:
-            probs = np.ones_like(sums) if params is None else params.probs
-            informative = partial_gaps(X)
-            sums += probs * (divide(weights * counts.rest, informative @ probs.T).T @ informative)
-        return sums
+        if not np.isnan(sums := weights.T @ X).any():
+            return sums
+        counts, informative = self._read_block(X), partial_gaps(X)
+        probs = np.ones_like(sums) if params is None else params.probs
+        unseen = divide(weights * counts.rest, informative @ probs.T).T @ informative
+        return weights.T @ counts.seen + probs * unseen
 
     def estimate(
         self, statistics: Array, current: MultinomialParameters | None, fixed: Collection[str]

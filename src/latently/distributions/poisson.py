@@ -9,7 +9,8 @@ from scipy.special import gammaincc, gammaln
 
 from latently._core.arrays import Array, divide, log
 from latently._core.table import Table
-from latently.distributions.columnwise import Columnwise, log_factorial, require_counts
+from latently.distributions.columnwise import Columnwise
+from latently.distributions.counts import require_counts, row_log_factorials
 from latently.distributions.priors import GammaPrior
 from latently.distributions.scales import whole_moments
 from latently.inference.domains import Domain, NonNegative
@@ -56,7 +57,7 @@ class Poisson(Columnwise):
         return prepared
 
     def check(self, table: Table) -> None:
-        require_counts(table, "Poisson")
+        require_counts(table, "Poisson needs whole counts from 0 up")
 
     def domains(self, *components: int) -> dict[str, Domain]:
         return {"rates": NonNegative((*components, self.n_columns))}
@@ -68,8 +69,11 @@ class Poisson(Columnwise):
         self, params: PoissonParameters, sufficient: Sequence[Array], seen: Array | None
     ) -> Array:
         total = super()._log_density(params, sufficient, seen)
-        total -= log_factorial(sufficient[0]).sum(axis=1, keepdims=True)
+        total -= row_log_factorials(sufficient[0])
         return total
+
+    def _log_odds(self, params: PoissonParameters, X: Array) -> Array:
+        return super()._log_density(params, *self._read_block(X))
 
     def estimate(
         self, statistics: Array, current: PoissonParameters | None, fixed: Collection[str]

@@ -14,7 +14,7 @@ from latently._core.workers import Workers
 _SAMPLE_ROWS = 2048
 _SAMPLE_PLACES = np.arange(_SAMPLE_ROWS) + np.random.default_rng(0).random(_SAMPLE_ROWS)
 _SORTED_CELLS = 2**16  # at a time, so that they stay in cache
-_WIDE = 64  # columns, from which NumPy is as quick across rows as along them
+_READ_CELLS = 2**22
 _FLOOR = 1e-3  # times the squared resolution
 _CONSTANT_FLOOR = 1e-6  # a constant column has no scale, so any number would do
 _FINEST_CHANGE = 1e-10  # of a value; below it, changes differ by rounding
@@ -31,35 +31,37 @@ class Scales:
     constant: Array
 
 
-def sample_rows(table: Table) -> Array:
+def sample_rows(table: Table, any_layout: bool = False) -> Array:
     """A bounded sample of the rows, the same on every call."""
     if len(table) <= _SAMPLE_ROWS:
-        return table.read(slice(None) if table.is_in_memory else np.arange(len(table)))
-    return table.read((_SAMPLE_PLACES * len(table) / _SAMPLE_ROWS).astype(int))
-
-
-def sample_range(table: Table) -> Array:
-    """Each column's least and greatest value in the sample, (2, d)."""
-    is_whole = table.is_in_memory and table.places is None and len(table) <= _SAMPLE_ROWS
-    rows = table.values if is_whole and table.values.shape[1] >= _WIDE else sample_rows(table)
-    return np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)], np.float64)
+        return table.read(slice(None) if table.is_in_memory else np.arange(len(table)), any_layout)
+    return table.read((_SAMPLE_PLACES * len(table) / _SAMPLE_ROWS).astype(int), any_layout)
 
 
 def measure_scales(table: Table, sample: Array) -> Scales:
     """The floor follows the resolution and not the spread, which distant clusters would inflate."""
     figures = _measured(sample)
-    is_partial = len(table) > len(sample) or table.earlier_range is not None
-    for place in np.flatnonzero(figures[:, 3]).tolist() if is_partial else ():
-        values = table.distinct(place)  # the sample may have missed the others
-        if table.earlier_range is not None and _measured(values[:, None])[0, 3]:
-            own = place if table.places is None else table.places[place]
-            values = np.append(values, table.earlier_range[:, own])
-        figures[place] = _measured(values[:, None])
+    if len(table) > len(sample) or table.earlier_range is not None:
+        flat = np.flatnonzero(figures[:, 3])
+        for span in even_spans(len(flat), _READ_CELLS // len(table) + 1):
+            figures[flat[span]] = _measured_in_full(table, flat[span])
     centre, spread, floor, constant = figures.T.copy()
     if not everywhere(floor >= 1e-290):
         name = table.schema.names[np.argmin(floor)]
         raise ColumnError(name, "varies by less than 1e-140, which is past the limit. Rescale it")
     return Scales(centre, spread, floor, constant > 0)
+
+
+def _measured_in_full(table: Table, places: Array) -> Array:
+    """For columns whose other values the sample has missed, or only earlier batches had."""
+    values = table.values_in(places.tolist())
+    figures = _measured(values)
+    if table.earlier_range is not None:
+        flat = np.flatnonzero(figures[:, 3])
+        own = places if table.places is None else np.take(table.places, places)
+        rows = [np.fmax.reduce(values[:, flat]), table.earlier_range[:, own[flat]]]
+        figures[flat] = _measured(np.vstack(rows))
+    return figures
 
 
 def floor_of_series(floor: Array, steps: Array) -> Array:

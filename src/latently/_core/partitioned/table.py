@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -151,17 +151,22 @@ class PartitionedTable(Table):
             self.fetched[key] = found.take(np.argsort(order))
         return replace(self.fetched[key], schema=self.schema, places=self.places)
 
-    def read(self, rows: slice | Array = slice(None)) -> Array:
+    def read(self, rows: slice | Array = slice(None), any_layout: bool = False) -> Array:
         if isinstance(rows, slice):
             raise TypeError(_NEEDS_ALL_ROWS)
-        return self.take(rows).read()
+        return self.take(rows).read(any_layout=any_layout)
 
-    def distinct(self, place: int) -> Array:
+    def values_in(self, places: Sequence[int]) -> Array:
+        """Each column's are thinned out, if they are very many."""
+        columns = zip_longest([np.nan], *map(self._distinct, places), fillvalue=np.nan)
+        return np.array(list(columns))[:, 1:]
+
+    def _distinct(self, place: int) -> Array:
         low, high = self._of_places(self._ends)[place]
         if not low < high:
             return np.array([] if np.isnan(low) else [low])
         return self.parts.fold(
-            lambda part, _: _thinned(part.distinct(place)),
+            lambda part, _: _thinned(np.unique(part.values_in([place]))),
             lambda left, right: _thinned(np.union1d(left, right)),
             Workers(1),
         )
@@ -188,8 +193,8 @@ class PartitionedTable(Table):
     def _of_places(self, by_column: Array) -> Array:
         return by_column if self.places is None else by_column[list(self.places)]
 
-    def blocks(self, results_per_row: int = 0) -> Sequence[Block]:
-        return _PartitionedBlocks(self, lambda part: part.blocks(results_per_row))
+    def blocks(self, results_per_row: int = 0, any_layout: bool = False) -> Sequence[Block]:
+        return _PartitionedBlocks(self, lambda part: part.blocks(results_per_row, any_layout))
 
     def views(self, *args: Any, **options: Any) -> Sequence[Block]:
         return _PartitionedBlocks(self, lambda part: part.views(*args, **options))
