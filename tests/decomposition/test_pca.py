@@ -113,6 +113,12 @@ def test_the_dimension_is_chosen_as_scikit_learn_chooses_it(seed):
         assert_allclose(ours.noise_variance_, theirs.noise_variance_)
 
 
+def test_a_constant_column_does_not_change_the_dimension():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 8)) + 0.3 * rng.normal(size=(200, 8))
+    assert lt.PCA("mle").fit(np.c_[X, np.full(200, 7.1)]).n_components_ == 2
+
+
 @pytest.mark.parametrize("shape", [(60, 5), (12, 100)])
 def test_weights_count_rows(shape):
     X, counts = rows(*shape), np.random.default_rng(1).integers(0, 4, shape[0])

@@ -305,7 +305,8 @@ class PCA(Reducer):
 
 def _count_to_keep(spread: Spread, axes: Axes, n_components: Any) -> int:
     if n_components == "mle":
-        return likeliest_dimension(axes.variances, spread.weight)
+        n_varying = max(np.count_nonzero(spread.variances), 1)  # a constant is no sign of no noise
+        return likeliest_dimension(axes.variances[:n_varying], spread.weight)
     if n_components is None or isinstance(n_components, Integral):
         return len(axes.variances)
     kept = np.cumsum(axes.variances)
