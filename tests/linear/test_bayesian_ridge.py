@@ -390,3 +390,15 @@ def test_a_strong_effect_in_tiny_units_is_kept():
     Z = np.random.default_rng(0).normal(size=(100, 12))
     X, y = Z[:, :11] * np.append(1e-6, np.ones(10)), Z[:, :11].sum(axis=1) + Z[:, 11]
     assert lt.BayesianRidge().fit(X, y).coef_[0] == pytest.approx(1e6, rel=0.3)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_rare_flags_are_rescaled_only_if_their_effects_are_large(fit_intercept):
+    rng, model = np.random.default_rng(0), lt.BayesianRidge(fit_intercept=fit_intercept)
+    X = np.c_[rng.normal(size=(80, 10)), rng.random((80, 3)) < 0.06]
+    y = X @ np.r_[0.1 * rng.normal(size=10), 4, 4, 4] + rng.normal(size=80)
+    assert model.fit(X, y).units_[-3:].max() < 1 / 3
+    assert model.coef_[-3:].mean() > 3
+    X = np.c_[0.05 * rng.normal(size=(80, 2)), rng.random((80, 30)) < 0.04]
+    y = X @ np.r_[40, 40, 0.3 * rng.normal(size=30)] + rng.normal(size=80)
+    assert (model.fit(X, y).units_[2:] == 1).all()

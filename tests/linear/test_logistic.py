@@ -248,6 +248,12 @@ def test_a_column_in_dollars_does_not_erase_the_effect_of_a_flag(seed, is_text, 
     assert_allclose(model.log_evidence_, by_hand.log_evidence_)
 
 
+def test_slight_evidence_on_separable_rows_still_leaves_an_effect():
+    x = np.arange(10.0)
+    chances = lt.BayesianLogisticRegression(C="evidence").fit(x, x > 8).predict_proba(x)[:, 1]
+    assert chances[-1] > 2 * chances[0]
+
+
 def test_the_evidence_of_separable_rows_does_not_lead_to_even_odds():
     y = np.arange(90) % 3
     X = 8 * np.eye(3)[y] + np.random.default_rng(0).normal(size=(90, 3))

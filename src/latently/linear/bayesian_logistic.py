@@ -36,8 +36,9 @@ class BayesianLogisticRegression(LogisticModel):
     Parameters
     ----------
     C : float or "evidence"
-        The prior variance. With "evidence", the one that maximises `log_evidence_`. Columns of
-        unlike spread may then be rescaled, as by `BayesianRidge(standardize="auto")`.
+        The prior variance. With "evidence", the one that maximises `log_evidence_`, or on
+        separable rows comes near its limit. Columns of unlike spread may then be rescaled, as by
+        `BayesianRidge(standardize="auto")`.
     tol, max_iter, class_weight, fit_intercept
     categorical, numeric, ignore, handle_unknown, n_jobs, verbose
         As in `LogisticRegression`.
@@ -188,9 +189,10 @@ def _best_prior(search: Search, loss: Loss, survey: Survey) -> tuple[Loss, Mode]
     if heights[-1] > max(heights) - _LEVEL:
         # The rows are separable, and Laplace's posterior gets worse as the prior widens.
         sound = np.subtract(heights, drifts)
-        place = int(np.argmax(sound > sound.max() - _LEVEL))
+        enough = max(sound.max() - _LEVEL, (sound.max() + sound[0]) / 2)  # clear of "no effect"
+        place = int(np.argmax(sound >= enough))
         theta, near = modes[place], slice(max(place - 1, 0), place + 1)
-        return fit(float(np.interp(sound.max() - _LEVEL, sound[near], grid[near])))
+        return fit(float(np.interp(enough, sound[near], grid[near])))
     place = int(np.argmax(heights))
     theta, bounds = modes[place], (grid[place] - _GRID_STEP, grid[place] + _GRID_STEP)
     return fit(minimize_scalar(lambda at: -_log_evidence(*fit(at)), bounds=bounds).x)
