@@ -119,16 +119,24 @@ class Backpropagation:
 
     def __call__(self, X: Array | Centred, targets: Array, weights: Array, decay: float) -> float:
         """Σ weight * loss + decay |W|² / 2. Its gradient is left in `gradient`."""
-        network, n_rows = self._network, len(X)
-        if n_rows not in self._buffers:
-            self._buffers[n_rows] = network.buffers(n_rows), network.buffers(n_rows)
-        values, slopes = self._buffers[n_rows]
+        network, (values, slopes) = self._network, self._room(len(X))
         loss = self._loss(network.forward(X, values), targets, weights)
         network.backward(X, values, slopes, self.gradient)
         if decay:
             own, rate = network.layers.all_weights, network.dtype.type(decay)
             loss += decay / 2 * _decay(own, rate, self.gradient.all_weights)
         return loss
+
+    def value(self, X: Array | Centred, targets: Array, weights: Array, decay: float) -> float:
+        """The same without the gradient."""
+        loss = self._loss(self._network.forward(X, self._room(len(X))[0]), targets, weights)
+        own = self._network.layers.all_weights
+        return loss + decay / 2 * float(np.vdot(own, own)) if decay else loss
+
+    def _room(self, n_rows: int) -> tuple[list[Array], list[Array]]:
+        if n_rows not in self._buffers:
+            self._buffers[n_rows] = self._network.buffers(n_rows), self._network.buffers(n_rows)
+        return self._buffers[n_rows]
 
 
 def _activate(values: Array, biases: Array, kind: int) -> None:

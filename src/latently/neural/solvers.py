@@ -54,14 +54,22 @@ class Batches:
 
     def loss(self, batch: Array, total_weight: float, alpha: float) -> float:
         """(Σ weight * loss + alpha |W|² / 2) / total_weight. It sets `gradient`."""
-        examples = self._examples
-        X, targets = examples.features.read(batch, self._X), examples.targets.take(batch, axis=0)
-        weights = examples.weights.take(batch) / total_weight
-        return self._backpropagation(X, targets, weights, alpha / total_weight)
+        return self._backpropagation(*self._read(batch, total_weight), alpha / total_weight)
 
     def mean_loss(self, batch: Array, alpha: float) -> float:
         """`loss` by the weight that a batch has on average: its own would cancel its rows'."""
         return self.loss(batch, len(batch) * self.mean_weight, alpha)
+
+    def glance(self, alpha: float) -> float:
+        """`mean_loss` of rows from all over, without its gradient."""
+        batch = self.rows[:: len(self.rows) // self.size][: self.size]
+        total_weight = len(batch) * self.mean_weight
+        return self._backpropagation.value(*self._read(batch, total_weight), alpha / total_weight)
+
+    def _read(self, batch: Array, total_weight: float) -> tuple[Any, Array, Array]:
+        examples = self._examples
+        X, targets = examples.features.read(batch, self._X), examples.targets.take(batch, axis=0)
+        return X, targets, examples.weights.take(batch) / total_weight
 
     @property
     def target_size(self) -> float:
@@ -117,8 +125,7 @@ def run_epochs(
     first_rate = rate = settings._first_rate(batches.network.sizes, len(batches.rows))
     schedule = settings.learning_rate if settings.solver == "sgd" else "constant"
     plateau, n_forgiven, n_earlier = Plateau(settings.tol), 0, len(record.losses)
-    probe = batches.rows[:: len(batches.rows) // batches.size][: batches.size]
-    usual = max(batches.mean_loss(probe, settings.alpha), batches.target_size, 1.0)
+    usual = max(batches.glance(settings.alpha), batches.target_size, 1.0)
     for _ in range(n_epochs):
         if schedule == "invscaling":
             rate = first_rate / (record.n_seen + 1) ** settings.power_t
@@ -141,7 +148,7 @@ def run_epochs(
                 break
             rate, n_forgiven = rate / 5, n_idle
     # An epoch's loss is from before its steps, so the last step is still to be judged.
-    last = batches.mean_loss(probe, settings.alpha)
+    last = batches.glance(settings.alpha)
     is_sound = last < _WILD_AT_THE_END * usual and bool(np.isfinite(rule.x).all())
     _refuse_divergence(is_sound, record, settings, first_rate)
     if validation:
