@@ -1,5 +1,6 @@
 """What a model remembers of its columns, and how data is matched to that."""
 
+import itertools
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,11 +29,22 @@ class Schema:
     input_names: tuple[Hashable, ...]  # ignored columns too
     categories: Mapping[Hashable, Array] = field(default_factory=dict)
     library: str | None = None  # of the frame; None for an array
+    # Passed on by `replace`, as a large vocabulary takes longer to index than a few rows to read.
+    _indexes: dict[Hashable, tuple[Array, dict[Any, int]]] = field(
+        default_factory=dict, compare=False, repr=False
+    )
 
     def __post_init__(self) -> None:
         for name, labels in self.categories.items():
-            if len(set(labels.tolist())) < len(labels):
+            if len(self._index(name)) < len(labels):
                 raise ColumnError(name, f"has labels that repeat: {listing(labels.tolist())}")
+
+    def _index(self, name: Hashable) -> dict[Any, int]:
+        """The code of each of a column's labels."""
+        labels, kept = self.categories[name], self._indexes.get(name)
+        if kept is None or kept[0] is not labels:
+            kept = self._indexes[name] = labels, dict(zip(labels.tolist(), itertools.count()))
+        return kept[1]
 
     @classmethod
     def learn(
@@ -140,11 +152,11 @@ class Schema:
         )
         values = np.empty((len(sources), columns.n_rows), np.float32 if single else np.float64)
         for name, source, cells in zip(self.names, sources, values, strict=True):
-            if (categories := self.categories.get(name)) is None:
+            if name not in self.categories:
                 cells[:] = as_numbers(name, columns[source])
             else:
                 column = columns.labelled(source)
-                codes = _codes(name, column, categories, unknown_is_missing)
+                codes = _codes(name, column, self._index(name), unknown_is_missing)
                 codes.take(column.codes, out=cells, mode="wrap")
         return values.T
 
@@ -197,9 +209,10 @@ def label_array(labels: Sequence[Any]) -> Array:
     return np.fromiter(labels, dtype=object, count=len(labels))
 
 
-def _codes(name: Hashable, column: Labelled, categories: Array, unknown_is_missing: bool) -> Array:
-    """The place in `categories` of each of the column's labels, and then NaN, for its gaps."""
-    known = {label: code for code, label in enumerate(categories.tolist())}
+def _codes(
+    name: Hashable, column: Labelled, known: dict[Any, int], unknown_is_missing: bool
+) -> Array:
+    """The code of each of the column's labels, and then NaN, for its gaps."""
     codes = [*map(known.get, column.labels), np.nan]
     if infinite := _INFINITIES.intersection(column.labels):
         raise ColumnError(name, "holds infinity", row=min(map(column.first_row, infinite)))
