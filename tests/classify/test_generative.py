@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import latently as lt
-from latently.classify.by_class import ByClass
+from latently.classify import by_class
 from tests.contract.families import FAMILIES
 
 every_family = pytest.mark.parametrize("case", FAMILIES.values(), ids=FAMILIES)
@@ -170,15 +170,16 @@ def test_many_classes_one_at_a_time_fit_as_all_at_once(model, missing, monkeypat
     X[:, 12:] = rng.poisson(1 + y[:, None] % 3, (9000, 2)).clip(max=4)
     X[rng.random(X.shape) < missing] = np.nan
     model.set_params(max_iter=2, tol=0)
+    monkeypatch.setattr(by_class, "_LEAST_WORK", 0)
     found = model.fit(X, y, weights).predict_log_proba(X[:50]), getattr(model, "history_", 0)
-    monkeypatch.setattr(ByClass, "if_quicker", lambda *_: None)
+    monkeypatch.setattr(by_class.ByClass, "if_quicker", lambda *_: None)
     assert_allclose(model.fit(X, y, weights).predict_log_proba(X[:50]), found[0], atol=1e-8)
     assert_allclose(getattr(model, "history_", 0), found[1], rtol=1e-12)
 
 
 def test_wide_naive_bayes_with_few_rows_a_class_has_each_class_moments():
     rng, y = np.random.default_rng(0), np.arange(240) % 12
-    X, weights = rng.normal(size=(240, 700)) + 1e6 * y[:, None], rng.integers(1, 4, size=240)
+    X, weights = rng.normal(size=(240, 1200)) + 1e6 * y[:, None], rng.integers(1, 4, size=240)
     model = lt.GenerativeClassifier(lt.Gaussian("diag")).fit(X, y, weights)
     members = [np.repeat(X[y == k], weights[y == k], axis=0) for k in range(12)]
     assert_allclose(model.means_, [rows.mean(axis=0) for rows in members], rtol=1e-12)

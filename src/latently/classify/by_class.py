@@ -17,7 +17,7 @@ from latently.distributions.mixing import Mixed, MixedStatistics, Mixing
 
 # Under these, gathering the rows and a call for each class cost more than they save.
 _LEAST_CLASSES = 3
-_LEAST_ROWS, _LEAST_CELLS = 100, 2**13  # a class; either will do
+_LEAST_WORK = 2**19  # rows times a class's parameters
 _CACHED_CELLS = 2**20
 
 
@@ -34,14 +34,12 @@ class ByClass:
     def if_quicker(cls, mixing: Mixing, table: Table) -> "ByClass | None":
         """None also for rows that lie elsewhere, a class without any, or a family that cannot."""
         count, width, stack = mixing.n_components, mixing.family.n_columns, mixing.family._stacker()
-        has_rows = table.is_in_memory and len(table) >= count * min(
-            _LEAST_ROWS, _LEAST_CELLS / width
-        )
-        if stack is None or count < _LEAST_CLASSES or not has_rows:
+        if stack is None or count < _LEAST_CLASSES or not table.is_in_memory:
             return None
         n_free = sum(domain.n_free for domain in mixing.family.domains(1).values())
-        sizes = np.bincount(codes := np.asarray(table.targets), minlength=count)
-        if not (_gathering_cost(table) <= count * n_free / width <= len(table) / 2 and sizes.all()):
+        if len(table) * n_free < _LEAST_WORK or count * n_free < _gathering_cost(table) * width:
+            return None
+        if not (sizes := np.bincount(codes := np.asarray(table.targets), minlength=count)).all():
             return None
         members = np.split(np.argsort(codes, kind="stable"), sizes.cumsum()[:-1])
         pieces = [[rows[span] for span in row_spans(len(rows), width)] for rows in members]
