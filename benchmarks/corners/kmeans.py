@@ -47,6 +47,7 @@ def middle():
     yield from corners(blobs(4000, 7, 4), 4, steps=5)
     yield from corners(blobs(15_000, 60, 9), 9, steps=5)
     yield from corners(blobs(15_000, 32, 2000, spread=1.0), 256, steps=5)
+    yield next(corners(blobs(12_000, 8, 30, spread=1.0), 1500, steps=5))
 
 
 def large():

@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score
 
 import latently as lt
+from latently.inference.starts import _joined
 
 
 def plain_lloyd(X, weights, centres, steps):
@@ -156,3 +159,27 @@ def test_rows_that_mostly_repeat_cluster_about_as_well_as_their_counts(seed):
     distinct, counts = np.unique(X, axis=0, return_counts=True)
     model = lt.KMeans(100, random_state=seed)
     assert model.fit(X).inertia_ < 1.1 * model.fit(distinct, sample_weight=counts).inertia_
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rows_one_at_a_time_get_the_labels_of_the_whole_table(dtype):
+    X = (np.random.default_rng(0).normal(size=(300, 20)) + 1e4).astype(dtype)
+    model = lt.KMeans(40, random_state=0).fit(X)
+    alone, whole = np.concatenate([model.predict(row[None]) for row in X]), model.predict(X)
+    assert_array_equal(alone, whole, strict=True)
+    with pytest.raises(ValueError, match="infinity"):
+        model.predict(X[:1] * np.inf)
+
+
+@pytest.mark.parametrize("count", [3, 12, 70])
+def test_spare_centres_are_joined_in_the_order_of_their_cost(count):
+    rng, n_pairs = np.random.default_rng(count), (count + 3) // 4
+    centres, sizes = rng.normal(size=(count + n_pairs, 6)), rng.uniform(1, 50, count + n_pairs)
+    costs = cdist(centres, centres) ** 2 / (1 / sizes[:, None] + 1 / sizes)
+    expected, used = dict(enumerate(centres)), set()
+    for a, b in sorted(combinations(range(len(sizes)), 2), key=lambda pair: costs[pair]):
+        if len(expected) > count and not used & {a, b}:
+            expected[a] = np.average([expected[a], expected.pop(b)], 0, sizes[[a, b]])
+            used |= {a, b}
+    found = _joined(centres, sizes, count)
+    assert_allclose(np.sort(found, axis=0), np.sort(list(expected.values()), axis=0), atol=1e-12)

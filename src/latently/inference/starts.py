@@ -7,12 +7,14 @@ import numpy as np
 
 from latently._core.arrays import Array, divide
 from latently._core.quadratic import scaled_norms
+from latently._core.table import even_spans
 from latently._core.workers import Workers
 from latently.inference.lloyd import Clustering, lloyd
 from latently.inference.seeds import random_seeds, spread_seeds
 
 _LLOYD_STEPS = 10
 _WIDEST_WHITENED = 512  # columns, whose cube it costs
+_WEIGHED_PAIRS = 2**16  # at a time
 _WORTH_A_MOVE = 0.05  # of a cluster's inertia
 
 
@@ -77,8 +79,7 @@ def rebalanced(
     moves = (count + 3) // 4 if count > 2 else 0
     while moves and clustering.inertia > 0:
         costliest = np.argsort(-np.bincount(clustering.labels, clustering.costs))[:moves]
-        lots = clustering.costs / rng.exponential(size=len(X))
-        extra = [np.argmax(lots * (clustering.labels == k)) for k in costliest]
+        extra = _drawn_by_cost(clustering, rng)[costliest]
         spare = lloyd(X, weights, np.vstack([clustering.centres, X[extra]]), 3, 0.0, workers)
         sizes = np.bincount(spare.labels, weights, len(spare.centres))
         trial = lloyd(X, weights, _joined(spare.centres, sizes, count), 5, 0.0, workers)
@@ -88,17 +89,32 @@ def rebalanced(
     return clustering
 
 
+def _drawn_by_cost(clustering: Clustering, rng: np.random.Generator) -> Array:
+    """A row of each cluster, with a chance in proportion to its cost."""
+    lots = clustering.costs / rng.exponential(size=len(clustering.costs))
+    best, rows = np.zeros(len(clustering.centres)), np.zeros(len(clustering.centres), np.intp)
+    np.maximum.at(best, clustering.labels, lots)
+    winners = np.flatnonzero((lots == best[clustering.labels]) & (lots > 0))
+    rows[clustering.labels[winners]] = winners
+    return rows
+
+
 def _joined(centres: Array, sizes: Array, count: int) -> Array:
     """`count` centres, from joining the pairs that add least to the inertia (Ward's rule)."""
-    costs = squared_distances(centres, centres) * divide(
-        np.outer(sizes, sizes), sizes[:, None] + sizes
-    )
+    costs = squared_distances(centres, centres).T
+    for span in even_spans(len(sizes), _WEIGHED_PAIRS // len(sizes) + 1):
+        costs[span] *= divide(sizes[span, None] * sizes, sizes[span, None] + sizes)
     np.fill_diagonal(costs, np.inf)
+    partners, least, taken = costs.argmin(axis=1), costs.min(axis=1), np.zeros(len(sizes))
     centres, dropped = centres.copy(), list[Any]()
     while len(centres) - len(dropped) > count:
-        a, b = np.unravel_index(np.argmin(costs), costs.shape)
+        b = partners[a := least.argmin()]
+        if taken[b] and least[a] < np.inf:
+            partners[a] = (others := costs[a] + taken).argmin()
+            least[a] = others[partners[a]]
+            continue
         centres[a] += (centres[b] - centres[a]) * divide(sizes[b], sizes[a] + sizes[b])
-        costs[[a, b]] = costs[:, [a, b]] = np.inf
+        taken[a] = taken[b] = least[a] = least[b] = np.inf
         dropped.append(b)
     return np.delete(centres, dropped, axis=0)
 

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin
 
 from latently._core.arrays import Array, Seed, divide, generator
@@ -26,6 +27,7 @@ from latently.mixture.kmeans_distances import distances
 from latently.mixture.kmeans_start import Start, Starts
 
 _MOST_SKETCHES = 3
+_FEW_ROWS = 8  # which are compared with every centre sooner than the centres are laid out
 
 
 class _Run(NamedTuple):
@@ -230,6 +232,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ta
     def _nearest(self, table: Table, centres: Array) -> Array:
         if not table.is_in_memory:
             return self._gather_rows(lambda b: nearest_in(b, centres), table.views(len(centres)))
+        if len(table) <= _FEW_ROWS:
+            self._scan(table)
+            return cdist(table.values, centres, "sqeuclidean").argmin(axis=1).astype(np.int32)
         with Workers(self.n_jobs) as workers:
             state = Assignment(table.values, None, centres, workers)
             if not state.label():
