@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import latently as lt
-from latently.bayesnet import batch, exact, messages, plan
+from latently.bayesnet import base, batch, exact, messages, plan
 from tests.bayesnet.case import enumerate_joint, observed, project, random_network, with_gaps
 
 ROUTES = {
@@ -247,6 +247,52 @@ def test_edited_tables_count_also_after_pickling():
     assert_allclose(net.marginals()["B"][1], 0.1)
     net.tables_["A"] = [0, 1]
     assert_allclose(net.marginals()["B"][1], 0.9)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_an_edit_to_any_row_of_a_large_table_counts(route, seed, monkeypatch):
+    monkeypatch.setattr(base, "_LARGE_TABLE", 4)
+    net, rng = random_network(seed, count=5, zeros=0), np.random.default_rng(seed)
+    states, evidence = net.states_, random_evidence(net, rng)
+    name = str(rng.choice(list(states)))
+    net.query(name)
+    for table in net.tables_.values():
+        for row in table.reshape(-1, table.shape[-1]):
+            was, row[:] = row.copy(), np.eye(len(row))[rng.integers(len(row))]
+            joint = enumerate_joint(vars_of(net), evidence)
+            assert_allclose(net.probability(evidence), joint.sum(), rtol=1e-11)
+            if joint.any():
+                expected = project(joint, states, [name]) / joint.sum()
+                assert_allclose(net.query(name, evidence).values, expected, atol=1e-13)
+                assert_allclose([*net.marginals(evidence)[name].values()], expected, atol=1e-13)
+                best = net.most_probable(evidence, name)[name]
+                assert_allclose(expected[states[name].index(best)], expected.max())
+            else:
+                with pytest.raises(lt.ImpossibleEvidenceError):
+                    net.query(name, evidence)
+            row[:] = was
+
+
+def vars_of(net):
+    """The parameters straight from the attributes, so that no check for edits has a say."""
+    return {"states": net.states_, "parents": net.parents_, "tables": net.tables_}
+
+
+def test_a_large_table_may_be_replaced_and_is_checked_where_it_is_read():
+    tables = {"A": np.full(100, 0.01), "B": np.full((100, 100), 0.01)}
+    net = lt.BayesianNetwork.from_params(
+        states={"A": 100, "B": 100}, parents={"B": ["A"]}, tables=tables
+    )
+    net.tables_["B"][3, 7] = 0.5
+    for ask in (lambda: net.probability({"A": 3, "B": 0}), net.marginals, net.sample):
+        with pytest.raises(ValueError, match=r"row of 'B' given A=3 sums to 1\.49"):
+            ask()
+    for table in (np.eye(100), np.eye(100, dtype=int), np.eye(100).tolist()):
+        net.tables_["B"] = table
+        assert net.query("B", {"A": 3})[3] == net.query("B", do={"A": 3})[3] == 1
+    del net.tables_["B"]
+    with pytest.raises(ValueError, match="no table for 'B'"):
+        net.query("B")
 
 
 @pytest.mark.parametrize("kind", [list, np.array])

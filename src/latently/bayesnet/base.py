@@ -1,6 +1,6 @@
 """A network as an estimator's fitted attributes, and what can be read off its graph."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,12 +9,15 @@ import numpy as np
 from latently._core.estimator import TableEstimator
 from latently._core.schema import Schema, label_array
 from latently._core.text import text_table
+from latently.bayesnet.exact import Evidence
 from latently.bayesnet.graph import Graph
 from latently.bayesnet.network import Network
-from latently.bayesnet.pruning import are_separated
+from latently.bayesnet.pruning import ancestors, are_separated
 from latently.bayesnet.settings import edge_list, parents_of
 
 _MOST_LABELS_SHOWN = 6
+_LARGE_TABLE = 8192  # cells, from which picking out rows is quicker than comparing all the bytes
+_NOTHING_SEEN = Evidence({}, {})
 
 
 class Independence(NamedTuple):
@@ -28,6 +31,16 @@ class Independence(NamedTuple):
         return f"{self.variable} ⟂ {_commas(self.others)}{_given(self.parents)}"
 
 
+class _Shown(NamedTuple):
+    """The attributes as they were published. The network itself holds the large tables' cells."""
+
+    states: dict[Hashable, list[Any]]
+    parents: dict[Hashable, list[Hashable]]
+    small_cells: bytes
+    small_names: list[Hashable]
+    large_variables: list[int]
+
+
 class NetworkStructure(TableEstimator):
     """The parameters, and questions about the graph."""
 
@@ -37,23 +50,59 @@ class NetworkStructure(TableEstimator):
     tables_: dict[Hashable, Any]
     hidden_: list[Hashable]
     _network: Network
-    _shown: tuple[Any, ...]
+    _shown: _Shown
 
     def _install(self, schema: Schema, network: Network, fitted: dict[str, Any]) -> None:
         parameters = network.parameters()
-        shown = network.states(), network.parents(), network.cells.tobytes()
+        tables = parameters["tables"]
+        small = [name for name, table in tables.items() if table.size < _LARGE_TABLE]
+        large = [v for v, table in enumerate(tables.values()) if table.size >= _LARGE_TABLE]
+        cells = b"".join(map(tables.__getitem__, small))
+        shown = _Shown(network.states(), network.parents(), cells, small, large)
         public = {f"{name}_": value for name, value in parameters.items()}
         self._publish(schema, public | fitted | {"_network": network, "_shown": shown})
 
     def _current(self) -> Network:
         """The network as the attributes now stand: a caller may have edited `tables_`, say."""
+        return self._confirmed(self._skimmed())
+
+    def _skimmed(self) -> Network:
+        """The same, but that edits to large tables may be missed until it is `_confirmed`."""
         self._require_fit()
+        shown = self._shown
         try:
-            cells = b"".join(map(self.tables_.__getitem__, self.states_))
-            if (self.states_, self.parents_, cells) == self._shown:
+            cells = b"".join(map(self.tables_.__getitem__, shown.small_names))
+            is_same = (self.states_, self.parents_, cells) == shown[:3]
+            if is_same and tuple(self.states_) == self._network.graph.names:
                 return self._network
         except (KeyError, TypeError, ValueError, BufferError):
-            pass  # edited into another form, which the checks below will judge
+            pass  # edited into another form, which the checks of `_edited` will judge
+        return self._edited()
+
+    def _confirmed(
+        self, network: Network, seen: Evidence = _NOTHING_SEEN, asked: Iterable[int] | None = None
+    ) -> Network:
+        """A skimmed network, made current in every row that bears on `asked`, or on any variable.
+
+        Those are the rows of the ancestors' tables that agree with the observed parents.
+        """
+        graph, large = network.graph, self._shown.large_variables
+        if not large or network is not self._network:
+            return network
+        if asked is not None:
+            large = list(filter(ancestors(graph, [*asked, *seen.variables]).item, large))
+        for variable in large:
+            table, own = (
+                self.tables_.get(graph.names[variable], ()),
+                graph.table(network.cells, variable),
+            )
+            rows = tuple([seen.states.get(p, slice(None)) for p in graph.parents[variable]])
+            is_alike = type(table) is np.ndarray and table.shape == own.shape
+            if not is_alike or np.count_nonzero(table[rows] != own[rows]):
+                return self._edited()
+        return network
+
+    def _edited(self) -> Network:
         edited = Network.from_params(self.states_, self.parents_, self.tables_)
         new, old = edited.graph, self._network.graph
         if (new.names, new.sizes, new.parents) == (old.names, old.sizes, old.parents):  # same plans
@@ -63,7 +112,7 @@ class NetworkStructure(TableEstimator):
     def _outline(self) -> Network:
         """The network, for its graph alone. Before a fit, the given edges make one."""
         try:
-            if self.__sklearn_is_fitted__() and self.parents_ == self._shown[1]:
+            if self.__sklearn_is_fitted__() and self.parents_ == self._shown.parents:
                 return self._network
         except ValueError:
             pass  # edited into arrays, which `_current` will judge

@@ -158,7 +158,9 @@ class Inference:
         counts[plan.cells], counts[plan.constants] = beliefs.leaves[: len(plan.cells)], 1.0
         return Beliefs(beliefs.log_probability + plan.log_constant(cells), counts)
 
-    def joint(self, cells: Array, variables: Sequence[int], evidence: Evidence) -> Array | None:
+    def joint(
+        self, cells: Array, variables: Sequence[int], evidence: Evidence, zeros: Array | None = None
+    ) -> Array | None:
         """The posterior with an axis for each variable, or None if the evidence is impossible."""
         graph = self.graph
         if len(variables) == 1 and (tree := self._small_tree):
@@ -171,7 +173,7 @@ class Inference:
             v: np.arange(graph.sizes[v]) == observed.pop(v) for v in variables if v in observed
         }
         evidence = Evidence(observed, {**evidence.likelihoods, **likelihoods})
-        plan = Plan(graph, *self.relevant(cells, variables, evidence), kept=variables)
+        plan = Plan(graph, *self.relevant(cells, variables, evidence, zeros), kept=variables)
         logs = root_logs(plan, *self._leaves(plan, cells, evidence))
         if (peak := logs.max()) + plan.log_constant(cells) == -math.inf:
             return None
@@ -197,16 +199,19 @@ class Inference:
         return np.where(codes < 0, best.clip(0), codes).take(variables).tolist()
 
     def relevant(
-        self, cells: Array, variables: Sequence[int], evidence: Evidence
+        self, cells: Array, variables: Sequence[int], evidence: Evidence, zeros: Array | None = None
     ) -> tuple[Array, Array]:
-        """The tables that bear on the variables or might rule the evidence out; and its codes."""
+        """The tables that bear on the variables or might rule the evidence out; and its codes.
+
+        `zeros` is `graph.zeros(cells)`, if known, which saves a pass over every cell.
+        """
         graph, codes = self.graph, evidence.codes(self.graph)
         is_member = ancestors(graph, [*variables, *evidence.variables])
         if not evidence.states:
             return is_member, codes
-        matters = np.minimum.reduceat(cells, graph.packed.starts) == 0
         vetoed = (v for v, weights in evidence.likelihoods.items() if not weights.all())
-        matters |= mask(graph, [*variables, *vetoed])
+        matters = mask(graph, [*variables, *vetoed])
+        matters |= graph.zeros(cells) if zeros is None else zeros
         return connected(graph, is_member, codes >= 0, matters), codes
 
 

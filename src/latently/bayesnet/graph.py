@@ -119,6 +119,10 @@ class Graph:
         """A view of one variable's table: an axis for each parent, then its own."""
         return cells[self.cell_spans[variable]].reshape(self.shapes[variable])
 
+    def zeros(self, cells: Array) -> Array:
+        """Whether each variable's table holds a zero."""
+        return np.minimum.reduceat(cells, self.packed.starts) == 0
+
     def tables(self, cells: Array) -> dict[Hashable, Array]:
         """A fresh copy of each variable's table, by name."""
         own, tables = cells.copy(), zip(self.names, self.cell_spans, self.shapes, strict=True)

@@ -215,6 +215,14 @@ class Network:
     def graph(self) -> Graph:
         return self.inference.graph
 
+    @cached_property
+    def _zeros(self) -> Array:
+        return self.graph.zeros(self.cells)
+
+    def joint(self, variables: Sequence[int], evidence: Evidence) -> Array | None:
+        """The posterior with an axis for each variable, or None if the evidence is impossible."""
+        return self.inference.joint(self.cells, variables, evidence, self._zeros)
+
     def states(self) -> dict[Hashable, list[Any]]:
         """A fresh list of each variable's labels."""
         return dict(zip(self.vocabulary.names, map(list, self.vocabulary.labels), strict=True))

@@ -1,7 +1,7 @@
 """Questions to a network about one case."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -23,7 +23,7 @@ N_DRAWS = 100_000
 class NetworkQueries:
     """Posteriors, the probability of evidence, and likeliest explanations.
 
-    The estimator inherits these, and overrides `_current` and `_rng`.
+    The estimator inherits these, and overrides `_skimmed`, `_confirmed` and `_rng`.
     """
 
     n_jobs: int | None = None
@@ -31,8 +31,11 @@ class NetworkQueries:
     def __init__(self, network: Network) -> None:
         self._network = network
 
-    def _current(self) -> Network:
+    def _skimmed(self) -> Network:
         return self._network
+
+    def _confirmed(self, network: Network, seen: Evidence, asked: Iterable[int] | None) -> Network:
+        return network
 
     def _rng(self, random_state: Seed) -> np.random.Generator:
         return generator(random_state)
@@ -94,6 +97,7 @@ class NetworkQueries:
         variables = vocabulary.variables(names)
         if not variables:
             raise ValueError("A query needs at least one variable.")
+        network = self._confirmed(network, seen, variables)
         states = {vocabulary.names[v]: list(vocabulary.labels[v]) for v in variables}
         size = min(math.prod(map(len, states.values())), 2**80)
         advice = 'Ask about fewer, or for marginals; method="gibbs" samples those.'
@@ -101,7 +105,7 @@ class NetworkQueries:
         if method != "exact":
             (found,) = self._sampled(network, [variables], seen, method, n_draws, random_state)
             return Joint(states, found.values, found.errors, found.effective_draws)
-        values = network.inference.joint(network.cells, variables, seen)
+        values = network.joint(variables, seen)
         if values is None:
             raise vocabulary.impossible(seen)
         return Joint(states, values)
@@ -120,7 +124,7 @@ class NetworkQueries:
         All of them cost two passes over the junction tree, which is planned once.
         """
         network, seen = self._situation(evidence, do)
-        vocabulary = network.vocabulary
+        network, vocabulary = self._confirmed(network, seen, None), network.vocabulary
         if method == "exact":
             log_probability, posteriors = network.inference.marginals(network.cells, seen)
             if log_probability == -math.inf:
@@ -137,6 +141,7 @@ class NetworkQueries:
     def log_probability(self, evidence: Labels, *, do: Labels = None) -> float:
         """The logarithm of the probability of the evidence: minus infinity if it is impossible."""
         network, seen = self._situation(evidence, do)
+        network = self._confirmed(network, seen, ())
         return network.inference.log_probability(network.cells, seen)
 
     def probability(self, evidence: Labels, *, do: Labels = None) -> float:
@@ -155,6 +160,7 @@ class NetworkQueries:
         vocabulary = network.vocabulary
         unobserved = [v for v in range(len(network.graph)) if v not in seen.states]
         variables = unobserved if names is None else vocabulary.variables(names)
+        network = self._confirmed(network, seen, variables)
         states = network.inference.best_states(network.cells, variables, seen)
         if states is None:
             raise vocabulary.impossible(seen)
@@ -162,7 +168,10 @@ class NetworkQueries:
         return {vocabulary.names[v]: vocabulary.labels[v][state] for v, state in pairs}
 
     def _situation(self, evidence: Labels, do: Labels) -> tuple[Network, Evidence]:
-        network = self._current() if do is None else self._current().intervened(do)
+        """The evidence, and a network whose cells must be `_confirmed` before they are read."""
+        network = self._skimmed()
+        if do is not None:
+            network = self._confirmed(network, Evidence({}, {}), None).intervened(do)
         return network, network.vocabulary.evidence(evidence)
 
     def _sampled(
