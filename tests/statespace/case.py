@@ -52,12 +52,25 @@ def random_values(rng, n, p, k=0):
     return values | ({"control": rng.normal(size=(n, k))} if k else {})
 
 
-def textbook(values, y):
-    """The covariance filter and RTS smoother, for a well-conditioned constant model."""
-    A, C, Q, R, m, P = (values[name] for name in list(TRUTH)[:6])
-    drift, offset = values.get("transition_offset", 0.0), values.get("observation_offset", 0.0)
-    total, filtered = 0.0, []
+def textbook(values, y, controls=None):
+    """The covariance filter and RTS smoother, for a well-conditioned model."""
+
+    def at(name, t, n_axes=2):
+        value = values.get(name, 0.0)
+        return value[t] if np.ndim(value) > n_axes else value
+
+    def move(t):
+        push = 0.0 if controls is None else at("control", t) @ controls[t]
+        return at("transition", t), at("transition_cov", t), at("transition_offset", t, 1) + push
+
+    m, P, total, filtered = values["initial_mean"], values["initial_cov"], 0.0, []
     for t, row in enumerate(y):
+        A, Q, drift = move(t)
+        C, R, offset = (
+            at("observation", t),
+            at("observation_cov", t),
+            at("observation_offset", t, 1),
+        )
         if t:
             m, P = A @ m + drift, A @ P @ A.T + Q
         if (seen := ~np.isnan(row)).any():
@@ -69,7 +82,8 @@ def textbook(values, y):
         filtered.append((m, P))
     smoothed = [(m, P)]
     lagged = []
-    for m, P in filtered[-2::-1]:
+    for t in range(len(y) - 1, 0, -1):
+        (m, P), (A, Q, drift) = filtered[t - 1], move(t)
         (later_mean, later_cov), predicted = smoothed[-1], A @ P @ A.T + Q
         J = np.linalg.solve(predicted, A @ P).T
         lagged.append(later_cov @ J.T)

@@ -159,7 +159,7 @@ def run_linearised(
     def stepper(system: System, columns: slice) -> Callable[[Array | None, int], None]:
         """A function that takes one half step, with a rule's rows in these columns."""
         centre, loadings = system.moves[0, n, columns], system.moves[0, :n, columns]
-        curvature, layout = system.noise[0, :bends, columns], (*system[:3], exact)
+        curvature, layout = system.noise[0, :bends, columns], (*system[:3], exact, None)
 
         def advance(rows: Array | None, half: int) -> None:
             if rows is not None:

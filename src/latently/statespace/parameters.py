@@ -117,8 +117,9 @@ class Parameters:
 
     def system(self) -> System:
         """The layout for the recursions. Varying matrices must already span the same steps."""
-        entries, size = max(map(len, self.varying.values()), default=2), self.n_states
-        cells = 8 * entries * (size + self.n_outputs + 4) ** 2
+        moving = [len(stack) for name, stack in self.varying.items() if name in OF_TRANSITIONS]
+        size = self.n_states
+        cells = 16 * (size + self.n_outputs + 4) ** 2 + 4 * max(moving, default=0) * size**2
         fits_in_memory(cells, "The model's matrices", "Use fewer states, columns or steps.")
         shocks = self.shocks
         shocks = shocks[shocks.any(axis=1)] if shocks.ndim == 2 else shocks
@@ -164,10 +165,10 @@ class Parameters:
 
     def _reduced(self, series: Series) -> Reduced | None:
         """Not under a diffuse start, which rounding in the few outputs could seem to fix."""
-        is_wide = self.n_outputs >= LEAST_OUTPUTS
-        if not is_wide or self.varying.keys() & OF_OUTPUTS or self.sight.flat.any():
+        if self.n_outputs < LEAST_OUTPUTS or self.sight.flat.any():
             return None
-        return reduced(self.observation, self.offset, self.observation_cov, series)
+        own = self.over(series)
+        return reduced(own.observation, own.offset, own.observation_cov, series)
 
     def signal(self, mean: Array) -> Array:
         """The outputs, less their noise, for states (T, n)."""

@@ -32,36 +32,49 @@ def reduced(observation: Array, offset: Array, noise: Array, series: Series) -> 
     """None if that would save little, or cannot be done.
 
     Gaps give each step a matrix of its own, which takes one sequence and independent noise.
+    Noise that varies must be independent too.
     """
-    (p, n), n_steps = observation.shape, len(series.y)
+    (p, n), n_steps = observation.shape[-2:], len(series.y)
     if p < max(LEAST_OUTPUTS, _OUTPUTS_A_STATE * n) or n_steps * n > _MOST_CELLS:
         return None
     n_seen = np.concatenate([(~np.isnan(series.y[rows])).sum(axis=1) for rows in _spans(series, 1)])
     has_gaps, is_independent = bool((n_seen % p).any()), is_diagonal(noise)
-    is_small = 16 * n_steps * (n + 2) ** 2 <= _MOST_CELLS
-    if has_gaps and not (is_independent and len(series.bounds) == 2 and is_small):
+    lengths, by_step = np.diff(series.bounds), has_gaps or max(observation.ndim, noise.ndim) > 2
+    n_uppers = int(lengths.max()) * by_step
+    if n_uppers * n * n > _MOST_CELLS or (has_gaps and not (is_independent and len(lengths) == 1)):
         return None
-    if (root := whitener(noise)) is None:
+    if is_independent and (variances := noise.diagonal(0, -2, -1)).min() > 0:
+        root, scales = None, variances**-0.5
+    elif noise.ndim == 2 and (root := whitener(noise)) is not None:
+        scales, observation = root.diagonal(), root @ observation
+    else:
         return None
-    scales = root.diagonal()
-    log_scales, loadings = np.log(scales), root @ observation
-    basis, upper = np.linalg.qr(loadings)
-    uppers, outputs = np.empty((n_steps * has_gaps, n, n)), np.empty((n_steps, n))
+    log_scales, factors = np.log(scales), scales if root is None else np.ones(p)
+    if not by_step:
+        basis, upper = np.linalg.qr(observation * factors[:, None])
+    uppers, outputs = np.empty((n_uppers, n, n)), np.empty((n_steps, n))
+    places = np.arange(n_steps) - series.bounds[:-1].repeat(lengths)
     credits = (n * (has_gaps | (n_seen > 0)) - n_seen) * _HALF_LOG_2_PI
-    for rows in _spans(series, n + 1 if has_gaps else 1):
-        seen = ~np.isnan(series.y[rows])
-        y = np.where(seen, series.y[rows] - offset, 0.0)
-        y = y * scales if is_independent else y @ root.T
+    for rows in _spans(series, n + 1 if by_step else 1):
+        seen, at = ~np.isnan(series.y[rows]), places[rows]
+        y, own = np.where(seen, series.y[rows] - _at(offset, at), 0.0), _at(factors, at)
+        y = y * own if root is None else y @ root.T
         if not abs(y).max() < _FARTHEST:
             return None
-        if has_gaps:
-            both: Any = np.linalg.qr(np.dstack([loadings * seen[:, :, None], y]), mode="r")
-            uppers[rows], outputs[rows], rest = both[:, :n, :n], both[:, :n, n], both[:, n:, n]
+        if by_step:
+            loadings = _at(observation, at, 2) * (own * (seen | (not has_gaps)))[:, :, None]
+            both: Any = np.linalg.qr(np.dstack([loadings, y]), mode="r")
+            uppers[at], found, rest = both[:, :n, :n], both[:, :n, n], both[:, n:, n]
         else:
             rest = y - (found := y @ basis) @ basis.T
-            outputs[rows] = np.where(seen[:, :1], found, np.nan)
-        credits[rows] += seen @ log_scales - np.vecdot(rest, rest) / 2
-    return Reduced(uppers if has_gaps else upper, series._replace(y=outputs), credits)
+        outputs[rows] = np.where(seen[:, :1] | has_gaps, found, np.nan)
+        credits[rows] += np.vecdot(seen, _at(log_scales, at)) - np.vecdot(rest, rest) / 2
+    return Reduced(uppers if by_step else upper, series._replace(y=outputs), credits)
+
+
+def _at(value: Array, places: Array, n_axes: int = 1) -> Array:
+    """Its entries for these places in a sequence, if it varies."""
+    return value[places] if value.ndim > n_axes else value
 
 
 def _spans(series: Series, cells_a_cell: int) -> list[slice]:

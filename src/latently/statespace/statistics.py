@@ -101,7 +101,9 @@ def _of_outputs(params: Parameters, series: Series, states: StateMoments, origin
     weights = np.ones(len(mean))
     weights[gappy] = 0.0
     whole = _pooled(cov, weights, C.ndim > 2)
-    terms = [C @ whole @ C.mT, -C @ whole, whole]
+    seen = C @ whole
+    spread = seen @ C.mT if C.ndim == 2 else np.tensordot(seen, C, ((0, 2), (0, 2)))[None]
+    terms = [spread, -seen, whole]
     sums = [term.sum(axis=0, keepdims=True) for term in terms]
     for unseen in OutputNoise(R).unseen(gaps, 3 * params.n_states):
         at, columns = unseen.rows, unseen.columns

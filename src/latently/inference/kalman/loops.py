@@ -337,7 +337,7 @@ def _by_projection(
 
     Where the mean or a variance would keep too few digits, the mean becomes NaN.
     """
-    moves, noise, _, exact = system
+    moves, noise, _, exact, _ = system
     W, _, notes, square, _ = scratch[:5]
     n, p, depth = state.shape[1], len(y), state.shape[1] + noise.shape[1]
     W, flat, is_lost, is_vast = W[:depth], state[n + 2, 0] > 0, False, False
@@ -467,6 +467,56 @@ def _agrees(value: float, notes: Array, state: Array, moves: Array, j: int) -> b
     return abs(value - notes[_MEAN, j]) <= _AGREES * gross + math.sqrt(_SMALLEST)
 
 
+@inlined
+def _place(block: Array, target: Array, top: int, left: int) -> None:
+    for k in range(np.uintp(block.shape[0])):
+        for i in range(np.uintp(block.shape[1])):
+            target[np.uintp(top) + k, np.uintp(left) + i] = block[k, i]
+
+
+@inlined
+def _observe(observation: Array, rows: Array, count: int) -> None:
+    """Fill in the outputs' columns of the first rows from the state's."""
+    p, n = np.uintp(observation.shape[0]), np.uintp(observation.shape[1])
+    for k in range(np.uintp(count)):
+        for j in range(p):
+            total = 0.0
+            for i in range(n):
+                total += observation[j, i] * rows[k, p + i]
+            rows[k, j] = total
+
+
+@inlined
+def _complete(system: Any, observation: Array, offset: Array, n_changed: int) -> None:
+    """Derive the rest of entry 1 as `linear_system` does. Only the first variables changed."""
+    moves, noise, gram, (p, n) = system[0][1], system[1][1], system[2][1], observation.shape
+    _observe(observation, moves, len(moves))
+    _observe(observation, noise, len(noise) - p)
+    for j in range(p):
+        moves[len(moves) - 1, j] += offset[j]
+    for top in range(0, n_changed, TILE):
+        for v in range(top // LANES * LANES, p + n, LANES):  # no more of it is read
+            _put(gram, top, v, _tile(noise, top, noise, v, _TOP, len(noise)))
+
+
+@inlined
+def _lay_out(system: Any, stacks: Any, step: int) -> bool:
+    """Make entry 1 this step's, if there are stacks. Otherwise Numba compiles none of this."""
+    if stacks is None:
+        return False
+    effects, shocks, observation, offset, errors = stacks
+    _, p, n = observation.shape
+    if len(effects) > 1:
+        _place(effects[step].T, system[0][1], _TOP, p)
+    if len(shocks) > 1:
+        _place(shocks[step], system[1][1], _TOP, p)
+    if len(errors) > 1:
+        _place(errors[step], system[1][1], shocks.shape[1], _TOP)
+    own = observation[min(step, len(observation) - 1)]
+    _complete(system, own, offset[min(step, len(offset) - 1), 0], p + n * (len(shocks) > 1))
+    return True
+
+
 @compiled
 def forward(
     sizes: Any,
@@ -481,11 +531,11 @@ def forward(
     """Filter the steps from `first`, which lies in sequence 0. Returns their log-likelihood.
 
     Records with no rows are not kept. Once the covariances have settled they are not recorded
-    again, and `slots` gives the step whose record holds.
+    again, and `slots` gives the step whose record holds. A system with stacks is written to.
     """
     n, p = len(sizes[0]), len(sizes[1])
     y, inputs, bounds = data
-    moves, noise, grams, exact = system
+    moves, noise, grams, exact, stacks = system
     _, gains, notes, square, _ = scratch[:5]
     scores, means, slots, roots, flats, shifts, links, rests = records
     size, last_entry = p + n, len(moves) - 1
@@ -496,6 +546,8 @@ def forward(
         s += t == bounds[s + 1]
         entry = min(t - bounds[s], last_entry)
         repeats = t > first and t - bounds[s] > last_entry
+        if _lay_out(system, stacks, t - bounds[s]):
+            entry, repeats, spanned = min(entry, 1), False, -1
         if repeats:
             for j in range(p):
                 repeats &= math.isnan(y[t, j]) == math.isnan(y[t - 1, j])

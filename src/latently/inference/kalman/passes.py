@@ -235,7 +235,8 @@ class Pass:
     def _forward(self, states: Array, first: int, stop: int, is_run_up: bool = False) -> float:
         """Move the sequences' states through these steps. A run-up records nothing."""
         level, (y, inputs, bounds) = self._level * (not is_run_up), self.series
-        scratch, total = forward_scratch(self.system, self.n, self.p, level), 0.0
+        system = self.system.writable()
+        scratch, total = forward_scratch(system, self.n, self.p, level), 0.0
         kept = Records.empty(0, self.n, 0) if is_run_up else self.records
         for start, end in self._pieces(first, stop):
             # Each piece counts from its own first step, so no more of the data is ever copied.
@@ -243,7 +244,7 @@ class Pass:
             edges = bounds[own.start : own.stop + 1] - start
             data = as_input(y[start:end]), as_input(inputs[start:end]), edges
             records = tuple([record[start:end] for record in kept] if level else kept)
-            arguments = data, tuple(self.system), states[own], scratch, records
+            arguments = data, tuple(system), states[own], scratch, records
             total += loops.forward(self._sizes, *arguments, 0, end - start)
             if start and level >= FILTERED:
                 kept.slots[start:end] += start

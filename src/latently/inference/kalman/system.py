@@ -6,24 +6,28 @@ import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
 from latently._core.arrays import Array
+from latently._core.cells import read_only
 from latently._core.scatter import aligned_zeros
 from latently._core.simd import padded
 from latently.inference.kalman.loops import TILE
 
 _EPSILON = np.finfo(np.float64).eps
 _MOST_INFLATION = 1e5  # about the condition number of a correlation matrix
+_MOST_CELLS = 2**20  # in the entries of all steps. Fewer do not repay compiling for `stacks`
 
 
 class System(NamedTuple):
     """How a step's outputs and state, side by side, follow from the state before.
 
     Entry 0 is for the first step of a sequence, and the last entry for all steps from its own on.
+    With `stacks` there are three: the first step's, room for the current step's, and the last's.
     """
 
     moves: Array  # (entries, n + inputs + 1, width): a row a state, a row an input, the offsets
     noise: Array  # (entries, sources, width): loadings on independent standard normal sources
     grams: Array  # (entries, p + n, width): the noise's covariance. It may be left with no entries
     exact: bool  # whether an output can be known exactly, so that rounding must be told from zero
+    stacks: tuple[Array, ...] | None = None  # `linear_system`'s arguments. A constant has one step
 
     @classmethod
     def blank(cls, n: int, p: int, n_inputs: int, n_sources: int, entries: int = 1) -> "System":
@@ -36,8 +40,22 @@ class System(NamedTuple):
 
     def with_spreads(self, spreads: Array, exact: bool) -> "System":
         """The system with each source of its noise multiplied by a number."""
-        noise = self.noise * spreads[:, None]
-        return System(self.moves, noise, noise[:, :, : self.grams.shape[1]].mT @ noise, exact)
+        noise, stacks = self.noise * spreads[:, None], self.stacks
+        if stacks:
+            effects, shocks, observation, offset, errors = stacks
+            each, r = np.broadcast_to(spreads, noise.shape[1])[:, None], shocks.shape[1]
+            stacks = _as_stacks(effects, shocks * each[:r], observation, offset, errors * each[r:])
+        grams = noise[:, :, : self.grams.shape[1]].mT @ noise
+        return System(self.moves, noise, grams, exact, stacks)
+
+    def writable(self) -> "System":
+        """The system for one thread's filter, which writes to it if it has `stacks`."""
+        if not self.stacks:
+            return self
+        moves, noise, grams = copies = [aligned_zeros(*part.shape) for part in self[:3]]
+        for copy, part in zip(copies, self[:3], strict=True):
+            copy[:] = part
+        return System(moves, noise, grams, *self[3:])
 
 
 def linear_system(
@@ -49,11 +67,16 @@ def linear_system(
     one length. The first state is the initial one, so entry 0 of `effects` and `shocks` is unused.
     """
     p, n = observation.shape[-2:]
-    stacks = [
-        len(a) for a in (effects, shocks, observation, offset[..., None], errors) if a.ndim > 2
-    ]
+    parts = effects, shocks, observation, offset[..., None, :], errors
+    entries = max((len(part) for part in parts if part.ndim > 2), default=2)
     n_shocks, n_inputs = shocks.shape[-2], effects.shape[-1] - n - 1
-    moves, noise, _, _ = System.blank(n, p, n_inputs, n_shocks + p, max(stacks, default=2))
+    exact, stacks = not errors.any(axis=-1).all(), None
+    if entries > 3 and 3 * entries * (p + n) * row_width(n, p) > _MOST_CELLS:
+        stacks, entries = _as_stacks(*parts), 3
+        kept = (part[[0, 1, -1]] if part.ndim > 2 else part for part in parts)
+        effects, shocks, observation, offset, errors = kept
+        offset = offset[..., 0, :]
+    moves, noise = System.blank(n, p, n_inputs, n_shocks + p, entries)[:2]
     outputs, state = slice(p), slice(p, p + n)
     moves[:, :, state], noise[:, :n_shocks, state] = effects.mT, shocks
     moves[0, :, state], noise[0, :, state] = np.eye(moves.shape[1], n), 0.0
@@ -62,7 +85,11 @@ def linear_system(
     noise[:, :, outputs] = noise[:, :, state] @ observation.mT
     noise[:, n_shocks:, outputs] = errors
     grams = noise[:, :, : padded(p + n, TILE)].mT @ noise
-    return System(moves, noise, grams, not errors.any(axis=-1).all())
+    return System(moves, noise, grams, exact, stacks)
+
+
+def _as_stacks(*parts: Array) -> tuple[Array, ...]:
+    return tuple(read_only(np.ascontiguousarray(a if a.ndim > 2 else a[None])) for a in parts)
 
 
 def initial_state(mean: Array, cov: Array) -> Array:
