@@ -103,3 +103,13 @@ def test_a_long_series_keeps_no_matrix_for_each_step():
     values, _, _ = varying([], 20, 1)
     params = parameters.Parameters(**values | {"observation": np.ones((50_000, 1, 20))})
     assert sum(part.nbytes for part in params.system()[:3]) < 2**20
+
+
+def test_a_tracker_regresses_online():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(30, 3)), rng.normal(size=30)
+    still = {"transition": np.eye(3), "transition_cov": 0, "observation_cov": 1}
+    tracker = model_of(still, observation=np.ones(3)).tracker()
+    state = [tracker.update(row, observation=x) for x, row in zip(X, y, strict=True)][-1]
+    assert_allclose(state.mean, np.linalg.lstsq(X, y)[0])
+    assert_allclose(state.cov, np.linalg.inv(X.T @ X))

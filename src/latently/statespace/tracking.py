@@ -80,24 +80,25 @@ class Tracker:
             cov = with_infinities(cov, loadings * state[n + 1, :, None])
         return States(state[n].copy(), cov)
 
-    def update(self, observation: Any = None, controls: Any = None, **matrices: Any) -> States:
-        """Move one step on, take in its observation, and return the state.
+    def update(self, row: Any = None, controls: Any = None, **matrices: Any) -> States:
+        """Move one step on, take in its row, and return the state.
 
         Parameters
         ----------
-        observation : vector, mapping by column name, frame of one row, or None
+        row : vector, mapping by column name, frame of one row, or None
             None and NaN are missing, so `update()` only predicts. If it has the fit's column of
             times, the steps that it skips are gaps.
         controls : vector, optional
             The inputs that drive this move.
         **matrices
-            Parameters for this step alone, such as the `transition` for an unusual interval.
+            Parameters for this step alone, such as the `transition` for an unusual interval, or a
+            regression's inputs as the `observation`.
         """
-        time, count = self._timing.steps_to(observation, self._last_time, self._schema)
+        time, count = self._timing.steps_to(row, self._last_time, self._schema)
         step = self.n_steps + count - 1
         if step >= self._last_step:
             raise ValueError(f"The model's matrices vary over {self._last_step} steps only.")
-        self._take(observation, controls)
+        self._take(row, controls)
         system, scratch, states = self._system, self._scratch, self._states.copy()
         if matrices:
             system = self._with(matrices, step)
