@@ -113,3 +113,63 @@ def test_a_tracker_regresses_online():
     state = [tracker.update(row, observation=x) for x, row in zip(X, y, strict=True)][-1]
     assert_allclose(state.mean, np.linalg.lstsq(X, y)[0])
     assert_allclose(state.cov, np.linalg.inv(X.T @ X))
+
+
+@pytest.mark.parametrize(("n", "p"), [(3, 2), (14, 1), (2, 11)])
+@pytest.mark.parametrize("names", [*([name] for name in OUTPUTS + MOVES), OUTPUTS + MOVES])
+def test_a_tracker_takes_each_steps_matrices(names, n, p):
+    values, y, controls = varying(names, n, p, 2)
+    for name in names:
+        values[name][::3] = values[name][0]
+    y, tracker = with_gaps(y, 0.3), model_of(values, **{n: values[n][0] for n in names}).tracker()
+    for t, row in enumerate(y):
+        own = {name: values[name][t] for name in names if t % 3}
+        state = tracker.update(row, controls[t], **own)
+    total, means, covs, _ = textbook(values, y, controls)
+    assert_allclose(tracker.log_likelihood, total, rtol=1e-11)
+    assert_allclose(state.mean, means[-1], atol=1e-10)
+    assert_allclose(state.cov, covs[-1], atol=1e-10)
+
+
+@pytest.mark.parametrize("is_loaded", [True, False])
+def test_a_tracker_takes_singular_noise_beside_matrices_that_vary(is_loaded):
+    values, y, _ = varying(["transition"], 3, 2)
+    rng = np.random.default_rng(1)
+    G, errors = rng.normal(size=(len(y), 3, 2)), rng.normal(size=(len(y), 2, 1))
+    noises = {"transition_cov": G @ G.mT, "observation_cov": errors @ errors.mT}
+    loaded = {"transition_cov": np.eye(2), "noise_loading": G[0]} if is_loaded else {}
+    tracker = model_of(values, **loaded).tracker()
+    for t, row in enumerate(y):
+        own = {"noise_loading": G[t]} if is_loaded else {"transition_cov": G[t] @ G[t].T}
+        state = tracker.update(row, observation_cov=noises["observation_cov"][t], **own)
+    total, means, _, _ = textbook(values | noises, y)
+    assert_allclose(tracker.log_likelihood, total, rtol=1e-9)
+    assert_allclose(state.mean, means[-1], atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("matrices", "message"),
+    [
+        *(({name: np.nan}, f"{name} must be finite") for name in OUTPUTS + MOVES[:3]),
+        ({"transition": [[1, 0], [0, np.inf]]}, "transition must be finite"),
+        ({"noise_loading": [[1, 0], [0, np.inf]]}, "noise_loading must be finite"),
+        ({"transition_cov": [1, np.inf]}, "transition_cov must be finite"),
+        ({"transition_cov": [[1, 2], [2, 1]]}, "positive semi-definite"),
+        ({"transition_cov": [[0, 1e-9], [1e-9, 1]]}, "positive semi-definite"),
+        ({"observation_cov": -1e-30}, "positive semi-definite"),
+        ({"transition_cov": [[1, 0.5], [0, 1]]}, "symmetric"),
+        ({"transition_cov": [[1, 0], [0.5, 1]]}, "symmetric"),
+        ({"transition": np.eye(3)}, r"shape \(2, 2\)"),
+        ({"transition": 1j * np.eye(2)}, "real numbers"),
+        ({"transition": np.ones((4, 2, 2))}, "one step only"),
+        ({"initial_cov": 1}, "initial_cov"),
+    ],
+)
+def test_a_tracker_refuses_bad_matrices_and_goes_on(matrices, message):
+    values, y, _ = varying([], 2, 2, n_steps=3)
+    values["observation"] = np.array([[1.0, 0], [2, 0]])
+    tracker = model_of(values).tracker(y[:2])
+    with pytest.raises(ValueError, match=message):
+        tracker.update(y[2], **matrices)
+    state = tracker.update(y[2], transition=values["transition"])
+    assert_allclose(state.mean, textbook(values, y)[1][-1])

@@ -1,5 +1,6 @@
 """A caller's parameters, in any of the forms that they may take, as checked arrays."""
 
+import math
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -125,17 +126,22 @@ def _numbers(name: str, value: Any) -> Array:
     if name == "initial_cov" and isinstance(value, str) and value == "diffuse":
         value = np.inf
     try:
-        if np.iscomplexobj(value) or not np.size(value):
+        array = np.asarray(value)
+        if array.dtype.kind == "c" or not array.size:
             raise TypeError
-        return np.array(value, dtype=np.float64, order="C")
+        return array.astype(np.float64, order="C")
     except (TypeError, ValueError):
         other = ', or "diffuse"' * (name == "initial_cov")
         raise ValueError(f"{name} must be an array of real numbers{other}.") from None
 
 
+def shaped(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    """A fresh array of full shape, whose numbers are not yet checked."""
+    return _shaped(name, _numbers(name, value), shape)
+
+
 def _checked(name: str, value: Any, shape: tuple[int, ...]) -> Array:
-    array = _shaped(name, _numbers(name, value), shape)
-    finite = array
+    finite = array = shaped(name, value, shape)
     if name == "initial_cov":
         known = array.diagonal() != np.inf
         if (array[~known] != 0).sum() > (~known).sum():
@@ -156,8 +162,8 @@ def _shaped(name: str, array: Array, shape: tuple[int, ...]) -> Array:
     if array.ndim == 0 and len(shape) == 1:
         return np.full(shape, array)
     if is_square and (array.ndim == 0 or (name.endswith("cov") and array.shape == shape[:1])):
-        return np.diag(np.broadcast_to(array, shape[:1]))
-    cells = int(np.prod(shape))
+        return np.diag(np.full(shape[0], array))
+    cells = math.prod(shape)
     if array.ndim == 1 and len(array) == cells == max(shape):
         return array.reshape(shape)
     if may_vary and array.ndim in (1, 2) and array[0].size == cells == max(shape):

@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.errors import ImpossibleEvidenceError, listing
+from latently._core.scatter import aligned_zeros
 from latently._core.schema import Schema
+from latently._core.simd import padded
 from latently._core.timing import Timing, cells_by_name
 from latently.inference.kalman import loops
 from latently.inference.kalman.passes import (
@@ -20,8 +23,8 @@ from latently.inference.kalman.passes import (
     with_infinities,
 )
 from latently.inference.kalman.system import System
-from latently.statespace.given import Sizes, checked, named_values
-from latently.statespace.parameters import OF_OUTPUTS, OF_TRANSITIONS, Parameters, varies
+from latently.statespace.given import Sizes, checked, named_values, shaped
+from latently.statespace.parameters import OF_OUTPUTS, OF_TRANSITIONS, Parameters
 from latently.statespace.results import RunawayError, States
 
 _NEVER = 2**62
@@ -63,7 +66,9 @@ class Tracker:
         self._last_step = min(map(len, params.varying.values()), default=_NEVER)
         self._params = params.spanning(0, self._last_step)
         self._system = self._params.system()
-        self._scratch = forward_scratch(self._system, params.n_states, len(names))
+        n_sources = params.transition_cov.shape[-1] + len(names)  # as any step's system may have
+        widest = System.blank(params.n_states, len(names), 0, n_sources, 0)
+        self._scratch = forward_scratch(widest, params.n_states, len(names))
         self._sizes = sizes_of(params.n_states, len(names))
         self._records = tuple(Records.empty(1, params.n_states, 0))
         self._y, self._u = np.empty((1, len(names))), np.zeros((1, params.n_inputs))
@@ -99,10 +104,8 @@ class Tracker:
         if step >= self._last_step:
             raise ValueError(f"The model's matrices vary over {self._last_step} steps only.")
         self._take(row, controls)
-        system, scratch, states = self._system, self._scratch, self._states.copy()
-        if matrices:
-            system = self._with(matrices, step)
-            scratch = forward_scratch(system, self._params.n_states, self._y.size)
+        system = self._with(matrices, step) if matrices else self._system
+        scratch, states = self._scratch, self._states.copy()
         if count > 1:
             self._skip(states, count - 1)
         self._bounds[0], data = -step, (as_input(self._y), as_input(self._u), self._bounds)
@@ -147,14 +150,38 @@ class Tracker:
         return list(cells.values())
 
     def _with(self, matrices: Mapping[str, Any], step: int) -> System:
+        """This step's system. Matrices that the quick way doubts go through the model's checks."""
+        params, (sizes, shapes, usual, system, scratch) = self._params, self._room
+        if not matrices.keys() <= usual.keys():
+            named_values(matrices, tuple(usual), "update")
+        now: dict[str, Any] = {name: stack[step].copy() for name, stack in params.varying.items()}
+        for name, value in matrices.items():
+            if value is not None:
+                now[name] = shaped(name, value, shapes[name])
+                if now[name].shape != shapes[name]:
+                    raise ValueError(f"update takes {name!r} for one step only.")
+        # A first step makes no move, and a diffuse state needs its transition cleared of rounding.
+        if step and not self._states[0, -1, 0]:
+            rank = loops.revise(tuple((usual | now).values()), system[:3], scratch)
+            if rank >= 0:
+                return System(*system[:3], rank < sizes.p)
+        own: dict[str, Any] = checked(now, sizes)
+        return replace(params, **own).system()
+
+    @cached_property
+    def _room(self) -> tuple[Sizes, dict[str, Any], dict[str, Array], System, Array]:
+        """What `loops.revise` needs, with the model's own matrices in its order."""
         params = self._params
-        values = named_values(matrices, OF_TRANSITIONS + OF_OUTPUTS, "update")
-        sizes = params.n_states, params.n_outputs, params.transition_cov.shape[-1], params.n_inputs
-        now: dict[str, Any] = {name: stack[step] for name, stack in params.varying.items()}
-        now |= checked(values, Sizes(*sizes))
-        if stacks := [name for name, value in now.items() if varies(name, value)]:
-            raise ValueError(f"update takes {listing(stacks)} for one step only.")
-        return replace(params, **now).system()
+        sizes = Sizes(params.n_states, self._y.size, params.transition_cov.shape[-1], self._u.size)
+        (n, p, r, k), shapes = sizes, sizes.shapes
+        usual = {name: np.zeros(shapes[name]) for name in OF_TRANSITIONS + OF_OUTPUTS}
+        usual["noise_loading"] = np.empty((0, r))
+        for name in usual.keys() & params.values.keys() - params.varying.keys():
+            usual[name] = getattr(params, name).copy()
+        system = System.blank(n, p, k, r + p, 2)
+        grams = aligned_zeros(2, padded(p + n, loops.TILE), system.moves.shape[2])
+        scratch = aligned_zeros(2, max(r, p), padded(max(r, p)))
+        return sizes, shapes, usual, system._replace(grams=grams), scratch
 
 
 def _vector(name: str, value: Any, size: int) -> Array:

@@ -48,6 +48,7 @@ _WELL_POSED = 1e-3  # the share of its variance that each variable must keep for
 _LEAST_REST = 1e-12  # and that each source must keep for `_by_residuals`
 _PATIENCE, _RETRY = 3, 16  # after so many failures running, it is tried every so many steps
 _DEPENDENT = 1e-11  # a source that keeps less of its variance follows from the others
+_LEFT_OVER = 8 * 2.0**-52  # of a covariance, for each variable, once its root is taken out
 _BLURRED = 1e-13  # a smoothed variance this far below its terms keeps under three digits
 _LOPSIDED = 1e3  # a flat loading this far above the pivots beside it is eliminated
 _WORTH_SKIPPING = 12  # states, from which the products leave out the zeros of their factors
@@ -747,6 +748,51 @@ def _factor(cov: Array, left: Array, R: Array, n: int) -> int:
             for k in range(n):
                 store(left, (k, v), load(left, (k, v)) - R[rank, k] * load(R, (rank, v)))
     return n
+
+
+@inlined
+def _root(cov: Array, left: Array, R: Array) -> int:
+    """`_factor`, with rows of zeros below. It gives -1 unless R accounts for all of `cov`."""
+    n = len(cov)
+    rank, is_whole = _factor(cov, left, R, n), True
+    for k in range(n):
+        slack = _LEFT_OVER * n * math.sqrt(cov[k, k])
+        for i in range(n):
+            is_whole &= abs(left[k, i]) <= slack * math.sqrt(cov[i, i]) < np.inf
+            R[k, i] = R[k, i] if k < rank else 0.0
+    return rank if is_whole else -1
+
+
+@compiled
+def revise(matrices: tuple[Array, ...], system: tuple[Any, ...], scratch: Array) -> int:
+    """Write unchecked matrices into entry 1, and return the rank of the outputs' noise.
+
+    It gives -1 unless they are finite, and the covariances valid to within rounding. A noise
+    loading G with no rows is the identity.
+    """
+    A, Q, G, B, b, C, R, d = matrices
+    moves, noise, left, rows = system[0][1], system[1][1], scratch[0], scratch[1]
+    (p, n), r = C.shape, len(Q)
+    is_valid = _root(Q, left, rows) >= 0
+    if not len(G):
+        _place(rows[:r, :r], noise, _TOP, p)
+    for i in range(n):
+        moves[len(moves) - 1, p + i] = b[i]
+        for k in range(r if len(G) else 0):
+            total = 0.0
+            for j in range(np.uintp(r)):
+                total += rows[k, j] * G[i, j]
+            noise[k, p + i] = total
+    rank = _root(R, left, rows)
+    _place(rows[:p, :p], noise, r, _TOP)
+    _place(A.T, moves, _TOP, p)
+    _place(B.T, moves, n, p)
+    _complete(system, C, d, p + n)
+    for j in range(p):  # whatever is not finite reaches every output, or else its own
+        for k in range(len(moves)):
+            is_valid &= math.isfinite(moves[k, j])
+        is_valid &= math.isfinite(system[2][1, j, j])
+    return rank if is_valid else -1
 
 
 @compiled
