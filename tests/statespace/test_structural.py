@@ -61,6 +61,20 @@ def test_known_parts_are_recovered_with_two_periods():
     assert_allclose(model.variances_["observation"], 0.09, rtol=0.2)
 
 
+@pytest.mark.parametrize("form", [list, tuple, np.array])
+def test_each_period_takes_its_own_number_of_waves(form, tmp_path):
+    t, y = np.arange(200), np.random.default_rng(0).normal(size=200)
+    still = {"level": 0, "seasonal_7": 0, "seasonal_30.5": 0}
+    settings = {"harmonics": form([2, 4]), "init": {"variances": still}, "fixed": "variances"}
+    fitted = lt.StructuralTimeSeries(seasonal=[7, 30.5], **settings).fit(y)
+    lt.save(fitted, tmp_path / "model.ltm")
+    angles = 2 * np.pi * np.outer(t, [1 / 7, 2 / 7, *np.arange(1, 5) / 30.5])
+    X = np.column_stack([np.ones(200), np.cos(angles), np.sin(angles)])
+    for model in (fitted, lt.load(tmp_path / "model.ltm")):
+        assert model.harmonics_ == (2, 4)
+        assert_allclose(model.predict(y).ravel(), X @ np.linalg.lstsq(X, y)[0], atol=1e-6)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_no_other_start_finds_more(seed):
     rng, names = np.random.default_rng(seed), ["observation", "level", "slope", "seasonal"]
@@ -233,6 +247,8 @@ def test_seasons_with_no_noise(seasonal):
         ({"seasonal": 12}, np.ones(9), "more than 12 observed"),
         ({"seasonal": 2}, np.tile([1, np.nan], 9), "diffuse start"),
         ({"seasonal": 10**9, "harmonics": 10**8}, np.ones(9), "GB of memory"),
+        ({"seasonal": [3, 4], "harmonics": [1]}, np.ones(9), "one for each of 2 period"),
+        ({"seasonal": [3, 4], "harmonics": [1, 0]}, np.ones(9), "harmonics must be a whole"),
         ({}, np.ones((9, 2)), "of one series"),
         ({"init": {"variances": {"slope": 1}}}, np.ones(9), "names the unknown parameter 'slope'"),
     ],

@@ -23,7 +23,7 @@ from latently.statespace.parameters import Parameters
 from latently.statespace.reading import Layout, Training
 from latently.statespace.starts import Sketch
 from latently.statespace.structural_sampling import SampledStructure
-from latently.statespace.structure import Structure
+from latently.statespace.structure import Structure, by_period
 
 _SCOUTING_STEPS = 1000
 _CLIMBS = 3  # one series in ten has a false maximum that a single start can end on
@@ -48,7 +48,7 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         "linear" adds the slope.
     seasonal : number or list of numbers, optional
         The period in steps, or several.
-    harmonics : int, optional
+    harmonics : int, or list of one for each period, optional
         Build each season from this many drifting waves. Waves are also used for several periods,
         and for a period that is fractional or longer than 60: ten, or up to 60 if the data show
         finer detail.
@@ -92,7 +92,7 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
         trend: Literal["level", "linear"] = "level",
         seasonal: float | Sequence[float] | None = None,
         *,
-        harmonics: int | None = None,
+        harmonics: int | Sequence[int] | None = None,
         init: Mapping[str, Any] | None = None,
         fixed: Collection[str] = (),
         ignore: Sequence[Hashable] | None = None,
@@ -127,7 +127,8 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
                 f"A structural model is of one series, but there are the columns "
                 f"{listing(schema.names)}. Choose one, or name the others as times or to ignore."
             )
-        structure = structure if self.harmonics else self._with_detail(structure, training)
+        if self.harmonics is None:
+            structure = self._with_detail(structure, training)
         n = len(structure.transition)
         n_seen = training.total(lambda own: np.count_nonzero(~np.isnan(own.series.y)))
         if n_seen <= n * (len(steps.arrangement.bounds) - 1):
@@ -187,8 +188,9 @@ class StructuralTimeSeries(SampledStructure, LinearEstimator):
     def harmonics_(self) -> tuple[int, ...]:
         """The number of waves that each period may have."""
         self._require_fit()
-        pairs = zip(self._periods(), self._structure.n_waves, strict=False)
-        return tuple(int(min(self.harmonics or (p if is_full(p) else n), p / 2)) for p, n in pairs)
+        periods, n_waves = self._periods(), self._structure.n_waves
+        each = zip(periods, by_period(self.harmonics, len(periods)), n_waves, strict=False)
+        return tuple(int(min(own or (p if is_full(p) else n), p / 2)) for p, own, n in each)
 
     def _periods(self) -> list[float]:
         return [] if self.seasonal is None else np.ravel(self.seasonal).tolist()

@@ -34,7 +34,7 @@ class Structure(NamedTuple):
 
     @classmethod
     def of(
-        cls, trend: str, seasonal: Any, harmonics: int | None, n_waves: Sequence[int] = ()
+        cls, trend: str, seasonal: Any, harmonics: Any, n_waves: Sequence[int] = ()
     ) -> "Structure":
         """The structure for these settings."""
         is_linear = one_of("trend", trend, ("level", "linear")) == "linear"
@@ -44,10 +44,11 @@ class Structure(NamedTuple):
         periods = [] if seasonal is None else list(np.ravel(np.array(seasonal, dtype=object)))
         taken: list[float] = []
         n_waves = tuple(n_waves) or (USUAL_HARMONICS,) * len(periods)
-        for period, needed in zip(periods, n_waves, strict=False):
+        counts = by_period(harmonics, len(periods))
+        for period, needed, own in zip(periods, n_waves, counts, strict=False):
             if not isinstance(period, Real) or not 2 <= float(period) < math.inf:
                 raise ValueError(f"seasonal must be a period of 2 steps or more; got {period!r}.")
-            count = needed if harmonics is None and not is_full(float(period)) else harmonics
+            count = needed if own is None and not is_full(float(period)) else own
             block, readout, moved = _season(float(period), count, taken, len(periods) == 1)
             name = "seasonal" if len(periods) == 1 else f"seasonal_{period:g}"
             before = (sum(map(len, blocks)), 0)
@@ -121,6 +122,19 @@ class Structure(NamedTuple):
 
     def _noises(self, variances: Mapping[str, float]) -> Array:
         return np.dot([variances[name] for name in self.shocked], list(self.shocked.values()))
+
+
+def by_period(harmonics: Any, n_periods: int) -> list[Any]:
+    """The `harmonics` setting for each period."""
+    counts = np.array(harmonics, dtype=object)
+    if counts.shape not in ((), (n_periods,)):
+        raise ValueError(
+            f"harmonics must be a number, or one for each of {n_periods} period(s); "
+            f"got {harmonics!r}."
+        )
+    return (
+        [whole_number("harmonics", n) for n in counts] if counts.ndim else [harmonics] * n_periods
+    )
 
 
 def _season(
