@@ -90,6 +90,39 @@ def test_a_frame_equals_enumeration_row_by_row(route, seed):
     ]
 
 
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("n_rows", [1, 3])
+def test_a_few_rows_equal_enumeration_also_after_an_edit(route, seed, n_rows, monkeypatch):
+    monkeypatch.setattr(base, "_LARGE_TABLE", 4)
+    monkeypatch.setattr(batch, "_LONE_CASE", 0)
+    monkeypatch.setattr(batch, "_LONE_SCORE", 0)
+    net, rng = random_network(seed, count=5, zeros=0), np.random.default_rng(seed)
+    frame = with_gaps(net.sample(n_rows, random_state=seed), 0.1 * seed)
+    states, target = net.states_, frame.columns[0]
+    for table in net.tables_.values():
+        was, table[:] = table.copy(), rng.dirichlet(np.ones(table.shape[-1]), table.shape[:-1])
+        found, filled = net.batch_marginals(frame), net.impute(frame)
+        scores, predicted = net.score_samples(frame), net.predict_proba(frame, target)
+        for place, row in enumerate(map(observed, frame.to_dict("records"))):
+            joint = enumerate_joint(vars_of(net), row)
+            assert_allclose(scores[place], np.log(joint.sum()), atol=1e-12)
+            for name in states:
+                expected = project(joint, states, [name]) / joint.sum()
+                assert_allclose(found[name][place], expected, atol=1e-13)
+                assert filled[name][place] == states[name][expected.argmax()]
+            row.pop(target, None)
+            expected = project(enumerate_joint(vars_of(net), row), states, [target])
+            assert_allclose(predicted[place], expected / expected.sum(), atol=1e-13)
+        table[:] = was
+
+
+def test_an_impossible_row_among_a_few_is_named(monkeypatch):
+    monkeypatch.setattr(batch, "_LONE_CASE", 0)
+    net = binary({"B": ["A"], "C": ["B"]}, {"A": [0.5, 0.5], "B": np.eye(2), "C": NOISY})
+    with pytest.raises(lt.ImpossibleEvidenceError, match="Row 1 has"):
+        net.predict_proba(pd.DataFrame({"A": [0, 0, 1], "B": [0, 1, 0]}), "C")
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_an_em_step_equals_enumerated_counts(route, seed):
     net = random_network(seed, count=5)

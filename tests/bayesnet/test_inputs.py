@@ -1,11 +1,15 @@
 """Parameters, labels and data in the forms that callers have them."""
 
+import datetime
+
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
 import latently as lt
+from latently.bayesnet import cases
 from tests.bayesnet.case import data
 
 TABLES = {"A": [0.3, 0.7], "B": [[0.9, 0.1], [0.2, 0.8]]}
@@ -79,6 +83,46 @@ def test_labels_match_their_spelling_in_evidence_and_in_frames(states, written, 
     X = X.astype(dtype) if dtype else X
     assert_allclose(np.exp(net.score_samples(X)), [0.03, 0.27, 0.56, 0.7])
     assert net.impute(X)["B"].tolist() == [second, first, second, second]
+
+
+DAY = datetime.date(2020, 1, 1)
+LABELS = [("a", "b"), (0, 1), ("0", "1"), (False, True), ("false", "true"), (0.5, np.inf), (DAY, 1)]
+CELLS = [
+    *[["b", None], ["a", "c"], [1, 0], [1, None], [1.0, np.nan], [True, False], [None, True]],
+    *[[0.5, np.inf], [0.5, 0.5], [None, None], [DAY, None], ["1", "0"], [[1], None]],
+]
+
+
+def short_tables():
+    for cells in CELLS:
+        frame = pd.DataFrame({"A": cells, "B": cells[::-1]})
+        yield from (frame, frame.astype(object), frame.convert_dtypes(), frame.to_numpy())
+        yield from (pl.DataFrame({"B": cells}), frame[["B", "A"]].assign(other=DAY))
+        if cells[0] != [1]:
+            yield frame.astype("category")
+    yield pl.DataFrame({"A": [None]}, {"A": pl.Date})
+    yield pl.DataFrame({"A": [None]}, {"A": pl.List(pl.Int8)})
+    yield pl.DataFrame({"A": ["b", None]}, {"A": pl.Categorical})
+    yield pl.DataFrame({"A": ["b", "b"]}, {"A": pl.Enum(["b", "z"])})
+    yield pd.DataFrame({"A": np.array([1], "M8[ns]")})
+    yield np.array([[1, 0]], "m8[ns]")
+
+
+@pytest.mark.parametrize("handle_unknown", ["error", "missing", "misspelled"])
+@pytest.mark.parametrize("labels", LABELS)
+def test_few_rows_are_read_and_refused_as_many_are(labels, handle_unknown, monkeypatch):
+    net = pair(labels).set_params(handle_unknown=handle_unknown)
+
+    def outcome(ask, X):
+        try:
+            return repr(ask(X))
+        except (ValueError, TypeError, pl.exceptions.InvalidOperationError) as error:
+            return repr(error)
+
+    asks = net.score_samples, net.impute, lambda X: net.log_likelihood(X, sample_weight=[1, 3])
+    few = [outcome(ask, X) for X in short_tables() for ask in asks]
+    monkeypatch.setattr(cases, "_FEW_ROWS", 0)
+    assert few == [outcome(ask, X) for X in short_tables() for ask in asks]
 
 
 def test_a_gap_is_filled_in_the_kind_of_its_column():

@@ -20,7 +20,7 @@ from latently._core.column_values import (
 )
 from latently._core.devices import as_float64, is_on_device, namespace, to_host
 from latently._core.errors import listing
-from latently._core.frames import as_frame
+from latently._core.frames import PLAIN_KINDS, as_frame
 from latently._core.partitioned.partitions import is_partitioned
 
 MOST_NUMBER_LABELS = 10
@@ -77,8 +77,16 @@ class Columns:
         if not isinstance(self.array, np.ndarray) or self.array.dtype.kind not in "fiub":
             return None
         if self.matrix is not None:
-            return self.array[:, np.array(names)]
+            return self.array[:, np.array(names, np.intp)]
         return self.array.astype(np.float64) if is_every_column else None
+
+    def cells(self, names: Sequence[Any]) -> list[Any] | None:
+        """These columns as unchecked Python objects, if they can be had so. For few rows."""
+        if self.frame is not None:
+            return self.frame.cells(names)
+        if not isinstance(self.array, np.ndarray) or self.array.dtype.kind not in PLAIN_KINDS:
+            return None
+        return self.array[:, list(names)].T.tolist()
 
     def __getitem__(self, name: Any) -> Column:
         if (column := self._read.get(name)) is not None:

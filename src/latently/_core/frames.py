@@ -25,6 +25,7 @@ from latently._core.column_values import (
 )
 from latently._core.errors import ColumnError, listing
 
+PLAIN_KINDS = "fiubOU"  # of NumPy arrays, whose `tolist` keeps the meaning of each cell
 _FEW_ROWS = 2048  # each Polars query costs as much as reading a thousand cells
 _FEW_COLUMNS = 32  # whose arrays cost less to fetch than the Series of their types
 _TEXTS_AT_ONCE = range(4, 128)
@@ -59,6 +60,10 @@ class Frame(ABC):
     @abstractmethod
     def read(self, name: Hashable) -> Column:
         """A column as numbers or labels, without a copy where that is possible."""
+
+    def cells(self, names: Sequence[Hashable]) -> list[Any] | None:
+        """These columns as Python objects, or None if that would hide a type that is refused."""
+        return None
 
     @property
     @abstractmethod
@@ -115,6 +120,22 @@ class _PandasFrame(Frame):
             return _read_whole(name, cells.to_numpy(np.float64, na_value=np.nan), cells.tolist)
         return read_objects(name, cells)
 
+    def cells(self, names: Sequence[Hashable]) -> list[Any] | None:
+        arrays, columns = sys.modules["pandas"].arrays, []
+        for cells in map(self._arrays.__getitem__, names):
+            if type(cells) is arrays.ArrowStringArray:
+                columns.append(cells.__arrow_array__().to_pylist())
+            elif type(cells) is np.ndarray and cells.dtype.kind in PLAIN_KINDS:
+                columns.append(cells.tolist())
+            elif type(cells) is arrays.Categorical:
+                labels = [*cells.categories.tolist(), None]
+                columns.append([labels[code] for code in cells.codes.tolist()])
+            elif cells.dtype.kind in "fiub":
+                columns.append(cells.to_numpy(object, na_value=None).tolist())
+            else:
+                return None
+        return columns
+
     @property
     def float_type(self) -> type | None:
         return _float_type(self._dtypes, np.dtype(np.float64), np.dtype(np.float32))
@@ -169,6 +190,12 @@ class _PolarsFrame(Frame):
             floats = series.cast(pl.Float64).to_numpy()
             return _read_whole(name, floats, series.to_list) if dtype.is_integer() else floats
         return _read_others(name, dtype.is_temporal(), dtype.is_nested(), series.to_list)
+
+    def cells(self, names: Sequence[Hashable]) -> list[Any] | None:
+        if any(dtype.is_temporal() or dtype.is_nested() for dtype in set(self._native.dtypes)):
+            return None
+        columns = dict(zip(self.names, zip(*self._native.rows(), strict=True), strict=True))
+        return [columns[name] for name in names]
 
     @cached_property
     def float_type(self) -> type | None:

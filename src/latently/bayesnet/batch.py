@@ -20,6 +20,8 @@ from latently.bayesnet.propagation import CaseBeliefs, propagate_cases
 from latently.bayesnet.tables import complete_log_probabilities
 
 _LARGEST_SHARED_TREE = 2**19  # cells; a larger one is better run a case at a time, skipping zeros
+_LONE_CASE = 2000  # what a case costs by itself, in cells of a tree that runs a whole vector
+_LONE_SCORE = 50_000  # and what its score costs, in logarithms of table cells
 _BLOCK_WORK, _MOST_BLOCK_CASES = 2**26, 1032
 
 
@@ -31,8 +33,12 @@ def evidence_of(case: Array) -> Evidence:
 def refuse_impossible(log_probabilities: Array, rows: Array) -> None:
     """Name the first case that has probability zero."""
     if log_probabilities.min(initial=0) == -math.inf:
-        row = rows[log_probabilities.argmin()]
-        raise ImpossibleEvidenceError(f"Row {row} has probability zero under the network.")
+        raise impossible_row(rows[log_probabilities.argmin()])
+
+
+def impossible_row(row: int) -> ImpossibleEvidenceError:
+    """The error for a case that has probability zero."""
+    return ImpossibleEvidenceError(f"Row {row} has probability zero under the network.")
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,12 @@ class Batch:
     def _shares_tree(self) -> bool:
         tree = self.inference.tree
         return tree is not None and tree.size <= _LARGEST_SHARED_TREE
+
+    def are_few(self, n_cases: int) -> bool:
+        """Whether so few cases are quicker one by one than in a vector that they cannot fill."""
+        if n_cases >= LANES:
+            return False
+        return (tree := self.inference.tree) is None or n_cases * _LONE_CASE < tree.size
 
     def spans(self, n_cases: int) -> list[slice]:
         """Blocks of bounded work. They do not depend on the number of threads."""
@@ -63,7 +75,7 @@ class Batch:
     ) -> CaseBeliefs:
         """One block's log-probabilities, with either its `states` or its counts under `weights`."""
         inference, graph, n_cases = self.inference, self.inference.graph, codes.shape[1]
-        if self._shares_tree and inference.tree:
+        if self._shares_tree and inference.tree and not self.are_few(n_cases):
             sizes = graph.packed.sizes
             found = propagate_cases(inference.tree, cells, sizes, codes, weights, states)
         else:
@@ -83,7 +95,10 @@ class Batch:
 
     def log_probabilities(self, cells: Array, codes: Array, workers: Workers) -> Array:
         """The log-probability of each case's observed states."""
-        logs = complete_log_probabilities(self.inference.graph, cells, codes)
+        if codes.shape[1] * _LONE_SCORE < len(cells):
+            logs = np.full(codes.shape[1], np.nan)
+        else:
+            logs = complete_log_probabilities(self.inference.graph, cells, codes)
         gappy = np.flatnonzero(np.isnan(logs))
 
         def score(span: slice) -> None:

@@ -1,7 +1,9 @@
 """Tables of data as cases of a network's variables."""
 
+import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +19,8 @@ from latently.bayesnet.labels import as_number, find, spelling
 from latently.bayesnet.network import Vocabulary
 
 _MOST_NUMBERS = 2**62
+_FEW_ROWS = 32  # whose cells are quicker to look up than a column is to encode
+_PLAIN_TYPES = {str, int, float, bool, type(None)}
 
 
 @dataclass(frozen=True)
@@ -123,12 +127,14 @@ def find_sources(
     """
     if columns.frame is not None and columns.names == vocabulary.names:
         return dict(enumerate(columns.names))
+    exact = set(vocabulary.names).intersection(columns.names)
+    if columns.frame is not None and len(exact) == len(columns.names):
+        return {variable: name for variable, name in enumerate(vocabulary.names) if name in exact}
     known = set(map(spelling, (*schema.input_names, *vocabulary.names)))
     strangers = [name for name in columns.names if spelling(name) not in known]
     if columns.frame is None or (schema.library is None and strangers):
         variables = map(vocabulary.variable, schema.names)
         return dict(zip(variables, schema.locate(columns, "BayesianNetwork"), strict=True))
-    exact = set(vocabulary.names).intersection(columns.names)
     alike = {spelling(name): name for name in columns.names if name not in exact}
     sources = {
         variable: name if name in exact else alike[spelling(name)]
@@ -147,6 +153,29 @@ def refuse_misspelling(absent: Sequence[Hashable], strangers: Sequence[Hashable]
             f"X lacks the column(s) {listing(absent)}, and has the unknown {listing(strangers)}. "
             "Rename or drop the unknown ones; absent variables then count as unobserved."
         )
+
+
+def look_up(
+    vocabulary: Vocabulary, columns: Columns, sources: Mapping[int, Hashable]
+) -> Array | None:
+    """The sources' codes, (sources, rows), if the rows are few and each cell is a state or a gap.
+
+    Anything else needs a schema, which matches other spellings and words the errors.
+    """
+    cells = columns.cells(list(sources.values())) if columns.n_rows <= _FEW_ROWS else None
+    if not cells or not _PLAIN_TYPES.issuperset(map(type, chain.from_iterable(cells))):
+        return None
+    if not {math.inf, -math.inf}.isdisjoint(chain.from_iterable(cells)):
+        return None
+    try:
+        codes = [
+            -1 if cell is None or cell != cell else vocabulary.codes[variable][cell]
+            for variable, column in zip(sources, cells, strict=True)
+            for cell in column
+        ]
+    except KeyError:
+        return None
+    return np.array(codes, np.int32).reshape(len(sources), -1)
 
 
 def schema_of(vocabulary: Vocabulary, columns: Columns, sources: Mapping[int, Hashable]) -> Schema:

@@ -37,7 +37,8 @@ class Vocabulary:
         self._variables = _numbered(self.names)
 
     @cached_property
-    def _states(self) -> list[dict[Any, int]]:
+    def codes(self) -> list[dict[Any, int]]:
+        """For each variable, the number of each of its labels."""
         return list(map(_numbered, self.labels))
 
     def variable(self, name: Any) -> int:
@@ -60,7 +61,7 @@ class Vocabulary:
 
     def state(self, variable: int, label: Any) -> int:
         """The number of one of a variable's states."""
-        found = find(label, self._states[variable])
+        found = find(label, self.codes[variable])
         if found is None:
             raise ValueError(
                 f"{self.names[variable]!r} has no state {label!r}. "
@@ -77,7 +78,7 @@ class Vocabulary:
             variable = self.variable(name)
             if variable in states or variable in likelihoods:
                 raise ValueError(f"{self.names[variable]!r} is named more than once.")
-            if (state := find(value, self._states[variable])) is not None:
+            if (state := find(value, self.codes[variable])) is not None:
                 states[variable] = state
             elif is_several(value):
                 weights = self._likelihood(variable, value)
