@@ -299,6 +299,51 @@ def questions(name, count):
     yield each("most_probable", net.most_probable, {})  # pyAgrum 3.3's `mpe` fails on these
 
 
+def drawn_network(sizes, parents):
+    rng = np.random.default_rng(0)
+    return lt.BayesianNetwork.from_params(
+        states={name: [f"s{k}" for k in range(size)] for name, size in sizes.items()},
+        parents=parents,
+        tables={
+            name: rng.dirichlet(np.full(size, 0.5), [sizes[p] for p in parents.get(name, [])])
+            for name, size in sizes.items()
+        },
+    )
+
+
+def long_chain():
+    names = [f"v{place}" for place in range(200)]
+    parents = {name: names[max(place - 2, 0) : place] for place, name in enumerate(names)}
+    return drawn_network(dict.fromkeys(names, 8), parents)
+
+
+def many_states():
+    sizes = {"a": 5, "b": 1000, "c": 300, "d": 20, "e": 50, "f": 10, "g": 4}
+    parents = {"b": "a", "c": "b", "d": "ca", "e": "bd", "f": "ec", "g": "fd"}
+    return drawn_network(sizes, {name: list(some) for name, some in parents.items()})
+
+
+def serving(shape, net, count):
+    """The first variable given all the others, a case a call. pyAgrum is handed dicts."""
+    target, shape = next(iter(net.states_)), f"{shape}, {count} cases one by one"
+    X = net.sample(count, random_state=0).drop(columns=target)
+    cases = as_evidence(X)
+    peers = by_engine(
+        net,
+        lambda engine, _: engine.posterior(target).toarray(),
+        cases,
+        prepare=lambda engine: engine.setTargets({target}),
+    )
+
+    def row_by_row(X):
+        singles = [X[row : row + 1] for row in range(count)]
+        return lambda: [net.predict_proba(single, target)[0] for single in singles]
+
+    ours = timing(lambda: [net.query(target, case).values for case in cases])
+    yield corner("query, one variable", shape, None, ours, peers, SAME, NO_TABLE)
+    yield corner("predict_proba", shape, X, row_by_row, peers, SAME, FRAMES, False)
+
+
 def first_questions(name):
     """A network that has planned nothing yet, beside a new engine."""
     net = network(name)
@@ -461,6 +506,8 @@ def middle():
     yield from searching("insurance", 4000)
     yield from frames("insurance", 4000, peer_count=300)
     yield from sampling("insurance", 4000)
+    yield from serving("200 variables", long_chain(), 100)
+    yield from serving("up to 1,000 states", many_states(), 100)
 
 
 def large():
