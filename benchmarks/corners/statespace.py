@@ -122,6 +122,28 @@ def linear(n_steps, n, p, methods):
     return inference(model, y, shape, methods, prepared)
 
 
+def regression(n_steps, n, p):
+    """Drifting coefficients, of inputs that are each step's observation matrix."""
+    rng, unit = np.random.default_rng(0), np.eye(n)
+    C, y = rng.normal(size=(n_steps, p, n)), rng.normal(size=(n_steps, p))
+    model = lt.StateSpaceModel.from_params(
+        transition=unit, observation=C, transition_cov=0.1, observation_cov=1, initial_cov=1
+    )
+
+    def prepared(univariate):
+        fixed = {"transition": unit, "selection": unit, "state_cov": 0.1 * unit}
+        design = np.moveaxis(C, 0, -1)
+        peer = simulation.SimulationSmoother(
+            p, n, nobs=n_steps, design=design, obs_cov=np.eye(p), **fixed
+        )
+        peer.initialize_known(np.zeros(n), unit)
+        peer.filter_univariate = univariate
+        return peer
+
+    shape = f"T={n_steps:,}, n={n}, p={p}, varying observation"
+    return inference(model, y, shape, ["log_likelihood", "smooth"], prepared)
+
+
 def one_factor_fit(n_steps, p):
     y = simulated(n_steps, 1, p, 0.1)[2]
     make = partial(lt.StateSpaceModel, 1, diagonal=["observation_cov"], random_state=0)
@@ -175,6 +197,37 @@ def tracking(n_steps, n, p):
         return filterpy_steps(peer, y)
 
     sides = lambda y: partial(ours, y), {"filterpy": lambda y: partial(theirs, y)}
+    return Corner("StateSpaceModel", "tracker", shape, y, *sides, agree, AS_GIVEN)
+
+
+def irregular_tracking(n_steps):
+    """A position and a speed in the plane, read at uneven intervals."""
+    rng, plane, C = np.random.default_rng(0), partial(np.kron, np.eye(2)), np.eye(4)[::2]
+    y, intervals = rng.normal(size=(n_steps, 2)).cumsum(axis=0), rng.uniform(0.5, 1.5, n_steps)
+    moves = [
+        (plane([[1, dt], [0, 1]]), plane([[dt**3 / 3, dt**2 / 2], [dt**2 / 2, dt]]))
+        for dt in intervals * (np.arange(n_steps) > 0)  # the first step makes no move
+    ]
+    model = lt.StateSpaceModel.from_params(
+        transition=np.eye(4), observation=C, transition_cov=1, observation_cov=1, initial_cov=1
+    )
+
+    def ours(y):
+        tracker = model.tracker()
+        for row, (A, Q) in zip(y, moves, strict=True):
+            state = tracker.update(row, transition=A, transition_cov=Q)
+        return state.mean
+
+    def theirs(y):
+        peer = kalman.KalmanFilter(4, 2)
+        peer.H = C
+        for row, (A, Q) in zip(y, moves, strict=True):
+            peer.predict(F=A, Q=Q)
+            peer.update(row)
+        return peer.x
+
+    sides = lambda y: partial(ours, y), {"filterpy": lambda y: partial(theirs, y)}
+    shape = f"T={n_steps:,}, n=4, p=2, uneven intervals"
     return Corner("StateSpaceModel", "tracker", shape, y, *sides, agree, AS_GIVEN)
 
 
@@ -352,6 +405,9 @@ def middle():
     yield from linear(4000, 2, 1, HEAVY)
     yield from linear(2000, 8, 4, HEAVY[:4])
     yield from linear(400, 4, 150, HEAVY[:5])
+    yield from regression(5000, 20, 1)
+    yield from regression(500, 4, 100)
+    yield irregular_tracking(2000)
     yield one_factor_fit(2000, 4)
     yield from many_series(200, 30, 2)
     yield from structural_uses(3000, "linear", 7, [*HEAVY[:5], "decompose"])
