@@ -116,7 +116,7 @@ def test_few_rows_are_read_and_refused_as_many_are(labels, handle_unknown, monke
     def outcome(ask, X):
         try:
             return repr(ask(X))
-        except (ValueError, TypeError, pl.exceptions.InvalidOperationError) as error:
+        except (ValueError, TypeError) as error:
             return repr(error)
 
     asks = net.score_samples, net.impute, lambda X: net.log_likelihood(X, sample_weight=[1, 3])

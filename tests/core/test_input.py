@@ -392,3 +392,29 @@ def test_short_text_columns_that_are_read_together_keep_their_own_labels(library
             column = columns.labelled(name)
             assert [column.labels[code] if code >= 0 else None for code in column.codes] == expected
             assert set(column.labels) == set(expected) - {None}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [pd.DataFrame, lambda cells: pd.DataFrame(cells).convert_dtypes(), pl.DataFrame, pa.table],
+)
+@pytest.mark.parametrize(
+    "model", [lt.Mixture(3, random_state=0), lt.BayesianNetwork([("size", "kids"), ("size", "ok")])]
+)
+def test_a_column_becomes_text_only_if_it_cannot_hold_its_filled_label(model, make):
+    sizes = ["s", "m", "l"]
+    rows = {"kids": ["1", "2", "3+"], "ok": ["true", "false", "maybe"], "size": sizes}
+    model.fit(pd.DataFrame({name: cells * 30 for name, cells in rows.items()}))
+    new = {"kids": [1, None, None], "ok": [True, None, None], "size": sizes}
+    filled = model.impute(make(new))
+    assert cells_of(filled, "kids") == ["1", "2", "3+"]
+    assert cells_of(filled, "ok") == ["True", "False", "maybe"]
+    filled = model.impute(make({name: cells[:2] for name, cells in new.items()}))
+    assert (cells_of(filled, "kids"), cells_of(filled, "ok")) == ([1, 2], [True, False])
+
+
+def test_an_enum_gains_the_label_that_fills_it():
+    model = lt.Categorical().fit(pl.DataFrame({"size": ["s", "l", "l"]}))
+    filled = model.impute(pl.DataFrame({"size": ["s", None]}, {"size": pl.Enum(["s", "m"])}))
+    assert filled["size"].to_list() == ["s", "l"]
+    assert filled["size"].dtype == pl.Enum(["s", "m", "l"])

@@ -71,8 +71,9 @@ def _fills(schema: Schema, columns: Columns, gaps: Array, values: Array) -> Fill
         if name in schema.categories:  # an unseen label counts as a gap, but stays
             rows = rows[columns.labelled(source).codes[rows] < 0]
         if len(rows):
-            cells = _decode(schema, name, values[:, place][rows])
-            fills[source] = rows, _spelled_like(columns[source], cells)
+            fills[source] = rows, _decode(schema, name, values[:, place][rows])
+            if name in schema.categories or isinstance(columns[source], Labelled):
+                fills[source] = _spelled_like(columns.labelled(source), *fills[source])
     return fills
 
 
@@ -104,20 +105,36 @@ def _decode(schema: Schema, name: Hashable, cells: Array) -> Array:
     return schema.categories[name][cells.astype(np.intp)] if name in schema.categories else cells
 
 
-def _spelled_like(column: Any, cells: Array) -> Array:
-    """New cells for a column, with true and false written as that column writes them."""
-    if not isinstance(column, Labelled) or not column.labels:
-        return cells
-    if all(map(is_boolean, column.labels)):
-        return (
-            np.array(list(map(as_boolean, cells)), bool) if cells.dtype == object else cells > 0.5
-        )
-    if cells.dtype.kind == "b":
+def _spelled_like(column: Labelled, rows: Array, cells: Array) -> tuple[Array, Array]:
+    """New labels as the column writes them. If it cannot, as with "3+", it all becomes text."""
+    if not column.labels:
+        return rows, cells
+    if any(isinstance(label, str) for label in column.labels):
+        if cells.dtype.kind != "b":
+            return rows, cells
         written = {as_boolean(label): label for label in column.labels}
-        return np.array([written.get(truth, str(truth)) for truth in (False, True)], object)[
-            cells * 1
-        ]
-    return cells
+        truths = [written.get(truth, str(truth)) for truth in (False, True)]
+        return rows, np.array(truths, object)[cells * 1]
+    holds_truths = all(map(is_boolean, column.labels))
+    if cells.dtype.kind == "b" or (cells.dtype != object and not holds_truths):
+        return rows, cells
+    new = list(map(_as_truth if holds_truths else _as_number, cells.tolist()))
+    if None not in new:
+        return rows, np.array(new)
+    texts = column.recode(np.array(list(map(str, column.labels)), object), None)
+    texts[rows] = [str(cell if own is None else own) for cell, own in zip(cells, new, strict=True)]
+    return np.arange(len(texts)), texts
+
+
+def _as_truth(label: Any) -> bool | None:
+    return bool(label) if label in (0, 1) else as_boolean(label)
+
+
+def _as_number(label: Any) -> Any:
+    if not isinstance(label, str):
+        return label
+    is_whole = label.removeprefix("-").isdecimal() and str(int(label)) == label
+    return int(label) if is_whole else None
 
 
 def _frame(cells: Mapping[Hashable, Any], library: str) -> Any:

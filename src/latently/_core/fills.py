@@ -94,6 +94,8 @@ def _fill_polars(series: Any, rows: Array, cells: Array) -> Any:
         return new
     if dtype.is_numeric() and not dtype.is_float() and cells.dtype.kind == "f":
         dtype = pl.Float64
+    if isinstance(dtype, pl.Enum):
+        dtype = pl.Enum([*dict.fromkeys([*dtype.categories, *new.cast(pl.String).unique().sort()])])
     plain = pl.String if isinstance(dtype, pl.Categorical | pl.Enum) else dtype
     return series.cast(plain).scatter(rows, new.cast(plain)).cast(dtype)
 
