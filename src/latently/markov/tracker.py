@@ -34,25 +34,24 @@ class Tracker:
         if last is not None:
             self._entry[: len(last)] = logsumexp(last[:, None] + log(self._params.transmat), axis=0)
 
-    def update(self, observation: Any = None) -> Array:
+    def update(self, row: Any = None) -> Array:
         """Take the next step, and return the probabilities of its state, (K,).
 
-        `observation` is a dict by column name, a row, a frame of one row or, with one column, a
+        `row` is a dict by column name, a vector, a frame of one row or, with one column, a
         value. None is a step at which nothing was seen. If it has the fit's column of times, the
         steps that it skips are gaps. After an error the state is as it was.
         """
         model, chain = self._model, self._params.chain
-        time, n_steps = model._timing.steps_to(observation, self._last_time, model._schema)
+        time, n_steps = model._timing.steps_to(row, self._last_time, model._schema)
         emissions = np.zeros((n_steps + 1, len(chain.start)), order="F")  # and one to predict
-        if observation is not None:
-            emissions[-2] = self._emit(observation)
+        if row is not None:
+            emissions[-2] = self._emit(row)
         own = slice(n_steps - 1, n_steps)
         messages = Messages(np.array([0, n_steps + 1]), len(chain.start), own)
         messages.forward(chain, emissions, self._entry)
         if messages.log_likelihood == -np.inf:
             raise ImpossibleEvidenceError(
-                f"The model gives step {self.n_steps + own.start}, {observation!r}, "
-                "probability zero."
+                f"The model gives step {self.n_steps + own.start}, {row!r}, probability zero."
             )
         self._entry, self._last_time = messages.log_predicted(n_steps), time
         self.n_steps += n_steps
@@ -60,17 +59,17 @@ class Tracker:
         self.state_probs = messages.probs(own.start).copy()
         return self.state_probs
 
-    def _emit(self, observation: Any) -> Array:
+    def _emit(self, row: Any) -> Array:
         schema, family = self._model._schema, self._chaining.family
-        if (cells := cells_by_name(observation)) is not None:
+        if (cells := cells_by_name(row)) is not None:
             absent = [name for name in schema.places if name not in cells]
             if absent and schema.library is not None:
                 raise ValueError(f"The observation lacks {absent[0]!r}. Give None for a gap.")
             # A model that has no names takes any, by place.
-            observation = [cells[name] for name in (cells if absent else schema.places)]
-        rows = np.array(observation, ndmin=2)
+            row = [cells[name] for name in (cells if absent else schema.places)]
+        rows = np.array(row, ndmin=2)
         if rows.dtype.kind in "US":  # or a row's numbers would become text
-            rows = np.array(observation, object, ndmin=2)
+            rows = np.array(row, object, ndmin=2)
         if len(rows) != 1:
             raise ValueError(f"update takes one observation; got {len(rows)} rows.")
         table = self._model._read(schema, Columns(rows))
