@@ -418,3 +418,25 @@ def test_an_enum_gains_the_label_that_fills_it():
     filled = model.impute(pl.DataFrame({"size": ["s", None]}, {"size": pl.Enum(["s", "m"])}))
     assert filled["size"].to_list() == ["s", "l"]
     assert filled["size"].dtype == pl.Enum(["s", "m", "l"])
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_booleans_that_are_modelled_as_numbers_are_filled_as_booleans(make):
+    frame = make(
+        {"x": [1.0, 5.0, 1.2, 5.5, 0.7, 4.6], "ok": [True, False, None, False, True, None]}
+    )
+    assert cells_of(lt.Gaussian().fit(frame).impute(frame), "ok") == [True, False] * 3
+
+
+@pytest.mark.parametrize(
+    ("labels", "column", "expected"),
+    [
+        (["0", "1", "3+"], pd.Categorical([0.0, 1.0, None]), ["0", "1", "3+"]),
+        ([0, 1, 2], pd.array([False, True, None]), [0, 1, 2]),
+    ],
+)
+def test_a_column_that_changed_its_type_can_be_read_again(labels, column, expected):
+    model = lt.Categorical().fit(pd.DataFrame({"n": [*labels, labels[2]]}))
+    filled = model.impute(pd.DataFrame({"n": column}))
+    assert cells_of(filled, "n") == expected
+    assert_allclose(np.exp(model.score_samples(filled)), [0.25, 0.25, 0.5])

@@ -71,9 +71,12 @@ def _fills(schema: Schema, columns: Columns, gaps: Array, values: Array) -> Fill
         if name in schema.categories:  # an unseen label counts as a gap, but stays
             rows = rows[columns.labelled(source).codes[rows] < 0]
         if len(rows):
-            fills[source] = rows, _decode(schema, name, values[:, place][rows])
-            if name in schema.categories or isinstance(columns[source], Labelled):
-                fills[source] = _spelled_like(columns.labelled(source), *fills[source])
+            cells = _decode(schema, name, values[:, place][rows])
+            if name in schema.categories:
+                rows, cells = _spelled_like(columns.labelled(source), rows, cells)
+            elif _holds_truths(columns[source]):
+                cells = cells > 0.5
+            fills[source] = rows, cells
     return fills
 
 
@@ -115,15 +118,29 @@ def _spelled_like(column: Labelled, rows: Array, cells: Array) -> tuple[Array, A
         written = {as_boolean(label): label for label in column.labels}
         truths = [written.get(truth, str(truth)) for truth in (False, True)]
         return rows, np.array(truths, object)[cells * 1]
-    holds_truths = all(map(is_boolean, column.labels))
+    holds_truths = _holds_truths(column)
     if cells.dtype.kind == "b" or (cells.dtype != object and not holds_truths):
         return rows, cells
     new = list(map(_as_truth if holds_truths else _as_number, cells.tolist()))
     if None not in new:
         return rows, np.array(new)
-    texts = column.recode(np.array(list(map(str, column.labels)), object), None)
-    texts[rows] = [str(cell if own is None else own) for cell, own in zip(cells, new, strict=True)]
-    return np.arange(len(texts)), texts
+    if cells.dtype != object:  # as when a 2 joins booleans
+        whole = column.recode(np.array(column.labels, cells.dtype), 0)
+        whole[rows] = cells
+    else:
+        whole = column.recode(np.array(list(map(_as_text, column.labels)), object), None)
+        whole[rows] = [
+            _as_text(c if own is None else own) for c, own in zip(cells, new, strict=True)
+        ]
+    return np.arange(len(whole)), whole
+
+
+def _holds_truths(column: Any) -> bool:
+    return isinstance(column, Labelled) and {*map(is_boolean, column.labels)} == {True}
+
+
+def _as_text(label: Any) -> str:
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def _as_truth(label: Any) -> bool | None:
