@@ -24,6 +24,7 @@ from latently.linear.units import SLIGHT, rival_units
 
 _GRID_STEP = math.log(10)
 _LEVEL = 1.0  # log evidences this close tell nothing
+_BENEFIT_OF_DOUBT = 5  # less than a ridge's, as a class tells less than a number
 _MOST_WIDE = 300  # features that may be rescaled on fewer rows, as that takes a Hessian of them all
 
 
@@ -165,7 +166,9 @@ def _other_units(survey: Survey, counts: Array, penalty: float) -> list[tuple[fl
     curvature = counts.min() * (1 - counts.min() / counts.sum())
     if penalty < SLIGHT * curvature * survey.spreads[is_live].min() ** 2:
         return []
-    return rival_units(np.where(is_live, survey.spreads, 1.0), survey.means, is_live)
+    return rival_units(
+        np.where(is_live, survey.spreads, 1.0), survey.means, is_live, _BENEFIT_OF_DOUBT
+    )
 
 
 def _best_prior(search: Search, loss: Loss, survey: Survey) -> tuple[Loss, Mode]:

@@ -26,6 +26,7 @@ from latently.linear.sampling import Problem, draw_outputs, simulate
 from latently.linear.spread import Spread
 from latently.linear.units import SLIGHT, rival_units
 
+_BENEFIT_OF_DOUBT = 20  # log evidence, for rescaling columns of wildly unlike spread
 _LEAST_RESIDUAL = 1e-280
 _CLOSEST_ARD_FIT = 1e-12
 _ROUNDING = 1e6  # how far a decomposition may raise a residual above y's own rounding
@@ -286,7 +287,9 @@ class BayesianRidge(LinearRegressor):
             return plain
         rivals = [(0.0, plain)] + [
             (favour, self._shared_in(root, system, units))
-            for favour, units in rival_units(spreads, root.mean[: system.n_features], live)
+            for favour, units in rival_units(
+                spreads, root.mean[: system.n_features], live, _BENEFIT_OF_DOUBT
+            )
         ]
         return max(rivals, key=lambda rival: rival[0] + rival[1].log_evidence)[1]
 
