@@ -167,3 +167,18 @@ def test_weightless_labels_are_left_out_of_draws_and_with_their_class():
     assert_allclose(draws.mean(axis=(0, 1)), expected.mean(axis=(0, 1)), atol=0.1)
     model = lt.LogisticRegression(class_weight={2: 0}).fit(frame, np.where(kept, y > 0, 2))
     assert_allclose(model.coef_, lt.LogisticRegression().fit(frame[kept], y[kept] > 0).coef_)
+
+
+@pytest.mark.parametrize("kind", [lt.Ridge, lt.LogisticRegression, lt.LeastSquaresClassifier])
+def test_rows_of_no_weight_may_keep_their_own_label_in_scores_and_batches(kind):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=60), "shop": list("abc") * 20})
+    y, weights = (X["x"] + rng.normal(size=60) > 0) * 1, (X["shop"] != "a") * 1.0
+    model, kept = kind().fit(X, y, weights), weights > 0
+    assert model.score(X, y, weights) == pytest.approx(model.score(X[kept], y[kept]))
+    if hasattr(model, "partial_fit"):
+        twice = kind().fit(X[kept], y[kept], 2.0).coef_
+        np.testing.assert_allclose(model.partial_fit(X, y, sample_weight=weights).coef_, twice)
+    weights[3] = 1.0
+    with pytest.raises(lt.ColumnError, match="unseen label 'a'"):
+        model.score(X, y, weights)

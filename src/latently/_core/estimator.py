@@ -132,12 +132,13 @@ class TableEstimator(BaseEstimator):
             return self._read_partitions(schema, columns, sample_weight, scan)
         handle_unknown = getattr(self, "handle_unknown", "error")
         lenient = one_of("handle_unknown", handle_unknown, ("error", "missing")) == "missing"
+        refuse_misaligned(columns.data, sample_weight=sample_weight)
+        weights, owner = read_weights(sample_weight, columns.n_rows), type(self).__name__
         try:
-            values = schema.among(columns, reserved).encode(columns, type(self).__name__, lenient)
+            values = schema.among(columns, reserved).encode(columns, owner, lenient, weights)
         except ColumnError as error:
             raise self._with_sound_advice(error, schema is vars(self).get("_schema")) from None
-        refuse_misaligned(columns.data, sample_weight=sample_weight)
-        table = Table(schema, values, read_weights(sample_weight, columns.n_rows))
+        table = Table(schema, values, weights)
         if scan or (table.weights is not None and not table.weights.all()):
             self._scan(table)
         return table

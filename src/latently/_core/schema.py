@@ -134,8 +134,17 @@ class Schema:
             return True
         return is_plain and tuple(self.locate(columns, owner)) == columns.names
 
-    def encode(self, columns: Columns, owner: str, unknown_is_missing: bool = False) -> Array:
-        """The modelled columns as floats (n, d), with NaN where missing. Copies at most once."""
+    def encode(
+        self,
+        columns: Columns,
+        owner: str,
+        unknown_is_missing: bool = False,
+        weights: Array | None = None,
+    ) -> Array:
+        """The modelled columns as floats (n, d), with NaN where missing. Copies at most once.
+
+        An unseen label that only rows of no weight have passes for the first one.
+        """
         if self.takes_as_is(columns, owner):
             assert columns.matrix is not None
             return columns.matrix
@@ -156,7 +165,7 @@ class Schema:
                 cells[:] = as_numbers(name, columns[source])
             else:
                 column = columns.labelled(source)
-                codes = _codes(name, column, self._index(name), unknown_is_missing)
+                codes = _codes(name, column, self._index(name), unknown_is_missing, weights)
                 codes.take(column.codes, out=cells, mode="wrap")
         return values.T
 
@@ -210,7 +219,11 @@ def label_array(labels: Sequence[Any]) -> Array:
 
 
 def _codes(
-    name: Hashable, column: Labelled, known: dict[Any, int], unknown_is_missing: bool
+    name: Hashable,
+    column: Labelled,
+    known: dict[Any, int],
+    unknown_is_missing: bool,
+    weights: Array | None,
 ) -> Array:
     """The code of each of the column's labels, and then NaN, for its gaps."""
     codes = [*map(known.get, column.labels), np.nan]
@@ -219,7 +232,11 @@ def _codes(
     for place, label in enumerate(column.labels if None in codes else ()):
         if codes[place] is None:
             codes[place] = respelled(label, known)
-        if codes[place] is None and not unknown_is_missing:
+        if codes[place] is not None or unknown_is_missing:
+            continue
+        if weights is not None and not weights[column.codes == place].any():
+            codes[place] = 0
+        else:
             raise ColumnError(
                 name,
                 f"holds the unseen label {label!r}; its labels are {listing(known)}. "

@@ -1,5 +1,6 @@
 """Estimators that learn a target: the columns that predict it, its batches and its score."""
 
+import copy
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -220,6 +221,15 @@ class SupervisedEstimator(TableEstimator):
         refuse_misaligned(X, sample_weight=sample_weight)
         return targets, found, read_weights(sample_weight, len(targets))
 
+    def _predict_scored(self, X: Any, weights: Array | None) -> Array:
+        """`predict`, but that rows of no weight may have labels that the fit left out."""
+        model: Any = self
+        if weights is not None and self._schema.categories and not weights.all():
+            self._read_new(X, weights)  # which refuses them in other rows
+            model = copy.copy(self)
+            model.handle_unknown = "missing"
+        return to_host(model.predict(X))
+
     def _in_fitted_order(self, targets: Array, names: Any) -> Array:
         """The columns of `targets` in the order of the fit, if their names are the same."""
         known = self.target_names_
@@ -254,7 +264,7 @@ class Regressor(RegressorMixin, SupervisedEstimator):
         """The targets, by how much they exceed the predictions, and the weights."""
         targets, found, weights = self._scored(X, y, sample_weight)
         targets = self._as_fitted(targets, found["target_names_"])
-        return targets, targets - to_host(self.predict(X)).reshape(targets.shape), weights
+        return targets, targets - self._predict_scored(X, weights).reshape(targets.shape), weights
 
     def _read_target(
         self, columns: Columns, names: Sequence[Hashable], is_flat: bool
@@ -287,7 +297,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted right. `y` may name a column of `X`."""
         codes, found, weights = self._scored(X, y, sample_weight)
-        predicted = to_host(self.predict(X))
+        predicted = self._predict_scored(X, weights)
         if (places := places_among(found["classes_"], self.classes_)).max() < 0:
             _refuse_other_type(found["classes_"], self.classes_)
         is_right = predicted == self.classes_.take(places).take(codes)
