@@ -57,8 +57,8 @@ class DensePosterior:
         self._factor = self._factorise(known)
         self._whitened = solve_lower(self._factor, rows.sides)
         whitened = to_host(self._whitened)
-        self.level = Level.of(whitened.T @ whitened, rows.fits_level)
-        self._errors = whitened @ self.level.removal
+        self.level = Level.of(whitened[:, -1] @ whitened, rows.fits_level)
+        self._errors = self.level.removed(whitened)
         misfit = float(np.vdot(self._errors, self._errors))
         shape = rows.residuals.shape
         self.evidence = gaussian_evidence(misfit, log_determinant(self._factor), *shape)
@@ -132,7 +132,7 @@ class DensePosterior:
         weights = to_host(self._weights)
         precisions = to_host(squares(invert_lower(self._factor), "variance"))
         precisions = precisions - self.level.variance * weights[:, -1] ** 2
-        errors = weights @ self.level.removal / precisions[:, None]
+        errors = self.level.removed(weights) / precisions[:, None]
         return to_host(self.rows.residuals) - errors, 1 / precisions
 
     def average_information(self) -> Array:

@@ -135,8 +135,8 @@ class InducingPosterior:
         whitened = self._root @ sums.links / noise
         self._sources = self._root.T @ whitened
         products = sums.sides / noise - whitened.T @ whitened
-        self.level = Level.of(products, fits_level)
-        self._misfit = float(np.trace(self.level.removal.T @ products @ self.level.removal))
+        self.level = Level.of(products[-1], fits_level)
+        self._misfit = float(np.trace(self.level.removed(self.level.removed(products).T)))
         log_det = log_determinant(factor) + sums.n_rows * math.log(noise) - sums.log_precision
         count = len(self.level.mean)
         evidence = gaussian_evidence(self._misfit, log_det, sums.n_rows, count)
@@ -157,13 +157,13 @@ class InducingPosterior:
     def gradient(self, table: Table, reader: Reader, n_jobs: int | None) -> Array:
         """The bound's gradient, from a second pass over the rows."""
         basis, noise, count = self.basis, self._noise, len(self.level.mean)
-        mean, cov = self._sources @ self.level.removal, self._root.T @ self._root
+        mean, cov = self.level.removed(self._sources), self._root.T @ self._root
         identity, whitener = np.eye(self.width), basis.whitener
         slopes = _CrossSlopes(
             basis,
             reader,
             whitener.T @ (count * (identity - cov) - mean @ mean.T),
-            whitener.T @ mean @ self.level.removal.T,
+            whitener.T @ np.column_stack([mean, -mean @ self.level.mean]),
             -0.5 * count,
         )
         with Workers(n_jobs) as workers:
@@ -177,7 +177,7 @@ class InducingPosterior:
     @property
     def noise_slope(self) -> float:
         """The gradient's last entry, which needs no second pass."""
-        mean, count = self._sources @ self.level.removal, len(self.level.mean)
+        mean, count = self.level.removed(self._sources), len(self.level.mean)
         freedom = self.sums.n_rows - self.width + np.sum(self._root**2)
         return 0.5 * (self._misfit - np.sum(mean**2) - count * freedom) + self._penalty
 

@@ -109,7 +109,7 @@ class MarkovPosterior:
         products, log_det = self._means.filter(as_input(sides))
         level, misfit = Level(np.zeros(y.shape[1]), 0.0), products.diagonal()[: y.shape[1]].sum()
         if fits_level:
-            level = Level.of(products, fits_level)
+            level = Level.of(products[-1], fits_level)
             misfit -= level.mean @ products[-1, :-1]
         return gaussian_evidence(float(misfit), log_det, *y.shape), level
 

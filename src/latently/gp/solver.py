@@ -59,16 +59,13 @@ class Level(NamedTuple):
 
     @classmethod
     def of(cls, products: Array, is_fitted: bool) -> "Level":
-        """From sides.T @ inv(covariance) @ sides."""
-        variance = 1 / float(products[-1, -1]) if is_fitted else 0.0
-        return cls(products[-1, :-1] * variance, variance)
+        """From ones @ inv(covariance) @ sides."""
+        variance = 1 / float(products[-1]) if is_fitted else 0.0
+        return cls(products[:-1] * variance, variance)
 
-    @property
-    def removal(self) -> Array:
-        """The matrix that takes the sides to the residuals less their level."""
-        matrix = np.eye(len(self.mean) + 1, len(self.mean))
-        matrix[-1] = -self.mean
-        return matrix
+    def removed(self, sides: Array) -> Array:
+        """From a linear map of the sides, that of the residuals less their level."""
+        return sides[:, :-1] - sides[:, -1:] * self.mean
 
     def complete(self, fits: Any, spread: Any) -> tuple[Any, Any]:
         """The predicted mean and spread, from the predictions of the sides at level zero."""
