@@ -20,6 +20,7 @@ _LIVELY_RANGES = {"variance": (-4, 7), "length_scale": (-7, 1.3), "noise_varianc
 _LIVELY_SPREAD = math.log(3)  # between the length scales of one kernel
 _NOISE_SHARE = 0.1
 _GRID_STEP = 0.5
+_FLAT = 8.0  # in logs, over the typical; a longer length scale ends wherever rounding leaves it
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,10 @@ class Prospect:
 
         A period stays as it is, as its exact value matters.
         """
-        on_grid = self.typical + _GRID_STEP * np.round((theta - self.typical) / _GRID_STEP)
+        relative = np.minimum(
+            theta - self.typical, np.where(self.marks("length_scale"), _FLAT, np.inf)
+        )
+        on_grid = self.typical + _GRID_STEP * np.round(relative / _GRID_STEP)
         return np.where(self.marks("period"), theta, on_grid)
 
     def enlivened(self, theta: Array) -> Array:
