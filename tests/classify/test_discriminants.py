@@ -349,3 +349,12 @@ def test_a_loaded_model_still_counts_its_rows_of_slight_weight(kind, tmp_path):
         own.partial_fit(X[50:], y[50:], sample_weight=weights[50:])
     assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
     assert_allclose(loaded.shrinkage_, kind(shrinkage="auto").fit(X, y, weights).shrinkage_)
+
+
+def test_fishers_axes_of_more_classes_than_columns():
+    rng, y = np.random.default_rng(0), np.arange(400) % 40
+    X = (rng.normal(size=(40, 5))[y] + rng.normal(size=(400, 5))) * [1, 10, 0.1, 1, 1000]
+    model = LDA().fit(X, y)
+    values, axes = scipy.linalg.eigh(np.cov(model.means_.T, ddof=0), model.covariance_)
+    assert_allclose(abs(model.scalings_), abs(axes[:, ::-1]), rtol=1e-7)
+    assert_allclose(model.explained_variance_ratio_, values[::-1] / values.sum())

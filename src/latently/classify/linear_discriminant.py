@@ -148,7 +148,7 @@ class LinearDiscriminantAnalysis(  # type: ignore[misc]
         super()._publish_classes(schema, fitted)
 
     def _fisher(self, priors: Array, centred: Array, coef: Array) -> dict[str, Any]:
-        """The eigenvectors of inv(within) @ between, from a matrix of the classes' size."""
+        """The eigenvectors of inv(within) @ between, from a matrix no larger than the classes'."""
         most = min(len(priors) - 1, centred.shape[1])
         count = (
             most if self.n_components is None else whole_number("n_components", self.n_components)
@@ -159,11 +159,15 @@ class LinearDiscriminantAnalysis(  # type: ignore[misc]
                 f"{centred.shape[1]} column(s) have."
             )
         roots = np.sqrt(priors)[:, None]
-        between = (roots * centred) @ (roots * coef).T
+        means, ways = roots * centred, roots * coef
+        if len(means) > means.shape[1]:
+            basis, means = np.linalg.qr(means)
+            ways = basis.T @ ways
+        between = means @ ways.T
         total, mixes = between.trace(), leading_vectors(between.copy(), max(count, 1))[:count]
         ratios = np.vecdot(mixes @ between, mixes)
         ratios = np.where(ratios > 1e-15 * total, ratios, 0.0)
-        scalings = divide((mixes @ (roots * coef)).T, np.sqrt(ratios))
+        scalings = divide((mixes @ ways).T, np.sqrt(ratios))
         places = centred @ scalings
         # Each axis points toward the last class that lies off the centre.
         last = len(places) - 1 - (abs(places) > 1e-6 * np.sqrt(ratios))[::-1].argmax(axis=0)
