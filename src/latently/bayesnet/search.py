@@ -6,6 +6,7 @@ therefore depends on the order of the columns and on nothing else.
 
 import itertools
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -276,16 +277,15 @@ def chow_liu(scorer: Scorer, constraints: Constraints) -> Parents:
 
     count, tie = len(scorer.sizes), _TIE * scorer.criterion.total_weight
     required, forbidden = constraints.required, constraints.forbidden
-    links = nx.Graph()
-    links.add_nodes_from(range(count))
+    links = np.zeros((count, count))
     for child in range(count * (constraints.max_parents > 0)):
         wanted = (np.arange(count) < child) & ~(forbidden[child] & forbidden[:, child])
         scores = scorer.toggled(child, (), wanted)
         information = np.round((scores - scores[child]) / tie)
         weights = np.where(required[child] | required[:, child], np.inf, information)
-        others = np.flatnonzero(wanted & (weights > 0)).tolist()
-        links.add_weighted_edges_from((v, child, weights.item(v)) for v in others)
-    forest = nx.maximum_spanning_tree(links)
+        links[child, wanted] = links[wanted, child] = weights[wanted]
+    forest = nx.empty_graph(count)
+    forest.add_edges_from(_heaviest_forest(links))
     parents: Parents = [()] * count
     for members in map(sorted, nx.connected_components(forest)):
         for root in members:
@@ -299,6 +299,17 @@ def chow_liu(scorer: Scorer, constraints: Constraints) -> Parents:
     if any(parents[child] != (parent,) for parent, child in np.argwhere(required)):
         raise ValueError(_NO_TREE)
     return parents
+
+
+def _heaviest_forest(weights: Array) -> Iterator[tuple[int, int]]:
+    """The edges, among those of positive weight, by Prim's algorithm."""
+    best, nearest = np.zeros(len(weights)), np.zeros(len(weights), np.intp)
+    for _ in range(len(weights)):
+        if best[joined := int(best.argmax())] > 0:
+            yield int(nearest[joined]), joined
+        best[joined] = -1.0
+        is_nearer = (best >= 0) & (weights[joined] > best)
+        best[is_nearer], nearest[is_nearer] = weights[joined, is_nearer], joined
 
 
 _NO_TREE = (
