@@ -141,7 +141,7 @@ class _PandasFrame(Frame):
         return _float_type(self._dtypes, np.dtype(np.float64), np.dtype(np.float32))
 
     def numbers(self) -> Array | None:
-        if not all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in self._dtypes):
+        if not all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in self._dtypes):
             return None
         return self._native.to_numpy(self.float_type or np.float64).reshape(self.n_rows, -1)
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from latently._core.arrays import Array, divide, log
+from latently._core.cached import cached_property
 from latently._core.table import Table
 from latently.distributions.columnwise import Columnwise, weigh
 from latently.distributions.counts import require_counts
@@ -19,6 +20,11 @@ class BernoulliParameters:
     """The probability of a 1, (K, d)."""
 
     probs: Array
+
+    @cached_property
+    def _logs(self) -> tuple[Array, Array]:
+        """Of the probabilities of 1 and of 0."""
+        return log(self.probs), log(1 - self.probs)
 
 
 class Bernoulli(Columnwise):
@@ -62,8 +68,8 @@ class Bernoulli(Columnwise):
         return {"probs": Probability((*components, self.n_columns))}
 
     def _natural(self, params: BernoulliParameters) -> tuple[tuple[Array, ...], Array]:
-        log_zero = log(1 - params.probs)
-        return (log(params.probs) - log_zero,), -log_zero
+        log_one, log_zero = params._logs
+        return (log_one - log_zero,), -log_zero
 
     def _log_density(
         self, params: BernoulliParameters, sufficient: Sequence[Array], seen: Array | None
@@ -72,7 +78,7 @@ class Bernoulli(Columnwise):
             return super()._log_density(params, sufficient, seen)
         ones = sufficient[0]  # the log-odds are infinite, so ones and zeros are scored apart
         zeros = (1.0 if seen is None else seen) - ones
-        return weigh(ones, log(params.probs)) + weigh(zeros, log(1 - params.probs))
+        return weigh(ones, params._logs[0]) + weigh(zeros, params._logs[1])
 
     def estimate(
         self, statistics: Array, current: BernoulliParameters | None, fixed: Collection[str]

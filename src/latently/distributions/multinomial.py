@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import bdtr, gammaln, xlogy
 
 from latently._core.arrays import Array, divide, log
+from latently._core.cached import cached_property
 from latently._core.checks import whole_number
 from latently._core.quadratic import partial_gaps
 from latently._core.table import Block, Table
@@ -27,6 +28,10 @@ class MultinomialParameters:
 
     probs: Array
 
+    @cached_property
+    def _logs(self) -> Array:
+        return log(self.probs)
+
 
 class _Counts(NamedTuple):
     """A block's rows, with each row's missing columns lumped into one."""
@@ -36,11 +41,11 @@ class _Counts(NamedTuple):
     rest: Array  # (n, 1): the trials that fell in the gaps
     totals: Array  # (n, 1), of the cells that are seen
 
-    def log_in_order(self, probs: Array) -> Array:
+    def log_in_order(self, params: MultinomialParameters) -> Array:
         """The log-probability of any one order of the trials, (n, K)."""
-        total = weigh(self.seen, log(probs))
+        total = weigh(self.seen, params._logs)
         if self.gaps is not None:
-            total += xlogy(self.rest, self.gaps @ probs.T)
+            total += xlogy(self.rest, self.gaps @ params.probs.T)
         return total
 
     def log_orderings(self) -> Array:
@@ -121,10 +126,10 @@ class Multinomial(ConjugateFamily):
 
     def log_density(self, params: MultinomialParameters, X: Array) -> Array:
         counts = self._read_block(X)
-        return counts.log_in_order(params.probs) + counts.log_orderings()
+        return counts.log_in_order(params) + counts.log_orderings()
 
     def _log_odds(self, params: MultinomialParameters, X: Array) -> Array:
-        return self._read_block(X).log_in_order(params.probs)
+        return self._read_block(X).log_in_order(params)
 
     def statistics(self, X: Array, weights: Array, params: MultinomialParameters | None) -> Array:
         """Expected counts, (K, d)."""
