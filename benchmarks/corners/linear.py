@@ -182,6 +182,10 @@ def middle():
     X, rng = problem(6000, 30)[0], np.random.default_rng(0)
     Y = X @ rng.normal(size=(30, 1500)) + rng.normal(size=(6000, 1500))
     yield from regression_fits(Supervised(X, ", 1,500 outputs"), Y, with_evidence=False)
+    labels = np.arange(1500) % 500
+    X = (rng.normal(size=(500, 384))[labels] + rng.normal(size=(1500, 384))) / np.sqrt(384)
+    rows, theirs = Supervised(X, ", 500 classes"), logistic_peers(["lbfgs", "newton-cg"])
+    yield rows.fit(lt.LogisticRegression, theirs, labels, same_coefficients(1e-3))
 
 
 def large():

@@ -3,12 +3,17 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.linalg
 import scipy.sparse
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 import latently as lt
+from latently._core.schema import Schema
+from latently._core.table import Block
 from latently.linear import logistic_guide
+from latently.linear.features import Features
+from latently.linear.logistic_sums import Coordinates, doubtful_moments, to_classes, to_contrasts
 from tests.devices import on_device
 from tests.partitioned.cases import as_chunks
 
@@ -47,6 +52,38 @@ def test_the_gradient_vanishes(n_classes, has_intercept, is_joint, form, monkeyp
     errors = (np.eye(n_classes)[y] - softmax(scores, axis=1)) * weights[:, None]
     slopes = errors.T[-len(model.coef_) :] @ X - model.coef_
     assert_allclose(slopes / np.maximum(X.std(axis=0), 1), 0, atol=1e-4)
+
+
+@pytest.mark.parametrize("n_classes", [3, 128, 129, 300])
+def test_running_sums_apply_helmerts_matrix(n_classes):
+    lines = np.random.default_rng(0).normal(size=(n_classes, 4))
+    matrix = scipy.linalg.helmert(n_classes)
+    assert_allclose(to_contrasts(lines), matrix @ lines, atol=1e-12)
+    assert_allclose(to_classes(lines[1:]), matrix.T @ lines[1:], atol=1e-12)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, scipy.sparse.csr_array, on_device])
+def test_the_gradient_vanishes_with_many_classes(convert):
+    rng, y = np.random.default_rng(0), np.arange(420) % 140
+    X = rng.normal(size=(140, 45))[y] + rng.normal(size=(420, 45)) + 3
+    model = lt.LogisticRegression(tol=1e-8).fit(convert(X), y)
+    errors = np.eye(140)[y] - softmax(X @ model.coef_.T + model.intercept_, axis=1)
+    assert_allclose(errors.T @ X, model.coef_, atol=1e-4)
+
+
+def test_every_class_gets_the_spreads_of_its_doubtful_rows():
+    _, X, y = towns(3)
+    lines, centre = np.random.default_rng(0).normal(size=(3, X.shape[1] + 1)) / 1e3, X.mean(axis=0)
+    names = tuple(range(X.shape[1]))
+    coordinates = Coordinates(Features(Schema(names, names)), centre)
+    block = Block(X, np.arange(3000.0) % 3, slice(0, 3000), y)
+    shares = softmax((X - centre) @ lines[:, 1:].T + lines[:, 0], axis=1)
+    found = doubtful_moments(coordinates, 1.0, lines, False, block)
+    for own, weights in zip(found, (shares * (1 - shares)).T * block.weights, strict=True):
+        mean = np.average(X, axis=0, weights=weights)
+        assert_allclose(own.weight, weights.sum())
+        assert_allclose(own.mean[0], mean - centre, atol=1e-9)
+        assert_allclose(own.scatter[0], weights @ (X - mean) ** 2, atol=1e-9)
 
 
 def test_a_renewed_guess_saves_most_of_the_steps(monkeypatch):

@@ -25,7 +25,7 @@ from latently.linear.features import Features
 from latently.linear.laplace import Laplace, inverse_root
 from latently.linear.logistic_loss import Loss
 from latently.linear.logistic_mode import Mode, Search
-from latently.linear.logistic_sums import contrasts
+from latently.linear.logistic_sums import contrasts, to_classes
 from latently.linear.logistic_survey import Survey, Surveyor
 
 
@@ -186,7 +186,7 @@ def _shown_contrasts(n_classes: int) -> Array:
 
 
 def _coefficients(theta: Array, survey: Survey) -> Array:
-    coef, basis = _shown_contrasts(len(theta) + 1) @ theta[:, 1:], survey.coordinates.basis
+    coef, basis = to_classes(theta)[:, 1:].copy(), survey.coordinates.basis
     return coef if basis is None else coef @ basis.T
 
 
@@ -203,5 +203,5 @@ def _moves_intercept(mode: Mode, survey: Survey) -> bool:
     if mode.escape is None:
         return False
     coef = _coefficients(mode.escape, survey)
-    levels = _shown_contrasts(len(mode.escape) + 1) @ mode.escape[:, 0]
+    levels = to_classes(mode.escape)[:, 0]
     return bool(np.abs(levels - coef @ survey.coordinates.centre).max() > 1e-3)

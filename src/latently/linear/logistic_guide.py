@@ -15,7 +15,7 @@ from latently._core.linalg import rated_cholesky
 from latently._core.moments import Moments
 from latently._core.sparse import is_sparse
 from latently.linear.logistic_loss import Loss
-from latently.linear.logistic_sums import contrasts
+from latently.linear.logistic_sums import to_classes, to_contrasts
 
 Solve = Callable[[Array], Array]  # multiplies a flat vector by the inverse of a stand-in
 
@@ -71,11 +71,10 @@ class Renewal:
         solves = [solve for moments in found if (solve := self._of_class(moments)) is not None]
         if len(solves) < len(found):
             return None
-        ways = contrasts(loss.n_classes)[-len(solves) :]
 
         def solve_all(vector: Array) -> Array:
-            by_class = zip(solves, ways @ vector.reshape(loss.shape), strict=True)
-            return (ways.T @ np.array([solve(own) for solve, own in by_class])).ravel()
+            by_class = zip(solves, to_classes(vector.reshape(loss.shape)), strict=True)
+            return to_contrasts(np.array([solve(own) for solve, own in by_class])).ravel()
 
         return solve_all
 

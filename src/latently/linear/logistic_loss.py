@@ -22,6 +22,8 @@ from latently.linear.logistic_sums import (
     block_sums,
     contrasts,
     doubtful_moments,
+    to_classes,
+    to_contrasts,
 )
 
 _SMALL_CELLS, _KEPT_CELLS = 2**14, 2**25
@@ -85,9 +87,9 @@ class Loss:
 
     def doubtful_moments(self, theta: Array, is_joint: bool) -> list[Moments]:
         """What each class adds to the Hessian by itself: a scatter matrix, or its diagonal."""
-        unit = float(self.has_intercept)
+        unit, lines = float(self.has_intercept), to_classes(theta)
         return self.workers.fold(
-            functools.partial(doubtful_moments, self.coordinates, unit, theta, is_joint),
+            functools.partial(doubtful_moments, self.coordinates, unit, lines, is_joint),
             self._long_blocks if is_joint else self._short_blocks,
             lambda left, right: list(map(operator.add, left, right)),
         )
@@ -110,10 +112,11 @@ class Loss:
 
     def _fold(self, theta: Array, blocks: Any, with_hessian: bool) -> LossSums:
         function = functools.partial(
-            block_sums, self.coordinates, float(self.has_intercept), theta, with_hessian
+            block_sums, self.coordinates, float(self.has_intercept), to_classes(theta), with_hessian
         )
         value, gradient, hessian = self.workers.fold(function, blocks)
         if not math.isfinite(value + np.vdot(gradient, gradient)):
             self.scan()
         pull = self.penalties * theta
-        return LossSums(value + float(np.vdot(pull, theta)) / 2, gradient + pull, hessian)
+        value += float(np.vdot(pull, theta)) / 2
+        return LossSums(value, to_contrasts(gradient) + pull, hessian)

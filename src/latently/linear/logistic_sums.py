@@ -1,7 +1,8 @@
 """What one block of rows adds to logistic regression's loss and its derivatives.
 
 Parameters `theta` have a row for each of the K − 1 contrasts between classes. The first column is
-the score at the centre of the features, and the rest are coefficients.
+the score at the centre of the features, and the rest are coefficients. A block takes them
+`to_classes`, as `lines`, and gives its sums in that form, so that a pass converts only once.
 """
 
 import functools
@@ -13,7 +14,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from latently._core.arrays import Array
+from latently._core.arrays import Array, divide
 from latently._core.devices import as_float64, beside, is_on_device, namespace, to_host
 from latently._core.moments import Moments
 from latently._core.scatter import sums_about
@@ -22,6 +23,7 @@ from latently.linear.features import Features, column_spreads, dense, feature_mo
 from latently.linear.logistic_loops import binary_pass, multinomial_pass
 
 _FEW_FEATURES, _SLIGHT_WORK = 12, 2**17
+_FEW_CLASSES = 128  # up to which a product with the contrasts is quicker than running sums
 
 
 @functools.cache
@@ -32,6 +34,26 @@ def contrasts(n_classes: int) -> Array:
     theta's penalty is that of every class's coefficients.
     """
     return np.array([[0.0], [1.0]]) if n_classes == 2 else scipy.linalg.helmert(n_classes).T
+
+
+def to_classes(theta: Array) -> Array:
+    """`contrasts` @ theta, without the zeros of the first of two classes."""
+    if len(theta) < _FEW_CLASSES:
+        return theta if len(theta) == 1 else contrasts(len(theta) + 1) @ theta
+    # Helmert's contrast k sets the first k classes against the next.
+    k, lines = np.arange(1.0, len(theta) + 1)[:, None], np.zeros((len(theta) + 1, theta.shape[1]))
+    scaled = theta / np.sqrt(k * (k + 1))
+    np.cumsum(scaled[::-1], axis=0, out=lines[-2::-1])
+    lines[1:] -= k * scaled
+    return lines
+
+
+def to_contrasts(lines: Array) -> Array:
+    """The transpose of `to_classes`."""
+    if len(lines) <= _FEW_CLASSES:
+        return lines if len(lines) == 1 else contrasts(len(lines)).T @ lines
+    k = np.arange(1.0, len(lines))[:, None]
+    return (np.cumsum(lines[:-1], axis=0) - k * lines[1:]) / np.sqrt(k * (k + 1))
 
 
 @dataclass(frozen=True)
@@ -66,7 +88,7 @@ class Coordinates:
 
 
 class LossSums(NamedTuple):
-    """What a block adds to the loss. The Hessian's rows and columns are by class."""
+    """What a block adds to the loss. Its derivatives are by class."""
 
     value: float
     gradient: Array
@@ -77,57 +99,68 @@ class LossSums(NamedTuple):
 
 
 def block_sums(
-    coordinates: Coordinates, unit: float, theta: Array, with_hessian: bool, block: Block
+    coordinates: Coordinates, unit: float, lines: Array, with_hessian: bool, block: Block
 ) -> LossSums:
     """`unit` is the intercept's feature: 1, or 0 if there is none."""
-    is_fused = len(theta) == 1 and not is_on_device(block.X)
+    is_fused = len(lines) == 1 and not is_on_device(block.X)
     X, centre = coordinates.of(block.X, is_fused)
     if is_fused and len(centre):
         value, slopes, curvature = binary_pass(
-            X, centre, unit * theta[0, 0], theta[0, 1:], block.y, block.weights
+            X, centre, unit * lines[0, 0], lines[0, 1:], block.y, block.weights
         )
         gradient, shares = slopes[None], None
     else:
         with np.errstate(all="ignore"):  # a trial step may overflow
-            value, gradient, shares = _by_products(X, centre, unit, theta, block)
+            value, gradient, shares = _by_products(X, centre, unit, lines, block)
     gradient[:, 0] *= unit
     if not with_hessian:
         return LossSums(value, gradient, 0.0)
     if shares is None:
         return LossSums(value, gradient, _products(X, centre, unit, curvature))
     hessian = _by_class(X, centre, unit, shares, block.weights)
-    return LossSums(value, gradient, hessian[1, 1] if len(theta) == 1 else hessian)
+    return LossSums(value, gradient, hessian[1, 1] if len(lines) == 1 else hessian)
 
 
 def doubtful_moments(
-    coordinates: Coordinates, unit: float, theta: Array, is_joint: bool, block: Block
+    coordinates: Coordinates, unit: float, lines: Array, is_joint: bool, block: Block
 ) -> list[Moments]:
     """The coordinates' moments under each class's p (1 − p). Two classes have the same."""
     X, centre = coordinates.of(block.X)
-    shares, found = _by_products(X, centre, unit, theta, block)[2], []
-    for k in range(len(theta) == 1, len(theta) + 1):
-        weights = shares[k, :] * (1 - shares[k, :]) * block.row_weights
-        moments = (feature_moments if is_joint else column_spreads)(X, weights)
-        found.append(Moments(moments.weight, moments.mean - centre, moments.scatter))
-    return found
+    shares = _by_products(X, centre, unit, lines, block)[2][-len(lines) :, :]
+    doubts = shares * (1 - shares) * block.row_weights
+    if not is_joint and len(lines) > 1 and isinstance(X, np.ndarray):
+        return _all_spreads(X - centre, doubts)
+    of_class = feature_moments if is_joint else column_spreads
+    found = (of_class(X, doubts[k, :]) for k in range(len(lines)))
+    return [Moments(own.weight, own.mean - centre, own.scatter) for own in found]
+
+
+def _all_spreads(rows: Array, weights: Array) -> list[Moments]:
+    """`column_spreads` under each row of weights. Centring afterwards is enough for a guide."""
+    totals, sums = weights.sum(axis=1, keepdims=True), weights @ rows
+    means = divide(sums, totals)
+    squares = np.maximum(weights @ np.square(rows) - sums * means, 0.0)
+    parts = np.stack([np.broadcast_to(totals, means.shape), means, squares], axis=1)
+    return [Moments(*own[:, None]) for own in parts]
 
 
 def _by_products(
-    X: Any, centre: Array, unit: float, theta: Array, block: Block
+    X: Any, centre: Array, unit: float, lines: Array, block: Block
 ) -> tuple[float, Array, Any]:
     """The loss, its gradient, and the probabilities (K, n), on any device."""
-    ways, codes, weights = contrasts(len(theta) + 1), block.y, block.weights
-    coef = ways @ theta[:, 1:]
+    codes, weights = block.y, block.weights
+    every = contrasts(2) @ lines if len(lines) == 1 else lines
+    coef = every[:, 1:]
     scores = beside(codes, coef) @ X.T
-    scores += beside(codes, unit * ways @ theta[:, :1] - coef @ centre[:, None])
+    scores += beside(codes, unit * every[:, :1] - coef @ centre[:, None])
     if is_on_device(scores):
         value, errors, shares = _softmax(scores, codes, weights)
     else:
         shares = np.ascontiguousarray(scores)
         value, errors = multinomial_pass(shares, codes, weights)
+    errors = errors[-len(lines) :, :]
     totals = to_host(namespace(errors).sum(errors, axis=1, keepdims=True))
-    gradient = ways.T @ np.hstack([totals, to_host(errors @ X) - totals * centre])
-    return value, gradient, shares
+    return value, np.hstack([totals, to_host(errors @ X) - totals * centre]), shares
 
 
 def _softmax(scores: Any, codes: Any, weights: Any) -> tuple[float, Any, Any]:
