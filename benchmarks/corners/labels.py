@@ -21,9 +21,9 @@ def sales(n_rows, levels, n_classes=4):
     rng = np.random.default_rng(0)
     numbers = rng.normal(size=(n_rows, 5))
     table, y = pd.DataFrame(numbers, columns=list("abcde")), numbers.sum(1)
-    for count in levels:
+    for place, count in enumerate(levels):
         codes = (count * rng.random(n_rows) ** 2).astype(int)
-        table[f"of {count}"] = pd.Categorical(codes).rename_categories("v{}".format)
+        table[f"{place} of {count}"] = pd.Categorical(codes).rename_categories("v{}".format)
         y += rng.normal(size=count)[codes]
     y += 0.5 * rng.normal(size=n_rows)
     return table, y, np.asarray(pd.qcut(y, n_classes, labels=False))
@@ -71,6 +71,9 @@ def small():
 
 def middle():
     yield from corners(6000, [250, 40, 5])
+    for corner in corners(5000, [10] * 300):
+        if corner.model in ("Ridge", "LogisticRegression") and corner.method == "fit":
+            yield corner
 
 
 def large():

@@ -61,6 +61,47 @@ def test_very_many_labels_are_solved_by_iteration(model, monkeypatch):
     assert_allclose(model.predict(frame), direct.predict(frame), atol=1e-6)
 
 
+def answers_to(n_rows, n_columns, n_labels):
+    """A questionnaire, its indicators, and a target."""
+    rng = np.random.default_rng(0)
+    codes = rng.integers(n_labels, size=(n_rows, n_columns))
+    frame = pd.DataFrame(codes).add_prefix("q").astype("category")
+    X = np.eye(n_labels)[codes].reshape(n_rows, -1)
+    return frame, X, X[:, 0] + rng.normal(size=n_rows)
+
+
+@pytest.mark.parametrize("work", [0, 10**9])
+def test_ridge_on_many_columns_of_few_labels_solves_the_normal_equations(work, monkeypatch):
+    monkeypatch.setattr(regression, "_ITERATION_WORK", work)
+    frame, X, y = answers_to(1200, 150, 7)
+    model, centred = lt.Ridge(3).fit(frame, y), X - X.mean(axis=0)
+    assert (model.statistics_ is None) == (work == 0)
+    expected = np.linalg.solve(centred.T @ centred + 3 * np.eye(1050), centred.T @ y)
+    assert_allclose(model.coef_, expected, atol=1e-8)
+    assert_allclose(model.predict(frame), centred @ expected + y.mean(), atol=1e-7)
+
+
+def test_least_squares_on_many_columns_of_few_labels_keeps_its_spreads(monkeypatch):
+    monkeypatch.setattr(regression, "_ITERATION_WORK", 0)
+    monkeypatch.setattr(regression, "_MOST_DIRECT_INDICATORS", 50)
+    monkeypatch.setattr(least_squares, "_MOST_DIRECT_FEATURES", 50)
+    frame, X, y = answers_to(600, 20, 8)
+    X = np.column_stack([np.ones(600), X[:, np.arange(160) % 8 > 0]])
+    hat = X @ np.linalg.pinv(X)
+    noise = np.square(y - hat @ y).sum() / (600 - X.shape[1])
+    found = lt.LinearRegression().fit(frame, y).predict(frame, return_std=True)
+    assert_allclose(found, [hat @ y, np.sqrt(noise * (1 + hat.diagonal()))], atol=1e-9)
+
+
+@pytest.mark.parametrize("has_errors", [False, True])
+def test_the_logistic_gradient_vanishes_on_many_columns_of_few_labels(has_errors):
+    frame, X, y = answers_to(600, 30, 3)
+    y = np.digitize(y, [0, 1])
+    model = lt.LogisticRegression(tol=1e-9, standard_errors=has_errors).fit(frame, y)
+    errors = np.eye(3)[y] - softmax(X @ model.coef_.T + model.intercept_, axis=1)
+    assert_allclose(errors.T @ X, model.coef_, atol=1e-5)
+
+
 def test_gaps_and_unseen_labels_among_many():
     frame, y = streets()
     model = lt.Ridge(handle_unknown="missing").fit(frame, y)

@@ -13,15 +13,19 @@ from latently._core.cached import cached_property
 from latently._core.schema import Schema
 from latently._core.text import text_table
 
-_FEW_FEATURES, _FEATURES_A_COLUMN = 48, 10
+_FEW_FEATURES, _FEATURES_A_NUMBER = 48, 10
 
 
 @dataclass(frozen=True)
 class Design:
-    """With `drop_first`, a column's first label has no indicator, and is the baseline."""
+    """With `drop_first`, a column's first label has no indicator, and is the baseline.
+
+    Past `few_labels` a column, indicators are sparse. Five suits their products with each other.
+    """
 
     schema: Schema
     drop_first: bool = False
+    few_labels: int = 5
 
     @cached_property
     def names(self) -> list[str]:
@@ -74,7 +78,13 @@ class Design:
     @property
     def is_sparse(self) -> bool:
         """Whether a row has few enough of the indicators for `stored` to pay."""
-        return self.width > max(_FEW_FEATURES, _FEATURES_A_COLUMN * len(self.schema.names))
+        return self.has_more_labels_than(self.few_labels)
+
+    def has_more_labels_than(self, few: int) -> bool:
+        """For each column of labels, with enough to spare for the cost of storing the numbers."""
+        n_labelled = len(self.schema.categories)
+        n_numbers = len(self.schema.names) - n_labelled
+        return self.width > max(_FEW_FEATURES, few * n_labelled + _FEATURES_A_NUMBER * n_numbers)
 
     def stored(self, X: Array) -> Any:
         """The features as a CSR array. A missing label is a NaN."""

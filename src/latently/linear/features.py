@@ -19,6 +19,7 @@ from latently._core.table import Block, Table
 from latently.linear.sparse_loops import add_squares, centred_products
 
 _DENSE_SHARE = 0.2  # of cells that are not zero, from which dense products are quicker
+MANY_LABELS = 10  # a column, past which sparse rows win even against a large matrix product
 
 
 class Features(Design):
@@ -34,9 +35,9 @@ class Features(Design):
 
     def centred(self, X: Any, centre: Array, usual: Array | None = None) -> Centred:
         """Features less the centre. Indicators have no digits to lose, and so may stay sparse."""
-        if usual is None and self.is_sparse:
+        if usual is None and self.has_more_labels_than(MANY_LABELS):
             return Centred(*self.stored_about(X, centre))
-        features = as_float64(dense(self.expand(X, usual)))
+        features = as_float64(dense(super().expand(X, usual)))
         return Centred(features - beside(features, centre))
 
 

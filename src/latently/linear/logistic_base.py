@@ -49,7 +49,9 @@ class LogisticModel(Classifier, LinearModel):
         table, fitted = self._read_training(X, y, sample_weight, scan=False)
         table, fitted["classes_"], counts = self._count_classes(table, fitted["classes_"])
         has_intercept, scan = bool(self.fit_intercept), cache(partial(self._scan, table))
-        design, count = Features(table.schema, has_intercept and not penalty), len(counts)
+        # Sparse indicators are made once for all the passes, so they pay with few labels.
+        design = Features(table.schema, has_intercept and not penalty, few_labels=2)
+        count = len(counts)
         needs_hessian = self._needs_hessian(design.width * (count - 1), penalty)
         with Workers(self.n_jobs) as workers, progress("logistic", self.verbose, "loss") as report:
             surveyor = Surveyor(table, design, has_intercept, penalty, workers, scan)

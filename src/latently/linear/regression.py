@@ -16,7 +16,7 @@ from latently._core.table import Table
 from latently._core.weightless import without_weightless_labels
 from latently._core.workers import Workers
 from latently.linear.base import LinearModel
-from latently.linear.features import Features
+from latently.linear.features import MANY_LABELS, Features
 from latently.linear.root import Root, Scatter, scatter_of, summarise
 from latently.linear.sparse import sparse_ridge
 from latently.linear.spread import Spread
@@ -25,6 +25,7 @@ Fitted = dict[str, Any]
 
 _WORTH_THREADS = 2**20  # cells
 _MOST_DIRECT_INDICATORS = 1000
+_ITERATION_WORK = 10_000  # a stored cell and output, in the units of a factorisation's d³
 
 
 class LinearRegressor(Regressor, LinearModel):
@@ -138,7 +139,16 @@ class LinearRegressor(Regressor, LinearModel):
         if is_sparse(table):
             return design.width > most
         has_many_labels = table.is_in_memory and design.is_sparse
-        return has_many_labels and design.width > max(most, _MOST_DIRECT_INDICATORS)
+        if not has_many_labels or design.width <= max(most, _MOST_DIRECT_INDICATORS):
+            return False
+        if design.has_more_labels_than(MANY_LABELS):
+            return True
+        # Fuller rows make the steps dear, and without a penalty they may be very many.
+        assert table.targets is not None
+        steps = _ITERATION_WORK * table.targets.size * len(table.schema.names)
+        return (
+            self._least_penalty() > 0 and design.width * min(len(table), design.width) ** 2 > steps
+        )
 
     def _iterate(self, table: Table, design: Features, penalties: Array) -> Fitted:
         """The fitted attributes for a sparse table with too many columns for a factorisation."""
