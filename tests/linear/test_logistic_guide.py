@@ -86,6 +86,16 @@ def test_every_class_gets_the_spreads_of_its_doubtful_rows():
         assert_allclose(own.scatter[0], weights @ (X - mean) ** 2, atol=1e-9)
 
 
+def test_a_search_that_is_nearly_done_is_not_renewed(monkeypatch):
+    rng, y = np.random.default_rng(0), np.arange(3000) % 10
+    X = rng.normal(size=(10, 768))[y] / 10 + rng.normal(size=(3000, 768))
+    monkeypatch.setattr(logistic_guide.Loss, "doubtful_moments", None)
+    model = lt.LogisticRegression().fit(X, y)
+    assert model.n_iter_ > 55  # past the step at which a renewal comes due
+    errors = np.eye(10)[y] - softmax(X @ model.coef_.T + model.intercept_, axis=1)
+    assert_allclose(errors.T @ X, model.coef_, atol=1e-2)
+
+
 def test_a_renewed_guess_saves_most_of_the_steps(monkeypatch):
     table, _, y = towns(5)
     renewed = lt.LogisticRegression(standard_errors=False).fit(table, y)

@@ -13,6 +13,7 @@ from scipy.linalg import lapack
 from latently._core.arrays import Array
 from latently._core.linalg import rated_cholesky
 from latently._core.moments import Moments
+from latently._core.progress import Report
 from latently._core.sparse import is_sparse
 from latently.linear.logistic_loss import Loss
 from latently.linear.logistic_sums import to_classes, to_contrasts
@@ -48,9 +49,14 @@ def _evened(loss: Loss, squares: Array) -> Array:
 
 
 class Renewal:
-    """A new stand-in whenever the steps have cost twice as much as at the last one."""
+    """A new stand-in whenever the steps have cost twice as much as at the last one.
 
-    def __init__(self, loss: Loss) -> None:
+    It waits while the search looks set to reach `ftol` for less than a renewal would cost.
+    """
+
+    def __init__(self, loss: Loss, ftol: float, report: Report) -> None:
+        self._ftol, self._report = ftol, report
+        self._values: list[float] = []
         self._loss, table, size = loss, loss.table, loss.coordinates.size
         n_rows, by_row, cost = len(table), float(size), 1.0
         if is_sparse(table):
@@ -62,9 +68,25 @@ class Renewal:
         products = n_rows * by_row**2 / (_PRODUCT_GAIN if cost == 1 else 1)
         steps = (products + size**3 / _PRODUCT_GAIN / 2) / a_step
         self._due = max(math.ceil(steps), _FEWEST_STEPS) if self._is_joint else _FEWEST_BY_COLUMN
+        # With more than two classes a step is a matrix product too, and so gains as well.
+        self._cost = steps * (2 if loss.n_classes > 2 else 1) if self._is_joint else 0.0
+
+    def report(self, value: float) -> None:
+        """Note the loss after a step, and pass it on."""
+        self._values.append(value)
+        self._report(value)
+
+    def _is_nearly_done(self) -> bool:
+        """If the gains go on shrinking as they have over the later half of the steps."""
+        gains = -np.diff(self._values[len(self._values) // 2 :])
+        early, late = gains[:2].mean(), gains[-2:].mean()
+        if not 0 < late < early:
+            return False
+        ahead = late * (late / early) ** (self._cost / (len(gains) - 2))
+        return bool(ahead < self._ftol * self._values[-1])
 
     def __call__(self, theta: Array, n_iter: int) -> Solve | None:
-        if n_iter < self._due:
+        if n_iter < self._due or self._is_nearly_done():
             return None
         loss, self._due = self._loss, 2 * self._due + _FEWEST_STEPS
         found = loss.doubtful_moments(theta.reshape(loss.shape), self._is_joint)

@@ -55,7 +55,7 @@ class Search:
         # Give way to Newton's method once as much has been spent as it would cost in all.
         budget = n_terms // 2 if can_finish else _STEPS_FOR_A_NEWTON_STEP * self.max_iter
         guess = first_guess(loss, self.counts, scatter)
-        return self._cheaply(loss, start, guess, budget, can_finish, Renewal(loss))
+        return self._cheaply(loss, start, guess, budget, can_finish, renews=True)
 
     def newton(self, loss: Loss, start: Array, ftol: float | None = None) -> Mode:
         """Newton's method alone. By default it goes on until the Hessian has settled too."""
@@ -89,14 +89,16 @@ class Search:
         solve: Solve,
         budget: int,
         can_finish: bool,
-        renew: Renewal | None = None,
+        renews: bool = False,
     ) -> Mode:
         ftol = self.tol**2
         if self.needs_hessian:  # Newton's last step doubles the digits
             ftol = max(ftol, 1e-8)
         if not loss.penalty and not can_finish:
             return self._until_separated(loss, start, solve, budget)
-        near = quasi_newton(loss.slope, start, solve, ftol, budget, self.report, renew)
+        renew = Renewal(loss, ftol, self.report) if renews else None
+        report = renew.report if renew else self.report
+        near = quasi_newton(loss.slope, start, solve, ftol, budget, report, renew)
         if can_finish and (self.needs_hessian or not near.converged):
             mode = self.newton(loss, near.x, ftol / 30)
             return mode._replace(n_iter=near.n_iter + mode.n_iter)
