@@ -428,6 +428,13 @@ def test_booleans_that_are_modelled_as_numbers_are_filled_as_booleans(make):
     assert cells_of(lt.Gaussian().fit(frame).impute(frame), "ok") == [True, False] * 3
 
 
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.from_pandas, pa.table])
+def test_a_lone_gap_in_a_boolean_column_is_filled_with_a_boolean(make):
+    frame = pd.DataFrame({"ok": pd.array([None, True, True, False]), "x": [0.0, 1, 0, 1]})
+    filled = lt.Bernoulli().fit(make(frame)).impute(make(frame[:1]))
+    assert cells_of(filled, "ok")[0] is True
+
+
 @pytest.mark.parametrize(
     ("labels", "column", "expected"),
     [

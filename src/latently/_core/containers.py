@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 
 from latently._core.arrays import Array
@@ -74,7 +75,9 @@ def _fills(schema: Schema, columns: Columns, gaps: Array, values: Array) -> Fill
             cells = _decode(schema, name, values[:, place][rows])
             if name in schema.categories:
                 rows, cells = _spelled_like(columns.labelled(source), rows, cells)
-            elif _holds_truths(columns[source]):
+            elif _holds_truths(columns[source]) or (
+                len(rows) == columns.n_rows and _is_declared_boolean(columns, source)
+            ):
                 cells = cells > 0.5
             fills[source] = rows, cells
     return fills
@@ -137,6 +140,10 @@ def _spelled_like(column: Labelled, rows: Array, cells: Array) -> tuple[Array, A
 
 def _holds_truths(column: Any) -> bool:
     return isinstance(column, Labelled) and {*map(is_boolean, column.labels)} == {True}
+
+
+def _is_declared_boolean(columns: Columns, name: Hashable) -> bool:
+    return columns.frame is not None and columns.frame.get_column(name).dtype == nw.Boolean
 
 
 def _as_text(label: Any) -> str:
