@@ -73,12 +73,19 @@ def answers_to(n_rows, n_columns, n_labels):
 @pytest.mark.parametrize("work", [0, 10**9])
 def test_ridge_on_many_columns_of_few_labels_solves_the_normal_equations(work, monkeypatch):
     monkeypatch.setattr(regression, "_ITERATION_WORK", work)
+    monkeypatch.setattr(regression, "_QUICK_FACTORISATION", 0)
     frame, X, y = answers_to(1200, 150, 7)
     model, centred = lt.Ridge(3).fit(frame, y), X - X.mean(axis=0)
     assert (model.statistics_ is None) == (work == 0)
     expected = np.linalg.solve(centred.T @ centred + 3 * np.eye(1050), centred.T @ y)
     assert_allclose(model.coef_, expected, atol=1e-8)
     assert_allclose(model.predict(frame), centred @ expected + y.mean(), atol=1e-7)
+
+
+def test_ridge_keeps_its_statistics_while_a_factorisation_is_quick():
+    frame, _, y = answers_to(1500, 200, 8)
+    model = lt.Ridge(2).fit(frame, y).partial_fit(frame, y)
+    assert_allclose(model.coef_, lt.Ridge(1).fit(frame, y).coef_, atol=1e-8)
 
 
 def test_least_squares_on_many_columns_of_few_labels_keeps_its_spreads(monkeypatch):
@@ -217,9 +224,18 @@ def test_rows_of_no_weight_may_keep_their_own_label_in_scores_and_batches(kind):
     y, weights = (X["x"] + rng.normal(size=60) > 0) * 1, (X["shop"] != "a") * 1.0
     model, kept = kind().fit(X, y, weights), weights > 0
     assert model.score(X, y, weights) == pytest.approx(model.score(X[kept], y[kept]))
+    chunks = lt.Chunks(lambda: iter([X[:31], X[31:]]))
+    assert model.score(chunks, y, weights) == pytest.approx(model.score(X[kept], y[kept]))
     if hasattr(model, "partial_fit"):
         twice = kind().fit(X[kept], y[kept], 2.0).coef_
         np.testing.assert_allclose(model.partial_fit(X, y, sample_weight=weights).coef_, twice)
     weights[3] = 1.0
-    with pytest.raises(lt.ColumnError, match="unseen label 'a'"):
+    with pytest.raises(lt.ColumnError, match="row 3, holds the unseen label 'a'"):
         model.score(X, y, weights)
+
+
+def test_a_multilabel_score_leaves_out_the_label_of_weightless_rows():
+    X = pd.DataFrame({"x": np.arange(8.0), "shop": list("abcbcbcb")})
+    y, weights = np.column_stack([X["x"] > 3, X["shop"] == "b"]) * 1, np.arange(8) > 0
+    model = lt.MLPClassifier(random_state=0).fit(X[1:], y[1:])
+    assert model.score(X, y, weights * 1.0) == model.score(X[1:], y[1:])

@@ -234,14 +234,15 @@ def _codes(
             codes[place] = respelled(label, known)
         if codes[place] is not None or unknown_is_missing:
             continue
-        if weights is not None and not weights[column.codes == place].any():
+        counts = (column.codes == place) & (True if weights is None else weights > 0)
+        if not counts.any():
             codes[place] = 0
         else:
             raise ColumnError(
                 name,
                 f"holds the unseen label {label!r}; its labels are {listing(known)}. "
                 'With handle_unknown="missing", such cells count as missing',
-                row=column.first_row(label),
+                row=int(counts.argmax()),
             )
     return np.array(codes, dtype=np.float64)
 

@@ -26,6 +26,7 @@ Fitted = dict[str, Any]
 _WORTH_THREADS = 2**20  # cells
 _MOST_DIRECT_INDICATORS = 1000
 _ITERATION_WORK = 10_000  # a stored cell and output, in the units of a factorisation's d³
+_QUICK_FACTORISATION = 2000**3
 
 
 class LinearRegressor(Regressor, LinearModel):
@@ -146,9 +147,8 @@ class LinearRegressor(Regressor, LinearModel):
         # Fuller rows make the steps dear, and without a penalty they may be very many.
         assert table.targets is not None
         steps = _ITERATION_WORK * table.targets.size * len(table.schema.names)
-        return (
-            self._least_penalty() > 0 and design.width * min(len(table), design.width) ** 2 > steps
-        )
+        direct = design.width * min(len(table), design.width) ** 2
+        return self._least_penalty() > 0 and direct > max(steps, _QUICK_FACTORISATION)
 
     def _iterate(self, table: Table, design: Features, penalties: Array) -> Fitted:
         """The fitted attributes for a sparse table with too many columns for a factorisation."""

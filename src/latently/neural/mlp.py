@@ -181,7 +181,7 @@ class MLPClassifier(MLP, Classifier):
         if not self._is_multilabel:
             return super().score(X, y, sample_weight)
         flags, found, weights = self._scored(X, y, sample_weight)
-        is_right = (self.predict(X) == self._as_fitted(flags, found)).all(axis=1)
+        is_right = (self._predict_scored(X, weights) == self._as_fitted(flags, found)).all(axis=1)
         return float(np.average(is_right, weights=weights))
 
 

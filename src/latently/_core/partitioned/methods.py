@@ -202,7 +202,7 @@ def _total(model: Any, name: str, X: Any, options: dict[str, Any]) -> float:
 
 def _errors(model: Any, X: Any, y: Any, weights: Any) -> Moments:
     """The moments of each target, and then of its errors."""
-    targets, errors, _ = model._errors(X, y)
+    targets, errors, _ = model._errors(X, y, weights)
     weights = np.ones(len(targets)) if weights is None else weights
     return column_moments(np.hstack([targets, errors]), weights[:, None])
 
