@@ -9,6 +9,7 @@ from scipy import special
 
 import latently as lt
 from latently.classify import by_class
+from latently.classify.labelled import LabelledProblem
 from tests.contract.families import FAMILIES
 
 every_family = pytest.mark.parametrize("case", FAMILIES.values(), ids=FAMILIES)
@@ -193,3 +194,45 @@ def test_batches_with_gaps_keep_the_exact_shares_of_the_classes():
     for rows in np.split(np.arange(1000), 10):
         model.partial_fit(X[rows], y[rows], classes=[0, 1])
     assert_allclose(model.priors_, [0.9, 0.1])
+
+
+def _labelled_cells(kind, rng, y):
+    if kind == "numbers":
+        return 1e6 + 1e-3 * (rng.normal(size=(len(y), 4)) + y[:, None])
+    if kind == "collinear":
+        return rng.normal(size=(len(y), 2)) @ rng.normal(size=(2, 4)) + y[:, None]
+    cells = (rng.random((len(y), 4)) < np.array([0.0, 0.4, 1.0])[y, None]).astype(float)
+    cells[rng.random(cells.shape) < 0.1] = np.nan
+    return cells
+
+
+@pytest.mark.filterwarnings("ignore::latently.CollapseWarning")
+@pytest.mark.parametrize("prior", [None, "weak"])
+@pytest.mark.parametrize(
+    ("family", "kind"),
+    [
+        *((lt.Gaussian(form), "numbers") for form in ("full", "tied", "diag", "tied_spherical")),
+        (lt.Gaussian(), "collinear"),
+        *((family, "flags") for family in (lt.Gaussian("diag"), lt.Bernoulli(), lt.Categorical())),
+        (lt.Independent({"a": (lt.Bernoulli(), [0, 1]), "b": (lt.Categorical(), [2, 3])}), "flags"),
+        (lt.Independent({"a": (lt.Bernoulli(), [0, 1]), "b": (lt.Poisson(), [2, 3])}), "flags"),
+    ],
+)
+def test_the_objective_from_statistics_is_that_from_the_rows(family, kind, prior, monkeypatch):
+    rng = np.random.default_rng(0)
+    y, weights = rng.integers(3, size=300), rng.integers(3, size=300) / 2
+    X = _labelled_cells(kind, rng, y)
+    model = lt.GenerativeClassifier(family, priors=[0.2, 0.3, 0.5], prior=prior)
+    quick = model.fit(X, y, weights).history_
+    monkeypatch.setattr(LabelledProblem, "log_likelihood_from", lambda *_: None)
+    assert_allclose(quick, model.fit(X, y, weights).history_, rtol=1e-7)
+
+
+@pytest.mark.parametrize("n_rows", [10, 1000])
+@pytest.mark.parametrize("cell", [np.inf, 1e200])
+@pytest.mark.parametrize("family", [lt.Bernoulli(), lt.Poisson(), lt.Multinomial()])
+def test_an_endless_count_is_named(family, cell, n_rows):
+    X = np.ones((n_rows, 40))
+    X[7, 3] = cell
+    with pytest.raises(ValueError, match=r"(?s)3.*holds (inf|1e\+200)"):
+        lt.GenerativeClassifier(family).fit(X, np.arange(n_rows) % 2)

@@ -153,7 +153,8 @@ class GenerativeClassifier(ClassDensity):
         self, family: Family, table: Table, classes: Array, init: dict[str, Any]
     ) -> LabelledProblem:
         self._check_settings()
-        has_gaps = table.scan()
+        needs_scan = not (family._is_discrete and family._gaps_drop_out())
+        has_gaps = needs_scan and table.scan()
         family.check(table)
         table, count = table.without_weightless(), len(classes)
         held = held_values(self.fixed, named_values(self.init))

@@ -38,7 +38,8 @@ def choose_family(
             raise ValueError(
                 "categorical and numeric apply only without a family. Use Independent."
             )
-        if not isinstance(given, Independent):  # whose groups name their columns on purpose
+        # Groups name their columns on purpose, and an array's have no names.
+        if columns.frame is not None and not isinstance(given, Independent):
             kinds = given.column_types(names).items()
             refuse_named_ids(columns, [name for name, kind in kinds if kind == "numeric"])
         return clone(given)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import xlogy
 
 from latently._core.arrays import Array, divide, log
 from latently._core.cached import cached_property
@@ -49,6 +50,7 @@ class Bernoulli(Columnwise):
 
     parameter_type = BernoulliParameters
     prior_type = Beta
+    _is_discrete = True
 
     def __init__(self, *, prior: Beta | str | None = None) -> None:
         self.prior = prior
@@ -79,6 +81,10 @@ class Bernoulli(Columnwise):
         ones = sufficient[0]  # the log-odds are infinite, so ones and zeros are scored apart
         zeros = (1.0 if seen is None else seen) - ones
         return weigh(ones, params._logs[0]) + weigh(zeros, params._logs[1])
+
+    def _summed_log_density(self, params: BernoulliParameters, statistics: Array) -> float:
+        seen, ones = statistics
+        return (xlogy(ones, params.probs) + xlogy(seen - ones, 1 - params.probs)).sum()
 
     def estimate(
         self, statistics: Array, current: BernoulliParameters | None, fixed: Collection[str]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import xlogy
 
 from latently._core import simd
 from latently._core.arrays import Array, divide, draw_categories, log
@@ -65,6 +66,7 @@ class Categorical(ConjugateFamily):
 
     parameter_type = CategoricalParameters
     prior_type = Dirichlet
+    _is_discrete = True
 
     def __init__(
         self,
@@ -133,6 +135,9 @@ class Categorical(ConjugateFamily):
         counts = np.zeros((self._offsets[-1] + 1, by_row.shape[1]))
         _walk(rows_innermost(X), self._offsets, True, counts, by_row)
         return counts[:-1, : weights.shape[1]].T
+
+    def _summed_log_density(self, params: CategoricalParameters, statistics: Array) -> float:
+        return xlogy(statistics, np.concatenate(params.probs, axis=1)).sum()
 
     def _stacker(self) -> Stacker:
         return np.vstack

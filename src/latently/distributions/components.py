@@ -175,7 +175,10 @@ def _progress(
     problem: MixtureProblem, statistics: Any, order: Array, seen: float, earlier_range: Array | None
 ) -> dict[str, Any]:
     """The attributes from which `partial_fit` goes on."""
-    rows = sample_rows(problem.table, any_layout=True)
+    if problem.family._is_discrete:  # the range serves only to measure scales
+        rows = problem.table.read(np.arange(1))
+    else:
+        rows = sample_rows(problem.table, any_layout=True)
     ends = np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)])
     if earlier_range is not None:
         ends = np.array([np.fmin(ends[0], earlier_range[0]), np.fmax(ends[1], earlier_range[1])])

@@ -8,13 +8,14 @@ from scipy.special import gammaln
 from latently._core.arrays import Array
 from latently._core.cells import Cells
 from latently._core.jit import compiled, inlined
+from latently._core.schema import LARGEST_NUMBER
 from latently._core.table import Table
 
 _LOG_FACTORIALS = gammaln(np.arange(1.0, 1025.0))
 _WORTH_COMPILING = 2**14  # cells
 
 
-def require_counts(table: Table, need: str, most: float = math.inf) -> bool:
+def require_counts(table: Table, need: str, most: float = LARGEST_NUMBER) -> bool:
     """Refuse cells that are not whole numbers from 0 to `most`. Say if some may be missing."""
     values = table.values
     is_plain = table.is_in_memory and table.places is None and values.flags.forc

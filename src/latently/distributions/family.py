@@ -48,6 +48,7 @@ class Family(DensityModel):
     parameter_type: ClassVar[type | None] = None
     allows_missing: ClassVar[bool] = False
     _takes_any_layout: ClassVar[bool] = False  # of X, which then need not be copied
+    _is_discrete: ClassVar[bool] = False  # if so, cells have no scale, and `check` bounds them
     n_columns: int  # set by `prepare`
     _prepared_for: Schema | None = None
 
@@ -100,6 +101,10 @@ class Family(DensityModel):
     def _has_closed_form(self) -> bool:
         """Whether one `estimate` from complete rows is the best fit of one component."""
         return False
+
+    def _summed_log_density(self, params: Any, statistics: Any) -> float | None:
+        """That of the rows in the statistics of a closed form, if no more than those is needed."""
+        return None
 
     def _overfit(self, size: float, count: int) -> float:
         """What `count` components of so few rows in all gain by chance, beyond large ones."""

@@ -276,6 +276,12 @@ class Independent(ConjugateFamily):
     def _has_closed_form(self) -> bool:
         return all(part.family._has_closed_form() for part in self.parts)
 
+    def _summed_log_density(self, params: dict[str, Any], statistics: ByGroup) -> float | None:
+        sums = [
+            p.family._summed_log_density(params[p.name], statistics[p.name]) for p in self.parts
+        ]
+        return None if None in sums else sum(filter(None, sums))
+
     def _gaussian_shape(self) -> Shape | None:
         """Several groups also rule out the covariances between them, which no shape says."""
         return self.parts[0].family._gaussian_shape() if len(self.parts) == 1 else None

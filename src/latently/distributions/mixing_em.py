@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import scipy
+from scipy.special import xlogy
 
 from latently._core.arrays import Array, divide
 from latently._core.cached import cached_property
@@ -162,6 +163,13 @@ class MixtureProblem(EMProblem[Mixed]):
             return None
         params = Mixed(np.ones(1), family.estimate(statistics, None, ()))
         return params, MixedStatistics(np.full(1, self.total_weight), statistics)
+
+    def log_likelihood_from(self, params: Mixed, statistics: MixedStatistics) -> float | None:
+        total = self.family._summed_log_density(params.components, statistics.components)
+        if total is None:
+            return None
+        total += xlogy(statistics.counts, params.weights).sum()
+        return total if np.isfinite(total) else None  # a pass names the impossible row
 
     def subsample(self, rng: np.random.Generator) -> Self:
         favoured = None if self.labels is None else self.labels >= 0

@@ -80,6 +80,7 @@ class Multinomial(ConjugateFamily):
     parameter_type = MultinomialParameters
     prior_type = Dirichlet
     _takes_any_layout = True
+    _is_discrete = True
 
     def __init__(
         self, n_trials: int | None = None, *, prior: Dirichlet | str | None = None

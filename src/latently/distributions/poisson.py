@@ -46,6 +46,7 @@ class Poisson(Columnwise):
 
     parameter_type = PoissonParameters
     prior_type = GammaPrior
+    _is_discrete = True
 
     def __init__(self, *, prior: GammaPrior | str | None = None) -> None:
         self.prior = prior

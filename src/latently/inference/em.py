@@ -144,7 +144,9 @@ def em(
 def _in_one_step(
     problem: EMProblem[Params], params: Params, statistics: Any, workers: Workers
 ) -> EMResult[Params]:
-    history = np.array([problem.measure(params, workers, False)[1] + problem.log_prior(params)])
+    if (total := problem.log_likelihood_from(params, statistics)) is None:
+        total = problem.measure(params, workers, False)[1]
+    history = np.array([total + problem.log_prior(params)])
     return EMResult(params, history, True, problem.is_degenerate(params), statistics, params)
 
 

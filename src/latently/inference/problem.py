@@ -120,6 +120,10 @@ class EMProblem(ABC, Generic[Params]):
         """The best parameters and their statistics, where nothing is latent."""
         return None
 
+    def log_likelihood_from(self, params: Params, statistics: Any) -> float | None:
+        """The log-likelihood without another pass, if the statistics of `closed_form` settle it."""
+        return None
+
     def subsample(self, rng: np.random.Generator) -> Self:
         """A smaller problem on which to compare starts."""
         return self

@@ -19,6 +19,7 @@ from latently.distributions.gaussian.pooled import Pooled
 _LOG_2_PI = math.log(2 * math.pi)
 # An eigenvalue of a correlation matrix is lost in rounding below this, times the dimension.
 _RESOLVABLE = 1e-14
+_MOST_INFLATION = 1e4  # a column's variance, over what the other columns leave of it
 _LARGEST_BY_LOOPS = 48  # columns; calling LAPACK on smaller matrices costs more than the work
 _LARGEST_COLOURED = 24  # columns; beyond it, gathering each component's rows for BLAS pays
 
@@ -102,6 +103,13 @@ class Dense:
         if measured.gap_terms is not None:
             scatters += self._conditioner.spread(X, measured.fills, gap_weights)[1]
         return Moments(totals, means, scatters)
+
+    def summed_log_density(self, moments: Moments) -> float | None:
+        """Of the complete rows that have these moments. None if their rounding would show."""
+        if (self._precision_diagonals * self.covariances.diagonal(0, 1, 2)).max() > _MOST_INFLATION:
+            return None
+        distances = np.vdot(self.precisions, moments.scatter_about(self.means))
+        return float(moments.weight @ self.log_normalizers - 0.5 * distances)
 
     def conditional_moments(self, X: Array) -> tuple[Array, Array]:
         """Mean and variance of each missing cell, both (gaps, K)."""
@@ -228,6 +236,10 @@ class Diagonal:
         # Columns are independent, so missing cells drop out exactly.
         gappy = measured.gap_terms is not None
         return Moments(*quadratic.column_scatter(X, gappy, weights, self.means))
+
+    def summed_log_density(self, moments: Moments) -> float:
+        distances = (moments.scatter_about(self.means) / self.variances).sum()
+        return -float((moments.weight * self._log_widths).sum() + 0.5 * distances)
 
     def conditional_moments(self, X: Array) -> tuple[Array, Array]:
         columns = np.nonzero(np.isnan(X))[1]

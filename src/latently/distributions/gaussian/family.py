@@ -115,6 +115,9 @@ class Gaussian(ConjugateFamily):
     def log_density(self, params: GaussianParameters, X: Array) -> Array:
         return self.evaluate(params, X)[0]
 
+    def _summed_log_density(self, params: GaussianParameters, statistics: Moments) -> float | None:
+        return params.ellipsoids.summed_log_density(statistics)
+
     def statistics(self, X: Array, weights: Array, params: GaussianParameters | None) -> Moments:
         shape = (weights.shape[1], X.shape[1])
         guesses = np.broadcast_to(self._scales.centre, shape) if params is None else params.means
