@@ -420,6 +420,16 @@ def test_an_enum_gains_the_label_that_fills_it():
     assert filled["size"].dtype == pl.Enum(["s", "m", "l"])
 
 
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.from_pandas, pa.table])
+@pytest.mark.parametrize("dtype", ["UInt8", "uint8[pyarrow]"])
+@pytest.mark.parametrize(("label", "kept"), [(300, "int64"), (-2, "int64"), (255, "uint8")])
+def test_a_column_of_small_integers_widens_for_a_label_past_its_range(make, dtype, label, kept):
+    model = lt.Categorical().fit(pd.DataFrame({"code": [1, label, label]}))
+    filled = model.impute(make(pd.DataFrame({"code": pd.array([1, None], dtype)})))
+    assert cells_of(filled, "code") == [1, label]
+    assert pa.table(filled)["code"].type == kept
+
+
 @pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_booleans_that_are_modelled_as_numbers_are_filled_as_booleans(make):
     frame = make(

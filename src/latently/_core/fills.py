@@ -35,6 +35,14 @@ def _are_numbers(fills: Fills) -> bool:
     return all(cells.dtype != object for _, cells in fills.values())
 
 
+def _overflow(cells: Array, integer_type: Any) -> bool:
+    """Whether the cells are integers past this type's range. All libraries use NumPy's names."""
+    name = str(integer_type).lower().removesuffix("[pyarrow]")
+    if cells.dtype.kind != "i" or name.endswith("128"):
+        return False
+    return not np.array_equal(cells.astype(name), cells)
+
+
 def _fill_array(array: Array, fills: Fills) -> Array:
     keeps_dtype = not fills or (array.dtype.kind in "fiu" and _are_numbers(fills))
     result = array.copy(order="K") if keeps_dtype else array.astype(object)
@@ -66,6 +74,8 @@ def _fill_series(series: Any, rows: Array, cells: Array) -> Any:
         series = series.astype(
             "float64[pyarrow]" if isinstance(dtype, pd.ArrowDtype) else "Float64"
         )
+    elif dtype.kind in "iu" and _overflow(cells, dtype):
+        series = series.astype("int64[pyarrow]" if isinstance(dtype, pd.ArrowDtype) else "Int64")
     elif dtype.kind == "f":
         cells = cells.astype(f"f{dtype.itemsize}")
     elif cells.dtype != object and dtype != _OBJECT and pd.api.types.is_string_dtype(dtype):
@@ -94,6 +104,8 @@ def _fill_polars(series: Any, rows: Array, cells: Array) -> Any:
         return new
     if dtype.is_numeric() and not dtype.is_float() and cells.dtype.kind == "f":
         dtype = pl.Float64
+    elif dtype.is_integer() and _overflow(cells, dtype):
+        dtype = pl.Int64
     if isinstance(dtype, pl.Enum):
         dtype = pl.Enum([*dict.fromkeys([*dtype.categories, *new.cast(pl.String).unique().sort()])])
     plain = pl.String if isinstance(dtype, pl.Categorical | pl.Enum) else dtype
@@ -107,6 +119,8 @@ def _fill_arrow(column: Any, rows: Array, cells: Array) -> Any:
         return new
     if pa.types.is_decimal(kind) or (pa.types.is_integer(kind) and cells.dtype.kind == "f"):
         kind = pa.float64()
+    elif pa.types.is_integer(kind) and _overflow(cells, kind):
+        kind = pa.int64()
     plain = kind.value_type if pa.types.is_dictionary(kind) else kind
     plain = pa.large_string() if pa.types.is_string_view(plain) else plain
     is_gap = np.zeros(len(column), bool)
