@@ -413,6 +413,18 @@ def test_a_column_becomes_text_only_if_it_cannot_hold_its_filled_label(model, ma
     assert (cells_of(filled, "kids"), cells_of(filled, "ok")) == ([1, 2], [True, False])
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("gap", [None, np.nan, pd.NA])
+def test_boxed_floats_are_read_as_floats(gap, order):
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    boxed = X.astype(object, order=order)
+    X[3, 1], boxed[3, 1] = np.nan, gap
+    for ignore in (None, [0]):
+        plain, model = (lt.Mixture(1, ignore=ignore).fit(cells) for cells in (X, boxed))
+        assert np.array_equal(model.impute(boxed).astype(float), plain.impute(X))
+    assert boxed[3, 1] is gap
+
+
 def test_an_enum_gains_the_label_that_fills_it():
     model = lt.Categorical().fit(pl.DataFrame({"size": ["s", "l", "l"]}))
     filled = model.impute(pl.DataFrame({"size": ["s", None]}, {"size": pl.Enum(["s", "m"])}))

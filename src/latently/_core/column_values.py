@@ -154,9 +154,8 @@ def read_objects(name: Hashable, cells: Any) -> Column:
     """A column from Python objects, or from a pandas array."""
     import pandas as pd
 
-    if isinstance(cells, np.ndarray) and pd.api.types.infer_dtype(cells) == "floating":
-        with suppress(TypeError):  # as for pandas' own mark of a gap
-            return cells.astype(np.float64)
+    if isinstance(cells, np.ndarray) and (floats := unboxed(cells)) is not None:
+        return floats
     try:
         codes, distinct = pd.factorize(cells)
     except TypeError as error:
@@ -164,6 +163,16 @@ def read_objects(name: Hashable, cells: Any) -> Column:
             f"In column {name!r}, each cell of the argument must be a string or a number ({error})."
         ) from None
     return settled(name, Labelled(codes, distinct.tolist()))
+
+
+def unboxed(cells: Array) -> Array | None:
+    """Python objects as an array of floats, if each is a float or a gap."""
+    import pandas as pd
+
+    if pd.api.types.infer_dtype(cells if cells.ndim == 1 else cells.ravel("K")) == "floating":
+        with suppress(TypeError):  # as for pandas' own mark of a gap
+            return cells.astype(np.float64)
+    return None
 
 
 def settled(name: Hashable, column: Labelled) -> Column:

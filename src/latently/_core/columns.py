@@ -11,12 +11,14 @@ import numpy as np
 import scipy.sparse
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.column_values import (
     Column,
     Labelled,
     as_labelled,
     is_whole,
     read_cells,
+    unboxed,
 )
 from latently._core.devices import as_float64, is_on_device, namespace, to_host
 from latently._core.errors import listing
@@ -69,16 +71,23 @@ class Columns:
         """Whether this is a frame of one float type, which has no labels to look for."""
         return self.frame is not None and self.frame.float_type is not None
 
+    @cached_property
+    def _plain(self) -> Any:
+        """The array, with boxed floats read at once and in the order in which they lie."""
+        is_boxed = isinstance(self.array, np.ndarray) and self.array.dtype.kind == "O"
+        floats = unboxed(np.asarray(self.array)) if is_boxed else None
+        return self.array if floats is None else floats
+
     def numbers(self, names: Sequence[Hashable]) -> Array | None:
         """These columns as floats in one step, if that beats reading them one by one."""
         is_every_column = tuple(names) == self.names
         if self.frame is not None:
             return self.frame.numbers() if is_every_column else None
-        if not isinstance(self.array, np.ndarray) or self.array.dtype.kind not in "fiub":
+        if not isinstance(self._plain, np.ndarray) or self._plain.dtype.kind not in "fiub":
             return None
         if self.matrix is not None:
-            return self.array[:, np.array(names, np.intp)]
-        return self.array.astype(np.float64) if is_every_column else None
+            return self.matrix[:, np.array(names, np.intp)]
+        return self._plain.astype(np.float64) if is_every_column else None
 
     def cells(self, names: Sequence[Any]) -> list[Any] | None:
         """These columns as unchecked Python objects, if they can be had so. For few rows."""
@@ -96,7 +105,7 @@ class Columns:
         elif self.is_on_device:
             return _glance_on_device(self.array, name)
         else:
-            column = read_cells(name, np.asarray(self.array)[:, name])
+            column = read_cells(name, np.asarray(self._plain)[:, name])
         if isinstance(column, Labelled):
             column = self._read[name] = column.compact()
         elif self.n_rows * len(self.names) <= _KEPT_CELLS:
