@@ -236,3 +236,15 @@ def test_an_endless_count_is_named(family, cell, n_rows):
     X[7, 3] = cell
     with pytest.raises(ValueError, match=r"(?s)3.*holds (inf|1e\+200)"):
         lt.GenerativeClassifier(family).fit(X, np.arange(n_rows) % 2)
+
+
+@pytest.mark.parametrize("parent", [lt.Categorical, lt.Multinomial])
+def test_a_subclass_is_scored_by_its_own_density(parent):
+    class Tempered(parent):
+        def log_density(self, params, X):
+            return 0.5 * super().log_density(params, X)
+
+    X, y = np.random.default_rng(0).integers(1, 4, size=(40, 3)), np.arange(40) % 2
+    plain, own = (lt.GenerativeClassifier(kind()).fit(X, y) for kind in (parent, Tempered))
+    assert_allclose(own.history_[-1], own.log_likelihood(X, y))
+    assert_allclose(*(np.diff(m.predict_log_proba(X)) * k for m, k in ((own, 2), (plain, 1))))

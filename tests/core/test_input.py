@@ -413,6 +413,47 @@ def test_a_column_becomes_text_only_if_it_cannot_hold_its_filled_label(model, ma
     assert (cells_of(filled, "kids"), cells_of(filled, "ok")) == ([1, 2], [True, False])
 
 
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.from_pandas, pa.table])
+def test_an_empty_column_that_is_typed_as_boolean_is_filled_with_measurements(make):
+    model = lt.Gaussian().fit(make(pd.DataFrame({"share": [0.6, 0.9, 0.75]})))
+    filled = model.impute(make(pd.DataFrame({"share": pd.array([None], "boolean")})))
+    assert cells_of(filled, "share") == pytest.approx([0.75])
+
+
+@pytest.mark.parametrize("label", [300, 2.5])
+@pytest.mark.parametrize(
+    "frame",
+    [
+        coded := pa.table({"code": pa.array([1, None], pa.int8()).dictionary_encode()}),
+        coded.to_pandas(types_mapper=pd.ArrowDtype),
+        pl.DataFrame({"code": [1, None]}).cast(pl.Decimal(3, 1)),
+    ],
+)
+def test_a_coded_or_decimal_column_widens_for_its_label(frame, label):
+    model = lt.Categorical().fit(pd.DataFrame({"code": [1, label, label]}))
+    assert cells_of(model.impute(frame), "code") == [1, label]
+
+
+def test_widening_never_changes_a_cell():
+    model = lt.Mixture(1, lt.Categorical(), handle_unknown="missing").fit(pd.DataFrame({"c": [-2]}))
+    with pytest.raises((OverflowError, TypeError)):
+        model.impute(pd.DataFrame({"c": pd.array([None, 2**63 + 5], "UInt64")}))
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_label_is_not_rounded_to_fit_its_column(make):
+    model = lt.Categorical().fit(make({"day": [1, 20240131, 20240131]}))
+    with pytest.raises(ValueError, match="would round the label 20240131"):
+        model.impute(make({"day": np.array([1, np.nan], np.float32)}))
+
+
+def test_hashes_serve_as_labels(tmp_path):
+    hashes = np.array([1, 1, 2**63 + 5, 2**63 + 5, 2**63 + 6, 2**63 + 6], np.uint64)
+    frame = pd.DataFrame({"c": hashes})
+    lt.save(lt.GenerativeClassifier(lt.Categorical()).fit(frame, hashes), tmp_path / "m.ltm")
+    assert lt.load(tmp_path / "m.ltm").predict(frame).tolist() == hashes.tolist()
+
+
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("gap", [None, np.nan, pd.NA])
 def test_boxed_floats_are_read_as_floats(gap, order):
@@ -448,13 +489,6 @@ def test_booleans_that_are_modelled_as_numbers_are_filled_as_booleans(make):
         {"x": [1.0, 5.0, 1.2, 5.5, 0.7, 4.6], "ok": [True, False, None, False, True, None]}
     )
     assert cells_of(lt.Gaussian().fit(frame).impute(frame), "ok") == [True, False] * 3
-
-
-@pytest.mark.parametrize("make", [pd.DataFrame, pl.from_pandas, pa.table])
-def test_a_lone_gap_in_a_boolean_column_is_filled_with_a_boolean(make):
-    frame = pd.DataFrame({"ok": pd.array([None, True, True, False]), "x": [0.0, 1, 0, 1]})
-    filled = lt.Bernoulli().fit(make(frame)).impute(make(frame[:1]))
-    assert cells_of(filled, "ok")[0] is True
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,12 @@ import importlib
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 
 from latently._core.arrays import Array
 from latently._core.column_values import Labelled, as_boolean, is_boolean
 from latently._core.columns import Columns
+from latently._core.errors import ColumnError
 from latently._core.fills import Fills, filled
 from latently._core.schema import Schema
 
@@ -75,9 +75,8 @@ def _fills(schema: Schema, columns: Columns, gaps: Array, values: Array) -> Fill
             cells = _decode(schema, name, values[:, place][rows])
             if name in schema.categories:
                 rows, cells = _spelled_like(columns.labelled(source), rows, cells)
-            elif _holds_truths(columns[source]) or (
-                len(rows) == columns.n_rows and _is_declared_boolean(columns, source)
-            ):
+                _refuse_rounding(source, columns[source], cells)
+            elif _holds_truths(columns[source]):
                 cells = cells > 0.5
             fills[source] = rows, cells
     return fills
@@ -138,12 +137,14 @@ def _spelled_like(column: Labelled, rows: Array, cells: Array) -> tuple[Array, A
     return np.arange(len(whole)), whole
 
 
+def _refuse_rounding(name: Hashable, column: Any, labels: Array) -> None:
+    is_narrow = getattr(column, "dtype", None) == np.float32 and labels.dtype.kind == "i"
+    if is_narrow and len(lost := labels[labels.astype(np.float32) != labels]):
+        raise ColumnError(name, f"is float32, which would round the label {lost[0]}. Use float64")
+
+
 def _holds_truths(column: Any) -> bool:
     return isinstance(column, Labelled) and {*map(is_boolean, column.labels)} == {True}
-
-
-def _is_declared_boolean(columns: Columns, name: Hashable) -> bool:
-    return columns.frame is not None and columns.frame.get_column(name).dtype == nw.Boolean
 
 
 def _as_text(label: Any) -> str:

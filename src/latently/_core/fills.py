@@ -38,7 +38,7 @@ def _are_numbers(fills: Fills) -> bool:
 def _overflow(cells: Array, integer_type: Any) -> bool:
     """Whether the cells are integers past this type's range. All libraries use NumPy's names."""
     name = str(integer_type).lower().removesuffix("[pyarrow]")
-    if cells.dtype.kind != "i" or name.endswith("128"):
+    if cells.dtype.kind not in "iu" or name.endswith("128"):
         return False
     return not np.array_equal(cells.astype(name), cells)
 
@@ -75,14 +75,17 @@ def _fill_series(series: Any, rows: Array, cells: Array) -> Any:
             "float64[pyarrow]" if isinstance(dtype, pd.ArrowDtype) else "Float64"
         )
     elif dtype.kind in "iu" and _overflow(cells, dtype):
-        series = series.astype("int64[pyarrow]" if isinstance(dtype, pd.ArrowDtype) else "Int64")
+        wider = "int64[pyarrow]" if isinstance(dtype, pd.ArrowDtype) else "Int64"
+        series = series.astype(object).astype(wider)  # a direct cast would wrap the largest
     elif dtype.kind == "f":
         cells = cells.astype(f"f{dtype.itemsize}")
     elif cells.dtype != object and dtype != _OBJECT and pd.api.types.is_string_dtype(dtype):
         cells = cells.astype(str)
     array = series.array
     if isinstance(array, pd.arrays.ArrowExtensionArray):
-        return series.dtype.__from_arrow__(_fill_arrow(array.__arrow_array__(), rows, cells))
+        cells = _fill_arrow(array.__arrow_array__(), rows, cells)
+        is_text = isinstance(dtype, pd.StringDtype)
+        return dtype.__from_arrow__(cells) if is_text else pd.arrays.ArrowExtensionArray(cells)
     array = array.copy()
     array[rows] = cells
     return pd.Series(array, series.index, object) if dtype == _OBJECT else array
@@ -102,7 +105,7 @@ def _fill_polars(series: Any, rows: Array, cells: Array) -> Any:
     new = pl.Series(series.name, cells.tolist() if cells.dtype == object else cells)
     if len(rows) == len(series):
         return new
-    if dtype.is_numeric() and not dtype.is_float() and cells.dtype.kind == "f":
+    if dtype.is_decimal() or (dtype.is_integer() and cells.dtype.kind == "f"):
         dtype = pl.Float64
     elif dtype.is_integer() and _overflow(cells, dtype):
         dtype = pl.Int64
@@ -117,11 +120,11 @@ def _fill_arrow(column: Any, rows: Array, cells: Array) -> Any:
     kind, new = column.type, pa.array(cells)
     if len(rows) == len(column):
         return new
-    if pa.types.is_decimal(kind) or (pa.types.is_integer(kind) and cells.dtype.kind == "f"):
-        kind = pa.float64()
-    elif pa.types.is_integer(kind) and _overflow(cells, kind):
-        kind = pa.int64()
     plain = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if pa.types.is_decimal(plain) or (pa.types.is_integer(plain) and cells.dtype.kind == "f"):
+        kind = plain = pa.float64()
+    elif pa.types.is_integer(plain) and _overflow(cells, plain):
+        kind = plain = pa.int64()
     plain = pa.large_string() if pa.types.is_string_view(plain) else plain
     is_gap = np.zeros(len(column), bool)
     is_gap[rows] = True

@@ -214,7 +214,11 @@ def label_array(labels: Sequence[Any]) -> Array:
     """The labels as an array, each as it was written."""
     kinds = set(map(type, labels))
     if len(kinds) == 1 and issubclass(kinds.pop(), _NUMBERS_AND_BOOLEANS):
-        return np.array(labels)
+        array = np.array(labels)
+        if array.dtype.kind != "f" or not isinstance(labels[0], int):
+            return array
+        if min(labels) >= 0:  # such as hashes, of which NumPy makes floats
+            return np.array(labels, np.uint64)
     return np.fromiter(labels, dtype=object, count=len(labels))
 
 

@@ -28,6 +28,13 @@ from latently.inference.posterior import Posterior
 Gather = Callable[[Array], Any]
 Stacker = Callable[[Sequence[Any]], Any]
 
+# A subclass that overrides any of these methods does not inherit what spares a call of them.
+_SHORTCUTS = {
+    "_summed_log_density": {"log_density", "evaluate", "statistics"},
+    "_log_odds": {"log_density"},
+    "_is_discrete": {"check"},
+}
+
 
 class Family(DensityModel):
     """A family of distributions, which models use K at a time. Alone, it fits as one component.
@@ -51,6 +58,12 @@ class Family(DensityModel):
     _is_discrete: ClassVar[bool] = False  # if so, cells have no scale, and `check` bounds them
     n_columns: int  # set by `prepare`
     _prepared_for: Schema | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for shortcut, methods in _SHORTCUTS.items():
+            if shortcut not in vars(cls) and methods & vars(cls).keys():
+                setattr(cls, shortcut, getattr(Family, shortcut))
 
     def log_density(self, params: Any, X: Array) -> Array:
         """The log-density of each row under each component, as a new array (n, K)."""
