@@ -64,6 +64,29 @@ def test_stationary_laws_are_the_limits_from_every_start(seed):
     assert_allclose(laws, limit[laws.argmax(axis=1)], atol=1e-7)
 
 
+@pytest.mark.parametrize("count", [33, 34, 67, 150])
+def test_many_states_keep_the_digits_of_their_rarest(count):
+    rng = np.random.default_rng(count)
+    law = 10.0 ** rng.uniform(-60, 0, count)
+    flows = rng.random((count, count)) * np.minimum.outer(law, law)
+    # Flow around a ring makes it irreversible, and leaves each state's total in balance.
+    flows = flows + flows.T + law.min() * np.roll(np.eye(count), 1, axis=1)
+    totals = flows.sum(axis=1)
+    found = chain(transmat=flows / totals[:, None]).stationary_distribution()
+    assert_allclose(found, totals / totals.sum(), rtol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_states_in_two_closed_sets_and_a_passing_one(seed):
+    rng = np.random.default_rng(seed)
+    sets = rng.integers(3, size=140)
+    matrix = rng.random((140, 140)) ** 8 * ((sets[:, None] == sets) | (sets[:, None] == 2))
+    matrix /= matrix.sum(axis=1, keepdims=True)
+    laws = chain(transmat=matrix).stationary_distributions()
+    assert len(laws) == 2
+    assert_allclose(laws, np.linalg.matrix_power(matrix, 512)[laws.argmax(axis=1)], atol=1e-13)
+
+
 def test_a_subnormal_way_out_does_not_overflow():
     assert_allclose(
         chain(transmat=[[0.5, 0.5], [1e-320, 1]]).stationary_distribution(), [0, 1], atol=1e-300

@@ -14,6 +14,7 @@ from latently._core.jit import compiled
 # The stationary law does not depend on the matrix's scale, and this one lifts subnormal numbers.
 _LIFT, _LEAST_EXIT = 2.0**200, 1e-300
 _MOST_DENSE_HISTORIES = 128
+_REMOVED_SINGLY = 32  # more states are halved, so that matrix products do the work
 _AGREEMENT = 1e-14
 _DENSE_GAIN = 20  # how much sooner a dense product does its arithmetic than a sparse one
 
@@ -111,26 +112,46 @@ def _settle(matrix: Any) -> Array:
 
 def _solve(matrix: Array) -> tuple[Array, bool]:
     """A stationary law, and whether every state leads to the first: if not, it may be none."""
-    law = np.empty(len(matrix))
-    return law, _remove_states(np.multiply(matrix, _LIFT, order="C"), law)
+    work, law = np.multiply(matrix, _LIFT, order="C"), np.empty(len(matrix))
+    _remove_states(work, 1, len(law))
+    _restore_states(work, law)
+    return law, bool(work.diagonal()[1:].min(initial=1.0) > _LEAST_EXIT)
+
+
+def _remove_states(matrix: Array, first: int, stop: int) -> None:
+    """From the last down (Grassmann, Taksar and Heyman), which never subtracts.
+
+    Each leaves in its column the ways in from earlier states, on the diagonal its total of ways out
+    to them, and in its row their shares. Those states' own moves are left to the caller to update.
+    """
+    if stop - first <= _REMOVED_SINGLY:
+        _remove_singly(matrix, first, stop)
+        return
+    middle = (first + stop) // 2
+    _remove_states(matrix, middle, stop)
+    entries, shares = matrix[:middle, middle:stop], matrix[middle:stop, :middle]
+    matrix[first:middle, :middle] += entries[first:] @ shares
+    matrix[:first, first:middle] += entries[:first] @ shares[:, first:]
+    _remove_states(matrix, first, middle)
 
 
 @compiled
-def _remove_states(matrix: Array, law: Array) -> bool:
-    """One at a time, and back again (Grassmann, Taksar and Heyman), which never subtracts."""
-    all_lead_down = True
-    for back in range(1, len(law)):
-        last, exits = len(law) - back, 0.0
+def _remove_singly(matrix: Array, first: int, stop: int) -> None:
+    for back in range(stop - first):
+        last, exits = stop - 1 - back, 0.0
         for j in range(last):
             exits += matrix[last, j]
-        all_lead_down &= exits > _LEAST_EXIT
         matrix[last, last] = exits = max(exits, _LEAST_EXIT)
         for j in range(last):
-            law[j] = matrix[last, j] / exits
+            matrix[last, j] /= exits
         for i in range(last):
             via = matrix[i, last]
-            for j in range(last if via else 0):
-                matrix[i, j] += via * law[j]
+            for j in range(np.uintp(first if i < first else 0), np.uintp(last if via else 0)):
+                matrix[i, j] += via * matrix[last, j]
+
+
+@compiled
+def _restore_states(matrix: Array, law: Array) -> None:
     law[0] = 1.0
     for last in range(1, len(law)):
         entries, exits = 0.0, matrix[last, last]
@@ -139,7 +160,6 @@ def _remove_states(matrix: Array, law: Array) -> bool:
         law[last], rest = entries / (entries + exits), exits / (entries + exits)
         for i in range(last):
             law[i] *= rest
-    return all_lead_down
 
 
 def period(matrix: Any) -> int:
