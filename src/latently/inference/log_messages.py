@@ -51,13 +51,16 @@ def forward_in_logs(
                     for place in range(sources[rows, -1]):
                         i = sources[rows, place]
                         mass += simd.exp(simd.load(matrix, (i, j)) + filtered[t - 1, i] - peak)
-                    prediction = peak + simd.log(simd.maximum(mass, 1.0))
+                    prediction = peak
+                    if simd.anywhere(mass > 1.0):  # where one source decides, no step waits for it
+                        prediction += simd.log(simd.maximum(mass, 1.0))
                 simd.store(predicted, (t, j), prediction)
                 simd.store(filtered, (t, j), prediction + (simd.load(emissions, (t, j)) - offset))
             highest, mass = max(_peak(filtered, t), -1e308), simd.full(starts, 0.0)
             for j in range(0, width, LANES):
                 mass += simd.exp(simd.load(filtered, (t, j)) - highest)
-            rest = math.log(simd.total(mass))
+            total = simd.total(mass)
+            rest = 0.0 if total == 1.0 else math.log(total)
             totals[t] = rest if rest == -np.inf else offset + highest + rest
             for j in range(0, width, LANES):
                 simd.store(
