@@ -87,6 +87,21 @@ def test_many_states_in_two_closed_sets_and_a_passing_one(seed):
     assert_allclose(laws, np.linalg.matrix_power(matrix, 512)[laws.argmax(axis=1)], atol=1e-13)
 
 
+@pytest.mark.parametrize("steps", [0, 1, 2, 7, 100, 1001])
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        [[0.5, 0.3, 0.2], [0.1, 0.6, 0.3], [0.3, 0.3, 0.4]],
+        [[0.6, 0.2, 0.2], [0, 0.5, 0.5], [0, 0.3, 0.7]],
+        [[0, 1, 0], [0.4, 0, 0.6], [0, 1, 0]],
+    ],
+    ids=["mixing", "passing", "periodic"],
+)
+def test_many_steps_keep_the_digits_of_small_chances(matrix, steps):
+    expected = np.linalg.matrix_power(np.array(matrix), steps)
+    assert_allclose(chain(transmat=matrix).n_step(steps), expected, rtol=1e-11)
+
+
 def test_a_subnormal_way_out_does_not_overflow():
     assert_allclose(
         chain(transmat=[[0.5, 0.5], [1e-320, 1]]).stationary_distribution(), [0, 1], atol=1e-300

@@ -52,20 +52,23 @@ def labels_after(rows: Array, steps: int) -> Array:
     """The distribution of the label so many steps after each history, (S, K)."""
     matrix, n_labels = over_histories(rows), rows.shape[1]
     laws = np.tile(np.eye(n_labels), (len(rows) // n_labels, 1))
-    for _ in range(min(steps, _affordable_steps(matrix, n_labels))):
-        laws, steps = matrix @ laws, steps - 1
-        if abs(laws - laws[0]).max() <= _AGREEMENT:  # later ones are averages of these
+    for step in range(min(steps, _affordable_steps(matrix, n_labels))):
+        laws = matrix @ laws
+        if step + 1 == steps or abs(laws - laws[0]).max() <= _AGREEMENT:  # later ones average these
             return laws
-    return _power(_dense(matrix), steps) @ laws if steps else laws
+    if not steps:
+        return laws
+    return _power(_dense(matrix), steps).reshape(len(rows), -1, n_labels).sum(axis=1)
 
 
 def _power(matrix: Array, exponent: int) -> Array:
     """By squaring. Rows are renormalised, or their rounding would grow with the exponent."""
-    power = np.eye(len(matrix))
-    for bit in reversed(f"{exponent:b}"):
-        power = power @ matrix if bit == "1" else power
-        matrix = matrix @ matrix
-        matrix /= matrix.sum(axis=1, keepdims=True)
+    power = matrix
+    for bit in f"{exponent:b}"[1:]:
+        power = power @ power @ matrix if bit == "1" else power @ power
+        power /= power.sum(axis=1, keepdims=True)
+        if (np.ptp(power, axis=0) <= _AGREEMENT * power[0]).all():  # the start is forgotten
+            break
     return power
 
 
