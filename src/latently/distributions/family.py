@@ -28,8 +28,10 @@ from latently.inference.posterior import Posterior
 Gather = Callable[[Array], Any]
 Stacker = Callable[[Sequence[Any]], Any]
 
-# A subclass that overrides any of these methods does not inherit what spares a call of them.
+# A user's subclass that overrides any of these methods does not inherit what spares calls of them.
 _SHORTCUTS = {
+    "evaluate": {"log_density", "statistics"},
+    "_has_closed_form": {"statistics", "estimate"},
     "_summed_log_density": {"log_density", "evaluate", "statistics"},
     "_log_odds": {"log_density"},
     "_is_discrete": {"check"},
@@ -62,7 +64,8 @@ class Family(DensityModel):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         for shortcut, methods in _SHORTCUTS.items():
-            if shortcut not in vars(cls) and methods & vars(cls).keys():
+            last = next(base for base in cls.__mro__ if {shortcut, *methods} & vars(base).keys())
+            if shortcut not in vars(last) and not last.__module__.startswith("latently."):
                 setattr(cls, shortcut, getattr(Family, shortcut))
 
     def log_density(self, params: Any, X: Array) -> Array:

@@ -126,7 +126,7 @@ class MixtureOf(Family):
         return outer, gather
 
     def statistics(self, X: Array, weights: Array, params: Mixed) -> MixedStatistics:
-        return self.evaluate(params, X)[1](weights)
+        return MixtureOf.evaluate(self, params, X)[1](weights)
 
     def estimate(
         self, statistics: MixedStatistics, current: Mixed, fixed: Collection[str]

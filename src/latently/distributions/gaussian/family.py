@@ -113,7 +113,7 @@ class Gaussian(ConjugateFamily):
         return values, lambda weights: ellipsoids.moments(X, measured, weights, weights)
 
     def log_density(self, params: GaussianParameters, X: Array) -> Array:
-        return self.evaluate(params, X)[0]
+        return Gaussian.evaluate(self, params, X)[0]  # a subclass's `evaluate` calls this
 
     def _summed_log_density(self, params: GaussianParameters, statistics: Moments) -> float | None:
         return params.ellipsoids.summed_log_density(statistics)
@@ -132,7 +132,7 @@ class Gaussian(ConjugateFamily):
             variances = divide(apart.scatter, apart.weight, self._scales.spread**2)
             variances = self.form.from_variances(np.maximum(variances, self._floor.variances))
             params = GaussianParameters(apart.mean, variances, Form(dense=True))
-        return self.evaluate(params, X)[1](weights)
+        return Gaussian.evaluate(self, params, X)[1](weights)
 
     def estimate(
         self, statistics: Moments, current: GaussianParameters | None, fixed: Collection[str]

@@ -122,7 +122,7 @@ class StudentT(Family):
 
     def statistics(self, X: Array, weights: Array, params: StudentParameters | None) -> _Statistics:
         if params is not None:
-            return self.evaluate(params, X)[1](weights)
+            return StudentT.evaluate(self, params, X)[1](weights)
         moments = self._gaussian.statistics(X, weights, None)
         return _Statistics(moments, moments.weight, np.zeros((2, weights.shape[1])))
 
