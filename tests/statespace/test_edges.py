@@ -104,3 +104,10 @@ def test_a_figures_bands_are_of_the_level_asked_for():
     lower, upper = model.forecast(y, 5).interval(0.5)
     assert (heights.min(), heights.max()) == pytest.approx((lower.min(), upper.max()))
     assert "50% of new rows" in [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_a_skipped_day_that_lacks_its_controls_is_named():
+    days = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=20), "y": np.arange(20.0) % 3})
+    days = days.assign(promo=np.arange(20) % 2).drop(index=[10, 11])
+    with pytest.raises(ValueError, match=r"step 10 \(at 2024-01-11.*has no row\) lacks them"):
+        lt.StateSpaceModel(1).fit(days, times="day", controls="promo")

@@ -82,7 +82,13 @@ class Arrangement:
             place += f" of sequence {sequence if self.ids is None else self.ids[sequence]!r}"
         if with_row and self.steps is not None and self.pieces is None:
             rows = np.flatnonzero(self.steps == step)
-            place += f" (row {rows[0]})" if len(rows) else ""
+            if len(rows):
+                place += f" (row {rows[0]})"
+            elif self.clock and self.first_times is not None:
+                time = self.clock.after(self.first_times[sequence], step - self.bounds[sequence])[
+                    -1
+                ]
+                place += f" (at {time}, which has no row)"
         return place
 
     def partners_in(self, other: "Arrangement", setting: str) -> Array:
