@@ -1,6 +1,7 @@
 """The one input path, as models expose it."""
 
 import datetime
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -445,6 +446,61 @@ def test_a_label_is_not_rounded_to_fit_its_column(make):
     model = lt.Categorical().fit(make({"day": [1, 20240131, 20240131]}))
     with pytest.raises(ValueError, match="would round the label 20240131"):
         model.impute(make({"day": np.array([1, np.nan], np.float32)}))
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize(("label", "kind"), [(2**60 + 1, np.float64), (0.1, np.float32)])
+def test_no_float_rounds_a_label(make, label, kind):
+    model = lt.Categorical().fit(make({"code": [label, label, 1]}))
+    with pytest.raises(ValueError, match=f"would round the label {label}"):
+        model.impute(make({"code": np.array([1, np.nan], kind)}))
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.from_pandas, pa.table])
+@pytest.mark.parametrize("codes", [pd.array([None, 1], "Int64"), [np.nan, np.nan]])
+def test_a_long_label_fills_a_column_that_can_hold_it(make, codes):
+    model = lt.Categorical().fit(pd.DataFrame({"code": [2**60 + 1] * 2 + [1], "side": "a"}))
+    filled = model.impute(make(pd.DataFrame({"code": codes, "side": "a"})))
+    assert cells_of(filled, "code")[0] == 2**60 + 1
+
+
+@pytest.mark.parametrize("codes", [[5, 2**63 + 1, 2**63 + 3], [-1, 2**63 + 1, 2**63 + 3]])
+def test_long_codes_in_a_list_stay_apart(codes):
+    model = lt.LinearDiscriminantAnalysis().fit(np.arange(6.0), sorted(codes * 2))
+    assert model.classes_.tolist() == codes
+
+
+def test_long_codes_in_a_list_stay_apart_beside_a_gap():
+    [labels] = lt.Categorical().fit([2**60, 2**60 + 1, np.nan]).categories_.values()
+    assert labels.tolist() == [2**60, 2**60 + 1]
+
+
+def test_a_pandas_column_of_decimals_is_filled_in_one_type():
+    frame = pd.DataFrame({"price": [Decimal("1.10"), None, Decimal("2.30")]})
+    filled = lt.Gaussian().fit(frame).impute(frame)
+    assert filled.price.dtype == np.float64
+    assert filled.price.tolist() == pytest.approx([1.1, 1.7, 2.3])
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("texts", [("1.0", "2.0"), ("0.50", "-3"), ("0.1", "10.00")])
+def test_a_number_matches_the_text_that_spells_it(make, texts):
+    model = lt.Categorical().fit(make({"grade": [*texts, texts[1]]}))
+    low, high = map(float, texts)
+    assert_allclose(np.exp(model.score_samples(make({"grade": [low, high]}))), [1 / 3, 2 / 3])
+    assert cells_of(model.impute(make({"grade": [low, None]})), "grade") == [low, high]
+
+
+@pytest.mark.parametrize("texts", [("1.1", "1.10"), ("01.1", "2")])
+def test_a_number_matches_no_code_and_no_text_in_doubt(texts):
+    model = lt.Categorical().fit(pd.DataFrame({"version": texts}))
+    with pytest.raises(ValueError, match=r"unseen label 1\.1"):
+        model.score(pd.DataFrame({"version": [1.1]}))
+
+
+def test_numbers_that_become_text_take_the_models_spelling():
+    model = lt.Categorical().fit(pd.DataFrame({"kids": ["1.0", "3+", "3+"]}))
+    assert model.impute(pd.DataFrame({"kids": [1, None]})).kids.tolist() == ["1.0", "3+"]
 
 
 def test_hashes_serve_as_labels(tmp_path):

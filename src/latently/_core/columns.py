@@ -27,6 +27,7 @@ from latently._core.partitioned.partitions import is_partitioned
 
 MOST_NUMBER_LABELS = 10
 _DEVICE_GLANCE = 2**16
+_LEAST_ROUNDED = np.float64(2**53)
 _KEPT_CELLS = 2**20  # of numbers, which may be copies
 
 
@@ -191,6 +192,14 @@ def _as_device_matrix(data: Any, is_allowed: bool) -> Any:
     return data[:, None] if data.ndim == 1 else data
 
 
+def _alters_numbers(data: Any, array: Array) -> bool:
+    """Whether NumPy has turned a list's numbers into text, or rounded its long codes."""
+    if array.dtype.kind != "f" or not isinstance(data, list | tuple):
+        return array.dtype.kind in "US"
+    large = abs(array) >= _LEAST_ROUNDED
+    return bool(large.any() and (np.asarray(data, dtype=object)[large] != array[large]).any())
+
+
 def _as_array(data: Any) -> Array:
     if scipy.sparse.issparse(data):
         raise TypeError("This model does not take sparse input. Use X.toarray().")
@@ -202,8 +211,8 @@ def _as_array(data: Any) -> Array:
         array = np.asarray(data)
     except ValueError as error:
         raise ValueError("X must be a table, but its rows differ in length.") from error
-    if array.dtype.kind in "US" and not isinstance(data, np.ndarray):
-        array = np.asarray(data, dtype=object)  # or NumPy would turn a list's numbers into text
+    if not isinstance(data, np.ndarray) and _alters_numbers(data, array):
+        array = np.asarray(data, dtype=object)
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported.")
     if array.ndim not in (1, 2) or array.dtype.names:

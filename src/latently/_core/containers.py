@@ -12,6 +12,7 @@ from latently._core.columns import Columns
 from latently._core.errors import ColumnError
 from latently._core.fills import Fills, filled
 from latently._core.schema import Schema
+from latently._core.spellings import texts_by_number
 
 
 def new_rows(schema: Schema, values: Array) -> Any:
@@ -74,8 +75,9 @@ def _fills(schema: Schema, columns: Columns, gaps: Array, values: Array) -> Fill
         if len(rows):
             cells = _decode(schema, name, values[:, place][rows])
             if name in schema.categories:
-                rows, cells = _spelled_like(columns.labelled(source), rows, cells)
-                _refuse_rounding(source, columns[source], cells)
+                known = schema.categories[name]
+                rows, cells = _spelled_like(columns.labelled(source), known, rows, cells)
+                _refuse_rounding(columns, source, cells)
             elif _holds_truths(columns[source]):
                 cells = cells > 0.5
             fills[source] = rows, cells
@@ -110,7 +112,7 @@ def _decode(schema: Schema, name: Hashable, cells: Array) -> Array:
     return schema.categories[name][cells.astype(np.intp)] if name in schema.categories else cells
 
 
-def _spelled_like(column: Labelled, rows: Array, cells: Array) -> tuple[Array, Array]:
+def _spelled_like(column: Labelled, known: Array, rows: Array, cells: Array) -> tuple[Array, Array]:
     """New labels as the column writes them. If it cannot, as with "3+", it all becomes text."""
     if not column.labels:
         return rows, cells
@@ -123,24 +125,35 @@ def _spelled_like(column: Labelled, rows: Array, cells: Array) -> tuple[Array, A
     holds_truths = _holds_truths(column)
     if cells.dtype.kind == "b" or (cells.dtype != object and not holds_truths):
         return rows, cells
-    new = list(map(_as_truth if holds_truths else _as_number, cells.tolist()))
+    new = list(map(_as_truth, cells.tolist())) if holds_truths else _as_numbers(cells, known)
     if None not in new:
         return rows, np.array(new)
     if cells.dtype != object:  # as when a 2 joins booleans
         whole = column.recode(np.array(column.labels, cells.dtype), 0)
         whole[rows] = cells
     else:
-        whole = column.recode(np.array(list(map(_as_text, column.labels)), object), None)
+        texts = {} if holds_truths else texts_by_number(known)
+        old = [texts.get(label, _as_text(label)) for label in column.labels]
+        whole = column.recode(np.array(old, object), None)
         whole[rows] = [
-            _as_text(c if own is None else own) for c, own in zip(cells, new, strict=True)
+            _as_text(own if holds_truths and own is not None else cell)
+            for cell, own in zip(cells, new, strict=True)
         ]
     return np.arange(len(whole)), whole
 
 
-def _refuse_rounding(name: Hashable, column: Any, labels: Array) -> None:
-    is_narrow = getattr(column, "dtype", None) == np.float32 and labels.dtype.kind == "i"
-    if is_narrow and len(lost := labels[labels.astype(np.float32) != labels]):
-        raise ColumnError(name, f"is float32, which would round the label {lost[0]}. Use float64")
+def _refuse_rounding(columns: Columns, name: Hashable, labels: Array) -> None:
+    kind: Any = getattr(columns[name], "dtype", np.dtype(object))
+    is_replaced = len(labels) == columns.n_rows and not (
+        columns.frame is None or columns.is_float_frame
+    )
+    if kind.kind != "f" or labels.dtype.kind not in "fiu" or is_replaced:
+        return
+    lost = [label for label in np.unique(labels).tolist() if float(kind.type(label)) != label]
+    # Integers with gaps are read as floats, but filled as they are.
+    if lost and (columns.frame is None or columns.frame.get_column(name).dtype.is_float()):
+        wider = "float64" if float(lost[0]) == lost[0] else "an integer type that allows gaps"
+        raise ColumnError(name, f"is {kind}, which would round the label {lost[0]}. Use {wider}")
 
 
 def _holds_truths(column: Any) -> bool:
@@ -155,11 +168,10 @@ def _as_truth(label: Any) -> bool | None:
     return bool(label) if label in (0, 1) else as_boolean(label)
 
 
-def _as_number(label: Any) -> Any:
-    if not isinstance(label, str):
-        return label
-    is_whole = label.removeprefix("-").isdecimal() and str(int(label)) == label
-    return int(label) if is_whole else None
+def _as_numbers(labels: Array, known: Array) -> list[Any]:
+    """None for text that no number would be taken for."""
+    numbers = {text: number for number, text in texts_by_number(known).items()}
+    return [numbers.get(label) if isinstance(label, str) else label for label in labels.tolist()]
 
 
 def _frame(cells: Mapping[Hashable, Any], library: str) -> Any:

@@ -70,6 +70,8 @@ def _fill_series(series: Any, rows: Array, cells: Array) -> Any:
         return _fill_categorical(series.array, rows, cells)
     if is_empty:
         return pd.Series(cells, series.index, object).infer_objects()
+    if dtype == _OBJECT and cells.dtype != object and pd.api.types.infer_dtype(series) == "decimal":
+        return _fill_series(pd.to_numeric(series).astype(np.float64), rows, cells)
     if dtype.kind in "iu" and cells.dtype.kind == "f":
         series = series.astype(
             "float64[pyarrow]" if isinstance(dtype, pd.ArrowDtype) else "Float64"

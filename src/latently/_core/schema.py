@@ -1,5 +1,6 @@
 """What a model remembers of its columns, and how data is matched to that."""
 
+import functools
 import itertools
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -15,6 +16,7 @@ from latently._core.column_values import Labelled, as_boolean, is_boolean, refus
 from latently._core.columns import Columns
 from latently._core.devices import beside, is_on_device, namespace, to_host
 from latently._core.errors import ColumnError, listing
+from latently._core.spellings import texts_by_number
 
 LARGEST_NUMBER = 1e140  # so that sums of squares cannot overflow
 _INFINITIES = frozenset((np.inf, -np.inf))
@@ -233,9 +235,9 @@ def _codes(
     codes = [*map(known.get, column.labels), np.nan]
     if infinite := _INFINITIES.intersection(column.labels):
         raise ColumnError(name, "holds infinity", row=min(map(column.first_row, infinite)))
+    if None in codes:
+        codes[:-1] = respelled(column.labels, known)
     for place, label in enumerate(column.labels if None in codes else ()):
-        if codes[place] is None:
-            codes[place] = respelled(label, known)
         if codes[place] is not None or unknown_is_missing:
             continue
         counts = (column.codes == place) & (True if weights is None else weights > 0)
@@ -251,14 +253,18 @@ def _codes(
     return np.array(codes, dtype=np.float64)
 
 
-def respelled(label: Any, known: Mapping[Any, int]) -> int | None:
-    """The code of the text that spells this boolean or integer, or of the boolean it spells."""
-    if (truth := as_boolean(label)) is None:
-        is_whole = isinstance(label, int | float) and float(label).is_integer()
-        return known.get(str(int(label))) if is_whole else None
-    matches = (
-        code
-        for other, code in known.items()
-        if as_boolean(other) is truth and is_boolean(other) != is_boolean(label)
-    )
-    return next(matches, None)
+def respelled(labels: Sequence[Any], known: Mapping[Any, int]) -> list[Any]:
+    """Each label's code: its own, that of the text that spells it, or of the boolean it spells."""
+    texts = functools.cache(lambda: texts_by_number(known))
+
+    def code_of(label: Any) -> int | None:
+        if (truth := as_boolean(label)) is None:
+            return known.get(texts().get(label)) if isinstance(label, int | float) else None
+        matches = (
+            code
+            for other, code in known.items()
+            if as_boolean(other) is truth and is_boolean(other) != is_boolean(label)
+        )
+        return next(matches, None)
+
+    return [known[label] if label in known else code_of(label) for label in labels]

@@ -1,6 +1,8 @@
 """Text that spells a date, a number or a quantity, and names that mean an id."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 # For `fullmatch`. Endings are read from behind, as a search would try every place in every name.
@@ -12,6 +14,7 @@ ID_NAME = re.compile(
 # Every date, number and quantity has one of these, and most labels have neither.
 MAY_BE_MORE_THAN_A_LABEL = re.compile(r"\b\d|\d{4}")
 
+_PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(?:\.([0-9]+))?")  # 007 is a code
 _DIGITS = r"[-+−]?[$€£]?(?:\d[\d,' ]*\.?[\d,]*|\.\d+)(?:[eE][-+]?\d+)?"
 _NUMBER = re.compile(rf"\s*{_DIGITS}\s*%?\s*")
 # Before the number stands a currency, or what a spreadsheet writes to keep it text.
@@ -57,6 +60,20 @@ def spells_date(label: Any) -> bool:
 def spells_number(text: str) -> bool:
     """Whether the text is a number, under either decimal mark."""
     return _NUMBER.fullmatch(text) is not None
+
+
+def texts_by_number(labels: Iterable[Any]) -> dict[float, str]:
+    """The label that spells each number. Of "7" and "7.0" it is "7"; of "1.1" and "1.10", none."""
+    found = defaultdict[float, list[str]](list)
+    for label in labels:
+        if isinstance(label, str) and (plain := _PLAIN_NUMBER.fullmatch(label)):
+            is_whole = not (plain[1] or "").strip("0")
+            found[int(label.partition(".")[0]) if is_whole else float(label)].append(label)
+    return {
+        number: str(number) if len(texts) > 1 else texts[0]
+        for number, texts in found.items()
+        if len(texts) == 1 or (isinstance(number, int) and str(number) in texts)
+    }
 
 
 def unit_of(label: Any) -> tuple[str | None, ...] | None:

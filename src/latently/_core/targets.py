@@ -90,7 +90,7 @@ def recoded(codes: Array, classes: Array, all_classes: Array) -> Array:
 def places_among(labels: Array, classes: Array) -> Array:
     """Each label's place among the classes, in any spelling that is plain. -1 if it has none."""
     known = {label: place for place, label in enumerate(classes.tolist())}
-    places = (known[own] if own in known else respelled(own, known) for own in labels.tolist())
+    places = respelled(labels.tolist(), known)
     return np.array([-1 if place is None else place for place in places], np.intp)
 
 
