@@ -166,3 +166,44 @@ def test_the_published_figures_for_pima(run, data_folder):
     found = run(f"fit logistic {train} --target type --alpha 0 --save m.ltm --json")
     assert_allclose(found["log_likelihood"], -89.195333, atol=1e-6)
     assert run(f"predict m.ltm {test} --json")["quality"]["type"]["n_errors"] == 66
+
+
+@pytest.mark.parametrize("model", ["logistic", "naive-bayes", "gp", "mlp"])
+def test_booleans_in_parquet_stay_booleans(run, model):
+    x = np.random.default_rng(0).normal(size=60)
+    table = pd.DataFrame({"x": x, "member": np.arange(60) % 2 == 0, "churn": x > 0})
+    table.to_parquet("t.parquet")
+    run(f"fit {model} t.parquet --target churn --save m.ltm --output fitted.parquet")
+    run("predict m.ltm t.parquet --output predicted.parquet")
+    predicted = lt.load("m.ltm").predict(table)
+    assert predicted.dtype == bool
+    assert (predicted == table.churn).mean() > 0.9
+    for name in ("fitted.parquet", "predicted.parquet"):
+        assert pd.read_parquet(name).predicted_churn.tolist() == predicted.tolist()
+
+
+def test_a_model_takes_in_python_the_numbers_that_it_read_as_labels(run):
+    table = pd.DataFrame({"grade": [0.5, 1.0, 2.0] * 4, "y": [1.0, 5, 3] * 4})
+    table.to_csv("t.csv", index=False)
+    run("fit linear t.csv --target y --categorical grade --save m.ltm")
+    assert lt.load("m.ltm").predict(pd.read_csv("t.csv")) == pytest.approx(table.y)
+
+
+def test_a_gaussian_process_takes_weights_to_regress(run, refusal):
+    x = np.linspace(0, 5, 30)
+    table = pd.DataFrame({"x": x, "y": np.sin(x) + 0.1 * np.cos(40 * x), "w": [1, 3] * 15})
+    table.assign(kind=["a", "b", "b"] * 10).to_csv("t.csv", index=False)
+    run("fit gp t.csv --target y --columns x --weight w --save m.ltm")
+    expected = lt.GaussianProcessRegressor(lt.kernels.Matern(), random_state=0)
+    expected.fit(table[["x"]], table.y, table.w)
+    assert lt.load("m.ltm").predict(table) == pytest.approx(expected.predict(table), abs=1e-4)
+    assert "only to regress" in refusal("fit gp t.csv --target kind --columns x --weight w")
+
+
+def test_lda_takes_true_and_false_as_numbers_when_told(run):
+    table = pd.DataFrame({"member": [True, False, True] * 8, "x": np.arange(24.0) % 7})
+    table.assign(kind=["a", "b"] * 12).to_csv("t.csv", index=False)
+    run("fit lda t.csv --target kind --numeric member --save m.ltm")
+    run("predict m.ltm t.csv --output out.csv")
+    expected = lt.LinearDiscriminantAnalysis().fit(table * 1.0, ["a", "b"] * 12)
+    assert_allclose(pd.read_csv("out.csv").probability_b, expected.predict_proba(table * 1.0)[:, 1])

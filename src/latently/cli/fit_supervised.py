@@ -19,11 +19,6 @@ class Target(options.Types):
         int | None, option("Also score on held-out rows, by N-fold cross-validation.", "N", min=2)
     ] = None
     drop_incomplete: options.DropIncomplete = False
-
-
-class WeightedTarget(Target):
-    """For those that can weigh rows."""
-
     weight: options.Weight = None
 
 
@@ -41,7 +36,7 @@ def _run(given: Given, title: str, *models: Any) -> None:
     fit_to_target(given, title, *models)
 
 
-@fits(WeightedTarget)
+@fits(Target)
 def linear(given: Given) -> None:
     """Least-squares regression, with standard errors. Text columns become indicators.
 
@@ -52,7 +47,7 @@ def linear(given: Given) -> None:
     _run(given, "linear", lt.LinearRegression())
 
 
-@fits(WeightedTarget)
+@fits(Target)
 def ridge(
     given: Given,
     alpha: Annotated[
@@ -68,7 +63,7 @@ def ridge(
     _run(given, "ridge", lt.Ridge("loo" if alpha is None else alpha))
 
 
-@fits(WeightedTarget, options.Sampling)
+@fits(Target, options.Sampling)
 def bayesian_ridge(
     given: Given,
     ard: Annotated[bool, _flag("--ard", "Learn each column's relevance.")] = False,
@@ -82,7 +77,7 @@ def bayesian_ridge(
     _run(given, "bayesian-ridge", lt.BayesianRidge(ard=ard))
 
 
-@fits(WeightedTarget)
+@fits(Target)
 def logistic(
     given: Given,
     alpha: Annotated[
@@ -100,7 +95,7 @@ def logistic(
     _run(given, "logistic", lt.LogisticRegression(C=strength, class_weight=weights))
 
 
-@fits(WeightedTarget)
+@fits(Target)
 def bayesian_logistic(
     given: Given,
     alpha: Annotated[
@@ -119,7 +114,7 @@ def bayesian_logistic(
     _run(given, "bayesian-logistic", model)
 
 
-@fits(WeightedTarget)
+@fits(Target)
 def lda(given: Given, shrinkage: Shrinkage = None) -> None:
     """Linear discriminant analysis: Gaussian classes of one shape, gaps included.
 
@@ -130,7 +125,7 @@ def lda(given: Given, shrinkage: Shrinkage = None) -> None:
     _run(given, "lda", lt.LinearDiscriminantAnalysis(shrinkage=_shrinkage(shrinkage)))
 
 
-@fits(WeightedTarget)
+@fits(Target)
 def qda(given: Given, shrinkage: Shrinkage = None) -> None:
     """Quadratic discriminant analysis: Gaussian classes of their own shapes, gaps included.
 
@@ -150,7 +145,7 @@ def _shrinkage(text: str | None) -> Any:
     raise ValueError(f"--shrinkage takes a number from 0 to 1, or auto; got {text!r}")
 
 
-@fits(WeightedTarget, options.Families)
+@fits(Target, options.Families)
 def naive_bayes(
     given: Given,
     covariance: Annotated[
@@ -168,7 +163,7 @@ def naive_bayes(
     _run(given, "naive-bayes", lt.GenerativeClassifier(prior="weak"))
 
 
-@fits(WeightedTarget)
+@fits(Target)
 def least_squares(given: Given) -> None:
     """A linear function for each class, by least squares. It gives no probabilities.
 
@@ -179,7 +174,7 @@ def least_squares(given: Given) -> None:
     _run(given, "least-squares", lt.LeastSquaresClassifier())
 
 
-@fits(WeightedTarget)
+@fits(Target)
 def perceptron(
     given: Given,
     average: Annotated[
@@ -202,7 +197,7 @@ def perceptron(
     )
 
 
-@fits(WeightedTarget)
+@fits(Target)
 def mlp(
     given: Given,
     layers: Annotated[str, typer.Option(metavar="N,N", help="Each hidden layer's size.")] = "100",

@@ -112,6 +112,14 @@ class Job:
             raise ValueError(f"--{option} takes one column; got {listing(names)}.")
         return self.frame[names[0]] if names else None
 
+    def target(self) -> pd.Series:
+        """The `--target` column. Parquet's booleans stay so, or a model would predict text."""
+        column = self.column("target")
+        stored = self.source.cells.schema.types[self.frame.columns.get_loc(column.name)]
+        if pa.types.is_boolean(stored):
+            return column.eq("true").astype("boolean").mask(column.isna())
+        return column
+
     def weights(self) -> Array | None:
         """The numbers in the `--weight` column."""
         column = self.column("weight")

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
 from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
 
-from latently._core.column_types import infer_type
+from latently._core.column_types import as_numbers, infer_type
 from latently._core.columns import MOST_NUMBER_LABELS, Columns
 from latently._core.errors import ColumnError
 from latently.cli import quality
@@ -32,6 +33,8 @@ def fit_to_target(options: Given, title: str, *models: Any, takes_dates: bool = 
     job = begin(options)
     name = job.column("target").name
     model = configured(_suited(job, models), options)
+    if options["weight"] and not has_fit_parameter(model, "sample_weight"):
+        raise ValueError(f"{title} takes --weight only to regress, but {name!r} holds classes.")
     if "family" in model.get_params():
         model.set_params(family=family_from_options(job))
     elif "categorical" in model.get_params():
@@ -39,9 +42,13 @@ def fit_to_target(options: Given, title: str, *models: Any, takes_dates: bool = 
     elif labelled := job.types()["categorical"]:
         raise ValueError(f"{title} needs numbers, so {labelled[0]!r} cannot be --categorical.")
     job = job.complete([name] if get_tags(model).input_tags.allow_nan else [*job.data, name])
-    data, truths, weights = job.data, {name: job.frame[name]}, job.weights()
+    data, truths, weights = job.data, {name: job.target()}, job.weights()
     fit_args = {"y": truths[name]} | ({} if weights is None else {"sample_weight": weights})
     with job.locating_errors():
+        if not model.get_params().keys() & {"family", "numeric"}:  # it would refuse true and false
+            data = data.assign(
+                **{n: as_numbers(n, Columns(data)[n]) for n in job.types()["numeric"]}
+            )
         if takes_dates:
             labelled = job.named("categorical")
             data = data.assign(**{n: as_dates(data[n]) for n in data if n not in labelled})
