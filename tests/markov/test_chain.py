@@ -76,6 +76,16 @@ def test_many_states_keep_the_digits_of_their_rarest(count):
     assert_allclose(found, totals / totals.sum(), rtol=1e-12)
 
 
+@pytest.mark.parametrize("reach", [1, 5, 60])
+def test_many_states_in_a_band(reach):
+    flows = np.random.default_rng(reach).random((150, 150))
+    matrix = np.tril(np.triu(flows, -reach), 2 * reach)
+    matrix /= matrix.sum(axis=1, keepdims=True)
+    law = chain(transmat=matrix).stationary_distribution()
+    assert_allclose(law @ matrix, law, rtol=1e-12)
+    assert law.sum() == pytest.approx(1)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_many_states_in_two_closed_sets_and_a_passing_one(seed):
     rng = np.random.default_rng(seed)

@@ -133,8 +133,10 @@ def _remove_states(matrix: Array, first: int, stop: int) -> None:
     middle = (first + stop) // 2
     _remove_states(matrix, middle, stop)
     entries, shares = matrix[:middle, middle:stop], matrix[middle:stop, :middle]
-    matrix[first:middle, :middle] += entries[first:] @ shares
-    matrix[:first, first:middle] += entries[:first] @ shares[:, first:]
+    top, left = entries.any(axis=1).argmax(), shares.any(axis=0).argmax()  # of a band
+    own, beside = slice(max(top, first), middle), slice(max(left, first), middle)
+    matrix[own, left:middle] += entries[own] @ shares[:, left:]
+    matrix[top:first, beside] += entries[top:first] @ shares[:, beside]
     _remove_states(matrix, first, middle)
 
 
