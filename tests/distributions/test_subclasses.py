@@ -79,3 +79,16 @@ def test_an_estimate_that_takes_steps_is_run_to_its_end():
     X = truncated_counts([0.8])
     rate = best(lambda rate: truncated_chances(X, rate), 0.1, 3)
     assert_allclose(Truncated().fit(X).rates_, rate, atol=5e-3)
+
+
+def test_batches_stay_exact_under_an_estimate_of_ones_own():
+    class Capped(lt.Poisson):
+        def estimate(self, statistics, current, fixed):
+            plain = super().estimate(statistics, current, fixed)
+            return replace(plain, rates=plain.rates.clip(max=100))
+
+    X, y = np.arange(60)[:, None], np.arange(60) % 2
+    model = lt.GenerativeClassifier(Capped())
+    for rows in np.split(np.arange(60), 6):
+        model.partial_fit(X[rows], y[rows], classes=[0, 1])
+    assert_allclose(model.rates_, [[29], [30]])

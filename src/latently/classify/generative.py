@@ -164,7 +164,7 @@ class GenerativeClassifier(ClassDensity):
         mixing = Mixing(with_prior.prepare(table), count)
         start = mixing.checked(by_label(init | held, None, classes), "init")
         is_latent = has_gaps and not mixing.family._gaps_drop_out()
-        is_exact = mixing.family._has_closed_form() and not is_latent
+        is_exact = mixing.family._statistics_are_sufficient() and not is_latent
         return LabelledProblem(mixing, table, start, tuple(held), priors, is_exact)
 
     def _learn(

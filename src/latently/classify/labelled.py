@@ -93,7 +93,8 @@ class LabelledProblem(MixtureProblem):
         return self._with_init(Mixed(shares / shares.sum(), components))
 
     def closed_form(self, workers: Workers) -> tuple[Mixed, MixedStatistics] | None:
-        if not (self.is_exact and self.init.keys() <= {"weights"}):
+        is_closed = self.is_exact and self.family._has_closed_form()
+        if not (is_closed and self.init.keys() <= {"weights"}):
             return None
         family, count = self.family, self.n_components
 

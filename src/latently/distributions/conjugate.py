@@ -62,6 +62,9 @@ class ConjugateFamily(Family):
         """The default is right where the columns are independent given the component."""
         return np.where(np.isnan(X), self.draw(params, components, rng), X)
 
+    def _statistics_are_sufficient(self) -> bool:
+        return True
+
     def _has_closed_form(self) -> bool:
         return True
 

@@ -31,6 +31,7 @@ Stacker = Callable[[Sequence[Any]], Any]
 # A user's subclass that overrides any of these methods does not inherit what spares calls of them.
 _SHORTCUTS = {
     "evaluate": {"log_density", "statistics"},
+    "_statistics_are_sufficient": {"statistics"},
     "_has_closed_form": {"statistics", "estimate"},
     "_summed_log_density": {"log_density", "evaluate", "statistics"},
     "_log_odds": {"log_density"},
@@ -113,6 +114,10 @@ class Family(DensityModel):
     def _log_odds(self, params: Any, X: Array) -> Array:
         """`log_density`, less any number a row."""
         return self.log_density(params, X)
+
+    def _statistics_are_sufficient(self) -> bool:
+        """Whether those of complete rows are the same whatever the parameters."""
+        return False
 
     def _has_closed_form(self) -> bool:
         """Whether one `estimate` from complete rows is the best fit of one component."""

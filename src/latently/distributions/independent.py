@@ -273,6 +273,9 @@ class Independent(ConjugateFamily):
             for part in self.parts
         )
 
+    def _statistics_are_sufficient(self) -> bool:
+        return all(part.family._statistics_are_sufficient() for part in self.parts)
+
     def _has_closed_form(self) -> bool:
         return all(part.family._has_closed_form() for part in self.parts)
 
