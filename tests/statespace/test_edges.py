@@ -111,3 +111,8 @@ def test_a_skipped_day_that_lacks_its_controls_is_named():
     days = days.assign(promo=np.arange(20) % 2).drop(index=[10, 11])
     with pytest.raises(ValueError, match=r"step 10 \(at 2024-01-11.*has no row\) lacks them"):
         lt.StateSpaceModel(1).fit(days, times="day", controls="promo")
+    model = lt.StateSpaceModel(1, n_init=1, tol=1).fit(days[:10], times="day", controls="promo")
+    with pytest.raises(ValueError, match=r"step 10 \(at 2024-01-11"):
+        model.filter(days[4:], past=days[:4])
+    with pytest.raises(ValueError, match="step 10 lacks them"):
+        model.filter(days[10:], past=days[:10])

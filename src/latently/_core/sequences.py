@@ -82,14 +82,17 @@ class Arrangement:
             place += f" of sequence {sequence if self.ids is None else self.ids[sequence]!r}"
         if with_row and self.steps is not None and self.pieces is None:
             rows = np.flatnonzero(self.steps == step)
-            if len(rows):
-                place += f" (row {rows[0]})"
-            elif self.clock and self.first_times is not None:
-                time = self.clock.after(self.first_times[sequence], step - self.bounds[sequence])[
-                    -1
-                ]
-                place += f" (at {time}, which has no row)"
+            place += f" (row {rows[0]})" if len(rows) else self._skipped_time(sequence, step)
         return place
+
+    def _skipped_time(self, sequence: int, step: int) -> str:
+        """Counted from the sequence's first row, which the steps of a `past` may come before."""
+        assert self.steps is not None
+        first = self.steps[self.steps >= self.bounds[sequence]].min(initial=step)
+        if self.clock is None or self.first_times is None or first == step:
+            return ""
+        time = self.clock.after(self.first_times[sequence], int(step - first))[-1]
+        return f" (at {time}, which has no row)"
 
     def partners_in(self, other: "Arrangement", setting: str) -> Array:
         """Each sequence's place among the other's, by id or else by place. Without one, -1."""
