@@ -478,8 +478,18 @@ def test_long_codes_in_a_list_stay_apart_beside_a_gap():
 def test_a_pandas_column_of_decimals_is_filled_in_one_type():
     frame = pd.DataFrame({"price": [Decimal("1.10"), None, Decimal("2.30")]})
     filled = lt.Gaussian().fit(frame).impute(frame)
-    assert filled.price.dtype == np.float64
-    assert filled.price.tolist() == pytest.approx([1.1, 1.7, 2.3])
+    assert filled.price.tolist()[::2] == [Decimal("1.10"), Decimal("2.30")]
+    assert float(filled.price.sum()) == pytest.approx(5.1)
+    assert pa.types.is_decimal(pa.table(filled)["price"].type)
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_long_decimal_codes_stay_apart(make):
+    codes = [123456789012345678, 123456789012345678, 123456789012345679]
+    frame = make({"code": [*map(Decimal, codes), None]})
+    model = lt.Categorical().fit(frame)
+    assert model.categories_["code"].tolist() == codes[1:]
+    assert cells_of(model.impute(frame), "code") == [*codes, codes[0]]
 
 
 @pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])

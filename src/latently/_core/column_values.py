@@ -189,6 +189,8 @@ def settled(name: Hashable, column: Labelled) -> Column:
     if not kinds or (are_numbers and not column.declared):
         floats = np.array(column.labels, dtype=np.float64)
         # Long codes that a float would round stay as they are, or two could become one.
+        if kinds == {Decimal} and abs(floats).max() >= 2**53 and _are_whole(column.labels):
+            return settled(name, replace(column, labels=list(map(int, column.labels))))
         if not (kinds <= {int} and floats.tolist() != column.labels):
             return column.recode(floats)
     return column
@@ -197,6 +199,10 @@ def settled(name: Hashable, column: Labelled) -> Column:
 def refusal_of_dates(name: Hashable) -> ColumnError:
     """The error for a column of dates, times or durations."""
     return ColumnError(name, DATE_PROBLEM, ("ignore",))
+
+
+def _are_whole(decimals: list[Decimal]) -> bool:
+    return all(cell.is_finite() and cell == cell.to_integral_value() for cell in decimals)
 
 
 def _is_present(label: Any) -> bool:

@@ -11,8 +11,7 @@ from latently._core.column_values import Labelled, as_boolean, is_boolean
 from latently._core.columns import Columns
 from latently._core.errors import ColumnError
 from latently._core.fills import Fills, filled
-from latently._core.schema import Schema
-from latently._core.spellings import texts_by_number
+from latently._core.schema import LabelCodes, Schema
 
 
 def new_rows(schema: Schema, values: Array) -> Any:
@@ -75,7 +74,7 @@ def _fills(schema: Schema, columns: Columns, gaps: Array, values: Array) -> Fill
         if len(rows):
             cells = _decode(schema, name, values[:, place][rows])
             if name in schema.categories:
-                known = schema.categories[name]
+                known = schema.label_codes(name)
                 rows, cells = _spelled_like(columns.labelled(source), known, rows, cells)
                 _refuse_rounding(columns, source, cells)
             elif _holds_truths(columns[source]):
@@ -112,7 +111,9 @@ def _decode(schema: Schema, name: Hashable, cells: Array) -> Array:
     return schema.categories[name][cells.astype(np.intp)] if name in schema.categories else cells
 
 
-def _spelled_like(column: Labelled, known: Array, rows: Array, cells: Array) -> tuple[Array, Array]:
+def _spelled_like(
+    column: Labelled, known: LabelCodes, rows: Array, cells: Array
+) -> tuple[Array, Array]:
     """New labels as the column writes them. If it cannot, as with "3+", it all becomes text."""
     if not column.labels:
         return rows, cells
@@ -132,7 +133,7 @@ def _spelled_like(column: Labelled, known: Array, rows: Array, cells: Array) -> 
         whole = column.recode(np.array(column.labels, cells.dtype), 0)
         whole[rows] = cells
     else:
-        texts = {} if holds_truths else texts_by_number(known)
+        texts = {} if holds_truths else known.texts
         old = [texts.get(label, _as_text(label)) for label in column.labels]
         whole = column.recode(np.array(old, object), None)
         whole[rows] = [
@@ -168,9 +169,9 @@ def _as_truth(label: Any) -> bool | None:
     return bool(label) if label in (0, 1) else as_boolean(label)
 
 
-def _as_numbers(labels: Array, known: Array) -> list[Any]:
+def _as_numbers(labels: Array, known: LabelCodes) -> list[Any]:
     """None for text that no number would be taken for."""
-    numbers = {text: number for number, text in texts_by_number(known).items()}
+    numbers = {text: number for number, text in known.texts.items()}
     return [numbers.get(label) if isinstance(label, str) else label for label in labels.tolist()]
 
 

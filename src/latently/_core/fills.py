@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from latently._core.columns import Columns
 
 Fills = Mapping[Any, tuple[Array, Array]]  # for some of the columns: rows, and their new cells
 _OBJECT = np.dtype(object)
+_MOST_DIGITS = 38  # of a decimal
 
 
 def filled(columns: Columns, fills: Fills) -> Any:
@@ -70,9 +72,9 @@ def _fill_series(series: Any, rows: Array, cells: Array) -> Any:
         return _fill_categorical(series.array, rows, cells)
     if is_empty:
         return pd.Series(cells, series.index, object).infer_objects()
-    if dtype == _OBJECT and cells.dtype != object and pd.api.types.infer_dtype(series) == "decimal":
-        return _fill_series(pd.to_numeric(series).astype(np.float64), rows, cells)
-    if dtype.kind in "iu" and cells.dtype.kind == "f":
+    if dtype == _OBJECT and cells.dtype.kind in "fiu" and _holds_decimals(series):
+        cells = np.array([Decimal(str(cell)) for cell in cells.tolist()])
+    elif dtype.kind in "iu" and cells.dtype.kind == "f":
         series = series.astype(
             "float64[pyarrow]" if isinstance(dtype, pd.ArrowDtype) else "Float64"
         )
@@ -93,6 +95,10 @@ def _fill_series(series: Any, rows: Array, cells: Array) -> Any:
     return pd.Series(array, series.index, object) if dtype == _OBJECT else array
 
 
+def _holds_decimals(series: Any) -> bool:
+    return sys.modules["pandas"].api.types.infer_dtype(series) == "decimal"
+
+
 def _fill_categorical(array: Any, rows: Array, cells: Array) -> Any:
     places = {label: code for code, label in enumerate(array.categories.tolist())}
     if unknown := [label for label in dict.fromkeys(cells.tolist()) if label not in places]:
@@ -107,7 +113,9 @@ def _fill_polars(series: Any, rows: Array, cells: Array) -> Any:
     new = pl.Series(series.name, cells.tolist() if cells.dtype == object else cells)
     if len(rows) == len(series):
         return new
-    if dtype.is_decimal() or (dtype.is_integer() and cells.dtype.kind == "f"):
+    if dtype.is_decimal() and not dtype.scale and cells.dtype.kind in "iu":
+        dtype = pl.Decimal(_MOST_DIGITS, 0)  # as a float might round long codes
+    elif dtype.is_decimal() or (dtype.is_integer() and cells.dtype.kind == "f"):
         dtype = pl.Float64
     elif dtype.is_integer() and _overflow(cells, dtype):
         dtype = pl.Int64
@@ -123,7 +131,9 @@ def _fill_arrow(column: Any, rows: Array, cells: Array) -> Any:
     if len(rows) == len(column):
         return new
     plain = kind.value_type if pa.types.is_dictionary(kind) else kind
-    if pa.types.is_decimal(plain) or (pa.types.is_integer(plain) and cells.dtype.kind == "f"):
+    if pa.types.is_decimal(plain) and not plain.scale and cells.dtype.kind in "iu":
+        kind = plain = pa.decimal128(_MOST_DIGITS, 0)
+    elif pa.types.is_decimal(plain) or (pa.types.is_integer(plain) and cells.dtype.kind == "f"):
         kind = plain = pa.float64()
     elif pa.types.is_integer(plain) and _overflow(cells, plain):
         kind = plain = pa.int64()

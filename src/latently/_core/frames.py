@@ -188,7 +188,7 @@ class _PolarsFrame(Frame):
             return series.to_numpy()
         if dtype.is_numeric():
             floats = series.cast(pl.Float64).to_numpy()
-            return _read_whole(name, floats, series.to_list) if dtype.is_integer() else floats
+            return floats if dtype.is_float() else _read_whole(name, floats, series.to_list)
         return _read_others(name, dtype.is_temporal(), dtype.is_nested(), series.to_list)
 
     def cells(self, names: Sequence[Hashable]) -> list[Any] | None:
@@ -256,7 +256,7 @@ def _read_arrow(name: Hashable, cells: Any) -> Column:
     if types.is_dictionary(kind):
         return settled(name, _read_dictionary(cells, declared=True).tidied())
     if types.is_decimal(kind):
-        return _as_numpy(cells.cast("float64"))
+        return _read_whole(name, _as_numpy(cells.cast("float64")), cells.to_pylist)
     if types.is_string_view(kind):
         return _read_arrow(name, cells.cast("large_string"))
     return _read_others(name, types.is_temporal(kind), types.is_nested(kind), cells.to_pylist)
@@ -302,7 +302,7 @@ def _as_numpy(numbers: Any) -> Array:
 
 
 def _read_whole(name: Hashable, floats: Array, to_list: Any) -> Column:
-    """Whole numbers with gaps, as these floats unless they have lost digits."""
+    """Decimals, or whole numbers with gaps, as these floats unless they have lost digits."""
     is_rounded = np.count_nonzero(abs(floats) >= _EXACT_FLOATS)
     return read_objects(name, np.fromiter(to_list(), object)) if is_rounded else floats
 

@@ -1,6 +1,5 @@
 """What a model remembers of its columns, and how data is matched to that."""
 
-import functools
 import itertools
 import math
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -11,6 +10,7 @@ import numpy as np
 from narwhals.dependencies import is_pandas_series
 
 from latently._core.arrays import Array
+from latently._core.cached import cached_property
 from latently._core.column_types import ColumnType, as_numbers
 from latently._core.column_values import Labelled, as_boolean, is_boolean, refuse_two_types
 from latently._core.columns import Columns
@@ -23,6 +23,31 @@ _INFINITIES = frozenset((np.inf, -np.inf))
 _NUMBERS_AND_BOOLEANS = (int, float, np.number, np.bool_)
 
 
+class LabelCodes(dict[Any, int]):
+    """Each label's place among some."""
+
+    @classmethod
+    def of(cls, labels: Array) -> "LabelCodes":
+        """For the labels in this order."""
+        return cls(zip(labels.tolist(), itertools.count()))
+
+    @cached_property
+    def texts(self) -> dict[float, str]:
+        """The label that spells each number."""
+        return texts_by_number(self)
+
+    def respelled(self, label: Any) -> int | None:
+        """The code of the text that spells this boolean or number, or of the boolean it spells."""
+        if (truth := as_boolean(label)) is None:
+            return self.get(self.texts.get(label)) if isinstance(label, int | float) else None
+        matches = (
+            code
+            for other, code in self.items()
+            if as_boolean(other) is truth and is_boolean(other) != is_boolean(label)
+        )
+        return next(matches, None)
+
+
 @dataclass(frozen=True)
 class Schema:
     """The modelled columns, in order. Those in `categories` are held as codes."""
@@ -32,20 +57,20 @@ class Schema:
     categories: Mapping[Hashable, Array] = field(default_factory=dict)
     library: str | None = None  # of the frame; None for an array
     # Passed on by `replace`, as a large vocabulary takes longer to index than a few rows to read.
-    _indexes: dict[Hashable, tuple[Array, dict[Any, int]]] = field(
+    _indexes: dict[Hashable, tuple[Array, LabelCodes]] = field(
         default_factory=dict, compare=False, repr=False
     )
 
     def __post_init__(self) -> None:
         for name, labels in self.categories.items():
-            if len(self._index(name)) < len(labels):
+            if len(self.label_codes(name)) < len(labels):
                 raise ColumnError(name, f"has labels that repeat: {listing(labels.tolist())}")
 
-    def _index(self, name: Hashable) -> dict[Any, int]:
+    def label_codes(self, name: Hashable) -> LabelCodes:
         """The code of each of a column's labels."""
         labels, kept = self.categories[name], self._indexes.get(name)
         if kept is None or kept[0] is not labels:
-            kept = self._indexes[name] = labels, dict(zip(labels.tolist(), itertools.count()))
+            kept = self._indexes[name] = labels, LabelCodes.of(labels)
         return kept[1]
 
     @classmethod
@@ -167,7 +192,7 @@ class Schema:
                 cells[:] = as_numbers(name, columns[source])
             else:
                 column = columns.labelled(source)
-                codes = _codes(name, column, self._index(name), unknown_is_missing, weights)
+                codes = _codes(name, column, self.label_codes(name), unknown_is_missing, weights)
                 codes.take(column.codes, out=cells, mode="wrap")
         return values.T
 
@@ -227,7 +252,7 @@ def label_array(labels: Sequence[Any]) -> Array:
 def _codes(
     name: Hashable,
     column: Labelled,
-    known: dict[Any, int],
+    known: LabelCodes,
     unknown_is_missing: bool,
     weights: Array | None,
 ) -> Array:
@@ -235,9 +260,9 @@ def _codes(
     codes = [*map(known.get, column.labels), np.nan]
     if infinite := _INFINITIES.intersection(column.labels):
         raise ColumnError(name, "holds infinity", row=min(map(column.first_row, infinite)))
-    if None in codes:
-        codes[:-1] = respelled(column.labels, known)
     for place, label in enumerate(column.labels if None in codes else ()):
+        if codes[place] is None:
+            codes[place] = known.respelled(label)
         if codes[place] is not None or unknown_is_missing:
             continue
         counts = (column.codes == place) & (True if weights is None else weights > 0)
@@ -251,20 +276,3 @@ def _codes(
                 row=int(counts.argmax()),
             )
     return np.array(codes, dtype=np.float64)
-
-
-def respelled(labels: Sequence[Any], known: Mapping[Any, int]) -> list[Any]:
-    """Each label's code: its own, that of the text that spells it, or of the boolean it spells."""
-    texts = functools.cache(lambda: texts_by_number(known))
-
-    def code_of(label: Any) -> int | None:
-        if (truth := as_boolean(label)) is None:
-            return known.get(texts().get(label)) if isinstance(label, int | float) else None
-        matches = (
-            code
-            for other, code in known.items()
-            if as_boolean(other) is truth and is_boolean(other) != is_boolean(label)
-        )
-        return next(matches, None)
-
-    return [known[label] if label in known else code_of(label) for label in labels]

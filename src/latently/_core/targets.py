@@ -15,7 +15,7 @@ from latently._core.errors import ColumnError, listing
 from latently._core.frames import as_frame
 from latently._core.partitioned.partitions import is_partitioned, partitions_of
 from latently._core.partitioned.survey import PartitionedColumns, first_row
-from latently._core.schema import label_array, respelled, sorted_labels
+from latently._core.schema import LabelCodes, label_array, sorted_labels
 from latently._core.softmax import likeliest
 from latently._core.table import Table
 
@@ -89,8 +89,8 @@ def recoded(codes: Array, classes: Array, all_classes: Array) -> Array:
 
 def places_among(labels: Array, classes: Array) -> Array:
     """Each label's place among the classes, in any spelling that is plain. -1 if it has none."""
-    known = {label: place for place, label in enumerate(classes.tolist())}
-    places = respelled(labels.tolist(), known)
+    known = LabelCodes.of(classes)
+    places = (known[own] if own in known else known.respelled(own) for own in labels.tolist())
     return np.array([-1 if place is None else place for place in places], np.intp)
 
 
