@@ -120,6 +120,7 @@ def workloads():
     yield baum_welch("diag", 500_000, 2, 1)
     yield baum_welch("categorical", 500_000, 3, 4, stay=0.9995)
     yield baum_welch("left-to-right", 200, 6, 4, n_sequences=500)
+    yield baum_welch("left-to-right", 100_000, 2, 1)
     yield baum_welch("diag", 200, 8, 4, n_sequences=1000, as_frame=True)
     yield defaults(100_000, 5, 3)
     yield defaults(500, 3, 1)
