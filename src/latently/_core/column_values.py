@@ -16,6 +16,7 @@ from latently._core.arrays import Array
 from latently._core.errors import ColumnError
 
 DATE_PROBLEM = "holds dates or times, which are neither measurements nor labels"
+EXACT_FLOATS = np.float64(2**53)  # from here on, a float skips whole numbers
 _MANY_ROWS = 2**16
 _TRUTHS = {"true": True, "false": False}
 
@@ -189,7 +190,7 @@ def settled(name: Hashable, column: Labelled) -> Column:
     if not kinds or (are_numbers and not column.declared):
         floats = np.array(column.labels, dtype=np.float64)
         # Long codes that a float would round stay as they are, or two could become one.
-        if kinds == {Decimal} and abs(floats).max() >= 2**53 and _are_whole(column.labels):
+        if kinds == {Decimal} and abs(floats).max() >= EXACT_FLOATS and _are_whole(column.labels):
             return settled(name, replace(column, labels=list(map(int, column.labels))))
         if not (kinds <= {int} and floats.tolist() != column.labels):
             return column.recode(floats)

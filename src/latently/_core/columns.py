@@ -13,6 +13,7 @@ import scipy.sparse
 from latently._core.arrays import Array
 from latently._core.cached import cached_property
 from latently._core.column_values import (
+    EXACT_FLOATS,
     Column,
     Labelled,
     as_labelled,
@@ -27,7 +28,6 @@ from latently._core.partitioned.partitions import is_partitioned
 
 MOST_NUMBER_LABELS = 10
 _DEVICE_GLANCE = 2**16
-_LEAST_ROUNDED = np.float64(2**53)
 _KEPT_CELLS = 2**20  # of numbers, which may be copies
 
 
@@ -196,7 +196,7 @@ def _alters_numbers(data: Any, array: Array) -> bool:
     """Whether NumPy has turned a list's numbers into text, or rounded its long codes."""
     if array.dtype.kind != "f" or not isinstance(data, list | tuple):
         return array.dtype.kind in "US"
-    large = abs(array) >= _LEAST_ROUNDED
+    large = abs(array) >= EXACT_FLOATS
     return bool(large.any() and (np.asarray(data, dtype=object)[large] != array[large]).any())
 
 

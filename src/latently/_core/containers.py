@@ -171,8 +171,7 @@ def _as_truth(label: Any) -> bool | None:
 
 def _as_numbers(labels: Array, known: LabelCodes) -> list[Any]:
     """None for text that no number would be taken for."""
-    numbers = {text: number for number, text in known.texts.items()}
-    return [numbers.get(label) if isinstance(label, str) else label for label in labels.tolist()]
+    return [known.numbers.get(own) if isinstance(own, str) else own for own in labels.tolist()]
 
 
 def _frame(cells: Mapping[Hashable, Any], library: str) -> Any:

@@ -16,6 +16,7 @@ import numpy as np
 from latently._core.arrays import Array
 from latently._core.cached import cached_property
 from latently._core.column_values import (
+    EXACT_FLOATS,
     Column,
     Labelled,
     read_cells,
@@ -30,7 +31,6 @@ _FEW_ROWS = 2048  # each Polars query costs as much as reading a thousand cells
 _FEW_COLUMNS = 32  # whose arrays cost less to fetch than the Series of their types
 _TEXTS_AT_ONCE = range(4, 128)
 _UNNAMED = "x"
-_EXACT_FLOATS = 2.0**53
 
 
 class Frame(ABC):
@@ -303,7 +303,7 @@ def _as_numpy(numbers: Any) -> Array:
 
 def _read_whole(name: Hashable, floats: Array, to_list: Any) -> Column:
     """Decimals, or whole numbers with gaps, as these floats unless they have lost digits."""
-    is_rounded = np.count_nonzero(abs(floats) >= _EXACT_FLOATS)
+    is_rounded = np.count_nonzero(abs(floats) >= EXACT_FLOATS)
     return read_objects(name, np.fromiter(to_list(), object)) if is_rounded else floats
 
 

@@ -36,6 +36,11 @@ class LabelCodes(dict[Any, int]):
         """The label that spells each number."""
         return texts_by_number(self)
 
+    @cached_property
+    def numbers(self) -> dict[str, float]:
+        """The inverse of `texts`."""
+        return {text: number for number, text in self.texts.items()}
+
     def respelled(self, label: Any) -> int | None:
         """The code of the text that spells this boolean or number, or of the boolean it spells."""
         if (truth := as_boolean(label)) is None:

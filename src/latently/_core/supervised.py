@@ -31,7 +31,7 @@ from latently._core.partitioned.survey import PartitionedColumns
 from latently._core.partitioned.table import counting_from
 from latently._core.roots import column_squares
 from latently._core.scatter import centred_rows
-from latently._core.schema import Schema, label_array, sorted_labels
+from latently._core.schema import LabelCodes, Schema, label_array, sorted_labels
 from latently._core.sparse import SparseColumns, in_canonical_form, is_sparse, refuse_bad_cells
 from latently._core.table import Block, Table, read_weights
 from latently._core.targets import (
@@ -332,7 +332,7 @@ class Classifier(ClassifierMixin, SupervisedEstimator):
             known = given
         if known is None:
             return table, fitted
-        places = {label: place for place, label in enumerate(known.tolist())}
+        places = LabelCodes.of(known)
         found = fitted["classes_"].tolist()
         if unseen := [label for label in found if label not in places]:
             raise ValueError(

@@ -51,7 +51,7 @@ def read_classes(columns: Columns, name: Hashable, owner: str) -> tuple[Array, A
     if column.codes.min() < 0:
         _refuse_unusable(called, np.where(column.codes < 0, np.nan, 0.0))
     classes = label_array(sorted_labels(called, column.labels))
-    places = {label: place for place, label in enumerate(classes.tolist())}
+    places = LabelCodes.of(classes)
     codes = np.array([places[label] for label in column.labels], np.intp).take(column.codes)
     return codes, classes
 
@@ -83,7 +83,7 @@ def best_classes(classes: Array, scores: Array) -> Array:
 
 def recoded(codes: Array, classes: Array, all_classes: Array) -> Array:
     """Places in `classes`, as places in `all_classes`."""
-    places = {label: place for place, label in enumerate(all_classes.tolist())}
+    places = LabelCodes.of(all_classes)
     return np.array([places[label] for label in classes.tolist()], np.intp)[codes]
 
 

@@ -123,10 +123,12 @@ class Job:
     def weights(self) -> Array | None:
         """The numbers in the `--weight` column."""
         column = self.column("weight")
-        if column is None:
-            return None
+        return None if column is None else self.numbers(column.name)
+
+    def numbers(self, name: str) -> Array:
+        """A column's numbers, with 0 and 1 for false and true."""
         with self.locating_errors():
-            return as_numbers(column.name, Columns(column)[column.name])
+            return as_numbers(name, Columns(self.frame[name])[name])
 
     @functools.cached_property
     def data(self) -> pd.DataFrame:

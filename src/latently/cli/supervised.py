@@ -8,7 +8,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from latently._core.column_types import as_numbers, infer_type
+from latently._core.column_types import infer_type
 from latently._core.columns import MOST_NUMBER_LABELS, Columns
 from latently._core.errors import ColumnError
 from latently.cli import quality
@@ -44,11 +44,9 @@ def fit_to_target(options: Given, title: str, *models: Any, takes_dates: bool = 
     job = job.complete([name] if get_tags(model).input_tags.allow_nan else [*job.data, name])
     data, truths, weights = job.data, {name: job.target()}, job.weights()
     fit_args = {"y": truths[name]} | ({} if weights is None else {"sample_weight": weights})
+    if not model.get_params().keys() & {"family", "numeric"}:  # it would refuse true and false
+        data = data.assign(**{n: job.numbers(n) for n in job.types()["numeric"]})
     with job.locating_errors():
-        if not model.get_params().keys() & {"family", "numeric"}:  # it would refuse true and false
-            data = data.assign(
-                **{n: as_numbers(n, Columns(data)[n]) for n in job.types()["numeric"]}
-            )
         if takes_dates:
             labelled = job.named("categorical")
             data = data.assign(**{n: as_dates(data[n]) for n in data if n not in labelled})
